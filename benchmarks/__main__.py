@@ -1,0 +1,97 @@
+"""Measure Praval and its peers against a loopback server, and print a Markdown report.
+
+A wrong answer or a failed call makes the exit status 1. A missed target is only reported.
+"""
+
+import argparse
+import sys
+
+from . import harness, report
+from .runner import Runner
+from .suite import Suite
+from .suites import SUITES
+
+
+def positive(kind: type):
+    def number(text: str):
+        if not 0 < (value := kind(text)) < float("inf"):
+            raise ValueError(text)
+        return value
+
+    number.__name__ = f"positive {kind.__name__}"  # argparse puts this in its message
+    return number
+
+
+def add_names(parser: argparse.ArgumentParser, option: str, known: list[str]) -> None:
+    listed = ", ".join(dict.fromkeys(known))
+
+    def names(text: str) -> list[str]:
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"unknown: {', '.join(unknown)}. Choose from {listed}")
+        return text.split(",")
+
+    parser.add_argument(option, type=names, metavar="A,B", help=f"any of {listed} (default: all)")
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add_names(parser, "--suites", [suite.name for suite in SUITES])
+    add_names(parser, "--workloads", [workload.name for suite in SUITES for workload in suite.workloads])
+    add_names(parser, "--clients", [client.name for suite in SUITES for client in suite.clients])
+    parser.add_argument("--repeats", type=positive(int), help="default: 3, and 1 for the slowest peers")
+    parser.add_argument("--scale", type=positive(float), help="multiplies the size of each workload")
+    parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
+    parser.add_argument("--tls", action="store_true", help="use HTTPS, with a throwaway authority")
+    parser.add_argument("--timeout", type=positive(float), default=180, help="seconds for one measurement")
+    options = parser.parse_args(arguments)
+    options.scale = options.scale or (0.05 if options.quick else 1)
+    options.slow_repeats = options.repeats or 1
+    options.repeats = options.repeats or (1 if options.quick else 3)
+    return options
+
+
+def select(options: argparse.Namespace) -> list[Suite]:
+    def chosen(items: list, names: list[str] | None) -> list:
+        return [item for item in items if names is None or item.name in names]
+
+    suites = []
+    for suite in chosen(SUITES, options.suites):
+        clients = chosen(suite.clients, options.clients)
+        workloads = [w.scaled(options.scale) for w in chosen(suite.workloads, options.workloads)]
+        if clients and workloads:
+            suites.append(suite._replace(clients=clients, workloads=workloads))
+    if not suites:
+        sys.exit("No suite has both one of those clients and one of those workloads.")
+    needed = {package for suite in suites for client in suite.clients for package in client.packages}
+    needed |= {"trustme"} if options.tls else set()
+    if missing := sorted(package for package in needed if not report.version(package)):
+        sys.exit(f"Not installed: {', '.join(missing)}. Run `pip install -e '.[bench]'`, or use --clients.")
+    return suites
+
+
+def method(options: argparse.Namespace, suites: list[Suite]) -> str:
+    repeats = f"medians of {options.repeats} interleaved repeats" if options.repeats > 1 else "single runs"
+    slow = [client.name for suite in suites for client in suite.clients if client.slow]
+    if slow and options.slow_repeats < options.repeats:
+        repeats += f" ({options.slow_repeats} for {', '.join(slow)})"
+    scale = "" if options.scale == 1 else f", at {options.scale:g} times the full size"
+    return f"{repeats}, each in a fresh process, over loopback {'HTTPS' if options.tls else 'HTTP'}{scale}"
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = parse(arguments)
+    suites = select(options)
+    # Twice the streams, since one wave's connections may still be closing when the next opens.
+    harness.allow_open_files(256 + 2 * max(w.concurrency for suite in suites for w in suite.workloads))
+    print(report.header(suites, method(options, suites)), flush=True)
+    with harness.start(tls=options.tls, timeout=options.timeout) as bench:
+        runner = Runner(bench, options.repeats, options.slow_repeats)
+        for suite in suites:
+            print(f"\n{report.section(suite, runner.run(suite))}", flush=True)
+    for cell in runner.failures:
+        print(f"Failed: {cell.client} on {cell.workload}", file=sys.stderr)
+    return 1 if runner.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,19 @@
+"""The clients under test, one module per library so that a measurement imports only its own.
+
+A client is a class built from `(protocol, base_url)`, with `call(messages) -> str` and
+`stream(messages, on_text)`. These are coroutines unless its mode is `threads`.
+"""
+
+from typing import NamedTuple
+
+
+class Client(NamedTuple):
+    name: str
+    factory: str  # "module:Class" in this package
+    packages: tuple[str, ...]  # distributions that it needs, whose versions go in the report
+    mode: str = "asyncio"  # or "trio" or "threads"
+    protocol: str = "openai-chat"
+    slow: bool = False  # gets fewer repeats by default
+
+
+PRAVAL = Client("praval", "praval:Async", ("praval-runtime",))

@@ -1,0 +1,77 @@
+"""The results as Markdown."""
+
+import os
+import platform
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from .harness import Sample
+from .suite import COMPARISONS, Cell, Metric, Suite
+
+# The median of each cell's repeats. A cell that failed is absent.
+Results = dict[Cell, Sample]
+
+
+def version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or "unknown processor")
+
+
+def header(suites: list[Suite], method: str) -> str:
+    packages = {package for suite in suites for client in suite.clients for package in client.packages}
+    packages |= {"aiohttp", "anyio", "httpx", "pydantic"}
+    versions = ", ".join(f"{name} {version(name)}" for name in sorted(packages) if version(name))
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    return (
+        f"- Hardware: {processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, "
+        f"{platform.system()} {platform.machine()}\n"
+        f"- Versions: {platform.python_implementation()} {platform.python_version()}, {versions}\n"
+        f"- Method: {method}"
+    )
+
+
+def table(head: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(head) - text_columns)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *rows])
+
+
+def metric_table(suite: Suite, metric: Metric, results: Results) -> str:
+    columns = {}
+    for workload in suite.workloads:
+        samples = [results.get(Cell(client.name, workload.name)) for client in suite.clients]
+        values = [sample and metric.read(sample, workload) for sample in samples]
+        if any(value is not None for value in values):
+            columns[workload.label] = ["failed" if v is None else f"{v:,.{metric.digits}f}" for v in values]
+    rows = zip((client.name for client in suite.clients), *columns.values(), strict=True)
+    return f"### {metric.title}\n\n{table(['Client', *columns], map(list, rows))}" if columns else ""
+
+
+def target_table(suite: Suite, results: Results) -> str:
+    workloads = {workload.name: workload for workload in suite.workloads}
+    rows = []
+    for target in suite.targets:
+        cells = [cell for cell in (target.cell, target.over) if cell]
+        if not all(cell in results for cell in cells):
+            continue
+        values = [target.metric.read(results[cell], workloads[cell.workload]) for cell in cells]
+        ratio = values[0] / values[1] if target.over else values[0]
+        verdict = "met" if COMPARISONS[target.comparison](ratio, target.bound) else "**missed**"
+        label = workloads[target.cell.workload].label
+        rows.append([target.title, label, f"{ratio:.2f}", f"{target.comparison} {target.bound:g}", verdict])
+    head = ["Measure", "Workload", "Ratio", "Target", "Result"]
+    return f"### Targets\n\n{table(head, rows, text_columns=2)}" if rows else ""
+
+
+def section(suite: Suite, results: Results) -> str:
+    tables = [metric_table(suite, metric, results) for metric in suite.metrics]
+    return "\n\n".join(filter(None, [f"## {suite.title}", *tables, target_table(suite, results)]))

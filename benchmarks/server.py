@@ -1,0 +1,151 @@
+"""The loopback model server, in a process of its own: `python -m benchmarks.server [CERTIFICATE]`.
+
+It prints its port, then answers JSON lines on stdin until that closes: `load` prepares a workload, and `sent`
+returns the time at which each of its tokens left.
+"""
+
+import asyncio
+import base64
+import functools
+import gc
+import json
+import re
+import ssl
+import sys
+import time
+from typing import NamedTuple
+
+from . import http1, wire
+from .workload import TURN, VARIANTS, Workload, answer
+
+QUESTION = re.compile(rb"Answer (\S+) question #(\d+)\.")
+STREAMING = re.compile(rb'"stream": ?true')
+
+
+class Frames(NamedTuple):
+    whole: bytes
+    opening: bytes
+    deltas: list[bytes]
+    all_deltas: bytes
+    closing: bytes
+
+
+@functools.cache
+def frames(protocol: str, variant: int, tokens: int) -> Frames:
+    reply = wire.PROTOCOLS[protocol].reply(answer(variant, tokens))
+    deltas = [http1.chunk(event) for event in reply.deltas]
+    return Frames(
+        http1.json_response(wire.dumps(reply.whole)),
+        http1.STREAM_HEAD + b"".join(map(http1.chunk, reply.opening)),
+        deltas,
+        b"".join(deltas),
+        b"".join(map(http1.chunk, reply.closing)) + http1.STREAM_END,
+    )
+
+
+class Script:
+    """Serves one workload once, and notes when each token left."""
+
+    def __init__(self, protocol: str, workload: Workload) -> None:
+        self.workload = workload
+        self.path = re.compile(wire.PROTOCOLS[protocol].path)
+        self.frames = [frames(protocol, i, workload.tokens) for i in range(min(VARIANTS, workload.calls))]
+        self.image = base64.b64encode(workload.image()) if workload.image_mb else b""
+        self.sent: dict[int, list[float]] = {}
+        self.held: list[tuple[asyncio.Transport, bytes]] = []
+        self.loop = asyncio.get_running_loop()
+
+    def problem(self, number: int, path: str, body: bytes) -> str | None:
+        """A client must not look fast by sending less, nor hide a failure behind a retry."""
+        if not self.path.match(path):
+            return f"expected the path {self.path.pattern}, not {path}"
+        if number in self.sent:
+            return "this question was asked twice"
+        if body.count(TURN.strip().encode()) != self.workload.messages - 1:
+            return "the history is incomplete"
+        if self.image not in body:
+            return "the image is missing or damaged"
+        return None
+
+    def serve(self, transport: asyncio.Transport, number: int, stream: bool) -> None:
+        reply = self.frames[number % VARIANTS]
+        sent = self.sent[number] = []
+        if not stream:
+            transport.write(reply.whole)
+            return
+        if len(self.sent) % self.workload.concurrency == 0:  # the wave is complete
+            while self.held:
+                waiting, closing = self.held.pop()
+                waiting.write(closing)
+        transport.write(reply.opening)
+        if self.workload.gap:
+            self.pace(transport, reply, sent, self.loop.time())
+        else:
+            now = time.monotonic()
+            transport.write(reply.all_deltas)
+            sent += [now] * len(reply.deltas)
+            self.finish(transport, reply)
+
+    def pace(self, transport: asyncio.Transport, reply: Frames, sent: list[float], due: float) -> None:
+        if transport.is_closing():
+            return
+        sent.append(time.monotonic())
+        transport.write(reply.deltas[len(sent) - 1])
+        if len(sent) == len(reply.deltas):
+            self.finish(transport, reply)
+        else:
+            due += self.workload.gap
+            self.loop.call_at(due, self.pace, transport, reply, sent, due)
+
+    def finish(self, transport: asyncio.Transport, reply: Frames) -> None:
+        # No stream ends before its whole wave has arrived, so they really are all open at once.
+        if len(self.sent) % self.workload.concurrency:
+            self.held.append((transport, reply.closing))
+        else:
+            transport.write(reply.closing)
+
+
+class Model:
+    """Hands each request to the script that its question names."""
+
+    def __init__(self) -> None:
+        self.scripts: dict[str, Script] = {}
+
+    def load(self, protocol: str, workload: Workload) -> None:
+        self.scripts = {w.name: Script(protocol, w) for w in (workload, workload.warm_up())}
+
+    def handle(self, transport: asyncio.Transport, path: str, body: bytes) -> None:
+        question = QUESTION.search(body)
+        script = question and self.scripts.get(question[1].decode())
+        problem = script.problem(int(question[2]), path, body) if script else "no known question"
+        if problem:
+            error = wire.dumps({"error": {"type": "invalid_request_error", "message": problem}})
+            transport.write(http1.json_response(error, b"400 Bad Request"))
+        else:
+            stream = ":streamGenerateContent" in path or bool(STREAMING.search(body))
+            script.serve(transport, int(question[2]), stream)
+
+
+async def main(certificate: str | None = None) -> None:
+    context = None
+    if certificate:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate)
+    model = Model()
+    server = await asyncio.get_running_loop().create_server(
+        lambda: http1.Connection(model.handle), "127.0.0.1", 0, ssl=context, backlog=16384
+    )
+    print(server.sockets[0].getsockname()[1], flush=True)
+    gc.disable()  # a pause here would be charged to the client's latency
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        match json.loads(line):
+            case ["load", protocol, fields]:
+                model.load(protocol, Workload(*fields))
+                gc.collect()
+                print("null", flush=True)
+            case ["sent", name]:
+                print(json.dumps(model.scripts[name].sent), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
