@@ -78,8 +78,11 @@ class Script:
                 waiting, closing = self.held.pop()
                 waiting.write(closing)
         transport.write(reply.opening)
-        if self.workload.gap:
-            self.pace(transport, reply, sent, self.loop.time())
+        if gap := self.workload.gap:
+            # After its first token each stream keeps its own slot in the gap. Otherwise a client that sends
+            # its requests closer together would get its tokens in batches, which are cheaper to read.
+            now, slot = self.loop.time(), gap * number / self.workload.concurrency
+            self.pace(transport, reply, sent, now - (now - slot) % gap)
         else:
             now = time.monotonic()
             transport.write(reply.all_deltas)

@@ -23,7 +23,7 @@ PACED = Workload(
     "{concurrency} streams of {tokens} tokens, one per 15 ms",
     stream=True,
     concurrency=20,
-    tokens=100,
+    tokens=150,
     gap=0.015,
     grows="tokens",
 )
