@@ -1,0 +1,43 @@
+"""The benchmark runs and checks its answers. Its figures are not judged here."""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_command_reports_every_workload() -> None:
+    arguments = ["--quick", "--scale", "0.01", "--suites", "peers", "--clients", "praval,aiohttp"]
+    run = subprocess.run(
+        [sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, capture_output=True, text=True
+    )
+
+    assert run.returncode == 0, run.stderr
+    for heading in ("Client CPU", "Peak memory", "Time to first token", "Token lag"):
+        assert f"### {heading}" in run.stdout
+    for client in ("praval", "aiohttp"):
+        row = next(line for line in run.stdout.splitlines() if line.startswith(f"| {client} |"))
+        assert len([float(cell) for cell in row.split("|")[2:-1]]) == 6
+
+
+def test_a_wrong_answer_fails_the_run(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.syspath_prepend(ROOT)
+    command = importlib.import_module("benchmarks.__main__")
+    load = command.harness.Harness.load
+
+    def drop_the_last_token(harness, protocol, workload):
+        short = workload._replace(tokens=workload.tokens - 1)
+        load(harness, protocol, short if workload.name == "burst" else workload)
+
+    monkeypatch.setattr(command.harness.Harness, "load", drop_the_last_token)
+
+    assert command.main(["--quick", "--clients", "aiohttp", "--workloads", "burst"]) == 1
+    errors = capsys.readouterr().err
+    assert "WrongAnswerError" in errors
+    assert "Failed: aiohttp on burst" in errors
