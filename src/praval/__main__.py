@@ -1,0 +1,3 @@
+from praval.cli import main
+
+main()

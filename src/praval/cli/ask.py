@@ -1,0 +1,73 @@
+"""`praval ask`."""
+
+import asyncio
+import sys
+from typing import Any
+
+import click
+
+from praval import ContentPart, ModelMessage, ModelRuntime
+from praval.cli.options import attachment, model_options, runtime_from
+from praval.cli.terminal import json_line, note, write
+from praval.models.content import MAX_PART_BYTES
+
+
+@click.command("ask")
+@click.argument("prompt", nargs=-1)
+@model_options
+@click.option("-s", "--system", help="A system message.")
+@click.option("-a", "--attach", multiple=True, metavar="FILE", help="An image, document or audio file.")
+@click.option("--temperature", type=float)
+@click.option("--max-output-tokens", type=int)
+@click.option("--json", "as_json", is_flag=True, help="Print one event to a line.")
+def command(
+    prompt: tuple[str, ...],
+    system: str | None,
+    attach: tuple[str, ...],
+    temperature: float | None,
+    max_output_tokens: int | None,
+    as_json: bool,
+    **model: Any,
+) -> None:
+    """Stream an answer to PROMPT, followed by any piped input."""
+    text = "\n\n".join(piece for piece in (" ".join(prompt), _piped_input()) if piece.strip())
+    if not text:
+        raise click.UsageError("Give a prompt, as an argument or on standard input.")
+    parts = [ContentPart.from_text(text), *map(attachment, attach)]
+    messages = [ModelMessage(role="system", content=system)] if system else []
+    messages.append(ModelMessage(role="user", content=parts if attach else text))
+    settings = {"temperature": temperature, "max_output_tokens": max_output_tokens}
+    asyncio.run(_answer(runtime_from(**model), messages, settings, as_json))
+
+
+def _piped_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = sys.stdin.buffer.read(MAX_PART_BYTES + 1)
+    if len(data) > MAX_PART_BYTES:
+        raise click.ClickException(f"Standard input may hold at most {MAX_PART_BYTES >> 20} MiB.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.ClickException("Standard input is not UTF-8 text. Convert it, or use --attach.") from None
+
+
+async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings: Any, as_json: bool) -> None:
+    last = "\n"
+    try:
+        async with runtime, runtime.astream(messages, **settings) as stream:
+            while (events := await stream.next_batch()) is not None:
+                if as_json:
+                    write("".join(map(json_line, events)))
+                    continue
+                if text := "".join(event.delta for event in events if event.type == "delta"):
+                    write(last := text)
+                for event in events:
+                    if event.type == "retry":
+                        note(f"Trying again in {event.delay:.1f} s: {event.error}")
+                    elif event.type == "downgrade":
+                        note(f"Downgrade ({event.action}): {event.reason}")
+            stream.run.whole_text()
+    finally:
+        if not last.endswith("\n"):
+            write("\n")

@@ -1,0 +1,133 @@
+"""Every error that Praval raises, arranged by what a caller would catch.
+
+PravalError
+    ConfigurationError            the runtime is set up wrongly
+    InvalidRequestError           refused before anything was sent
+        CapabilityError           the model cannot do what the request asks
+    ProviderError                 the provider failed, or its answer cannot be trusted
+        AuthenticationError
+        RateLimitError
+        QuotaExceededError
+        ContextWindowError
+        RequestRejectedError
+        ProviderUnavailableError
+        ProviderTimeoutError
+        IncompleteStreamError
+        InvalidResponseError
+            ToolChoiceError
+    IncompleteAnswerError         a refusal, filter or token limit, where only a whole answer will do
+    StructuredOutputError         the answer does not fit the response schema
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from praval.models import ModelResponse
+
+
+class PravalError(Exception):
+    """`partial` holds the output, turns and usage of the run so far, once a run has started."""
+
+    partial: ModelResponse | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default would call __init__ again, with arguments that subclasses do not take.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class ConfigurationError(PravalError):
+    pass
+
+
+class InvalidRequestError(PravalError, ValueError):
+    """`problems` has one sentence for each thing to change."""
+
+    def __init__(self, problems: str | Iterable[str]) -> None:
+        self.problems = [problems] if isinstance(problems, str) else list(problems)
+        listed = "".join(f"\n- {problem}" for problem in self.problems)
+        many = f"The request has {len(self.problems)} problems:{listed}"
+        super().__init__(self.problems[0] if len(self.problems) == 1 else many)
+
+
+class CapabilityError(InvalidRequestError):
+    pass
+
+
+class ProviderError(PravalError):
+    """`retry_after` is the wait in seconds that the provider asked for; `code` is its name for the error."""
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+        retryable: bool | None = None,
+        partial: ModelResponse | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.provider: str | None = None
+        self.status = status
+        self.code = code
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.partial = partial
+        if retryable is not None:
+            self.retryable = retryable
+
+
+class AuthenticationError(ProviderError):
+    pass
+
+
+class RateLimitError(ProviderError):
+    retryable = True
+
+
+class QuotaExceededError(ProviderError):
+    """The account is out of credit or over a spend limit, so waiting does not help."""
+
+
+class ContextWindowError(ProviderError):
+    pass
+
+
+class RequestRejectedError(ProviderError):
+    """The provider refused the request itself: an unknown model, a wrong path or a bad value."""
+
+
+class ProviderUnavailableError(ProviderError):
+    retryable = True
+
+
+class ProviderTimeoutError(ProviderError):
+    retryable = True
+
+
+class IncompleteStreamError(ProviderError):
+    """The reply ended before the provider said that it was finished."""
+
+    retryable = True
+
+
+class InvalidResponseError(ProviderError):
+    pass
+
+
+class ToolChoiceError(InvalidResponseError):
+    """The answer breaks the request's `tool_choice`. None of its calls ran."""
+
+
+class IncompleteAnswerError(PravalError):
+    """`partial.finish_reason` says why the answer is not whole."""
+
+
+class StructuredOutputError(PravalError):
+    """`partial.content` is the last answer."""

@@ -1,0 +1,48 @@
+"""Turn pydantic's findings into sentences that name the cause and the cure."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+# Names that other clients use, which no spelling distance would find.
+_ELSEWHERE = {
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "response_format": "response_schema",
+    "reasoning_effort": "reasoning",
+    "extra_body": "provider_options",
+    "prompt": "messages",
+    "vision": "image_input",
+    "images": "image_input",
+    "multimodal": "image_input",
+}
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else all of them."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    close = [_ELSEWHERE[name]] if _ELSEWHERE.get(name) in names else get_close_matches(name.lower(), names, 1)
+    return f"Did you mean {close[0]!r}?" if close else f"Known names: {', '.join(names) or 'none'}."
+
+
+def describe(error: ValidationError, fields: Iterable[str] = ()) -> list[str]:
+    """One sentence for each finding. Inputs are left out, since they may be large or private."""
+    findings: dict[str, str] = {}
+    for finding in error.errors(include_url=False, include_input=False):
+        # Besides fields and positions, a location names the branches of unions.
+        steps = [step for step in finding["loc"] if not _names_a_branch(step)]
+        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+        if finding["type"] == "extra_forbidden":
+            hint = f" {suggest(where, fields)}" if len(steps) == 1 else ""
+            findings[where] = f"{where}: unknown name.{hint}"
+        else:
+            message = finding["msg"].removeprefix("Value error, ").rstrip(".")
+            findings.setdefault(where, f"{where}: {message}." if where else f"{message}.")
+    parents = {where[:cut] for where in findings for cut, mark in enumerate(where) if mark in ".["}
+    return [sentence for where, sentence in findings.items() if where not in parents]
+
+
+def _names_a_branch(step: int | str) -> bool:
+    return isinstance(step, str) and ("[" in step or step in ("str", "int", "bool", "constrained-int"))

@@ -1,0 +1,110 @@
+"""The events of a stream: one `start`, then any of the others, then one `final` or an error.
+
+These are plain slotted classes because one is made for every token.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from praval.models.messages import ToolCall
+from praval.models.response import ModelResponse, Usage
+
+
+@dataclass(slots=True)
+class StartEvent:
+    run_id: str
+    provider: str
+    model: str
+    type: Literal["start"] = field(default="start", init=False)
+
+
+@dataclass(slots=True)
+class DeltaEvent:
+    delta: str
+    type: Literal["delta"] = field(default="delta", init=False)
+
+
+@dataclass(slots=True)
+class ReasoningDeltaEvent:
+    delta: str
+    type: Literal["reasoning_delta"] = field(default="reasoning_delta", init=False)
+
+
+@dataclass(slots=True)
+class ToolCallDeltaEvent:
+    """A piece of a call's JSON arguments, for display. The turn may still fail."""
+
+    id: str
+    name: str
+    delta: str
+    type: Literal["tool_call_delta"] = field(default="tool_call_delta", init=False)
+
+
+@dataclass(slots=True)
+class ToolCallEvent:
+    """A whole call, sent only once its turn has finished normally."""
+
+    tool_call: ToolCall
+    type: Literal["tool_call"] = field(default="tool_call", init=False)
+
+
+@dataclass(slots=True)
+class PartialEvent:
+    """The structured answer so far, as JSON values that have not been validated."""
+
+    partial: Any
+    type: Literal["partial"] = field(default="partial", init=False)
+
+
+@dataclass(slots=True)
+class UsageEvent:
+    """The usage of one finished model call, and who answered it."""
+
+    usage: Usage
+    provider: str = ""
+    model: str = ""
+    type: Literal["usage"] = field(default="usage", init=False)
+
+
+@dataclass(slots=True)
+class RetryEvent:
+    """Attempt number `attempt` goes to `provider` and `model` in `delay` seconds, because of `error`.
+
+    Only after a `reask`, which follows an invalid structured answer, does earlier text become void.
+    """
+
+    kind: Literal["retry", "fallback", "reask"]
+    attempt: int
+    delay: float
+    error: str
+    provider: str
+    model: str
+    type: Literal["retry"] = field(default="retry", init=False)
+
+
+@dataclass(slots=True)
+class DowngradeEvent:
+    setting: str
+    action: Literal["drop", "emulate"]
+    reason: str
+    type: Literal["downgrade"] = field(default="downgrade", init=False)
+
+
+@dataclass(slots=True)
+class FinalEvent:
+    response: ModelResponse
+    type: Literal["final"] = field(default="final", init=False)
+
+
+ModelEvent = (
+    StartEvent
+    | DeltaEvent
+    | ReasoningDeltaEvent
+    | ToolCallDeltaEvent
+    | ToolCallEvent
+    | PartialEvent
+    | UsageEvent
+    | RetryEvent
+    | DowngradeEvent
+    | FinalEvent
+)

@@ -1,0 +1,1 @@
+"""Everything that knows a provider: its address, its wire format and its errors."""

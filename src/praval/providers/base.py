@@ -1,0 +1,81 @@
+"""What the runtime asks of a provider, whether that is an HTTP API or a user's adapter."""
+
+import math
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from praval._concurrency import Alarm, Loop
+from praval.errors import ProviderTimeoutError
+from praval.models import ModelRequest, Timeouts
+from praval.profiles import Capabilities, Target
+from praval.profiles.resolution import Row
+from praval.profiles.schemas import WireSchema
+from praval.providers.secrets import Secrets
+from praval.providers.turn import Turn
+
+
+@dataclass(slots=True)
+class Call:
+    """A request that has passed validation. `earlier` is the turn so far, when a provider asks to go on."""
+
+    request: ModelRequest
+    capabilities: Capabilities
+    stream: bool
+    schema: WireSchema | None = None
+    earlier: Turn | None = None
+
+
+class Waits:
+    """The timeouts of one attempt. They time only our own waits, never the caller's pace."""
+
+    __slots__ = ("_first_event_by", "alarm", "deadline", "heard", "idle", "loop", "timeouts")
+
+    def __init__(self, loop: Loop, timeouts: Timeouts, deadline: float) -> None:
+        self.loop = loop
+        self.timeouts = timeouts
+        self.deadline = deadline
+        self.alarm = loop.alarm()
+        self.idle = timeouts.idle or math.inf
+        self.heard = False
+        self.restart()
+
+    def restart(self) -> None:
+        self.heard = False
+        self._first_event_by = min(self.deadline, self.loop.now() + (self.timeouts.first_event or math.inf))
+
+    def saw_event(self) -> None:
+        self.heard = True
+        self._first_event_by = self.deadline
+
+    def next(self) -> Alarm:
+        if self.heard:
+            return self.alarm.until(min(self._first_event_by, self.loop.now() + self.idle))
+        return self.alarm.until(self._first_event_by)
+
+    def timed_out(self, who: str) -> ProviderTimeoutError:
+        now = self.loop.now() + 0.002  # A timer may ring a clock tick early.
+        if now >= self.deadline:
+            name, what = "total", "did not finish within"
+        elif now >= self._first_event_by:
+            name, what = "first_event", "did not begin to answer within"
+        else:
+            name, what = "idle", "went silent for"
+        message = f"{who} {what} {getattr(self.timeouts, name):g} s. To wait longer, raise Timeouts({name}=)."
+        return ProviderTimeoutError(message, code=name, retryable=name != "total")
+
+
+Attempt = Callable[[Turn, Waits], AsyncGenerator[None, None]]
+"""One try. It fills the turn, yields whenever the turn has new events, and never yields inside a scope."""
+
+
+class Provider(Protocol):
+    target: Target
+    declared: Row | None
+    has_stream_path: bool
+    state_tag: str
+    """Signatures are replayed only to a provider with the same tag."""
+    secrets: Secrets
+
+    def prepare(self, call: Call) -> Attempt:
+        """Encode the call once for all its attempts, without any I/O."""

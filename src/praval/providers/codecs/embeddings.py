@@ -1,0 +1,92 @@
+"""Embedding requests for each protocol. Every one forbids the provider to cut an input short."""
+
+import base64
+import struct
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from praval.errors import ContextWindowError
+from praval.models import Usage
+from praval.providers.codecs import Job, Outgoing, count
+from praval.providers.codecs.gemini import model_path
+from praval.providers.turn import Turn
+
+Vectors = list[list[float]]
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingBatch:
+    model: str
+    texts: list[str]
+    dimensions: int | None
+    purpose: Literal["document", "query"]
+
+    def job(self, endpoint: str, *, compact: bool) -> Job:
+        """`compact` asks for base64, which is a quarter of the size, and which only some hosts know."""
+        model, texts = self.model, self.texts
+        if endpoint == "generate_content":
+            shared = {"model": model_path(model), "taskType": f"RETRIEVAL_{self.purpose.upper()}"}
+            shared |= self._sized("outputDimensionality")
+            requests = [{**shared, "content": {"parts": [{"text": text}]}} for text in texts]
+            return Job(
+                Outgoing(f"/{model_path(model)}:batchEmbedContents", {"requests": requests}), self._gemini
+            )
+        if endpoint == "cohere_chat":
+            payload = {"model": model, "texts": texts, "input_type": f"search_{self.purpose}"}
+            payload |= {"embedding_types": ["float"], "truncate": "NONE", **self._sized("output_dimension")}
+            return Job(Outgoing("/embed", payload), self._cohere)
+        common = {"model": model, "input": texts, **self._sized("dimensions")}
+        if endpoint == "ollama_chat":
+            return Job(Outgoing("/embed", {**common, "truncate": False}), self._ollama)
+        encoding = {"encoding_format": "base64" if compact else "float"}
+        return Job(Outgoing("/embeddings", common | encoding), self._openai)
+
+    def _sized(self, name: str) -> dict[str, Any]:
+        return {name: self.dimensions} if self.dimensions else {}
+
+    def _openai(self, data: Any, turn: Turn) -> Vectors:
+        rows = sorted(data["data"], key=lambda row: row.get("index", 0))
+        tokens = count(data.get("usage"), "prompt_tokens", "total_tokens")
+        return self._checked([_floats(row["embedding"]) for row in rows], tokens, turn)
+
+    def _gemini(self, data: Any, turn: Turn) -> Vectors:
+        tokens = count(data.get("usageMetadata"), "promptTokenCount")
+        return self._checked([row["values"] for row in data["embeddings"]], tokens, turn)
+
+    def _cohere(self, data: Any, turn: Turn) -> Vectors:
+        tokens = count((data.get("meta") or {}).get("billed_units"), "input_tokens")
+        return self._checked(data["embeddings"]["float"], tokens, turn)
+
+    def _ollama(self, data: Any, turn: Turn) -> Vectors:
+        return self._checked(data["embeddings"], count(data, "prompt_eval_count"), turn)
+
+    def _checked(self, vectors: Vectors, tokens: int, turn: Turn) -> Vectors:
+        turn.usage = Usage(input_tokens=tokens, complete=bool(tokens))
+        if len(vectors) != len(self.texts):
+            raise ValueError(f"{len(vectors)} vectors came back for {len(self.texts)} inputs")
+        for vector in vectors:
+            if not isinstance(vector[0], int | float) or len(vector) != (self.dimensions or len(vectors[0])):
+                raise ValueError(f"a vector has {len(vector)} dimensions, not the number asked for")
+        return vectors
+
+
+def _floats(embedding: Any) -> list[float]:
+    if not isinstance(embedding, str):
+        return list(embedding)
+    packed = base64.b64decode(embedding)
+    return list(struct.unpack_from(f"<{len(packed) // 4}f", packed))
+
+
+def gemini_length_check(model: str, text: str, position: int, window: int) -> Job:
+    """The Gemini API has no switch against truncation, so a text that might be too long is counted first."""
+
+    def verify(data: Any, turn: Turn) -> None:
+        turn.usage = Usage()
+        if (tokens := data["totalTokens"]) > window:
+            raise ContextWindowError(
+                f"Input {position} has {tokens} tokens and {model} reads {window}. Split it."
+            )
+
+    return Job(
+        Outgoing(f"/{model_path(model)}:countTokens", {"contents": [{"parts": [{"text": text}]}]}), verify
+    )

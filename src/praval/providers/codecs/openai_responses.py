@@ -1,0 +1,213 @@
+"""OpenAI Responses. Nothing is stored at OpenAI, so each turn's output items are replayed."""
+
+from praval._json import dumps
+from praval.errors import InvalidResponseError
+from praval.models import ContentPart, FinishReason, ModelMessage, ToolCall, Usage
+from praval.providers import codecs
+from praval.providers.base import Call
+from praval.providers.codecs import (
+    Json,
+    Outgoing,
+    Wire,
+    count,
+    function_of,
+    parts_of,
+    result_text,
+    schema_name,
+    settings,
+    url_of,
+    wire_id,
+)
+from praval.providers.codecs.openai_chat import effort_of, filename_of
+from praval.providers.failures import failure_from
+from praval.providers.turn import OpenCall, Turn
+from praval.transport.framing import ServerSentEvents
+
+Framing = ServerSentEvents
+
+_SETTINGS = {name: name for name in ("temperature", "top_p", "max_output_tokens")}
+_CALL_ID = r".{1,64}"
+_REASONS: dict[str, FinishReason] = {
+    "completed": "stop",
+    "max_output_tokens": "length",
+    "content_filter": "content_filter",
+}
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+
+
+def encode(call: Call, wire: Wire) -> Outgoing:
+    request = call.request
+    items: list[Json] = []
+    for message in request.messages:
+        if message.role != "tool" and type(message.content) is str and not message.provider_state:
+            if message.content:
+                items.append({"role": message.role, "content": message.content})
+            if message.tool_calls:
+                items += map(_function_call, message.tool_calls)
+        else:
+            items += _items(message, wire)
+    payload = {"model": wire.model, "input": items, "store": False, **settings(request, _SETTINGS)}
+    if call.stream:
+        payload["stream"] = True
+    if call.capabilities.reasoning and request.reasoning != "off":
+        payload["include"] = ["reasoning.encrypted_content"]
+    if request.reasoning is not None:
+        reasoning = payload["reasoning"] = {} if request.reasoning == "off" else {"summary": "auto"}
+        if effort := effort_of(call):
+            reasoning["effort"] = effort
+    if request.tools:
+        # Left out, `strict` means true here, and OpenAI would make every optional argument required.
+        payload["tools"] = [{"type": "function", **function_of(t), "strict": False} for t in request.tools]
+    if choice := request.tool_choice:
+        named = choice not in ("auto", "none", "required")
+        payload["tool_choice"] = {"type": "function", "name": choice} if named else choice
+    if schema := call.schema:
+        described = {"name": schema_name(schema.schema), "schema": schema.schema, "strict": schema.strict}
+        payload["text"] = {"format": {"type": "json_schema", **described}}
+    if request.prompt_cache == "long":
+        payload["prompt_cache_options"] = {"ttl": "12h"}
+    return Outgoing("/responses", payload, call.stream)
+
+
+def _items(message: ModelMessage, wire: Wire) -> list[Json]:
+    if message.role == "tool":
+        output = [_part(part) for part in parts_of(message)] if message.media else result_text(message)
+        id = wire_id(message.tool_call_id, _CALL_ID)
+        return [{"type": "function_call_output", "call_id": id, "output": output}]
+    if message.media:
+        return [{"role": message.role, "content": [_part(part) for part in parts_of(message)]}]
+    if own := message.items_for(wire.tag):
+        calls = iter(message.tool_calls)
+        return [
+            _replayed_call(item, next(calls)) if item.get("type") == "function_call" else item
+            for item in own
+            # With nothing stored, a reasoning item that is only an id would be refused.
+            if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
+        ]
+    said = [{"role": message.role, "content": message.text}] if message.text else []
+    return [*said, *map(_function_call, message.tool_calls)]
+
+
+def _function_call(call: ToolCall) -> Json:
+    arguments = dumps(call.arguments).decode()
+    return {
+        "type": "function_call",
+        "call_id": wire_id(call.id, _CALL_ID),
+        "name": call.name,
+        "arguments": arguments,
+    }
+
+
+def _replayed_call(item: Json, call: ToolCall) -> Json:
+    written = {"arguments": item["arguments"]} if call.arguments and item.get("arguments") else {}
+    return item | _function_call(call) | written
+
+
+def _part(part: ContentPart) -> Json:
+    if part.type == "text":
+        return {"type": "input_text", "text": part.text}
+    if part.type == "image":
+        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+    if part.type == "audio":
+        return {"type": "input_audio", "audio_url": url_of(part)}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": filename_of(part), "file_data": url_of(part)}
+
+
+class Decoder(codecs.Decoder):
+    def __init__(self, turn: Turn, call: Call) -> None:
+        super().__init__(turn, call)
+        self._open: dict[object, OpenCall] = {}
+        self._streamed = False
+        """Deltas came for the item in progress, so its finished copy would only repeat them."""
+
+    def event(self, data: Json) -> None:
+        kind, turn = data.get("type"), self.turn
+        if kind == "response.output_text.delta":
+            self._streamed = True
+            turn.add_text(data["delta"])
+        elif kind in _REASONING_EVENTS:
+            self._streamed = True
+            turn.add_reasoning(data["delta"])
+        elif kind == "response.function_call_arguments.delta":
+            if call := self._open.get(data.get("output_index")) or self._open.get(data.get("item_id")):
+                turn.add_arguments(call, data["delta"])
+        elif kind == "response.output_item.added":
+            if (item := data["item"]).get("type") == "function_call":
+                call = turn.add_call(item.get("call_id"), item["name"], "")
+                for key in {data.get("output_index"), item.get("id"), item.get("call_id")} - {None}:
+                    self._open[key] = call
+        elif kind == "response.output_item.done":
+            self._item(data["item"], data.get("output_index"))
+        elif kind == "response.created":
+            self.note_identity(data["response"].get("id"), data["response"].get("model"))
+        elif kind in _LAST_EVENTS:
+            self._conclude(data["response"], kind.removeprefix("response."))
+        elif kind == "error":
+            raise failure_from(200, data, {}, turn.provider)
+
+    def whole(self, data: Json) -> None:
+        self._conclude(data, data["status"])
+
+    def _item(self, item: Json, index: object) -> None:
+        turn, kind = self.turn, item.get("type")
+        turn.items.append(item)
+        if kind == "function_call":
+            keys = (index, item.get("id"), item.get("call_id"))
+            call = next((self._open[key] for key in keys if key in self._open), None)
+            if call is None:
+                turn.add_call(item.get("call_id"), item["name"], item.get("arguments") or "")
+            elif not any(call.parts):
+                turn.add_arguments(call, item.get("arguments") or "")
+            elif item.get("arguments"):
+                call.parts[:] = [item["arguments"]]
+        elif kind == "message":
+            for part in item.get("content") or ():
+                if part.get("type") == "refusal":
+                    turn.refusal += part["refusal"]
+                elif not self._streamed:
+                    turn.add_text(part.get("text") or "")
+        elif kind == "reasoning" and not self._streamed:
+            for part in (*(item.get("summary") or ()), *(item.get("content") or ())):
+                turn.add_reasoning(part.get("text") or "")
+        # Local servers finish their items only at the end, after the deltas of all of them.
+        self._streamed = self._streamed and index is None
+
+    def _conclude(self, response: Json, status: str) -> None:
+        turn, self.ended = self.turn, True
+        self.note_identity(response.get("id"), response.get("model"))
+        if not turn.items:
+            streamed = self._streamed
+            for index, item in enumerate(response.get("output") or ()):
+                self._streamed = streamed
+                self._item(item, index)
+        if usage := response.get("usage"):
+            turn.usage = Usage(
+                input_tokens=count(usage, "input_tokens"),
+                output_tokens=count(usage, "output_tokens"),
+                cache_read_tokens=count(usage.get("input_tokens_details"), "cached_tokens"),
+                cache_write_tokens=count(usage.get("input_tokens_details"), "cache_write_tokens"),
+                reasoning_tokens=count(usage.get("output_tokens_details"), "reasoning_tokens"),
+            )
+        status = response.get("status") or status
+        turn.finished((response.get("incomplete_details") or {}).get("reason") or status, _REASONS)
+        limit = self.call.request.max_output_tokens
+        if status == "failed":
+            turn.failure = failure_from(200, response.get("error") or "it failed", {}, turn.provider)
+        elif status not in ("completed", "incomplete"):
+            turn.failure = InvalidResponseError(
+                f"The response is {status!r}, not finished. Background responses are not supported."
+            )
+        elif turn.finish == "stop" and limit and turn.usage.output_tokens >= limit:
+            turn.finish = "length"  # Ollama and llama-server call a cut answer completed.
+        elif turn.finish == "stop" and any(_cut_call(item) for item in turn.items):
+            turn.finish = "length"
+        if sum(item.get("type") == "function_call" for item in turn.items) != len(turn.calls):
+            turn.items.clear()
+            turn.finish = "length" if turn.finish == "stop" else turn.finish
+
+
+def _cut_call(item: Json) -> bool:
+    return item.get("type") == "function_call" and item.get("status") == "incomplete"

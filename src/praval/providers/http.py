@@ -1,0 +1,262 @@
+"""The one adapter that drives any codec over HTTP."""
+
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from praval._json import loads
+from praval.errors import (
+    AuthenticationError,
+    ConfigurationError,
+    IncompleteStreamError,
+    InvalidRequestError,
+    InvalidResponseError,
+    PravalError,
+    ProviderError,
+    ProviderTimeoutError,
+)
+from praval.profiles import Target
+from praval.profiles.resolution import Row
+from praval.providers import local_servers
+from praval.providers.address import Address
+from praval.providers.base import Attempt, Call, Waits
+from praval.providers.codecs import Codec, Decoder, Job, Outgoing, Wire, codec_for
+from praval.providers.failures import failure_from, request_id_in
+from praval.providers.reply import Reply
+from praval.providers.services import Service
+from praval.providers.turn import Turn
+from praval.transport.body import Body
+from praval.transport.clients import Clients
+from praval.transport.exchange import HttpRequest, SecretHeaders
+from praval.transport.framing import DONE, MAX_EVENT_BYTES, TooLarge
+
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+
+
+class HttpProvider:
+    declared: Row | None = None
+    has_stream_path = True
+
+    def __init__(self, target: Target, service: Service, address: Address, clients: Clients) -> None:
+        address.check_headers()
+        self.target, self.service, self.address, self.secrets = target, service, address, address.secrets
+        # One name stands for any number of vendors here, so the host tells them apart.
+        generic = target.provider == "openai-compatible"
+        self.state_tag = f"{target.provider}@{address.host}" if generic else target.provider
+        self._wire = Wire(target.model, self.state_tag, service.dialect)
+        self._codec: Codec = codec_for(service.endpoint)
+        self._clients = clients
+
+    def for_model(self, model: str) -> "HttpProvider":
+        return HttpProvider(replace(self.target, model=model), self.service, self.address, self._clients)
+
+    def prepare(self, call: Call) -> Attempt:
+        outgoing = self._codec.encode(call, self._wire)
+        options = (call.request.provider_options or {}).get(self.target.provider)
+        return partial(self._converse, call, outgoing, self._body(outgoing, options))
+
+    def prepare_job(self, job: Job, options: dict[str, Any] | None) -> Attempt:
+        return partial(self._run_job, job, self._body(job.outgoing, options))
+
+    def _body(self, outgoing: Outgoing, options: dict[str, Any] | None = None) -> Body | None:
+        if self.address.lacks_key and not self._clients.callers_own:
+            raise ConfigurationError(self.address.key_advice)
+        if outgoing.payload is None:
+            return None
+        payload = _merged(outgoing.payload, options) if options else outgoing.payload
+        try:
+            return Body.form(payload) if outgoing.form else Body.json(payload)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InvalidRequestError(
+                f"The request cannot be written as JSON ({error}); check its schemas and provider_options."
+            ) from None
+
+    async def _open(self, outgoing: Outgoing, body: Body | None, waits: Waits) -> Reply:
+        address = self.address
+        headers = SecretHeaders(outgoing.headers)
+        headers.update(address.headers)
+        if body is not None:
+            headers["content-type"], headers["content-length"] = body.content_type, str(body.size)
+        request = HttpRequest(
+            "GET" if body is None else "POST",
+            address.url(outgoing.path),
+            headers,
+            body,
+            None if self._clients.callers_own else address.proxy,
+            waits.timeouts.connect,
+        )
+        return await Reply.open(
+            await self._clients.on(waits.loop), request, waits, address.shown(outgoing.path)
+        )
+
+    async def _rejection(self, reply: Reply) -> ProviderError:
+        error = failure_from(reply.status, await reply.read_error(), reply.headers, reply.where)
+        if isinstance(error, AuthenticationError) and self.address.key_advice:
+            error.args = (f"{error} {self.address.key_advice}",)
+        return error
+
+    async def _converse(
+        self, call: Call, outgoing: Outgoing, body: Body | None, turn: Turn, waits: Waits
+    ) -> AsyncGenerator[None, None]:
+        if self.service.local and (check := local_servers.check_for(self.target, call.request)):
+            await self._check_server(check, turn, waits)
+        reply = await self._open(outgoing, body, waits)
+        turn.headers = reply.headers
+        try:
+            if reply.status >= 300:
+                raise await self._rejection(reply)
+            turn.accepted = True
+            decoder = self._codec.Decoder(turn, call)
+            first = await reply.read()
+            if outgoing.stream or first.startswith((b"event:", b"data:")):
+                framing, chunk = self._codec.Framing(), first
+                while chunk and not _feed(framing.feed(chunk), decoder, reply, waits):
+                    if turn.events:
+                        yield
+                    try:
+                        chunk = await reply.read()
+                    except (IncompleteStreamError, ProviderTimeoutError):
+                        _feed(framing.flush(), decoder, reply, waits)
+                        if turn.finish is None:
+                            raise
+                        break  # Only the usage is missing.
+                if not chunk:
+                    _feed(framing.flush(), decoder, reply, waits)
+                if not decoder.started:
+                    _decode_unstreamed(framing.foreign, decoder, reply, call)
+                if decoder.ended:
+                    if turn.events:
+                        yield
+                    await reply.drain()
+            else:
+                waits.saw_event()
+                _decode_whole(await reply.read_all(first) if first else b"", decoder, reply)
+            try:
+                decoder.finish()
+            except _MALFORMED as error:
+                raise _malformed(reply, error) from None
+            turn.close()
+        except ProviderError as error:
+            error.status = error.status or reply.status
+            error.request_id = error.request_id or request_id_in(reply.headers)
+            raise
+        finally:
+            await reply.aclose()
+
+    async def _run_job(
+        self, job: Job, body: Body | None, turn: Turn, waits: Waits
+    ) -> AsyncGenerator[None, None]:
+        reply = await self._open(job.outgoing, body, waits)
+        turn.headers = reply.headers
+        try:
+            if reply.status >= 300:
+                raise await self._rejection(reply)
+            turn.accepted = True
+            data = await reply.read_all()
+            try:
+                turn.result = job.read(_parsed(data, reply) if job.json or data[:1] == b"{" else data, turn)
+            except PravalError:
+                raise
+            except _MALFORMED as error:
+                raise _malformed(reply, error) from None
+        finally:
+            await reply.aclose()
+        yield
+
+    async def _check_server(self, job: Job, turn: Turn, waits: Waits) -> None:
+        try:
+            async for _ in self._run_job(job, self._body(job.outgoing), turn, waits):
+                pass
+        except ProviderError as error:
+            if error.retryable:
+                raise
+            # Otherwise the server does not say what it can do, and the profile's word stands.
+        turn.accepted = False
+        waits.restart()
+
+
+def _feed(events: Iterator[Any], decoder: Decoder, reply: Reply, waits: Waits) -> bool:
+    """Decode events until they run out, or until the stream's last one, which gives `True`."""
+    try:
+        for event in events:
+            if event is DONE:
+                decoder.saw_end_marker()
+                break
+            if event.get("error"):
+                raise failure_from(reply.status, event, reply.headers, reply.where)
+            if not decoder.started and event.get("type") != "ping":
+                decoder.started = True
+                waits.saw_event()
+            decoder.event(event)
+            if decoder.ended:
+                break
+    except TooLarge:
+        raise reply.too_large("an event", MAX_EVENT_BYTES) from None
+    except _MALFORMED as error:
+        raise _malformed(reply, error) from None
+    if decoder.turn.finish is not None:
+        waits.idle = min(waits.idle, decoder.linger)
+    return decoder.ended
+
+
+def _decode_unstreamed(data: bytes, decoder: Decoder, reply: Reply, call: Call) -> None:
+    """The reply to a request for a stream held no event."""
+    if not data:
+        return
+    _decode_whole(data, decoder, reply)
+    if call.stream and "emulate" not in call.capabilities.downgrade:
+        decoder.turn.events.clear()
+        raise InvalidResponseError(
+            f"{reply.where} sent a whole answer, now in `partial`, instead of a stream. Call ainvoke, or "
+            "set downgrade='emulate'."
+        )
+    decoder.turn.unstreamed = call.stream
+
+
+def _decode_whole(data: bytes, decoder: Decoder, reply: Reply) -> None:
+    try:
+        decoder.whole(_parsed(data, reply))
+    except _MALFORMED as error:
+        raise _malformed(reply, error) from None
+
+
+def _parsed(data: bytes, reply: Reply) -> Any:
+    try:
+        value = loads(data)
+    except ValueError as error:
+        start = data.lstrip()[:1]
+        if not start or (start == b"{" and not data.rstrip().endswith(b"}")):
+            raise IncompleteStreamError(f"The reply from {reply.where} was cut short.") from None
+        kind = reply.headers.get("content-type", "no content type")
+        raise InvalidResponseError(
+            f"{reply.where} did not answer with JSON ({kind}; {error}). Check base_url.", status=reply.status
+        ) from None
+    if isinstance(value, dict) and value.get("error"):
+        raise failure_from(reply.status, value, reply.headers, reply.where)
+    return value
+
+
+def _malformed(reply: Reply, error: Exception) -> ProviderError:
+    cause = f"{type(error).__name__}: {error}"
+    return InvalidResponseError(
+        f"{reply.where} sent a reply that this protocol does not allow ({cause}). "
+        "Check base_url and the provider name.",
+        status=reply.status,
+    )
+
+
+def _merged(payload: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge and lists join, so that an option adds a server-side tool without removing ours."""
+    merged = dict(payload)
+    for name, value in options.items():
+        ours = merged.get(name)
+        if isinstance(ours, dict) and isinstance(value, dict):
+            merged[name] = _merged(ours, value)
+        elif isinstance(ours, list) and isinstance(value, list):
+            merged[name] = ours + [item for item in value if item not in ours]
+        elif value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = value
+    return merged

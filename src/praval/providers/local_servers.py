@@ -1,0 +1,70 @@
+"""Ask a local server what it can do, where it would otherwise drop input and answer all the same."""
+
+from typing import Any
+from urllib.parse import quote
+
+from praval.errors import CapabilityError
+from praval.models import ModelRequest
+from praval.profiles import Target
+from praval.providers.codecs import Job, Outgoing
+from praval.providers.turn import Turn
+
+_CURES = {
+    "tools": "Start the server with a chat template that has tools (--chat-template-file)",
+    "image_input": "Load a vision model",
+    "audio_input": "Load a model that hears audio",
+}
+
+
+def facts_job(target: Target) -> Job | None:
+    """Its result holds the capabilities that the server reports, by our names."""
+    if target.local_preset == "ollama":
+        return Job(Outgoing("/show", {"model": target.model}), _ollama_facts)
+    if target.local_preset == "llama-cpp":
+        return Job(Outgoing(f"^/props?model={quote(target.model, safe='')}", None), _llama_facts)
+    return None
+
+
+def check_for(target: Target, request: ModelRequest) -> Job | None:
+    """A job that raises if the server would ignore part of this request. It is never cached, since the
+    server may be restarted with another model."""
+    if target.local_preset not in ("ollama", "llama-cpp"):
+        return None
+    needs = {f"{part.type}_input" for message in request.messages for part in message.media}
+    if request.tools and target.local_preset == "llama-cpp":  # Ollama refuses tools by itself.
+        needs.add("tools")
+    job = facts_job(target) if needs else None
+    if job is None:
+        return None
+
+    def verify(data: Any, turn: Turn) -> None:
+        facts = job.read(data, turn)
+        if missing := sorted(need for need in needs if facts.get(need) is False):
+            raise CapabilityError(
+                f"The server says that {target} has no {need}, and would not use that part of the request. "
+                f"{_CURES[need]}, or leave it out."
+                for need in missing
+            )
+
+    return Job(job.outgoing, verify)
+
+
+def _ollama_facts(shown: Any, turn: Turn) -> dict[str, Any]:
+    listed = shown["capabilities"]
+    settings = dict(line.split(None, 1) for line in shown.get("parameters", "").splitlines() if " " in line)
+    return {
+        "tools": "tools" in listed,
+        "image_input": "vision" in listed,
+        "reasoning": "thinking" in listed,
+        "context_window": int(settings["num_ctx"]) if "num_ctx" in settings else None,
+    }
+
+
+def _llama_facts(props: Any, turn: Turn) -> dict[str, Any]:
+    modalities = props.get("modalities") or {}
+    return {
+        "tools": (props.get("chat_template_caps") or {}).get("supports_tools"),
+        "image_input": modalities.get("vision"),
+        "audio_input": modalities.get("audio"),
+        "context_window": (props.get("default_generation_settings") or {}).get("n_ctx") or None,
+    }

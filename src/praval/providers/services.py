@@ -1,0 +1,144 @@
+"""The HTTP providers, as rows of data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ChatDialect:
+    """Where a host's Chat Completions differs from the most common form."""
+
+    max_tokens_field: str = "max_tokens"
+    seed_field: str = "seed"
+    asks_for_usage: bool = True
+    call_id_pattern: str = r".+"
+    reasoning_object: bool = False
+    user_may_follow_tool: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    endpoint: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
+    table: str
+    base_url: str | None
+    key_env: tuple[str, ...] = ()
+    base_url_env: str | None = None
+    key_hosts: tuple[str, ...] = ()
+    """Hosts, besides that of the default and configured URL, that a key from the environment is meant for."""
+    key_is_configured: bool = False
+    """The user named `key_env` for this service, so its key goes even to a local server."""
+    key_header: str = "authorization"
+    bare_path: str = ""
+    """Added to a base URL that has no path."""
+    version_path: str = ""
+    """Added to a base URL that names no version, as the vendor's SDK does."""
+    header_env: tuple[tuple[str, str], ...] = ()
+    dialect: ChatDialect = ChatDialect()
+
+    @property
+    def local(self) -> bool:
+        return self.table == "local"
+
+
+_OPENAI_CHAT = ChatDialect(max_tokens_field="max_completion_tokens", call_id_pattern=r".{1,40}")
+
+
+def _openai(endpoint: Literal["chat", "responses"]) -> Service:
+    return Service(
+        endpoint,
+        "openai",
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "OPENAI_BASE_URL",
+        key_hosts=(".api.openai.com",),
+        header_env=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
+        dialect=_OPENAI_CHAT,
+    )
+
+
+def _azure(endpoint: Literal["chat", "responses"]) -> Service:
+    return Service(
+        endpoint,
+        "openai",
+        None,
+        ("AZURE_OPENAI_API_KEY",),
+        "AZURE_OPENAI_ENDPOINT",
+        key_header="api-key",
+        bare_path="/openai/v1",
+        dialect=_OPENAI_CHAT,
+    )
+
+
+def _hosted(base_url: str, key_env: str, dialect: ChatDialect | None = None) -> Service:
+    return Service("chat", "hosted", base_url, (key_env,), dialect=dialect or ChatDialect())
+
+
+def _local(port: int | None) -> Service:
+    return Service("chat", "local", f"http://127.0.0.1:{port}" if port else None, bare_path="/v1")
+
+
+SERVICES = {
+    "openai": _openai("responses"),
+    "openai-chat": _openai("chat"),
+    "anthropic": Service(
+        "messages",
+        "anthropic",
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "ANTHROPIC_BASE_URL",
+        version_path="/v1",
+    ),
+    "gemini": Service(
+        "generate_content",
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "GOOGLE_GEMINI_BASE_URL",
+        key_header="x-goog-api-key",
+        version_path="/v1beta",
+    ),
+    "cohere": Service(
+        "cohere_chat",
+        "cohere",
+        "https://api.cohere.com",
+        ("CO_API_KEY", "COHERE_API_KEY"),
+        "CO_API_URL",
+        version_path="/v2",
+    ),
+    "azure": _azure("chat"),
+    "azure-responses": _azure("responses"),
+    "groq": _hosted("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "openrouter": _hosted(
+        "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", ChatDialect(reasoning_object=True)
+    ),
+    "deepseek": _hosted("https://api.deepseek.com", "DEEPSEEK_API_KEY"),
+    "mistral": _hosted(
+        "https://api.mistral.ai/v1",
+        "MISTRAL_API_KEY",
+        ChatDialect(
+            seed_field="random_seed",
+            asks_for_usage=False,
+            call_id_pattern=r"[A-Za-z0-9]{9}",
+            user_may_follow_tool=False,
+        ),
+    ),
+    "cerebras": _hosted(
+        "https://api.cerebras.ai/v1",
+        "CEREBRAS_API_KEY",
+        ChatDialect(max_tokens_field="max_completion_tokens"),
+    ),
+    "together": _hosted("https://api.together.xyz/v1", "TOGETHER_API_KEY"),
+    "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY"),
+    "ollama": Service(
+        "ollama_chat",
+        "local",
+        "http://127.0.0.1:11434",
+        ("OLLAMA_API_KEY",),
+        "OLLAMA_HOST",
+        key_hosts=(".ollama.com",),
+    ),
+    "vllm": _local(8000),
+    "llama-cpp": _local(8080),
+    "lmstudio": _local(1234),
+    "openai-compatible": _local(None),
+}

@@ -1,0 +1,212 @@
+"""One assistant turn, assembled as it arrives. Every codec and adapter writes into this."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from praval._json import dumps, loads, mend, whole_characters
+from praval.errors import IncompleteStreamError, ProviderError
+from praval.models import (
+    DeltaEvent,
+    FinishReason,
+    ModelEvent,
+    ModelMessage,
+    ModelResponse,
+    ProviderState,
+    ReasoningDeltaEvent,
+    ToolCall,
+    ToolCallDeltaEvent,
+    Usage,
+)
+from praval.models.messages import checksum_of
+from praval.models.response import UNREPORTED
+from praval.providers.think_tags import ThinkTags
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Pieces:
+    """Text that comes in pieces. Half a surrogate pair waits for the next piece."""
+
+    __slots__ = ("half", "parts")
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.half = ""
+
+    def whole(self, piece: str) -> str:
+        if not self.half and (piece.isascii() or not _SURROGATE.search(piece)):
+            return piece
+        piece, self.half = self.half + piece, ""
+        if "\ud800" <= piece[-1:] <= "\udbff":
+            piece, self.half = piece[:-1], piece[-1]
+        return whole_characters(piece)
+
+    def flush(self) -> str:
+        half, self.half = self.half, ""
+        return half and "\ufffd"
+
+    def __str__(self) -> str:
+        return "".join(self.parts)
+
+
+class OpenCall(Pieces):
+    """A call whose arguments are still arriving."""
+
+    __slots__ = ("id", "name")
+
+    def __init__(self, id: str, name: str) -> None:
+        super().__init__()
+        self.id = id
+        self.name = name
+
+    def closed(self) -> ToolCall:
+        written = f"{self}{self.half and chr(0xFFFD)}"
+        try:
+            arguments = mend(loads(written)) if written.strip() else None
+        except ValueError:
+            arguments = written
+        if arguments is None or isinstance(arguments, dict):
+            return ToolCall(id=self.id, name=self.name, arguments=arguments or {})
+        return ToolCall(id=self.id, name=self.name, malformed_arguments=written)
+
+
+class Turn:
+    def __init__(
+        self, provider: str, model: str, tag: str, history: Sequence[ModelMessage] = (), tags: str = "off"
+    ) -> None:
+        self.provider, self.model, self.tag = provider, model, tag
+        self.id: str | None = None
+        self.events: list[ModelEvent] = []
+        """What has happened since the runtime last took them."""
+        self.text, self.reasoning = Pieces(), Pieces()
+        self.refusal = ""
+        self.calls: list[OpenCall] = []
+        self.items: list[dict[str, Any]] = []
+        """The provider's own record, kept only if it holds more than the text and the calls."""
+        self.usage: Usage = UNREPORTED
+        self.raw_finish: str | None = None
+        self.finish: FinishReason | None = None
+        self.failure: ProviderError | None = None
+        """A finish reason that means failure. It is raised at the end, once usage has arrived."""
+        self.continuation: str | None = None
+        """Set when the provider asks for another request to finish this turn."""
+        self.result: Any = None
+        """The outcome of a job that is not chat."""
+        self.headers: Mapping[str, str] = {}
+        self.accepted = False
+        """The provider took the request on, so it may be billed however it ends."""
+        self.unstreamed = False
+        self.think_tags = None if tags == "off" else ThinkTags(closing=tags == "closing")
+        self._plain = self.think_tags is None
+        self._history = history
+        self._taken_ids: set[str] | None = None
+
+    def go_on_from(self, earlier: "Turn") -> None:
+        self.text.parts, self.reasoning.parts = [str(earlier.text)], [str(earlier.reasoning)]
+        self.calls, self.items = list(earlier.calls), list(earlier.items)
+
+    def add_text(self, piece: str) -> None:
+        if not (self._plain and piece.isascii()):
+            piece, tags = self.text.whole(piece), self.think_tags
+            if tags is not None and not tags.done:
+                reasoning, piece = tags.split(piece)
+                self.add_reasoning(reasoning)
+            self._plain = not self.text.half and (tags is None or tags.done)
+        if piece:
+            self.text.parts.append(piece)
+            self.events.append(DeltaEvent(piece))
+
+    def add_reasoning(self, piece: str) -> None:
+        if piece := self.reasoning.whole(piece):
+            self.reasoning.parts.append(piece)
+            self.events.append(ReasoningDeltaEvent(piece))
+
+    def open_call(self, id: str | None, name: str) -> OpenCall:
+        """The id is kept unless it is missing or already used in this conversation."""
+        if self._taken_ids is None:
+            self._taken_ids = {call.id for message in self._history for call in message.tool_calls}
+            self._taken_ids.update(call.id for call in self.calls)
+        if not id or id in self._taken_ids:
+            id = f"call_{os.urandom(12).hex()}"
+        self._taken_ids.add(id)
+        call = OpenCall(mend(str(id)), whole_characters(name))
+        self.calls.append(call)
+        return call
+
+    def add_arguments(self, call: OpenCall, piece: str) -> None:
+        piece = call.whole(piece)
+        if piece or not call.parts:
+            call.parts.append(piece)
+            self.events.append(ToolCallDeltaEvent(call.id, call.name, piece))
+
+    def add_call(self, id: str | None, name: str, arguments: Any) -> OpenCall:
+        call = self.open_call(id, name)
+        self.add_arguments(call, arguments if isinstance(arguments, str) else dumps(arguments or {}).decode())
+        return call
+
+    def finished(self, raw: str | None, reasons: dict[str, FinishReason]) -> None:
+        self.raw_finish = raw
+        self.finish = reasons.get(raw, "other") if raw else "stop"
+
+    def flush(self) -> None:
+        """Release the text that was held back in case a tag or a surrogate pair followed."""
+        if half := self.text.flush():
+            self.add_text(half)
+        self.add_reasoning(self.reasoning.flush())
+        if (tags := self.think_tags) is not None and not tags.done:
+            reasoning, text = tags.flush()
+            self.add_reasoning(reasoning)
+            if tags.never_closed and self.finish == "stop":
+                text, self.reasoning.parts = str(self.reasoning), []
+            if text:
+                self.text.parts.append(text)
+                self.events.append(DeltaEvent(text))
+
+    def close(self) -> None:
+        """Raise unless the provider finished the turn."""
+        if self.failure is not None:
+            raise self.failure
+        if self.finish is None:
+            raise IncompleteStreamError(
+                f"The answer of {self.provider}:{self.model} ended before it was finished. "
+                "What arrived is in `partial`."
+            )
+        if self.finish in ("stop", "tool_calls"):
+            self.finish = "refusal" if self.refusal else "tool_calls" if self.calls else "stop"
+
+    def response(self, *, failed: bool = False) -> ModelResponse:
+        """Calls and signatures enter the history only from a turn that finished normally."""
+        finish = "incomplete" if failed or self.finish is None else self.finish
+        text, reasoning = str(self.text), str(self.reasoning)
+        calls = [call.closed() for call in self.calls] if finish == "tool_calls" else []
+        state = None
+        if self.items and finish in ("stop", "tool_calls"):
+            state = ProviderState(
+                provider=self.tag, items=mend(self.items), checksum=checksum_of(text, calls)
+            )
+        refusal = mend(self.refusal)
+        message = ModelMessage(
+            role="assistant",
+            content=text or refusal,
+            tool_calls=calls,
+            reasoning=reasoning,
+            provider_state=state,
+        )
+        if failed:
+            whole = (call.closed() for call in self.calls if any(call.parts))
+            calls = [call for call in whole if call.malformed_arguments is None]
+        return ModelResponse(
+            content=text,
+            reasoning=reasoning,
+            refusal=refusal or None,
+            tool_calls=calls,
+            usage=self.usage,
+            finish_reason=finish,
+            raw_finish_reason=self.raw_finish,
+            provider=self.provider,
+            model=self.model,
+            id=self.id,
+            messages=[] if failed else [message],
+        )

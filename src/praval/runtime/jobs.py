@@ -1,0 +1,141 @@
+"""Embeddings, transcription and speech: validated like chat, and tried by the same attempts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from praval._concurrency import task_group
+from praval.errors import (
+    CapabilityError,
+    InvalidRequestError,
+)
+from praval.models import ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
+from praval.profiles.capabilities import Task
+from praval.providers.codecs import Job, audio, embeddings
+from praval.providers.http import HttpProvider
+from praval.runtime.attempts import Attempts
+from praval.runtime.route import Plan, Route
+
+_BATCHES_AT_ONCE = 4
+
+Options = dict[str, dict[str, Any]] | None
+
+
+async def run_job(route: Route, job: Job, attempts: Attempts, options: dict[str, Any] | None = None) -> Any:
+    assert isinstance(route.provider, HttpProvider)
+    async for _ in attempts.call(Plan(route, route.provider.prepare_job(job, options))):
+        pass
+    assert attempts.turn is not None
+    return attempts.turn.result
+
+
+class Jobs:
+    def __init__(self, route: Route, task: Task, options: Options) -> None:
+        provider, tasks = route.provider, route.profile.capabilities.tasks
+        if not isinstance(provider, HttpProvider) or task not in tasks:
+            raise CapabilityError(
+                f"{provider.target} does {' and '.join(tasks)}, not {task}; choose a model for {task}."
+            )
+        self._route, self._target = route, provider.target
+        self._options = (options or {}).get(provider.target.provider)
+        self._attempts: list[Attempts] = []
+
+    async def embed(
+        self, texts: str | Sequence[str], dimensions: int | None, purpose: Literal["document", "query"]
+    ) -> Embeddings:
+        inputs = [texts] if isinstance(texts, str) else list(texts)
+        problems = [
+            f"Input {position} is empty or is not a string; remove it."
+            for position, text in enumerate(inputs)
+            if not (isinstance(text, str) and text)
+        ]
+        if purpose not in ("document", "query") or (dimensions is not None and dimensions < 1):
+            problems.append("purpose must be 'document' or 'query', and dimensions must be above zero.")
+        if problems:
+            raise InvalidRequestError(problems[:20])
+        await self._refuse_what_gemini_would_cut(inputs)
+
+        batches = list(self._batches(inputs))
+        results: list[list[list[float]]] = [[] for _ in batches]
+        waiting = enumerate(batches)
+
+        async def work() -> None:
+            for number, batch in waiting:
+                order = embeddings.EmbeddingBatch(self._target.model, batch, dimensions, purpose)
+                job = order.job(self._target.endpoint, compact=self._target.table == "openai")
+                results[number] = await self._run(job, self._options)
+
+        async with task_group() as group:
+            for _ in batches[:_BATCHES_AT_ONCE]:
+                group.start_soon(work)
+        vectors = [vector for result in results for vector in result]
+        return Embeddings.model_construct(vectors=vectors, **self._totals())
+
+    async def transcribe(
+        self, source: ContentPart | MediaSource, language: str | None, prompt: str | None, translate: bool
+    ) -> Transcript:
+        part = source if isinstance(source, ContentPart) else ContentPart.audio(source)
+        limit = self._route.profile.capabilities.max_media_bytes
+        problems = []
+        if part.data is None:
+            problems.append(
+                "Transcription needs the audio itself, and Praval never downloads a URL; pass a Path."
+            )
+        elif part.mime_type not in audio.UPLOAD_EXTENSIONS:
+            kinds = ", ".join(audio.UPLOAD_EXTENSIONS.values())
+            problems.append(f"{part.mime_type} cannot be transcribed; convert it to one of {kinds}.")
+        if limit and len(part.data or b"") > limit:
+            problems.append(f"{self._target} takes at most {limit:,} bytes of audio; split it.")
+        if translate and language:
+            problems.append(
+                "A translation finds the language itself and is always English; remove `language`."
+            )
+        if problems:
+            raise CapabilityError(problems)
+        job = audio.transcription_job(self._target.model, part, language, prompt, translate)
+        return Transcript(text=await self._run(job, self._options), **self._totals())
+
+    async def speak(self, text: str, voice: str | None, format: str, instructions: str | None) -> Speech:
+        by_gemini = self._target.endpoint == "generate_content"
+        formats = ["wav"] if by_gemini else list(audio.SPEECH_TYPES)
+        if not (isinstance(text, str) and text.strip()):
+            raise InvalidRequestError("There is no text to speak.")
+        if format not in formats:
+            raise CapabilityError(f"{self._target} cannot write {format!r}; use one of {', '.join(formats)}.")
+        order = audio.SpeechOrder(self._target.model, text, voice, format, instructions)
+        by_chat = self._route.profile.capabilities.speech_by_chat
+        job = order.by_gemini() if by_gemini else order.by_chat() if by_chat else order.by_speech_endpoint()
+        data, mime_type = await self._run(job, self._options)
+        return Speech(data=data, mime_type=mime_type, **self._totals())
+
+    async def _run(self, job: Job, options: dict[str, Any] | None) -> Any:
+        self._attempts.append(attempts := Attempts(visible=False))
+        return await run_job(self._route, job, attempts, options)
+
+    def _totals(self) -> dict[str, Any]:
+        usage = sum((attempts.usage for attempts in self._attempts), Usage())
+        return {"usage": usage, "provider": self._target.provider, "model": self._target.model}
+
+    def _batches(self, texts: list[str]) -> Iterator[list[str]]:
+        capabilities = self._route.profile.capabilities
+        most_bytes = capabilities.embedding_batch_bytes or float("inf")
+        batch: list[str] = []
+        size = 0
+        for text in texts:
+            added = len(text.encode(errors="replace"))
+            if batch and (len(batch) == capabilities.embedding_batch or size + added > most_bytes):
+                yield batch
+                batch, size = [], 0
+            batch.append(text)
+            size += added
+        if batch:
+            yield batch
+
+    async def _refuse_what_gemini_would_cut(self, texts: list[str]) -> None:
+        window = self._route.profile.capabilities.context_window
+        if self._target.endpoint != "generate_content" or not window:
+            return
+        for position, text in enumerate(texts):
+            if len(text.encode(errors="replace")) > window:  # A token has at least one byte.
+                await self._run(
+                    embeddings.gemini_length_check(self._target.model, text, position, window), None
+                )

@@ -1,0 +1,224 @@
+"""`ModelRuntime`: the one way to call a model."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from praval.errors import ConfigurationError, InvalidRequestError
+from praval.models import (
+    Adapter,
+    ContentPart,
+    Embeddings,
+    MediaSource,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    Retry,
+    Speech,
+    Timeouts,
+    Transcript,
+)
+from praval.models._validation import suggest
+from praval.profiles import Capabilities, Explanation, Profile
+from praval.profiles.capabilities import Policy, Task, checked_override
+from praval.profiles.config import load_config
+from praval.profiles.resolution import resolve
+from praval.providers.http import HttpProvider
+from praval.providers.registry import is_provider, provider_for, provider_names
+from praval.runtime.facade import sync_form
+from praval.runtime.route import Route
+from praval.runtime.run import Run
+from praval.runtime.stream import EventStream
+from praval.runtime.structured import output_for
+from praval.transport.clients import Clients
+
+if TYPE_CHECKING:
+    import httpx
+
+    from praval.runtime.jobs import Jobs, Options
+    from praval.runtime.sync_stream import SyncEventStream
+
+Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
+"""A user's message, a whole request, or a list of messages. Keywords beside it set request fields."""
+
+
+class ModelRuntime:
+    """Calls one model, given as `"provider:model"` or as an adapter object.
+
+    Any number of tasks, threads and event loops may share it. It opens nothing until it is used.
+    """
+
+    def __init__(
+        self,
+        model: str | Adapter,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        capabilities: Mapping[str, Any] | Capabilities | None = None,
+        downgrade: Policy | Sequence[Policy] | None = None,
+        profiles: Iterable[Profile] = (),
+        config: str | os.PathLike[str] | None = None,
+        retry: Retry | None = None,
+        timeouts: Timeouts | None = None,
+        http_client: "httpx.AsyncClient | None" = None,
+    ) -> None:
+        _require_type("retry", retry, Retry)
+        _require_type("timeouts", timeouts, Timeouts)
+        self._config = load_config(config)
+        self._clients = Clients(http_client)
+        self._profiles = [*self._config.profiles, *(profile.as_row() for profile in profiles)]
+        for name in {name for row in self._profiles for name in row.get("provider", ()) if "*" not in name}:
+            if isinstance(model, str):
+                self._require_provider(name.lower(), "A profile", ConfigurationError)
+        try:
+            self._override = checked_override(capabilities or {})
+            self._override |= checked_override({"downgrade": downgrade}) if downgrade else {}
+        except ValueError as error:
+            raise ConfigurationError(str(error)) from None
+        provider = provider_for(model, self._config, self._clients, base_url, api_key, headers)
+        profile = resolve(provider.target, self._profiles, provider.declared)
+        profile = profile.overridden(self._override, "runtime override")
+        self._route = Route(provider, profile, retry or Retry(), timeouts or Timeouts())
+
+    def __repr__(self) -> str:
+        return f"ModelRuntime({str(self._route.provider.target)!r})"
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._route.profile.capabilities
+
+    def explain(self, request: Prompt | None = None, *, stream: bool = False, **fields: Any) -> Explanation:
+        """Each capability with the layer that set it, and the problems that would refuse `request`."""
+        if request is None:
+            return self._route.profile
+        asked = self._request(request, fields)
+        if asked.response_schema is not None:
+            asked = asked.model_copy(update={"response_schema": output_for(asked.response_schema).schema})
+        review = self._route.review(asked, stream=stream)
+        problems = (*review.invalid, *review.unsupported)
+        return replace(review.profile, problems=problems, downgrades=tuple(review.downgrades))
+
+    def astream(self, request: Prompt, **fields: Any) -> EventStream:
+        """Stream events, with `async for` or `async with`. An invalid request raises here, before any I/O."""
+        return EventStream(self._run(request, fields, stream=True))
+
+    async def ainvoke(self, request: Prompt, **fields: Any) -> ModelResponse:
+        return await self._run(request, fields, stream=False).result()
+
+    async def agenerate_text(self, request: Prompt, **fields: Any) -> str:
+        """The answer as a string. One that is refused, filtered or cut by a limit you did not set raises."""
+        run = self._run(request, fields, stream=False)
+        await run.result()
+        return run.whole_text()
+
+    def stream(self, request: Prompt, **fields: Any) -> "SyncEventStream":
+        from praval.runtime.sync_stream import SyncEventStream
+
+        return SyncEventStream(self._run(request, fields, stream=True))
+
+    invoke = sync_form(ainvoke)
+    generate_text = sync_form(agenerate_text)
+
+    async def aembed(
+        self,
+        texts: str | Sequence[str],
+        *,
+        model: str | None = None,
+        dimensions: int | None = None,
+        purpose: Literal["document", "query"] = "document",
+        provider_options: "Options" = None,
+    ) -> Embeddings:
+        """`model` names another model of the same provider."""
+        return await self._jobs("embeddings", model, provider_options).embed(texts, dimensions, purpose)
+
+    async def atranscribe(
+        self,
+        audio: ContentPart | MediaSource,
+        *,
+        model: str | None = None,
+        language: str | None = None,
+        prompt: str | None = None,
+        translate: bool = False,
+        provider_options: "Options" = None,
+    ) -> Transcript:
+        """A chat runtime uses its profile's `transcription_model`. `translate` gives English."""
+        jobs = self._jobs("transcription", model, provider_options)
+        return await jobs.transcribe(audio, language, prompt, translate)
+
+    async def aspeak(
+        self,
+        text: str,
+        *,
+        model: str | None = None,
+        voice: str | None = None,
+        format: Literal["wav", "mp3", "opus", "aac", "flac"] = "wav",
+        instructions: str | None = None,
+        provider_options: "Options" = None,
+    ) -> Speech:
+        """A chat runtime uses its profile's `speech_model`."""
+        return await self._jobs("speech", model, provider_options).speak(text, voice, format, instructions)
+
+    embed = sync_form(aembed)
+    transcribe = sync_form(atranscribe)
+    speak = sync_form(aspeak)
+
+    async def aclose(self) -> None:
+        """Close the connections. The runtime opens new ones if it is used again."""
+        await self._clients.aclose()
+
+    def close(self) -> None:
+        from praval.runtime import portal
+
+        if portal.is_reachable():
+            portal.call(self.aclose)
+        else:
+            self._clients.close_soon()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *outcome: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *outcome: object) -> None:
+        self.close()
+
+    def _run(self, request: Prompt, fields: dict[str, Any], *, stream: bool) -> Run:
+        return Run(self._route, self._request(request, fields), stream=stream)
+
+    def _request(self, request: Prompt, fields: dict[str, Any]) -> ModelRequest:
+        if not isinstance(request, ModelRequest):
+            request = ModelRequest(messages=request, **fields)
+        elif fields:
+            request = request.replace(**fields)
+        for name in request.provider_options or ():
+            if name != self._route.provider.target.provider:
+                self._require_provider(name, "provider_options", InvalidRequestError)
+        return request
+
+    def _require_provider(self, name: str, user: str, error: Callable[[str], Exception]) -> None:
+        if not is_provider(name, self._config):
+            raise error(
+                f"{user} names the unknown provider {name!r}. {suggest(name, provider_names(self._config))}"
+            )
+
+    def _jobs(self, task: Task, model: str | None, options: "Options") -> "Jobs":
+        from praval.runtime.jobs import Jobs
+
+        route, provider = self._route, self._route.provider
+        if model is None and task not in self.capabilities.tasks:
+            model = getattr(self.capabilities, f"{task}_model", None)
+        if model and isinstance(provider, HttpProvider):
+            sibling = provider.for_model(model.removeprefix(f"{provider.target.provider}:"))
+            route = replace(route, provider=sibling, profile=resolve(sibling.target, self._profiles))
+        return Jobs(route, task, options)
+
+
+def _require_type(name: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise ConfigurationError(f"{name} must be a {kind.__name__}(...), not {type(value).__name__}.")

@@ -1,0 +1,127 @@
+"""Structured output: a type or JSON Schema in, a validated value out."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import from_json
+
+from praval._json import dumps, loads, mend
+from praval.errors import InvalidRequestError
+from praval.models import ModelEvent, PartialEvent
+from praval.models._validation import describe
+from praval.profiles.schemas import Schema, Unfit, rewrite
+from praval.profiles.typed import adapter_for, json_schema_checker
+
+_WRAPPER = "value"
+_FENCE = re.compile(r"\s*```(?:json)?\s*", re.IGNORECASE)
+_ALWAYS_PARSE_BELOW = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """Providers want an object at the root, so any other schema is asked for as `{"value": ...}`."""
+
+    schema: Schema
+    wrapped: bool
+    check: Callable[[str | bytes], Any]
+
+    def parse(self, answer: str) -> Any:
+        """Raises `ValueError` with what the model should correct."""
+        text: str | bytes = answer
+        if fence := _FENCE.match(answer):
+            text = answer[fence.end() :].rstrip().removesuffix("```")
+        if self.wrapped:
+            value = mend(loads(text))
+            text = dumps(value[_WRAPPER] if isinstance(value, dict) and value.keys() == {_WRAPPER} else value)
+        try:
+            return self.check(text)
+        except ValidationError as error:
+            raise ValueError(" ".join(describe(error)[:20])) from None
+
+
+def output_for(response_schema: Any) -> Output:
+    try:
+        if isinstance(response_schema, dict):
+            return _from_schema(dumps(response_schema))
+        return _from_type(response_schema)
+    except (PydanticUserError, TypeError, ValueError, NameError, Unfit, RecursionError) as error:
+        raise InvalidRequestError(
+            f"response_schema cannot be used: {str(error).splitlines()[0].rstrip('.')}. "
+            "Give a pydantic model, a dataclass, a TypedDict or a JSON Schema."
+        ) from None
+
+
+@lru_cache(maxsize=256)
+def _from_type(kind: Any) -> Output:
+    if isinstance(kind, str):
+        raise TypeError("it is a string")
+    adapter = adapter_for(kind)
+    return _output(adapter.json_schema(), adapter.validate_json)
+
+
+@lru_cache(maxsize=256)
+def _from_schema(written: bytes) -> Output:
+    schema = loads(written)
+    check = json_schema_checker(schema)
+    return _output(schema, lambda text: check(mend(loads(text))))
+
+
+def _output(schema: Schema, check: Callable[[str | bytes], Any]) -> Output:
+    root = schema
+    if match := re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", schema.get("$ref", "")):
+        root = schema[match[1]][match[2]]
+    if root.get("type") == "object" or ("properties" in root and "type" not in root):
+        return Output(schema if "type" in root else {"type": "object", **schema}, False, check)
+    inner = rewrite(schema, _repointed)
+    definitions = {key: inner.pop(key) for key in ("$defs", "definitions") if key in inner}
+    inner.pop("$schema", None)
+    wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **definitions}
+    return Output(wrapper, True, check)
+
+
+def _repointed(node: Schema, path: str) -> Schema:
+    reference = node.get("$ref", "")
+    if reference and not reference.startswith(("#/$defs/", "#/definitions/")):
+        node["$ref"] = f"#/properties/{_WRAPPER}{reference[1:]}"
+    return node
+
+
+class Partials:
+    """Adds `partial` events to a turn's deltas.
+
+    Each parse reads the whole text so far. A long answer is therefore parsed only when it has grown by a
+    sixteenth, which keeps the total work in proportion to its length.
+    """
+
+    def __init__(self, output: Output) -> None:
+        self._wrapped = output.wrapped
+        self._pieces: list[str] = []
+        self._size = self._parsed_size = 0
+        self._last: Any = None
+
+    def add_to(self, events: list[ModelEvent]) -> None:
+        for event in events:
+            if event.type == "delta":
+                self._pieces.append(event.delta)
+                self._size += len(event.delta)
+        if self._size < _ALWAYS_PARSE_BELOW or self._size - self._parsed_size > self._parsed_size // 16:
+            self.flush_to(events)
+
+    def flush_to(self, events: list[ModelEvent]) -> None:
+        if self._size == self._parsed_size:
+            return
+        self._parsed_size = self._size
+        text = "".join(self._pieces)
+        self._pieces = [text]
+        fence = _FENCE.match(text)
+        with suppress(ValueError, TypeError, KeyError):
+            value = from_json(text[fence.end() if fence else 0 :], allow_partial="trailing-strings")
+            value = value[_WRAPPER] if self._wrapped else value
+            if value != self._last:
+                self._last = value
+                events.append(PartialEvent(value))

@@ -1,0 +1,38 @@
+"""Prompts that even a model of 135M parameters follows."""
+
+from praval.models import ModelMessage, ToolCall, ToolSpec
+
+WEATHER_TOOL = ToolSpec(
+    "get_weather",
+    "Get the weather in a city.",
+    {
+        "type": "object",
+        "properties": {"city": {"type": "string", "enum": ["Paris", "Rome"]}},
+        "required": ["city"],
+    },
+)
+
+COLOUR_SCHEMA = {
+    "type": "object",
+    "properties": {"colour": {"type": "string", "enum": ["red", "green"]}},
+    "required": ["colour"],
+    "additionalProperties": False,
+}
+
+
+def _example(number: int, city: str) -> list[ModelMessage]:
+    call = ToolCall(id=f"example{number}", name="get_weather", arguments={"city": city})
+    return [
+        ModelMessage(role="user", content=f"What is the weather in {city}?"),
+        ModelMessage(role="assistant", tool_calls=[call]),
+        ModelMessage(role="tool", tool_call_id=call.id, content="Sunny"),
+    ]
+
+
+WEATHER_CALL = [
+    *_example(1, "Rome"),
+    *_example(2, "Paris"),
+    *_example(3, "Rome"),
+    ModelMessage(role="user", content="What is the weather in Paris?"),
+]
+"""Three worked examples, then the question."""

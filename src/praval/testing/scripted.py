@@ -1,0 +1,102 @@
+"""A provider that gives the answers you wrote down."""
+
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from praval.errors import ConfigurationError, IncompleteStreamError
+from praval.models import (
+    DeltaEvent,
+    FinalEvent,
+    FinishReason,
+    ModelEvent,
+    ModelRequest,
+    ModelResponse,
+    ReasoningDeltaEvent,
+    ToolCall,
+    ToolCallEvent,
+    Usage,
+)
+from praval.providers.failures import failure_from
+
+_EVERYTHING = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One answer. A `status` of 400 or more fails with `text` as the message; `cut` ends after the text."""
+
+    text: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    reasoning: str = ""
+    finish_reason: FinishReason = "stop"
+    input_tokens: int = 10
+    output_tokens: int = 5
+    status: int = 200
+    cut: bool = False
+    delay: float = 0.0
+    """Seconds before each piece of text."""
+
+    @property
+    def pieces(self) -> list[str]:
+        """The text, a word at a time."""
+        return re.findall(r"\s*\S+|\s+", self.text)
+
+
+Step = Reply | str | ToolCall | Sequence[ToolCall] | Exception
+
+
+class ScriptedProvider:
+    """Answers each request with the next step. A step that is a function is called with the request."""
+
+    name = "scripted"
+
+    def __init__(self, *steps: Step | Callable[[ModelRequest], Step], model: str = "script") -> None:
+        self.model = model
+        self.capabilities: dict[str, Any] = dict.fromkeys(_EVERYTHING, True)
+        self.steps = deque(steps)
+        self.requests: list[ModelRequest] = []
+
+    async def ainvoke(self, request: ModelRequest) -> ModelResponse:
+        events = [event async for event in self.astream(request)]
+        assert events[-1].type == "final"
+        return events[-1].response
+
+    async def astream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        reply = self._next_reply(request)
+        if reply.status >= 400:
+            raise failure_from(reply.status, reply.text, {}, self.name)
+        if reply.reasoning:
+            yield ReasoningDeltaEvent(reply.reasoning)
+        for call in reply.tool_calls:
+            yield ToolCallEvent(call)
+        for piece in reply.pieces:
+            await anyio.sleep(reply.delay)
+            yield DeltaEvent(piece)
+        if reply.cut:
+            raise IncompleteStreamError("The script cut this answer.")
+        yield FinalEvent(
+            ModelResponse(
+                content=reply.text,
+                reasoning=reply.reasoning,
+                tool_calls=list(reply.tool_calls),
+                finish_reason=reply.finish_reason,
+                usage=Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+            )
+        )
+
+    def _next_reply(self, request: ModelRequest) -> Reply:
+        self.requests.append(request)
+        if not self.steps:
+            raise ConfigurationError(f"The script has no step for request {len(self.requests)}. Add one.")
+        scripted = self.steps.popleft()
+        step = scripted(request) if callable(scripted) else scripted
+        if isinstance(step, Exception):
+            raise step
+        if isinstance(step, Reply | str):
+            return Reply(step) if isinstance(step, str) else step
+        return Reply(tool_calls=[step] if isinstance(step, ToolCall) else step)

@@ -1,0 +1,1 @@
+"""HTTP for each event loop, and the framing of streamed replies. Nothing here knows about models."""

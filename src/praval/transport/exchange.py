@@ -1,0 +1,94 @@
+"""The seam between the runtime and an HTTP library: one request, and its reply as it arrives."""
+
+import os
+import socket
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
+
+from praval.transport.body import Body
+
+IDLE_CONNECTION_SECONDS = 15.0
+
+# NAT gateways forget quiet connections, and a reasoning model can be quiet for minutes.
+KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in (
+        ("TCP_KEEPIDLE", 30),
+        ("TCP_KEEPALIVE", 30),
+        ("TCP_KEEPINTVL", 10),
+        ("TCP_KEEPCNT", 3),
+    )
+    if hasattr(socket, name)
+]
+
+
+class SecretHeaders(dict[str, str]):
+    """Stays out of tracebacks that print local variables."""
+
+    def __repr__(self) -> str:
+        return f"<headers: {', '.join(self)}>"
+
+
+@dataclass(slots=True, repr=False)
+class HttpRequest:
+    method: str
+    url: str
+    headers: SecretHeaders
+    body: Body | None
+    proxy: str | None
+    connect_timeout: float | None
+
+
+class TransportError(Exception):
+    """Holds only a description: the HTTP libraries' own errors can carry the request's headers."""
+
+    def __init__(self, error: BaseException, *, connecting: bool = False, timed_out: bool = False) -> None:
+        cause: BaseException | None = error
+        root = error
+        while cause is not None:
+            root = cause if isinstance(cause, OSError) else root
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(root, ssl.SSLError):
+            detail = f"TLS failed: {getattr(root, 'verify_message', None) or root.reason or root}"
+        elif isinstance(root, OSError) and root.errno:
+            detail = os.strerror(root.errno) if root.errno > 0 else str(root.strerror)
+        else:
+            detail = type(error).__name__
+        super().__init__(detail)
+        self.connecting = connecting
+        self.timed_out = timed_out
+        self.untrusted = isinstance(root, ssl.SSLCertVerificationError)
+
+
+class Exchange(Protocol):
+    status: int
+    headers: Mapping[str, str]
+
+    async def read(self) -> bytes:
+        """The next bytes of the body, or none at its end. What has arrived comes before any error."""
+
+    async def aclose(self) -> None:
+        """Keep the connection if the body was read to its end, and drop it otherwise."""
+
+
+class Client(Protocol):
+    async def send(self, request: HttpRequest) -> Exchange: ...
+    async def aclose(self) -> None: ...
+
+
+def tls_context() -> ssl.SSLContext:
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()  # OpenSSL reads both variables itself.
+    if not file and not folder:
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    context.set_alpn_protocols(["http/1.1"])
+    return context

@@ -1,0 +1,112 @@
+"""The default client on asyncio."""
+
+import socket
+import weakref
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
+
+from praval.transport.exchange import (
+    IDLE_CONNECTION_SECONDS,
+    KEEP_ALIVE,
+    Exchange,
+    HttpRequest,
+    TransportError,
+    tls_context,
+)
+
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class AiohttpClient:
+    def __init__(self) -> None:
+        connector = _Connector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS, socket_factory=_new_socket)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        # A loop that is closed by hand never lets us close the session; its sockets go with the loop.
+        weakref.finalize(self, self._session.detach)
+        self._reading: set[aiohttp.ClientResponse] = set()
+
+    async def send(self, request: HttpRequest) -> Exchange:
+        body, url = request.body, _parsed(request.url)
+        secure = url.scheme == "https" or (request.proxy or "").startswith("https")
+        try:
+            response = await self._session.request(
+                request.method,
+                url,
+                headers=request.headers,
+                data=body and (body.whole or aiter(body)),
+                allow_redirects=False,
+                proxy=request.proxy,
+                ssl=tls_context() if secure else True,
+                timeout=_timeout(request.connect_timeout),
+            )
+        except _FAILURES as error:
+            timed_out = isinstance(error, aiohttp.ConnectionTimeoutError)
+            connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
+            failure = TransportError(error, connecting=connecting, timed_out=timed_out)
+        else:
+            return _Exchange(response, self._reading)
+        raise failure
+
+    async def aclose(self) -> None:
+        for response in list(self._reading):
+            response.close()  # Closing only the session would leave its readers waiting.
+        await self._session.close()
+
+
+class _Exchange:
+    __slots__ = ("_content", "_failure", "_reading", "_response", "headers", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse, reading: set[aiohttp.ClientResponse]) -> None:
+        reading.add(response)
+        self._reading = reading
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+        self._response = response
+        self._content = response.content
+        self._failure: TransportError | None = None
+
+    async def read(self) -> bytes:
+        if self._failure is None:
+            try:
+                return await self._content.readany()
+            except (*_FAILURES, RuntimeError) as error:  # RuntimeError is its "Connection closed."
+                self._failure = TransportError(error)
+            # aiohttp raises before it hands over what it has buffered, so lift the error to get at that.
+            self._content.set_exception(None)  # type: ignore[arg-type]
+        if arrived := self._content.read_nowait():
+            return arrived
+        raise self._failure
+
+    async def aclose(self) -> None:
+        # A connection whose body has ended is already back in the pool, so this drops only the others.
+        self._response.close()
+        self._reading.discard(self._response)
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __del__(self, _warnings: Any = None) -> None:
+        """Say nothing when the loop ended without closing us."""
+
+
+def _new_socket(address: Any) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    sock = socket.socket(family, kind, protocol)
+    for option in KEEP_ALIVE:
+        sock.setsockopt(*option)
+    return sock
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> URL:
+    return URL(url)
+
+
+@lru_cache(maxsize=64)
+def _timeout(connect: float | None) -> aiohttp.ClientTimeout:
+    # aiohttp rounds longer timeouts up to whole seconds unless the threshold is out of reach.
+    return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=float("inf"))

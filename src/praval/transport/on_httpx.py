@@ -1,0 +1,173 @@
+"""The default client on trio, and the wrapper for a caller's own `httpx.AsyncClient`."""
+
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import anyio
+import httpx
+
+from praval.transport.body import Body
+from praval.transport.exchange import (
+    IDLE_CONNECTION_SECONDS,
+    KEEP_ALIVE,
+    Exchange,
+    HttpRequest,
+    TransportError,
+    tls_context,
+)
+
+_FAILURES = (httpx.HTTPError, httpx.StreamError, OSError)
+_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=IDLE_CONNECTION_SECONDS)
+_MOST_BUFFERED_CHUNKS = 20_000
+
+
+class HttpxClient:
+    """A free list of one-connection transports, since one shared httpx pool is quadratic under fan-out."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str | None, deque[tuple[float, httpx.AsyncHTTPTransport]]] = {}
+        self._closed = False
+
+    async def send(self, request: HttpRequest) -> Exchange:
+        url, body, idle = _parsed(request.url), request.body, self._idle.setdefault(request.proxy, deque())
+        outgoing = httpx.Request(
+            request.method,
+            url,
+            headers={"host": url.netloc.decode(), **request.headers},
+            stream=httpx.ByteStream(b"") if body is None else _BodyStream(body),
+            extensions={"timeout": {"connect": request.connect_timeout}},
+        )
+        while idle and time.monotonic() - idle[0][0] > IDLE_CONNECTION_SECONDS:
+            await _close(idle.popleft()[1])
+        transport = idle.pop()[1] if idle else _new_transport(url, request.proxy)
+        try:
+            response = await _mapped(transport.handle_async_request(outgoing))
+        except BaseException:
+            await _close(transport)
+            raise
+        return _Exchange(response, partial(self._release, transport, request.proxy))
+
+    async def _release(self, transport: httpx.AsyncHTTPTransport, proxy: str | None, reusable: bool) -> None:
+        if reusable and not self._closed:
+            self._idle[proxy].append((time.monotonic(), transport))
+        else:
+            await _close(transport)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        for idle in list(self._idle.values()):
+            while idle:
+                await _close(idle.pop()[1])
+
+
+class CallersClient:
+    """Proxies, TLS and pooling are the caller's, and so is closing the client."""
+
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self._client = client
+
+    async def send(self, request: HttpRequest) -> Exchange:
+        outgoing = self._client.build_request(
+            request.method,
+            request.url,
+            headers=request.headers,
+            content=request.body and (request.body.whole or request.body),
+            timeout=httpx.Timeout(None, connect=request.connect_timeout),
+        )
+        return _Exchange(await _mapped(self._client.send(outgoing, stream=True, follow_redirects=False)))
+
+    async def aclose(self) -> None:
+        pass
+
+
+class _Exchange:
+    __slots__ = ("_chunks", "_ended", "_release", "_response", "headers", "status")
+
+    def __init__(
+        self, response: httpx.Response, release: Callable[[bool], Awaitable[None]] | None = None
+    ) -> None:
+        self.status = response.status_code
+        self.headers: Mapping[str, str] = response.headers
+        self._response = response
+        self._release = release
+        self._chunks = response.aiter_bytes()
+        self._ended = False
+
+    async def read(self) -> bytes:
+        try:
+            async for chunk in self._chunks:
+                return chunk
+        except _FAILURES as error:
+            failure = TransportError(error)
+        else:
+            self._ended = True
+            return b""
+        raise failure
+
+    async def aclose(self) -> None:
+        try:
+            if not self._ended:
+                await _close(self._response)
+                await self._unwind()
+        finally:
+            if self._release is not None:
+                await self._release(self._ended)
+
+    async def _unwind(self) -> None:
+        """End httpx's nested generators from the inside; closing the outer one would orphan the others."""
+        with anyio.CancelScope() as scope, suppress(Exception):
+            scope.cancel()
+            for _ in range(_MOST_BUFFERED_CHUNKS):
+                await anext(self._chunks)
+
+
+class _BodyStream(httpx.AsyncByteStream):
+    def __init__(self, body: Body) -> None:
+        self._body = body
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._body)
+
+
+def _new_transport(url: httpx.URL, proxy: str | None) -> httpx.AsyncHTTPTransport:
+    via = None
+    if proxy:
+        via = httpx.Proxy(proxy, ssl_context=tls_context() if proxy.startswith("https") else None)
+    return httpx.AsyncHTTPTransport(
+        verify=tls_context() if url.scheme == "https" else _plain_http_context(),
+        proxy=via,
+        limits=_ONE_CONNECTION,
+        socket_options=KEEP_ALIVE,
+    )
+
+
+@lru_cache(maxsize=1)
+def _plain_http_context() -> Any:
+    """httpx wants a context even for plain HTTP. This one trusts nobody and costs nothing to load."""
+    import ssl
+
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+async def _mapped(sending: Awaitable[httpx.Response]) -> httpx.Response:
+    try:
+        return await sending
+    except _FAILURES as error:
+        timed_out = isinstance(error, httpx.TimeoutException)
+        connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        failure = TransportError(error, connecting=connecting, timed_out=timed_out)
+    raise failure
+
+
+async def _close(resource: httpx.AsyncHTTPTransport | httpx.Response) -> None:
+    with anyio.CancelScope(shield=True), suppress(*_FAILURES):
+        await resource.aclose()
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)

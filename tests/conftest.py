@@ -1,0 +1,79 @@
+import os
+
+import pytest
+
+from praval import ModelRuntime, Retry
+from tests.support.interfaces import Interface
+from tests.support.server import Server
+from tests.support.speakers import MODELS
+
+pytest.register_assert_rewrite("praval.testing.contract")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    """No test may see the developer's keys, proxies, config or store."""
+    for name in list(os.environ):
+        ours = name.startswith("PRAVAL_") and not name.startswith("PRAVAL_TEST_")
+        endings = ("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_API_URL", "OPENAI_ENDPOINT", "OLLAMA_HOST")
+        if ours or name.endswith(endings):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["asyncio", "trio", "sync"])
+def via(request):
+    return Interface(request.param)
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request):
+    return request.param
+
+
+@pytest.fixture(params=list(MODELS.values()), ids=list(MODELS))
+def any_model(request):
+    return request.param
+
+
+@pytest.fixture
+def new_server():
+    servers = []
+
+    def start(**options):
+        servers.append(Server(**options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server()
+
+
+@pytest.fixture
+def connect(server):
+    """Makes a runtime that calls the test's server and retries without waiting."""
+    runtimes = []
+
+    def make(model="openai-chat:test", **options):
+        defaults = {"base_url": server.url, "api_key": "CANARY-1", "retry": Retry(initial_delay=0.001)}
+        if model.startswith("ollama"):
+            defaults["capabilities"] = dict.fromkeys(
+                ("tools", "structured_output", "reasoning", "image_input"), True
+            )
+        runtimes.append(ModelRuntime(model, **defaults | options))
+        return runtimes[-1]
+
+    yield make
+    for runtime in runtimes:
+        runtime.close()
