@@ -281,3 +281,11 @@ def test_sync_break_closes_the_request(server, connect, no_cycle_collector):
         if event.type == "delta":
             break
     assert wait_until(lambda: not server.open)
+
+
+async def test_connection_that_llama_server_is_about_to_close_is_not_reused(server, connect):
+    server.default = Response([0.05, chat_chunk("A"), chat_end()], headers={"server": "llama.cpp"})
+    async with connect() as runtime:
+        for _ in range(2):
+            assert [event.type async for event in runtime.astream("Hi")][-1] == "final"
+    assert server.connections == 2

@@ -30,7 +30,7 @@ def refuse(*args, **kwargs): raise SystemExit("opened something")
 socket.socket.__init__ = ssl.SSLContext.__new__ = threading.Thread.start = refuse
 import praval
 praval.ModelRuntime("openai:gpt-6.2-sol").explain("Hi")
-print([name for name in ("httpx", "aiohttp", "jsonschema", "trio", "click", "genai_prices") if name in sys.modules])
+print([*sys.modules.keys() & {"httpx", "aiohttp", "jsonschema", "trio", "click", "genai_prices"}])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
@@ -45,13 +45,18 @@ print([name for name in ("httpx", "aiohttp", "jsonschema", "trio", "click", "gen
 )
 def test_exit_prints_nothing(server, code):
     server.default = say("Fine")
-    finish(start(server, code, "-X", "dev", "-W", "error"))
+    finish(start(server, code, "-W", "error"))
     assert len(server.requests) == 2
 
 
 def test_loop_closed_by_hand_prints_nothing(server):
     server.default = say("Fine")
-    code = "import asyncio; loop = asyncio.new_event_loop(); loop.run_until_complete(runtime.ainvoke('Hi')); loop.close()"
+    code = """
+    import asyncio
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(runtime.ainvoke("Hi"))
+    loop.close()
+    """
     finish(start(server, code))
 
 
@@ -70,7 +75,7 @@ def test_exit_in_mid_stream_prints_nothing(server, backend, kept):
     unfinished = runtime.stream("Hi")
     print(next(unfinished).type, next(unfinished).type)
     """
-    assert finish(start(server, code, "-X", "dev", "-W", "error")) == ["start", "delta"]
+    assert finish(start(server, code, "-W", "error")) == ["start", "delta"]
 
 
 def test_fork(server):

@@ -2,10 +2,12 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from praval import Retry, errors
+from praval.models import ToolCall
 from praval.testing import Reply
 from tests.support.interfaces import SYNC
 from tests.support.server import Response, as_json, sse
@@ -184,15 +186,11 @@ def test_lone_surrogate_in_a_prompt_is_replaced(server, connect, any_model):
 
 
 def test_mutated_replies_end_in_an_answer_or_a_typed_error(server, connect, any_model):
-    from praval.models import ToolCall
-
     rng, runtime = random.Random(7), connect(any_model, retry=ONCE)
     reply = Reply("One two", [ToolCall(id="a", name="f", arguments={"x": 1})], reasoning="Hm")
     junk = [b"null", b"7", b"[]", b"{}", b'"x"', b"true", b"[null]", b"1e999", b'"\\ud83c"']
 
     def mutated(request):
-        import re
-
         response = say(reply)(request)
         body = b"".join(chunk for chunk in response.chunks if isinstance(chunk, bytes))
         spot = rng.choice(list(re.finditer(rb'(?<=": )("[^"\\]*"|[\d.]+|\{[^{}]*\}|\[[^\[\]]*\])', body)))

@@ -2,6 +2,7 @@
 
 import json
 
+from praval.testing import Reply
 from tests.support.server import Response, as_json, sse
 
 MODELS = {
@@ -248,7 +249,5 @@ def render(reply, path, body):
 
 def say(reply):
     """A server step that gives `reply`, a `Reply` or a string, in whichever protocol it is asked."""
-    from praval.testing import Reply
-
     reply = Reply(reply) if isinstance(reply, str) else reply
     return lambda request: render(reply, request.path, request.json)

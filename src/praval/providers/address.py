@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from praval.errors import ConfigurationError
 from praval.providers.secrets import Secrets
@@ -13,6 +13,7 @@ from praval.providers.services import Service
 from praval.transport.exchange import SecretHeaders
 from praval.transport.proxies import proxy_for
 
+_URL_MARKS = "%/?:@!$&'()*+,;="
 _HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _HEADER_VALUE = r"[\x20-\x7e]*"
 
@@ -32,8 +33,10 @@ class Address:
             raise ConfigurationError(f"{name} has no default address. Pass base_url{also}.")
         self._url = url = _parse(str(given))
         self.host = url.hostname or ""
-        self.origin = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-        self.path = _api_path(url.path, service)
+        host = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
+        self.origin = f"{url.scheme}://{host}" + (f":{url.port}" if url.port else "")
+        self.path = quote(_api_path(url.path, service), _URL_MARKS, errors="replace")
+        self._query = quote(url.query, _URL_MARKS, errors="replace")
 
         keyless = service.local and not service.key_is_configured
         homes = [] if keyless else [_parse(home) for home in (service.base_url, configured) if home]
@@ -85,7 +88,7 @@ class Address:
         """A `path` that begins with "^" starts above the version, where llama-server keeps /props."""
         root = re.sub("/(v1|api)$", "", self.path) if path.startswith("^") else self.path
         url = f"{self.origin}{root}{path.removeprefix('^')}"
-        return f"{url}{'&' if '?' in path else '?'}{self._url.query}" if self._url.query else url
+        return f"{url}{'&' if '?' in path else '?'}{self._query}" if self._query else url
 
     def shown(self, path: str) -> str:
         return self.url(path).partition("?")[0]

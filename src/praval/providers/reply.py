@@ -110,7 +110,7 @@ def _unreached(error: TransportError, where: str, *, via_proxy: bool) -> Provide
         message = f"Cannot trust {where} ({error}). For a private authority, set SSL_CERT_FILE."
         return ProviderUnavailableError(message, code="connect", retryable=False)
     if error.connecting:
-        check = "the proxy" if via_proxy else "the server is running"
+        check = "the proxy" if via_proxy else "that the server is running"
         message = f"Cannot connect to {where} ({error}). Check the address and {check}."
         return ProviderUnavailableError(message, code="connect")
     return ProviderUnavailableError(f"{where} closed the connection or did not speak HTTP ({error}).")

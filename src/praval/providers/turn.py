@@ -68,8 +68,8 @@ class OpenCall(Pieces):
         except ValueError:
             arguments = written
         if arguments is None or isinstance(arguments, dict):
-            return ToolCall(id=self.id, name=self.name, arguments=arguments or {})
-        return ToolCall(id=self.id, name=self.name, malformed_arguments=written)
+            return ToolCall(id=self.id, name=mend(self.name), arguments=arguments or {})
+        return ToolCall(id=self.id, name=mend(self.name), malformed_arguments=written)
 
 
 class Turn:
@@ -128,10 +128,11 @@ class Turn:
         if self._taken_ids is None:
             self._taken_ids = {call.id for message in self._history for call in message.tool_calls}
             self._taken_ids.update(call.id for call in self.calls)
+        id = mend(str(id)) if id else None
         if not id or id in self._taken_ids:
             id = f"call_{os.urandom(12).hex()}"
         self._taken_ids.add(id)
-        call = OpenCall(mend(str(id)), whole_characters(name))
+        call = OpenCall(id, whole_characters(name))
         self.calls.append(call)
         return call
 
@@ -147,7 +148,7 @@ class Turn:
         return call
 
     def finished(self, raw: str | None, reasons: dict[str, FinishReason]) -> None:
-        self.raw_finish = raw
+        self.raw_finish = whole_characters(raw) if raw else None
         self.finish = reasons.get(raw, "other") if raw else "stop"
 
     def flush(self) -> None:
@@ -206,7 +207,7 @@ class Turn:
             finish_reason=finish,
             raw_finish_reason=self.raw_finish,
             provider=self.provider,
-            model=self.model,
-            id=self.id,
+            model=mend(self.model),
+            id=mend(self.id),
             messages=[] if failed else [message],
         )

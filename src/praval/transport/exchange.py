@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
+from praval._concurrency import first_error
 from praval.transport.body import Body
 
 IDLE_CONNECTION_SECONDS = 15.0
@@ -49,6 +50,7 @@ class TransportError(Exception):
         cause: BaseException | None = error
         root = error
         while cause is not None:
+            cause = first_error(cause)  # One connection may have been tried at several addresses.
             root = cause if isinstance(cause, OSError) else root
             cause = cause.__cause__ or cause.__context__
         if isinstance(root, ssl.SSLError):
@@ -77,6 +79,11 @@ class Exchange(Protocol):
 class Client(Protocol):
     async def send(self, request: HttpRequest) -> Exchange: ...
     async def aclose(self) -> None: ...
+
+
+def closes_unannounced(headers: Mapping[str, str]) -> bool:
+    """llama-server promises to keep the connection, then closes it just after each stream."""
+    return headers.get("server") == "llama.cpp" and "content-length" not in headers
 
 
 def tls_context() -> ssl.SSLContext:

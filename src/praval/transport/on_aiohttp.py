@@ -16,6 +16,7 @@ from praval.transport.exchange import (
     Exchange,
     HttpRequest,
     TransportError,
+    closes_unannounced,
     tls_context,
 )
 
@@ -24,8 +25,10 @@ _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 class AiohttpClient:
     def __init__(self) -> None:
-        connector = _Connector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS, socket_factory=_new_socket)
-        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._connector = _Connector(
+            limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS, socket_factory=_new_socket
+        )
+        self._session = aiohttp.ClientSession(connector=self._connector, cookie_jar=aiohttp.DummyCookieJar())
         # A loop that is closed by hand never lets us close the session; its sockets go with the loop.
         weakref.finalize(self, self._session.detach)
         self._reading: set[aiohttp.ClientResponse] = set()
@@ -49,13 +52,15 @@ class AiohttpClient:
             connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
             failure = TransportError(error, connecting=connecting, timed_out=timed_out)
         else:
+            if closes_unannounced(response.headers) and response.connection and response.connection.protocol:
+                response.connection.protocol.force_close()
             return _Exchange(response, self._reading)
         raise failure
 
     async def aclose(self) -> None:
         for response in list(self._reading):
-            response.close()  # Closing only the session would leave its readers waiting.
-        await self._session.close()
+            response.close()  # Closing only the connector would leave its readers waiting.
+        await self._connector.close()
 
 
 class _Exchange:
@@ -103,7 +108,7 @@ def _new_socket(address: Any) -> socket.socket:
 
 @lru_cache(maxsize=256)
 def _parsed(url: str) -> URL:
-    return URL(url)
+    return URL(url, encoded=True)
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import httpx
@@ -17,11 +17,13 @@ from praval.transport.exchange import (
     Exchange,
     HttpRequest,
     TransportError,
+    closes_unannounced,
     tls_context,
 )
 
 _FAILURES = (httpx.HTTPError, httpx.StreamError, OSError)
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=IDLE_CONNECTION_SECONDS)
+_OURS = "praval"
 _MOST_BUFFERED_CHUNKS = 20_000
 
 
@@ -78,7 +80,28 @@ class CallersClient:
             content=request.body and (request.body.whole or request.body),
             timeout=httpx.Timeout(None, connect=request.connect_timeout),
         )
-        return _Exchange(await _mapped(self._client.send(outgoing, stream=True, follow_redirects=False)))
+        if request.body is not None:
+            outgoing.stream = _BodyStream(request.body)  # httpx's own would be orphaned by a cancel.
+        outgoing.extensions[_OURS] = mark = object()
+        release = partial(self._release, outgoing.url, mark)
+        try:
+            response = await _mapped(self._client.send(outgoing, stream=True, follow_redirects=False))
+        except BaseException:
+            await release(False)
+            raise
+        return _Exchange(response, release)
+
+    async def _release(self, url: httpx.URL, mark: object, reusable: bool) -> None:
+        """A cancel at the wrong instant costs httpcore 1.0's pool a slot for good. Take those back."""
+        if reusable:
+            return
+        with suppress(AttributeError):  # Another kind of transport, which has no such pool.
+            pool = cast(Any, self._client._transport_for_url(url))._pool
+            pool._requests[:] = [r for r in pool._requests if r.request.extensions.get(_OURS) is not mark]
+            in_use = {id(waiting.connection) for waiting in pool._requests}
+            lost = [c for c in pool._connections if id(c) not in in_use and not c.is_idle()]
+            pool._connections[:] = [c for c in pool._connections if c not in lost]
+            await pool._close_connections(lost + pool._assign_requests_to_connections())
 
     async def aclose(self) -> None:
         pass
@@ -115,7 +138,7 @@ class _Exchange:
                 await self._unwind()
         finally:
             if self._release is not None:
-                await self._release(self._ended)
+                await self._release(self._ended and not closes_unannounced(self.headers))
 
     async def _unwind(self) -> None:
         """End httpx's nested generators from the inside; closing the outer one would orphan the others."""

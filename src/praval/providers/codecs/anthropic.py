@@ -162,11 +162,13 @@ class Decoder(codecs.Decoder):
         self._stop()
 
     def finish(self) -> None:
+        if self.turn.finish != "stop" and not self.turn.continuation:
+            return  # The blocks of a cut turn are not replayed.
         for block in self._blocks.values():
             for name, pieces in block.pieces.items():
                 if name == "input" and (written := "".join(pieces)):
                     # A call of ours is parsed with the others; these are the calls of server-side tools.
-                    block.item[name] = loads(written) if self.turn.finish != "length" else {}
+                    block.item[name] = loads(written)
                 elif name != "input" and pieces:
                     block.item[name] = (block.item.get(name) or "") + "".join(pieces)
             if block.call:

@@ -23,16 +23,15 @@ _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 def chat_usage(usage: Json) -> Usage:
     prompt, completion = usage.get("prompt_tokens_details"), usage.get("completion_tokens_details")
     inputs, outputs = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    reasoning = count(completion, "reasoning_tokens")
-    if reasoning and count(usage, "total_tokens") == inputs + outputs + reasoning:
-        outputs += reasoning  # xAI counts reasoning beside the completion, not in it.
+    # xAI and Gemini's compatible endpoint count reasoning in the total, but not in the completion.
+    uncounted = max(count(usage, "total_tokens") - inputs - outputs, 0) if inputs else 0
     return Usage(
         input_tokens=inputs,
-        output_tokens=outputs,
+        output_tokens=outputs + uncounted,
         cache_read_tokens=count(prompt, "cached_tokens")
         or count(usage, "prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens"),
         cache_write_tokens=count(prompt, "cache_write_tokens"),
-        reasoning_tokens=reasoning,
+        reasoning_tokens=count(completion, "reasoning_tokens") or uncounted,
     )
 
 
