@@ -3,13 +3,7 @@
 from praval.models import ModelMessage, ToolCall, ToolSpec
 
 WEATHER_TOOL = ToolSpec(
-    "get_weather",
-    "Get the weather in a city.",
-    {
-        "type": "object",
-        "properties": {"city": {"type": "string", "enum": ["Paris", "Rome"]}},
-        "required": ["city"],
-    },
+    "get_weather", "", {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 )
 
 COLOUR_SCHEMA = {
@@ -29,10 +23,7 @@ def _example(number: int, city: str) -> list[ModelMessage]:
     ]
 
 
-WEATHER_CALL = [
-    *_example(1, "Rome"),
-    *_example(2, "Paris"),
-    *_example(3, "Rome"),
-    ModelMessage(role="user", content="What is the weather in Paris?"),
-]
-"""Three worked examples, then the question."""
+_EXAMPLES = [turn for number in range(5) for turn in _example(number, "Paris" if number % 2 else "Rome")]
+
+WEATHER_CALL = [*_EXAMPLES, ModelMessage(role="user", content="What is the weather in Paris?")]
+"""Five worked examples, then the question."""

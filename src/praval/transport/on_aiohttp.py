@@ -52,8 +52,9 @@ class AiohttpClient:
             connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
             failure = TransportError(error, connecting=connecting, timed_out=timed_out)
         else:
-            if closes_unannounced(response.headers) and response.connection and response.connection.protocol:
-                response.connection.protocol.force_close()
+            protocol = response.connection.protocol if response.connection else None
+            if protocol is not None and closes_unannounced(response.headers):
+                protocol.force_close()
             return _Exchange(response, self._reading)
         raise failure
 
