@@ -4,8 +4,10 @@ import asyncio
 import contextvars
 import math
 import os
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -33,16 +35,31 @@ class Alarm(Protocol):
     def close(self) -> None: ...
 
 
-class Loop(Protocol):
+class Loop(ABC):
     """The running asyncio loop or trio run."""
 
-    key: object
+    __slots__ = ("_pid", "key", "now")
     is_asyncio: bool
 
-    def now(self) -> float: ...
+    def __init__(self, key: object, now: Callable[[], float]) -> None:
+        self.key, self.now, self._pid = key, now, os.getpid()
+
+    @abstractmethod
     def alarm(self) -> Alarm: ...
+
+    @abstractmethod
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """Safe from any thread. Nothing happens if the loop has ended."""
+
     def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
         """Close a generator on this loop. Safe from any thread and from `__del__`."""
+        if self._pid == os.getpid():
+            self.call_soon(partial(self._start_closing, generator))
+        else:
+            _kept.add(generator)
+
+    @abstractmethod
+    def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None: ...
 
 
 def current_loop() -> Loop:
@@ -58,27 +75,20 @@ def current_loop() -> Loop:
 _kept: set[object] = set()
 
 
-class _AsyncioLoop:
-    __slots__ = ("_loop", "_pid", "key")
+class _AsyncioLoop(Loop):
+    __slots__ = ("_loop",)
     is_asyncio = True
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.key: object = loop
+        super().__init__(loop, loop.time)
         self._loop = loop
-        self._pid = os.getpid()
-
-    def now(self) -> float:
-        return self._loop.time()
 
     def alarm(self) -> Alarm:
         return _AsyncioAlarm(self._loop)
 
-    def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
-        if self._pid != os.getpid():
-            _kept.add(generator)
-            return
-        with suppress(RuntimeError):  # The loop has ended, and closed its generators as it did.
-            self._loop.call_soon_threadsafe(self._start_closing, generator)
+    def call_soon(self, function: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(function)
 
     def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
         task = self._loop.create_task(_close(generator))
@@ -145,30 +155,22 @@ class _AsyncioAlarm:
             self._timer, self._rings_at = None, math.inf
 
 
-class _TrioLoop:
-    __slots__ = ("_pid", "_token", "_trio", "key")
+class _TrioLoop(Loop):
+    __slots__ = ("_token", "_trio")
     is_asyncio = False
 
     def __init__(self) -> None:
         import trio
 
-        self._trio = trio
-        self._token = trio.lowlevel.current_trio_token()
-        self.key: object = self._token
-        self._pid = os.getpid()
-
-    def now(self) -> float:
-        return self._trio.current_time()
+        self._trio, self._token = trio, trio.lowlevel.current_trio_token()
+        super().__init__(self._token, trio.current_time)
 
     def alarm(self) -> Alarm:
         return _TrioAlarm(self._trio.CancelScope)
 
-    def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
-        if self._pid != os.getpid():
-            _kept.add(generator)
-            return
+    def call_soon(self, function: Callable[[], object]) -> None:
         with suppress(self._trio.RunFinishedError):
-            self._token.run_sync_soon(self._start_closing, generator)
+            self._token.run_sync_soon(function)
 
     def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
         try:
@@ -232,11 +234,15 @@ async def task_group() -> AsyncIterator["TaskGroup"]:
     """A task group that raises the first failure itself, never an exception group."""
     import anyio
 
+    error: BaseException | None = None
     try:
         async with anyio.create_task_group() as group:
-            yield group
+            try:
+                yield group
+            except (Exception, GeneratorExit) as raised:  # The block's own error, which may be a group.
+                error = raised
+                group.cancel_scope.cancel()
     except BaseExceptionGroup as errors:
-        error = first_error(errors)
-    else:
-        return
-    raise error
+        error = error or first_error(errors)
+    if error is not None:
+        raise error

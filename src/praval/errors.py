@@ -17,6 +17,14 @@ PravalError
             ToolChoiceError
     IncompleteAnswerError         a refusal, filter or token limit, where only a whole answer will do
     StructuredOutputError         the answer does not fit the response schema
+    ToolRoundLimitError           the model was still calling tools at max_tool_rounds
+    InterventionRequired          the run has paused for a person
+    StoreError                    the run store failed, or refused
+        NotFoundError
+        AlreadyDecidedError
+        RunBusyError
+
+ToolError is for tools to raise: the model is shown its text.
 """
 
 from __future__ import annotations
@@ -25,7 +33,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from praval.models import ModelResponse
+    from praval.models import Intervention, ModelResponse
 
 
 class PravalError(Exception):
@@ -39,7 +47,9 @@ class PravalError(Exception):
 
 
 class ConfigurationError(PravalError):
-    pass
+    @classmethod
+    def missing_extra(cls, feature: str, extra: str) -> ConfigurationError:
+        return cls(f"{feature} needs the {extra} extra. Run: pip install 'path/to/praval-clone[{extra}]'")
 
 
 class InvalidRequestError(PravalError, ValueError):
@@ -131,3 +141,40 @@ class IncompleteAnswerError(PravalError):
 
 class StructuredOutputError(PravalError):
     """`partial.content` is the last answer."""
+
+
+class ToolRoundLimitError(PravalError):
+    pass
+
+
+class InterventionRequired(PravalError):
+    """Decide the `interventions`, then call `resume(run_id, tools=...)`."""
+
+    def __init__(self, run_id: str, interventions: list[Intervention]) -> None:
+        waiting = ", ".join(
+            f"{call.tool_call.name} ({call.id}, {'needs approval' if call.state == 'pending' else 'outcome unknown'})"
+            for call in interventions
+        )
+        super().__init__(f"{run_id} has paused for a person: {waiting}. Decide, then resume it.")
+        self.run_id = run_id
+        self.interventions = interventions
+
+
+class StoreError(PravalError):
+    pass
+
+
+class NotFoundError(StoreError):
+    pass
+
+
+class AlreadyDecidedError(StoreError):
+    pass
+
+
+class RunBusyError(StoreError):
+    """A live process holds the run."""
+
+
+class ToolError(Exception):
+    """Raise this in a tool to tell the model what went wrong. Of other exceptions it sees only the type."""

@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def visible(text: str) -> str:
+    """For text that a person must judge: also spell out what is invisible or poses as a line break."""
+    return "".join(mark if mark.isprintable() or mark == "\n" else ascii(mark)[1:-1] for mark in text)
+
+
 def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 

@@ -3,6 +3,7 @@
 from praval.models.adapters import Adapter, AsyncAdapter, SyncAdapter, TextAdapter
 from praval.models.content import ContentPart, MediaSource
 from praval.models.events import (
+    ApprovalRequiredEvent,
     DeltaEvent,
     DowngradeEvent,
     FinalEvent,
@@ -13,8 +14,10 @@ from praval.models.events import (
     StartEvent,
     ToolCallDeltaEvent,
     ToolCallEvent,
+    ToolResultEvent,
     UsageEvent,
 )
+from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
 from praval.models.request import CacheSetting, ModelRequest, ReasoningLevel, ToolSpec
 from praval.models.response import (
@@ -30,15 +33,18 @@ from praval.models.settings import Retry, Timeouts
 
 __all__ = [
     "Adapter",
+    "ApprovalRequiredEvent",
     "AsyncAdapter",
     "CacheSetting",
     "ContentPart",
+    "Decision",
     "DeltaEvent",
     "Downgrade",
     "DowngradeEvent",
     "Embeddings",
     "FinalEvent",
     "FinishReason",
+    "Intervention",
     "MediaSource",
     "ModelEvent",
     "ModelMessage",
@@ -58,6 +64,7 @@ __all__ = [
     "ToolCall",
     "ToolCallDeltaEvent",
     "ToolCallEvent",
+    "ToolResultEvent",
     "ToolSpec",
     "Transcript",
     "Usage",

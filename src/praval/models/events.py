@@ -6,6 +6,8 @@ These are plain slotted classes because one is made for every token.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from praval.models.content import ContentPart
+from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
 from praval.models.response import ModelResponse, Usage
 
@@ -46,6 +48,27 @@ class ToolCallEvent:
 
     tool_call: ToolCall
     type: Literal["tool_call"] = field(default="tool_call", init=False)
+
+
+@dataclass(slots=True)
+class ToolResultEvent:
+    """`content` is what the model is told. `value` is what the tool returned, and `error` what it raised."""
+
+    tool_call: ToolCall
+    content: str | list[ContentPart]
+    is_error: bool
+    value: Any = None
+    error: BaseException | None = None
+    type: Literal["tool_result"] = field(default="tool_result", init=False)
+
+
+@dataclass(slots=True)
+class ApprovalRequiredEvent:
+    """The run is in the store. A `final` whose reason is `paused` follows."""
+
+    run_id: str
+    interventions: list[Intervention]
+    type: Literal["approval_required"] = field(default="approval_required", init=False)
 
 
 @dataclass(slots=True)
@@ -102,6 +125,8 @@ ModelEvent = (
     | ReasoningDeltaEvent
     | ToolCallDeltaEvent
     | ToolCallEvent
+    | ToolResultEvent
+    | ApprovalRequiredEvent
     | PartialEvent
     | UsageEvent
     | RetryEvent

@@ -25,6 +25,9 @@ class ToolSpec:
     )
 
 
+ToolLike = ToolSpec | Callable[..., Any] | Mapping[str, Any]
+
+
 class ModelRequest(BaseModel):
     """A setting left at `None` is not sent, so the provider's own default applies."""
 
@@ -52,6 +55,8 @@ class ModelRequest(BaseModel):
     provider_options: dict[str, dict[str, Any]] | None = None
     metadata: dict[str, Any] | None = None
     """For the caller, tools and adapters. It is not sent to the provider."""
+    deps: Any = Field(default=None, repr=False)
+    """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
 
     if TYPE_CHECKING:
 
@@ -59,7 +64,7 @@ class ModelRequest(BaseModel):
             self,
             *,
             messages: str | Sequence[ModelMessage | Mapping[str, Any]],
-            tools: Sequence[ToolSpec | Callable[..., Any] | Mapping[str, Any]] = (),
+            tools: Sequence[ToolLike] = (),
             tool_choice: str | None = None,
             response_schema: Any = None,
             reasoning: ReasoningLevel | int | None = None,
@@ -77,6 +82,7 @@ class ModelRequest(BaseModel):
             capabilities: Mapping[str, Any] | None = None,
             provider_options: Mapping[str, Mapping[str, Any]] | None = None,
             metadata: Mapping[str, Any] | None = None,
+            deps: Any = None,
         ) -> None: ...
 
     else:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
+from praval._secrets import Secrets
 from praval.errors import ConfigurationError
-from praval.providers.secrets import Secrets
 from praval.providers.services import Service
 from praval.transport.exchange import SecretHeaders
 from praval.transport.proxies import proxy_for

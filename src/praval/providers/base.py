@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from praval._concurrency import Alarm, Loop
+from praval._secrets import Secrets
 from praval.errors import ProviderTimeoutError
 from praval.models import ModelRequest, Timeouts
 from praval.profiles import Capabilities, Target
 from praval.profiles.resolution import Row
 from praval.profiles.schemas import WireSchema
-from praval.providers.secrets import Secrets
 from praval.providers.turn import Turn
 
 
@@ -24,6 +24,8 @@ class Call:
     stream: bool
     schema: WireSchema | None = None
     earlier: Turn | None = None
+    promised_stream: bool = False
+    """The caller asked for the stream, so a whole reply in its place is a downgrade."""
 
 
 class Waits:

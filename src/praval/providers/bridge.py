@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from praval._concurrency import Expired, in_thread
+from praval._secrets import Secrets
 from praval.errors import (
     CapabilityError,
     ConfigurationError,
@@ -25,7 +26,6 @@ from praval.profiles.capabilities import checked_override
 from praval.profiles.resolution import Row
 from praval.providers.base import Attempt, Call, Waits
 from praval.providers.failures import failure_from
-from praval.providers.secrets import Secrets
 from praval.providers.services import SERVICES
 from praval.providers.turn import OpenCall, Turn
 
@@ -37,6 +37,7 @@ _NOT_FOR_THE_MODEL = {
     "capabilities",
     "provider_options",
     "metadata",
+    "deps",
 }
 
 

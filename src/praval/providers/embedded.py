@@ -49,9 +49,7 @@ class EmbeddedProvider(AdapterProvider):
 
     def prepare(self, call: Call) -> Attempt:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
-            raise ConfigurationError(
-                "Embedded models need an extra. In Praval's source folder, run: pip install '.[embedded]'"
-            )
+            raise ConfigurationError.missing_extra("An embedded model", "embedded")
         request = call.request
         if request.tools or any(message.media or message.tool_calls for message in request.messages):
             raise CapabilityError(

@@ -205,13 +205,13 @@ def _decode_unstreamed(data: bytes, decoder: Decoder, reply: Reply, call: Call) 
     if not data:
         return
     _decode_whole(data, decoder, reply)
-    if call.stream and "emulate" not in call.capabilities.downgrade:
+    if call.promised_stream and "emulate" not in call.capabilities.downgrade:
         decoder.turn.events.clear()
         raise InvalidResponseError(
             f"{reply.where} sent a whole answer, now in `partial`, instead of a stream. Call ainvoke, or "
             "set downgrade='emulate'."
         )
-    decoder.turn.unstreamed = call.stream
+    decoder.turn.unstreamed = call.promised_stream
 
 
 def _decode_whole(data: bytes, decoder: Decoder, reply: Reply) -> None:

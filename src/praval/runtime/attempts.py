@@ -33,6 +33,9 @@ class Attempts:
             usage = self.turn.usage if usage is None else usage + self.turn.usage
         return Usage() if usage is None else usage
 
+    def start_from(self, usage: Usage) -> None:
+        self._usage = usage
+
     async def call(self, plan: Plan) -> AsyncGenerator[list[ModelEvent], None]:
         """Yields events in batches. When it ends, `turn` is finished."""
         route, loop = plan.route, current_loop()

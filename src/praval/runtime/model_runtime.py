@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from praval._forms import sync_form
+from praval.approvals import Approvals
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import (
     Adapter,
@@ -20,17 +22,17 @@ from praval.models import (
     Transcript,
 )
 from praval.models._validation import suggest
+from praval.models.request import ToolLike
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import Policy, Task, checked_override
 from praval.profiles.config import load_config
 from praval.profiles.resolution import resolve
 from praval.providers.http import HttpProvider
 from praval.providers.registry import is_provider, provider_for, provider_names
-from praval.runtime.facade import sync_form
 from praval.runtime.route import Route
-from praval.runtime.run import Run
+from praval.runtime.run import Run, Setup
 from praval.runtime.stream import EventStream
-from praval.runtime.structured import output_for
+from praval.tools import ToolPolicy
 from praval.transport.clients import Clients
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
 """A user's message, a whole request, or a list of messages. Keywords beside it set request fields."""
 
 
-class ModelRuntime:
+class ModelRuntime(Approvals):
     """Calls one model, given as `"provider:model"` or as an adapter object.
 
     Any number of tasks, threads and event loops may share it. It opens nothing until it is used.
@@ -62,8 +64,12 @@ class ModelRuntime:
         config: str | os.PathLike[str] | None = None,
         retry: Retry | None = None,
         timeouts: Timeouts | None = None,
+        tool_policy: ToolPolicy | None = None,
+        store: str | os.PathLike[str] | None = None,
         http_client: "httpx.AsyncClient | None" = None,
     ) -> None:
+        super().__init__(store)
+        _require_type("tool_policy", tool_policy, ToolPolicy)
         _require_type("retry", retry, Retry)
         _require_type("timeouts", timeouts, Timeouts)
         self._config = load_config(config)
@@ -81,6 +87,8 @@ class ModelRuntime:
         profile = resolve(provider.target, self._profiles, provider.declared)
         profile = profile.overridden(self._override, "runtime override")
         self._route = Route(provider, profile, retry or Retry(), timeouts or Timeouts())
+        # Not `self`: that cycle would keep the connections of a dropped runtime open.
+        self._setup = Setup(self._route, tool_policy or ToolPolicy(), Approvals(self._location()))
 
     def __repr__(self) -> str:
         return f"ModelRuntime({str(self._route.provider.target)!r})"
@@ -93,10 +101,9 @@ class ModelRuntime:
         """Each capability with the layer that set it, and the problems that would refuse `request`."""
         if request is None:
             return self._route.profile
-        asked = self._request(request, fields)
-        if asked.response_schema is not None:
-            asked = asked.model_copy(update={"response_schema": output_for(asked.response_schema).schema})
-        review = self._route.review(asked, stream=stream)
+        run = Run(self._setup, None, stream=stream)
+        run.adopt(self._request(request, fields))
+        review = self._route.review(run.request, stream=stream)
         problems = (*review.invalid, *review.unsupported)
         return replace(review.profile, problems=problems, downgrades=tuple(review.downgrades))
 
@@ -105,12 +112,12 @@ class ModelRuntime:
         return EventStream(self._run(request, fields, stream=True))
 
     async def ainvoke(self, request: Prompt, **fields: Any) -> ModelResponse:
-        return await self._run(request, fields, stream=False).result()
+        return await self._run(request, fields, stream=False).aresult()
 
     async def agenerate_text(self, request: Prompt, **fields: Any) -> str:
         """The answer as a string. One that is refused, filtered or cut by a limit you did not set raises."""
         run = self._run(request, fields, stream=False)
-        await run.result()
+        await run.aresult()
         return run.whole_text()
 
     def stream(self, request: Prompt, **fields: Any) -> "SyncEventStream":
@@ -118,6 +125,47 @@ class ModelRuntime:
 
         return SyncEventStream(self._run(request, fields, stream=True))
 
+    def prepare(self, request: Prompt, **fields: Any) -> Run:
+        """What `ainvoke` does, in two steps, so that `partial` can be read after a cancel."""
+        return self._run(request, fields, stream=False)
+
+    async def aresume(
+        self,
+        run_id: str,
+        *,
+        tools: Sequence[ToolLike] = (),
+        accept_changed_tools: bool = False,
+        **fields: Any,
+    ) -> ModelResponse:
+        """Go on with a paused run, or get the answer of one that has finished.
+
+        Code cannot be stored, so pass `tools` again, and `response_schema` and `deps` if the run had them.
+        """
+        return await self._resumed(run_id, tools, accept_changed_tools, fields, stream=False).aresult()
+
+    def aresume_stream(
+        self,
+        run_id: str,
+        *,
+        tools: Sequence[ToolLike] = (),
+        accept_changed_tools: bool = False,
+        **fields: Any,
+    ) -> EventStream:
+        return EventStream(self._resumed(run_id, tools, accept_changed_tools, fields, stream=True))
+
+    def resume_stream(
+        self,
+        run_id: str,
+        *,
+        tools: Sequence[ToolLike] = (),
+        accept_changed_tools: bool = False,
+        **fields: Any,
+    ) -> "SyncEventStream":
+        from praval.runtime.sync_stream import SyncEventStream
+
+        return SyncEventStream(self._resumed(run_id, tools, accept_changed_tools, fields, stream=True))
+
+    resume = sync_form(aresume)
     invoke = sync_form(ainvoke)
     generate_text = sync_form(agenerate_text)
 
@@ -169,10 +217,10 @@ class ModelRuntime:
         await self._clients.aclose()
 
     def close(self) -> None:
-        from praval.runtime import portal
+        from praval._background import SYNC_CALLS
 
-        if portal.is_reachable():
-            portal.call(self.aclose)
+        if SYNC_CALLS.reachable:
+            SYNC_CALLS.call(self.aclose)
         else:
             self._clients.close_soon()
 
@@ -189,7 +237,24 @@ class ModelRuntime:
         self.close()
 
     def _run(self, request: Prompt, fields: dict[str, Any], *, stream: bool) -> Run:
-        return Run(self._route, self._request(request, fields), stream=stream)
+        return Run(self._setup, self._request(request, fields), stream=stream)
+
+    def _resumed(
+        self,
+        run_id: str,
+        tools: Sequence[ToolLike],
+        accept_changes: bool,
+        fields: dict[str, Any],
+        *,
+        stream: bool,
+    ) -> Run:
+        from praval.runtime.journal import Journal
+
+        if "messages" in fields:
+            raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
+        run = Run(self._setup, None, stream=stream, id=run_id)
+        run.journal = Journal({**fields, "tools": tools}, accept_changed_tools=accept_changes)
+        return run
 
     def _request(self, request: Prompt, fields: dict[str, Any]) -> ModelRequest:
         if not isinstance(request, ModelRequest):

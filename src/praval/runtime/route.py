@@ -25,11 +25,15 @@ class Route:
         profile = self._overridden(request.capabilities) if request.capabilities else self.profile
         return Review(request, profile, stream).run(has_stream_path=self.provider.has_stream_path)
 
-    def plan(self, request: ModelRequest, *, stream: bool, earlier: Turn | None = None) -> "Plan":
+    def plan(
+        self, request: ModelRequest, *, stream: bool, prefer_stream: bool = False, earlier: Turn | None = None
+    ) -> "Plan":
         """Validate and encode, or raise. There is no I/O."""
         review = self.review(request, stream=stream)
         review.raise_problems()
-        call = Call(review.request, review.profile.capabilities, review.stream, review.schema, earlier)
+        capabilities = review.profile.capabilities
+        on_the_wire = review.stream or (prefer_stream and capabilities.native_streaming)
+        call = Call(review.request, capabilities, on_the_wire, review.schema, earlier, review.stream)
         return Plan(self, self.provider.prepare(call), call, review.downgrades)
 
     def _overridden(self, values: dict[str, Any]) -> Explanation:

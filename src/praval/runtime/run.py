@@ -1,20 +1,26 @@
-"""The run loop. Every entry point, streamed or not, sync or async, drives this one generator."""
+"""The run loop. Every entry point, streamed or not, new or resumed, sync or async, drives this generator."""
 
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from praval._concurrency import task_group
+from praval._forms import sync_form
+from praval.approvals import Approvals
 from praval.errors import (
     IncompleteAnswerError,
+    InterventionRequired,
     InvalidResponseError,
     PravalError,
     StructuredOutputError,
-    ToolChoiceError,
+    ToolRoundLimitError,
 )
 from praval.models import (
-    Downgrade,
-    DowngradeEvent,
+    ApprovalRequiredEvent,
     FinalEvent,
+    Intervention,
     ModelEvent,
     ModelMessage,
     ModelRequest,
@@ -22,64 +28,118 @@ from praval.models import (
     RetryEvent,
     StartEvent,
     ToolCallEvent,
-    UsageEvent,
 )
-from praval.runtime.attempts import Attempts, log
-from praval.runtime.route import Plan, Route
-from praval.runtime.structured import Partials, output_for
+from praval.runtime.model_turns import Batches, ModelTurns
+from praval.runtime.route import Route
+from praval.runtime.structured import Output, output_for
+from praval.tools import ToolPolicy
 
-MAX_CONTINUATIONS = 16
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
-Batches = AsyncGenerator[list[ModelEvent], None]
+    from praval.runtime.journal import Journal
+    from praval.tools.eager import EagerCalls
+    from praval.tools.executor import Executor
+    from praval.tools.round import Round
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a runtime gives to each of its runs."""
+
+    route: Route
+    policy: ToolPolicy
+    approvals: Approvals
 
 
 class Run:
-    """Creating a run validates its request. Nothing is sent until `batches` is iterated."""
+    """One request, with all its rounds. Creating it validates the request, and sends nothing."""
 
-    def __init__(self, route: Route, request: ModelRequest, *, stream: bool) -> None:
-        self.id = f"run_{os.urandom(12).hex()}"
-        self.stream = stream
-        self._route = route
-        self._output = None
+    output: Output | None = None
+    executor: "Executor | None" = None
+    journal: "Journal | None" = None
+    """Set once the run is in the store, which only a pause brings about."""
+    lent: "TaskGroup | None" = None
+    """A task group that the caller's block owns, for work that outlives one step."""
+    answer: ModelResponse | None = None
+    """The latest finished turn; unset while the next one is being written."""
+    round: "Round | None" = None
+    """The calls of `answer`, until their results have joined `messages`."""
+    interventions: list[Intervention] | None = None
+    rounds = reasks = 0
+    _begun = False
+
+    def __init__(
+        self, setup: Setup, request: ModelRequest | None, *, stream: bool, id: str | None = None
+    ) -> None:
+        self.id = id or f"run_{os.urandom(12).hex()}"
+        self.setup = setup
+        self.messages: list[ModelMessage] = []
+        self.turns = ModelTurns(setup.route, stream=stream)
+        if request is not None:
+            self.adopt(request)
+            if self.executor is not None and self.executor.may_pause:
+                from praval.runtime.journal import require_storable
+
+                require_storable(request)
+            self.turns.plan_for(self.request)
+
+    def adopt(self, request: ModelRequest) -> None:
+        """Keep the request with its tools as specs and its response schema as a JSON Schema."""
         if request.response_schema is not None:
-            self._output = output_for(request.response_schema)
-            request = request.model_copy(update={"response_schema": self._output.schema})
-        self._request = request
-        self.plan = route.plan(request, stream=stream)
-        self._attempts = Attempts(visible=stream)
-        self._messages: list[ModelMessage] = []
-        self._downgrades: list[Downgrade] = []
-        self._answer: ModelResponse | None = None
-        """The latest finished turn; unset while the next one is being written."""
-        self._reasks = 0
+            self.output = output_for(request.response_schema)
+            request = request.model_copy(update={"response_schema": self.output.schema})
+        if request.tools:
+            from praval.tools.executor import Executor
 
-    def so_far(self) -> ModelResponse:
-        """The run as it stands, with a history that the next turn accepts."""
-        turn = self._attempts.turn
-        if self._answer is not None:
-            return self._totalled(self._answer.model_copy())
-        return self._totalled(
-            turn.response(failed=True) if turn else ModelResponse(finish_reason="incomplete")
-        )
+            executor = Executor(request, self.setup.policy, self.id)
+            # With only ToolSpecs, all of them permitted, every call is the caller's business.
+            self.executor = executor if executor.tools or len(executor.specs) < len(request.tools) else None
+            self.turns.prefer_stream = any(tool.eager for tool in executor.tools.values())
+            request = request.model_copy(update={"tools": executor.specs})
+        self.request = request
 
-    async def result(self) -> ModelResponse:
+    @property
+    def wants_task_group(self) -> bool:
+        return self.executor is not None or self.journal is not None
+
+    @property
+    def partial(self) -> ModelResponse:
+        """The run so far. Its `messages` have one result for every call, so the next turn accepts them."""
+        response = self.answer.model_copy() if self.answer else self.turns.unfinished()
+        self._total(response)
+        if self.round is not None:
+            response.messages += self.round.results(interrupted=True)
+        return response
+
+    async def aresult(self) -> ModelResponse:
+        """Run to the end. A pause raises `InterventionRequired`, so that it cannot pass for an answer."""
+        if self.turns.prefer_stream or self.journal:
+            async with task_group() as self.lent:
+                await self._drain()
+        else:
+            await self._drain()
+        assert self.answer is not None
+        if self.interventions:
+            pause = InterventionRequired(self.id, self.interventions)
+            pause.partial = self.answer
+            raise pause
+        return self.answer
+
+    result = sync_form(aresult)
+
+    async def _drain(self) -> None:
         async for _ in self.batches():
             pass
-        assert self._answer is not None
-        return self._answer
 
     def whole_text(self) -> str:
         """The finished run's answer. Raises where a bare string would hide that it is not whole."""
-        response, call = self.so_far(), self.plan.call
+        response = self.answer
+        assert response is not None
         reason, raw = response.finish_reason, response.raw_finish_reason
-        limited = call and call.request.max_output_tokens and "context" not in str(raw)
-        if reason == "stop" or (reason == "length" and limited):
+        if reason == "stop" or (reason == "length" and self.turns.limited and "context" not in str(raw)):
             return response.content
-        cure = (
-            " Shorten the prompt, or set max_output_tokens to accept a cut answer."
-            if reason == "length"
-            else ""
-        )
+        cure = " Shorten the prompt, or set max_output_tokens to accept a cut answer." * (reason == "length")
         error = IncompleteAnswerError(
             f"{response.provider}:{response.model} gave no whole answer: it ended with {reason!r} "
             f"({response.refusal or raw}).{cure}"
@@ -89,114 +149,138 @@ class Run:
 
     async def batches(self) -> Batches:
         """Events come in batches, so that a burst of tokens passes each layer once."""
-        target = self._route.provider.target
-        yield [StartEvent(self.id, target.provider, target.model)]
+        if self._begun:
+            raise PravalError("This run has already been started. Make another, or read `partial`.")
+        self._begun = True
+        eager: EagerCalls | None = None
         try:
-            while True:
-                async with aclosing(self._model_turn()) as turn:
-                    async for events in turn:
-                        yield events
-                assert self._answer is not None
-                if (reask := self._check_output(self._answer)) is None:
-                    break
-                yield [reask]
-                self.plan = self._route.plan(self._next_request(), stream=self.stream)
-        except PravalError as error:
-            error.partial = self.so_far()
-            raise
-        yield [FinalEvent(self._totalled(self._answer))]
-
-    async def _model_turn(self) -> Batches:
-        self._answer = None
-        partials = Partials(self._output) if self._output and self.stream else None
-        if changes := self._new_downgrades(self.plan):
-            yield changes
-        for leg in range(MAX_CONTINUATIONS + 1):
-            async with aclosing(self._attempts.call(self.plan)) as call:
-                async for events in call:
-                    if partials:
-                        partials.add_to(events)
+            finished = await self.journal.open(self) if self.journal else False
+            target = self.setup.route.provider.target
+            yield [StartEvent(self.id, target.provider, target.model)]
+            while not finished:
+                if self.round is None:
+                    self.answer, eager = None, self._watch_for_eager_calls()
+                    async with aclosing(self.turns.next(self._next_request, self.output)) as turn:
+                        async for events in turn:
+                            if eager is not None:
+                                eager.watch(events)
+                            yield events
+                    events, finished = await self._accept(self.turns.answer, eager)
                     yield events
-            turn = self._attempts.turn
-            assert turn is not None
-            events = [UsageEvent(turn.usage, turn.provider, turn.model)] if turn.usage.total_tokens else []
-            if not turn.continuation:
-                break
-            if leg < MAX_CONTINUATIONS:
-                yield events
-                self.plan = self._route.plan(self._next_request(), stream=self.stream, earlier=turn)
-            else:
-                turn.finish = "other"
-
-        assert turn is not None
-        answer = turn.response()
-        self._check_calls(answer)
-        self._answer = answer
-        self._messages += answer.messages
-        if turn.unstreamed:
-            change = Downgrade(setting="stream", action="emulate", reason="The server did not stream.")
-            events += self._report([change])
-        if partials:
-            partials.flush_to(events)
-        yield [*map(ToolCallEvent, answer.tool_calls), *events]
+                else:
+                    async with aclosing(self._run_round(self.round)) as results:
+                        async for events in results:
+                            yield events
+                    finished = await self._end_round(self.round)
+            assert self.answer is not None
+            self._total(self.answer)
+            if self.journal and not self.interventions:
+                await self.journal.finish(self)
+        except PravalError as error:
+            error.partial = self.partial
+            raise
+        finally:
+            if eager is not None:
+                eager.discard()
+            if self.journal:
+                await self.journal.close(self)
+        pause = [ApprovalRequiredEvent(self.id, self.interventions)] if self.interventions else []
+        yield [*pause, FinalEvent(self.answer)]
 
     def _next_request(self) -> ModelRequest:
-        return self._request.model_copy(update={"messages": self._request.messages + self._messages})
+        if not self.messages:
+            return self.request
+        changes: dict[str, object] = {"messages": self.request.messages + self.messages}
+        if self.rounds and self.request.tool_choice != "none":
+            changes["tool_choice"] = None  # A choice that stayed forced would never let the model answer.
+        return self.request.model_copy(update=changes)
 
-    def _new_downgrades(self, plan: Plan) -> list[ModelEvent]:
-        return self._report(list(plan.downgrades)) if plan.downgrades else []
+    def _watch_for_eager_calls(self) -> "EagerCalls | None":
+        if not (self.turns.prefer_stream and self.lent and self.executor):
+            return None
+        from praval.tools.eager import EagerCalls
 
-    def _report(self, changes: list[Downgrade]) -> list[ModelEvent]:
-        new = [change for change in changes if change not in self._downgrades]
-        self._downgrades += new
-        for change in new:
-            log.info("Downgrade (%s %s): %s", change.action, change.setting, change.reason)
-        return [DowngradeEvent(change.setting, change.action, change.reason) for change in new]
+        may_call = self.rounds < self.request.max_tool_rounds and self.request.tool_choice != "none"
+        return EagerCalls(self.executor, self.lent) if may_call else None
 
-    def _check_calls(self, answer: ModelResponse) -> None:
-        assert self.plan.call is not None
-        choice, called = self.plan.call.request.tool_choice, [call.name for call in answer.tool_calls]
-        if choice and choice != "auto" and answer.finish_reason not in ("refusal", "content_filter"):
-            kept = (
-                not called
-                if choice == "none"
-                else called and (choice == "required" or set(called) == {choice})
-            )
-            if not kept:
-                did = f"called {', '.join(called)}" if called else f"made no call ({answer.finish_reason})"
-                raise ToolChoiceError(
-                    f"tool_choice was {choice!r}, but {answer.provider}:{answer.model} {did}. "
-                    "Use a model and server that enforce it."
-                )
-        for call in answer.tool_calls:
+    async def _accept(
+        self, answer: ModelResponse, eager: "EagerCalls | None"
+    ) -> tuple[list[ModelEvent], bool]:
+        """Add a finished turn to the history. Gives its last events, and whether it ends the run."""
+        calls, events = answer.tool_calls, self.turns.closing_events
+        for call in calls if self.executor is None else ():
             if call.malformed_arguments is not None:
                 raise InvalidResponseError(f"The arguments of a call to {call.name!r} are not a JSON object.")
+        self.answer = answer
+        self.messages += answer.messages
+        if not calls:
+            if eager is not None:
+                eager.discard()
+            reask = self._check_output(answer) if self.output else None
+            return [*events, reask] if reask else events, reask is None
+        if self.executor is not None:
+            from praval.tools.round import Round
+
+            self.round = Round.of(calls, self.executor, eager)
+            if self.rounds >= self.request.max_tool_rounds:
+                raise ToolRoundLimitError(
+                    f"The model still calls tools after {self.rounds} rounds; those calls did not run. "
+                    "Raise max_tool_rounds, or go on from `partial.messages`."
+                )
+            self.rounds += 1
+            if self.journal:
+                await self.journal.add_round(self)
+            elif self.round.waiting:
+                from praval.runtime.journal import prepare_store
+
+                await prepare_store(self)  # A store that does not work should fail before any tool runs.
+        return [*map(ToolCallEvent, calls), *events], self.executor is None
+
+    async def _run_round(self, round: "Round") -> AsyncGenerator[list[ModelEvent], None]:
+        if not (self.journal and self.journal.undecided(round)):
+            async with aclosing(
+                round.run(self.lent, self.journal.record if self.journal else None)
+            ) as results:
+                async for events in results:
+                    yield events
+
+    async def _end_round(self, round: "Round") -> bool:
+        assert self.answer is not None
+        if round.waiting:
+            if self.journal is None:
+                from praval.runtime.journal import save_first_pause
+
+                await save_first_pause(self)
+            self.interventions = [Intervention(**vars(record)) for record in round.waiting]
+            self.answer.finish_reason = "paused"
+        self.messages += round.results(interrupted=bool(round.waiting))
+        self.round = None
+        self.answer.tool_calls = [record.tool_call for record in round.records if record.state == "external"]
+        return bool(round.waiting or self.answer.tool_calls)
 
     def _check_output(self, answer: ModelResponse) -> RetryEvent | None:
         """Parse the answer. If it is invalid and may be asked for again, add that turn and say so."""
-        if self._output is None or answer.tool_calls:
-            return None
+        assert self.output is not None
         if answer.finish_reason != "stop":
-            cure = " Raise max_output_tokens." if answer.finish_reason == "length" else ""
+            cure = " Raise max_output_tokens." * (answer.finish_reason == "length")
             raise StructuredOutputError(
                 f"The answer ended with {answer.finish_reason!r}, so it is not whole.{cure}"
             )
         try:
-            answer.parsed = self._output.parse(answer.content)
+            answer.parsed = self.output.parse(answer.content)
         except ValueError as error:
             problem = str(error)
         else:
             return None
-        if self._reasks >= self._request.max_reasks:
+        if self.reasks >= self.request.max_reasks:
             raise StructuredOutputError(f"The answer does not fit response_schema: {problem}")
-        self._reasks += 1
+        self.reasks += 1
         correction = f"That answer does not fit the schema: {problem}\nReply with the corrected JSON alone."
-        self._messages.append(ModelMessage(role="user", content=correction))
-        return RetryEvent("reask", self._reasks + 1, 0.0, problem, answer.provider, answer.model)
+        self.messages.append(ModelMessage(role="user", content=correction))
+        return RetryEvent("reask", self.reasks + 1, 0.0, problem, answer.provider, answer.model)
 
-    def _totalled(self, response: ModelResponse) -> ModelResponse:
+    def _total(self, response: ModelResponse) -> None:
         # Through __dict__, since pydantic's __setattr__ is slow enough to show in a small call.
-        totals = {"usage": self._attempts.usage, "run_id": self.id, "messages": list(self._messages)}
-        response.__dict__.update(totals, downgrades=list(self._downgrades))
+        totals = {"usage": self.turns.attempts.usage, "run_id": self.id, "messages": list(self.messages)}
+        response.__dict__.update(totals, downgrades=list(self.turns.downgrades))
         response.model_fields_set.update(totals, ("downgrades",))
-        return response

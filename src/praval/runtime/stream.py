@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Self
 
-from praval._concurrency import Alarm, Expired, Loop, current_loop
+from praval._concurrency import Alarm, Expired, Loop, current_loop, task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
-from praval.runtime.run import Batches, Run
+from praval.runtime.model_turns import Batches
+from praval.runtime.run import Run
 
 if TYPE_CHECKING:
     import anyio
+    from anyio.abc import TaskGroup
 
 
 class EventStream:
@@ -22,6 +25,7 @@ class EventStream:
         "_batches",
         "_cancelled",
         "_left",
+        "_lender",
         "_loop",
         "_reading",
         "_ready",
@@ -36,11 +40,12 @@ class EventStream:
         self._alarm: Alarm | None = None
         self._reading = self._cancelled = False
         self._left: anyio.Event | None = None
+        self._lender: AbstractAsyncContextManager[TaskGroup] | None = None
 
     @property
     def partial(self) -> ModelResponse:
         """The run so far. After a break or a cancel, its `messages` are a history that can be continued."""
-        return self.run.so_far()
+        return self.run.partial
 
     def __aiter__(self) -> Self:
         return self
@@ -101,10 +106,21 @@ class EventStream:
         await self._left.wait()
 
     async def __aenter__(self) -> Self:
+        """The block lends the run a task group, so tools can start early and report as they finish."""
+        if self.run.wants_task_group:
+            self._lender = task_group()
+            self.run.lent = await self._lender.__aenter__()
         return self
 
-    async def __aexit__(self, *outcome: Any) -> None:
-        await self.aclose()
+    async def __aexit__(self, *outcome: Any) -> bool | None:
+        lender, self._lender = self._lender, None
+        try:
+            await self.aclose()
+        except BaseException as error:
+            if lender is None or not await lender.__aexit__(type(error), error, error.__traceback__):
+                raise
+            return True
+        return await lender.__aexit__(*outcome) if lender else None
 
     def __del__(self) -> None:
         if self._batches is not None and self._loop is not None:

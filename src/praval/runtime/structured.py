@@ -29,6 +29,7 @@ class Output:
     schema: Schema
     wrapped: bool
     check: Callable[[str | bytes], Any]
+    original: Schema
 
     def parse(self, answer: str) -> Any:
         """Raises `ValueError` with what the model should correct."""
@@ -76,12 +77,12 @@ def _output(schema: Schema, check: Callable[[str | bytes], Any]) -> Output:
     if match := re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", schema.get("$ref", "")):
         root = schema[match[1]][match[2]]
     if root.get("type") == "object" or ("properties" in root and "type" not in root):
-        return Output(schema if "type" in root else {"type": "object", **schema}, False, check)
+        return Output(schema if "type" in root else {"type": "object", **schema}, False, check, schema)
     inner = rewrite(schema, _repointed)
     definitions = {key: inner.pop(key) for key in ("$defs", "definitions") if key in inner}
     inner.pop("$schema", None)
     wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **definitions}
-    return Output(wrapper, True, check)
+    return Output(wrapper, True, check, schema)
 
 
 def _repointed(node: Schema, path: str) -> Schema:

@@ -6,8 +6,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
+from praval._background import SYNC_CALLS, Outcome, Task
 from praval.models import ModelEvent, ModelResponse
-from praval.runtime.portal import Outcome, Task
 from praval.runtime.run import Run
 from praval.runtime.stream import EventStream
 
@@ -57,7 +57,7 @@ class SyncIterator(Generic[T]):
     def _next_batch(self) -> list[T]:
         try:
             if self._pump is not None:
-                pump, self._pump, self._task = self._pump, None, Task()
+                pump, self._pump, self._task = self._pump, None, Task(SYNC_CALLS)
                 self._task.start(partial(pump, Feed(self._task.queue)))
             if (task := self._task) is None:
                 raise StopIteration
@@ -99,7 +99,7 @@ class SyncEventStream(SyncIterator[ModelEvent]):
     @property
     def partial(self) -> ModelResponse:
         """The run so far, which may be a little ahead of the events that were read."""
-        return self._run.so_far()
+        return self._run.partial
 
 
 async def _pump_events(run: Run, feed: Feed[ModelEvent]) -> None:

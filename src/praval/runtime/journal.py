@@ -1,0 +1,223 @@
+"""A run's link to the store: what is saved at a pause, and how a later process picks it up."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+
+from praval._concurrency import in_thread
+from praval._json import dumps, loads
+from praval.approvals.store import FORMAT, Claim
+from praval.errors import InvalidRequestError, StoreError
+from praval.models import ModelRequest, ModelResponse, ToolSpec
+from praval.models.interventions import CallRecord
+from praval.profiles.schemas import Schema, rewrite
+from praval.runtime.structured import output_for
+from praval.tools.context import KeySource
+from praval.tools.executor import Executor
+from praval.tools.round import Round
+
+if TYPE_CHECKING:
+    from praval.runtime.run import Run
+
+T = TypeVar("T")
+
+_GIVEN_AGAIN = {"tools", "deps", "response_schema"}
+_CREDENTIAL = re.compile(
+    rb'"(authorization|headers|[\w-]*(api[_-]?key|_token|secret|password))":["{]', re.IGNORECASE
+)
+
+
+async def _shielded(function: Callable[..., T], *args: Any) -> T:
+    with anyio.CancelScope(shield=True):
+        result = await in_thread(function, *args)
+    return result
+
+
+def require_storable(request: ModelRequest) -> None:
+    try:
+        dumps(request.metadata)
+    except ValueError:
+        raise InvalidRequestError(
+            "A run that may pause needs `metadata` that JSON can hold; use `deps`."
+        ) from None
+
+
+async def prepare_store(run: "Run") -> None:
+    await in_thread(lambda: run.setup.approvals._store.prepare())
+
+
+async def save_first_pause(run: "Run") -> None:
+    assert run.executor is not None and run.round is not None
+    fields = run.request.model_dump(exclude=_GIVEN_AGAIN, exclude_defaults=True)
+    withheld = bool(_CREDENTIAL.search(dumps(fields.get("provider_options"))))
+    if withheld:
+        del fields["provider_options"]
+    request = {
+        "format": FORMAT,
+        "model": str(run.setup.route.provider.target),
+        "fields": fields,
+        "withheld": ["provider_options"] * withheld,
+        "tools": [
+            {**dataclasses.asdict(s), "external": s.name not in run.executor.tools} for s in run.request.tools
+        ],
+        "response_schema": run.output and run.output.original,
+    }
+    await _shielded(run.setup.approvals._store.add, run.id, request, _progress(run), run.round.records)
+
+
+def _progress(run: "Run") -> dict[str, Any]:
+    assert run.answer is not None and run.executor is not None
+    totals = {"usage": run.turns.attempts.usage, "messages": run.messages, "downgrades": run.turns.downgrades}
+    return {
+        "format": FORMAT,
+        "response": run.answer.model_copy(update=totals).model_dump(
+            exclude={"parsed"}, exclude_defaults=True
+        ),
+        "rounds": run.rounds,
+        "reasks": run.reasks,
+        "key_scope": run.executor.keys.scope,
+        "key_counts": dict(run.executor.keys.counts),
+        "unresolved": dict(run.executor.unresolved),
+    }
+
+
+class Journal:
+    """Holds the claim of a resumed run, and writes each of its steps down before taking the next."""
+
+    def __init__(self, fields: dict[str, Any], *, accept_changed_tools: bool) -> None:
+        self._fields = fields
+        self._accept_changes = accept_changed_tools
+        self._claim: Claim | None = None
+        self._resumed_round: Round | None = None
+        self._checkpoint: dict[str, Any] | None = None
+
+    async def open(self, run: "Run") -> bool:
+        """Claim the run and restore it. Gives whether it had already finished."""
+        claim = self._claim = await _shielded(lambda: run.setup.approvals._store.claim(run.id))
+        saved = claim.saved
+        answer = ModelResponse.model_validate(saved.progress["response"])
+        run.adopt(self._request(saved.request, finished=saved.finished))
+        if not saved.finished:
+            self._restore_tools(run, saved.request["tools"], saved.progress)
+        run.answer, run.messages, run.turns.downgrades = answer, answer.messages, answer.downgrades
+        run.rounds, run.reasks = saved.progress["rounds"], saved.progress["reasks"]
+        run.turns.attempts.start_from(answer.usage)
+        run.turns.limited = run.request.max_output_tokens is not None
+        if saved.finished:
+            if run.output and not answer.tool_calls:
+                answer.parsed = run.output.parse(answer.content)
+            return True
+
+        assert run.executor is not None
+        run.round = self._resumed_round = Round(run.executor, saved.records)
+        history = run.request.messages + run.partial.messages
+        run.setup.route.plan(run.request.replace(messages=history, tool_choice=None), stream=run.turns.stream)
+        for record in saved.records:
+            tool = run.executor.tools.get(record.tool_call.name)
+            if record.state == "unknown" and record.idempotent:
+                await _shielded(
+                    partial(claim.resolve_unknown, record, idempotent=bool(tool and tool.idempotent))
+                )
+        self._checkpoint = saved.progress
+        return False
+
+    def _request(self, saved: dict[str, Any], *, finished: bool) -> ModelRequest:
+        fields = saved["fields"] | self._fields
+        for name in () if finished else saved["withheld"]:
+            if name not in fields:
+                raise InvalidRequestError(
+                    f"The run's {name} held a credential and were not stored. Pass them again."
+                )
+        given, stored = fields.get("response_schema"), saved["response_schema"]
+        if given is None:
+            fields["response_schema"] = stored
+        elif _shape(output_for(given).original) != _shape(stored):
+            raise InvalidRequestError("response_schema differs from the run's. Pass the same one, or none.")
+        if not self._accept_changes:
+            names = {getattr(tool, "name", None) for tool in fields["tools"]}
+            external = [
+                _spec(tool) for tool in saved["tools"] if tool["external"] and tool["name"] not in names
+            ]
+            fields["tools"] = [*fields["tools"], *external]
+        return ModelRequest(**fields)
+
+    def _restore_tools(self, run: "Run", stored: list[dict[str, Any]], progress: dict[str, Any]) -> None:
+        executor = run.executor = run.executor or Executor(run.request, run.setup.policy, run.id)
+        executor.keys = KeySource(progress["key_scope"], progress["key_counts"])
+        executor.unresolved = progress["unresolved"]
+        if self._accept_changes:
+            return
+        problems = []
+        for tool in stored:
+            name, given = tool["name"], executor.tools.get(tool["name"])
+            if not tool["external"] and (
+                given is None or _shape(given.spec.parameters) != _shape(tool["parameters"])
+            ):
+                fault = "is missing or denied" if given is None else "has other parameters than it had"
+                problems.append(
+                    f"The tool {name!r} {fault}. Resume with the run's own tools, or with "
+                    "accept_changed_tools=True. The run is unharmed."
+                )
+        if problems:
+            raise InvalidRequestError(problems)
+        # The model sees its tools as it did before, since some providers sign everything before a turn.
+        executor.specs = [_spec(tool) for tool in stored]
+        executor.tools = {
+            tool["name"]: executor.tools[tool["name"]] for tool in stored if not tool["external"]
+        }
+        run.request = run.request.model_copy(update={"tools": executor.specs})
+
+    def undecided(self, round: Round) -> bool:
+        """A round's approvals are one unit: nothing more runs until all of them are decided."""
+        return round is self._resumed_round and bool(round.waiting)
+
+    async def record(self, record: CallRecord) -> None:
+        assert self._claim is not None
+        await _shielded(self._claim.record, record)
+
+    async def add_round(self, run: "Run") -> None:
+        assert self._claim is not None and run.round is not None
+        progress, self._checkpoint = _progress(run), None
+        await _shielded(self._claim.save, progress, run.round.records)
+        self._checkpoint = progress
+
+    async def finish(self, run: "Run") -> None:
+        assert self._claim is not None
+        if not self._claim.saved.finished:
+            self._checkpoint = None
+            await _shielded(partial(self._claim.save, _progress(run), finished=True))
+
+    async def close(self, run: "Run") -> None:
+        """Give the claim up. What failed attempts have used is kept, and the run stays resumable."""
+        claim, self._claim, checkpoint = self._claim, None, self._checkpoint
+        if claim is None:
+            return
+        usage = run.turns.attempts.usage.model_dump(exclude_defaults=True)
+
+        def leave() -> None:
+            try:
+                if checkpoint is not None and checkpoint["response"].get("usage") != usage:
+                    with suppress(StoreError):
+                        claim.save(checkpoint | {"response": checkpoint["response"] | {"usage": usage}})
+            finally:
+                claim.release()
+
+        await _shielded(leave)
+
+
+def _spec(stored: dict[str, Any]) -> ToolSpec:
+    return ToolSpec(stored["name"], stored["description"], stored["parameters"])
+
+
+def _shape(schema: Schema | None) -> Any:
+    """A schema without its wording, so that a reworded docstring is not a changed tool."""
+
+    def unworded(node: Schema, path: str) -> Schema:
+        return {key: value for key, value in node.items() if key not in ("description", "title")}
+
+    return rewrite(loads(dumps(schema)), unworded)

@@ -1,0 +1,12 @@
+"""Functions that a model may call, and the rules under which they run."""
+
+from praval.tools.context import ToolContext
+from praval.tools.policy import ToolPolicy
+from praval.tools.tool import Tool, tool
+
+__all__ = [
+    "Tool",
+    "ToolContext",
+    "ToolPolicy",
+    "tool",
+]

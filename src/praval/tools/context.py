@@ -1,0 +1,41 @@
+"""What a tool may know about the call that it serves."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """Annotate a parameter with this type to receive it. The model never sees that parameter."""
+
+    run_id: str
+    call_id: str
+    idempotency_key: str
+    """The same each time this call is tried: after a timeout, a crash or a redelivered message."""
+    metadata: Mapping[str, Any]
+    deps: Any
+
+
+def fingerprint(name: str, arguments: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()[:32]
+
+
+class KeySource:
+    """Keys come from what is called, not from the call's id, which a model makes up anew on a redelivery."""
+
+    def __init__(self, scope: str, counts: Mapping[str, int] | None = None) -> None:
+        self.scope = scope
+        self.counts = Counter(counts)
+
+    def next_key(self, call_fingerprint: str) -> str:
+        self.counts[call_fingerprint] += 1
+        return fingerprint(self.scope, {call_fingerprint: self.counts[call_fingerprint]})
+
+
+key_source: ContextVar[KeySource | None] = ContextVar("praval_key_source", default=None)
+"""Set by whatever may run the same work again. Without it, each run is its own scope."""
