@@ -77,3 +77,24 @@ def connect(server):
     yield make
     for runtime in runtimes:
         runtime.close()
+
+
+def service(name):
+    variable = f"PRAVAL_TEST_{name.upper().replace('-', '_')}"
+    return os.environ.get(variable) or pytest.fail(
+        f"{variable} is not set. Run live tests through .ci/servers."
+    )
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.live)])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        yield str(tmp_path / "store" / "runs.db")
+        return
+    import psycopg
+
+    url, schema = service("postgres"), f"test_{os.urandom(6).hex()}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+        yield f"{url}?options=-csearch_path%3D{schema}"
+        connection.execute(f"DROP SCHEMA {schema} CASCADE")

@@ -46,9 +46,9 @@ def test_model_from_the_environment_and_attachments(server, monkeypatch, tmp_pat
     monkeypatch.setenv("PRAVAL_MODEL", "vllm:chosen")
     monkeypatch.setenv("PRAVAL_API_KEY", "key")
     (tmp_path / "a.png").write_bytes(b"\x89PNG....")
-    (tmp_path / "b.md").write_text("Notes")
+    (tmp_path / "Makefile").write_text("Notes")
     server.queue(say("Fine"))
-    files = ["-a", str(tmp_path / "a.png"), "-a", str(tmp_path / "b.md")]
+    files = ["-a", str(tmp_path / "a.png"), "-a", str(tmp_path / "Makefile")]
     assert praval("ask", "--base-url", server.url, "--allow", "image_input", *files, "Hi")[0] == 0
     assert [part["type"] for part in server.sent_json["messages"][0]["content"]] == [
         "text",

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,9 +37,11 @@ def test_examples_run(server, tmp_path, page):
     server.default = oblige
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
     (tmp_path / "chart.png").write_bytes(b"\x89PNG....")
+    shutil.copy(ROOT / "tests" / "support" / "mcp_server.py", tmp_path)
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     command = [sys.executable, "-c", RUN_WITH_TOP_LEVEL_AWAIT]
     done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | environment(server), capture_output=True, text=True
+        command, cwd=tmp_path, env=os.environ | environment(server) | path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
 

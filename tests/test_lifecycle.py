@@ -227,7 +227,7 @@ async def test_tcp_keep_alive_is_on(server, connect):
 
 
 async def test_closing_the_runtime_ends_its_readers(server, connect, anyio_backend):
-    server.queue(Response([chat_chunk("One"), 0.5, chat_end()]))
+    server.queue(Response([chat_chunk("One"), 5, chat_end()]))
     runtime, outcome = connect(), []
 
     async def read():
@@ -240,7 +240,7 @@ async def test_closing_the_runtime_ends_its_readers(server, connect, anyio_backe
         group.start_soon(read)
         await anyio.sleep(0.2)
         await runtime.aclose()
-    assert outcome in (["cut"], ["final"])
+    assert outcome == ["cut"]
     await settled(lambda: not server.open)
 
 
@@ -289,3 +289,28 @@ async def test_connection_that_llama_server_is_about_to_close_is_not_reused(serv
         for _ in range(2):
             assert [event.type async for event in runtime.astream("Hi")][-1] == "final"
     assert server.connections == 2
+
+
+async def test_call_that_a_close_ends_is_not_sent_again(server, connect):
+    server.default, runtime = Response(wait=5), connect()
+
+    async def close():
+        await settled(lambda: server.requests)
+        await runtime.aclose()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(close)
+        with pytest.raises(errors.IncompleteStreamError, match="closed"):
+            await runtime.ainvoke("Hi")
+    assert len(server.requests) == 1
+
+
+async def test_runtime_and_stream_in_a_cycle_are_closed_once(server, caplog):
+    server.queue(say("Fine"), ENDLESS)
+    cycle = [ModelRuntime("vllm:test", base_url=server.url) for _ in range(2)]
+    await cycle[0].ainvoke("Hi")
+    cycle += [cycle[1].astream("Hi"), cycle]
+    await anext(cycle[2]), await anext(cycle[2])
+    del cycle
+    await settled(lambda: gc.collect() >= 0 and not server.open)
+    assert not [record for record in caplog.records if record.levelno >= 30]

@@ -281,3 +281,26 @@ def test_blocked_prompt(server, connect, streamed):
     blocked = {"promptFeedback": {"blockReason": "OTHER"}}
     server.queue(Response([sse(blocked)]) if streamed else as_json(blocked))
     assert SYNC.answer(connect("gemini:test"), streamed).finish_reason == "content_filter"
+
+
+def test_closing_mode_yields_to_a_reasoning_field(server, connect, streamed):
+    server.queue(say(Reply("Four.", reasoning="Private")))
+    response = SYNC.answer(connect(capabilities={"think_tags": "closing"}), streamed)
+    assert (response.reasoning, response.content) == ("Private", "Four.")
+
+
+def test_signature_survives_json_that_rewrites_numbers(server, connect):
+    server.default = say(
+        Reply(tool_calls=[ToolCall(id="a", name="read", arguments={"n": 2.0})], reasoning="Hm")
+    )
+    saved = (runtime := connect("anthropic:test")).invoke("Hi", tools=TOOLS).messages[0].model_dump_json()
+    runtime.invoke(
+        [HI, json.loads(saved.replace("2.0", "2")), {"role": "tool", "tool_call_id": "a"}], tools=TOOLS
+    )
+    assert b"SIGNED" in server.requests[-1].body
+
+
+def test_cut_gemini_stream_keeps_its_latest_usage(server, connect):
+    counts = [{"usageMetadata": {"promptTokenCount": 5, "candidatesTokenCount": n}} for n in (1, 500)]
+    server.queue(Response([sse(gemini_chunk([{"text": "A"}]) | usage) for usage in counts], end="drop"))
+    assert SYNC.stream(connect("gemini:test")).error.partial.usage.output_tokens == 500

@@ -205,3 +205,8 @@ def test_connect_timeout(via):
 def test_impossible_settings(make):
     with pytest.raises(errors.ConfigurationError, match="must be a number"):
         make()
+
+
+def test_silent_reasoning_gets_twice_the_idle_time(via, server, connect):
+    server.queue(Response([chat_chunk("", role="assistant"), 0.6, chat_chunk("Thought"), chat_end()]))
+    assert via.stream(connect(timeouts=Timeouts(idle=0.5), retry=ONCE)).response.content == "Thought"

@@ -225,3 +225,49 @@ def test_deep_nesting_is_a_typed_error(server, connect, streamed):
     server.queue(Response([sse(nested) if streamed else nested.encode()]))
     with pytest.raises(errors.InvalidResponseError, match="nested"):
         SYNC.answer(connect(), streamed)
+
+
+def test_full_window_does_not_pass_for_the_callers_limit(server, connect):
+    server.queue(say(Reply("Part", finish_reason="length", input_tokens=987, output_tokens=37)))
+    with pytest.raises(errors.IncompleteAnswerError):
+        connect().generate_text("Hi", max_output_tokens=5000)
+
+
+@pytest.mark.parametrize("finished", [(0, 1), (1, 0), (0,), ()])
+@pytest.mark.parametrize("with_deltas", [True, False])
+def test_responses_items_count_once_in_any_order(server, connect, finished, with_deltas):
+    items = [
+        {"type": "reasoning", "id": "rs", "summary": [{"text": "Hm"}]},
+        {"type": "message", "id": "msg", "content": [{"type": "output_text", "text": "Hello"}]},
+    ]
+    events = [
+        {"type": "response.reasoning_summary_text.delta", "output_index": 0, "delta": "Hm"},
+        {"type": "response.output_text.delta", "output_index": 1, "delta": "Hello"},
+    ] * with_deltas
+    events += [{"type": "response.output_item.done", "output_index": n, "item": items[n]} for n in finished]
+    server.queue(
+        Response([*map(sse, events), sse({"type": "response.completed", "response": {"output": items}})])
+    )
+    response = SYNC.stream(connect("openai:test")).response
+    assert (response.reasoning, response.content, response.messages[0].provider_state.items) == (
+        "Hm",
+        "Hello",
+        items,
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "reply"),
+    [
+        ("vllm:m", Response([chat_end("tool_calls")])),
+        ("vllm:m", say("<think>Never done")),
+        (
+            "gemini:m",
+            as_json({"candidates": [{"content": {"parts": [{"inlineData": {}}]}, "finishReason": "STOP"}]}),
+        ),
+    ],
+)
+def test_lost_answer_is_not_an_empty_one(server, connect, model, reply):
+    server.queue(reply)
+    with pytest.raises((errors.InvalidResponseError, errors.IncompleteAnswerError)):
+        connect(model).generate_text("Hi")

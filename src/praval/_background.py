@@ -7,6 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -71,7 +72,8 @@ class Background:
         return outcome.unwrap()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self.start().loop)
+        # Without the caller's context variables, which may say that the running library is trio.
+        return Context().run(asyncio.run_coroutine_threadsafe, work, self.start().loop)
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work` there, from any asyncio or trio loop. A cancel reaches it."""

@@ -48,15 +48,14 @@ class Loop(ABC):
     def alarm(self) -> Alarm: ...
 
     @abstractmethod
-    def call_soon(self, function: Callable[[], object]) -> None:
-        """Safe from any thread. Nothing happens if the loop has ended."""
+    def call_soon(self, function: Callable[[], object]) -> bool:
+        """Safe from any thread. Gives `False` if the loop has ended."""
 
     def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
         """Close a generator on this loop. Safe from any thread and from `__del__`."""
-        if self._pid == os.getpid():
-            self.call_soon(partial(self._start_closing, generator))
-        else:
-            _kept.add(generator)
+        # In a forked child it stays kept for good, since its sockets are the parent's.
+        if self._pid == os.getpid() and not self.call_soon(partial(self._start_closing, generator)):
+            kept.discard(generator)
 
     @abstractmethod
     def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None: ...
@@ -70,9 +69,9 @@ def current_loop() -> Loop:
     return _TrioLoop()
 
 
-# Holds what must not be collected: closing tasks (asyncio keeps only weak references to them),
-# and generators whose loop is ending or belongs to the parent of this forked process.
-_kept: set[object] = set()
+kept: set[object] = set()
+"""What the cycle collector must leave alone: closing tasks, and started generators that their owner will
+close. In a cycle, the loop's own finalizer would close such a generator a second time."""
 
 
 class _AsyncioLoop(Loop):
@@ -86,14 +85,16 @@ class _AsyncioLoop(Loop):
     def alarm(self) -> Alarm:
         return _AsyncioAlarm(self._loop)
 
-    def call_soon(self, function: Callable[[], object]) -> None:
+    def call_soon(self, function: Callable[[], object]) -> bool:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(function)
+            return True
+        return False
 
     def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
         task = self._loop.create_task(_close(generator))
-        _kept.add(task)
-        task.add_done_callback(_kept.discard)
+        kept.add(task)
+        task.add_done_callback(kept.discard)
 
 
 class _AsyncioAlarm:
@@ -168,15 +169,15 @@ class _TrioLoop(Loop):
     def alarm(self) -> Alarm:
         return _TrioAlarm(self._trio.CancelScope)
 
-    def call_soon(self, function: Callable[[], object]) -> None:
+    def call_soon(self, function: Callable[[], object]) -> bool:
         with suppress(self._trio.RunFinishedError):
             self._token.run_sync_soon(function)
+            return True
+        return False
 
     def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
-        try:
+        with suppress(RuntimeError):  # The run is ending, and will close the generators that are left.
             self._trio.lowlevel.spawn_system_task(_close, generator, context=contextvars.Context())
-        except RuntimeError:  # The run is ending, and will close the generators that are still alive.
-            _kept.add(generator)
 
 
 class _TrioAlarm:
@@ -211,6 +212,7 @@ async def _close(generator: AsyncGenerator[Any, None]) -> None:
     # Nobody is left to tell, and an error in a trio system task would end the whole program.
     with suppress(Exception):
         await generator.aclose()
+    kept.discard(generator)
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
@@ -218,7 +220,10 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     import anyio.to_thread
 
     limiter = anyio.CapacityLimiter(1)
-    return await anyio.to_thread.run_sync(function, *args, abandon_on_cancel=True, limiter=limiter)
+    # In a tuple, since trio refuses a function that returns a coroutine.
+    return (
+        await anyio.to_thread.run_sync(lambda: (function(*args),), abandon_on_cancel=True, limiter=limiter)
+    )[0]
 
 
 def first_error(group: BaseException) -> BaseException:

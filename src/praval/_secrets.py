@@ -11,6 +11,7 @@ from praval.errors import PravalError
 
 E = TypeVar("E", bound=PravalError)
 
+_PLACEHOLDERS = {"", "ollama", "lm-studio", "EMPTY", "none", "not-needed"}  # From local servers' docs.
 _MAX_MESSAGE = 2000
 _LOOKS_LIKE_A_KEY = r"(?<=Bearer )[\w.~+/=-]{8,}|\bsk-[\w-]{16,}|\bAIza[\w-]{30,}"
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]+"
@@ -20,7 +21,7 @@ class Secrets:
     __slots__ = ("_values",)
 
     def __init__(self, values: Iterable[object] = ()) -> None:
-        known = {value.strip() for value in values if isinstance(value, str)} - {""}
+        known = {value.strip() for value in values if isinstance(value, str)} - _PLACEHOLDERS
         self._values = known | {quote(mend(value), safe="") for value in known}
 
     def redact(self, text: str) -> str:

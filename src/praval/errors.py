@@ -151,9 +151,9 @@ class InterventionRequired(PravalError):
     """Decide the `interventions`, then call `resume(run_id, tools=...)`."""
 
     def __init__(self, run_id: str, interventions: list[Intervention]) -> None:
+        needs = {"pending": "needs approval", "unknown": "outcome unknown"}
         waiting = ", ".join(
-            f"{call.tool_call.name} ({call.id}, {'needs approval' if call.state == 'pending' else 'outcome unknown'})"
-            for call in interventions
+            f"{call.tool_call.name} ({call.id}, {needs[call.state]})" for call in interventions
         )
         super().__init__(f"{run_id} has paused for a person: {waiting}. Decide, then resume it.")
         self.run_id = run_id

@@ -1,21 +1,13 @@
-import os
-
 import pytest
 
 from praval import ModelRuntime, Retry
+from tests.conftest import service
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "live" in item.path.parts[-2:]:
             item.add_marker(pytest.mark.live)
-
-
-def address(name):
-    variable = f"PRAVAL_TEST_{name.upper().replace('-', '_')}"
-    return os.environ.get(variable) or pytest.fail(
-        f"{variable} is not set. Run the live tests through .ci/servers."
-    )
 
 
 @pytest.fixture
@@ -25,7 +17,7 @@ def live():
 
     def make(server, provider=None, **options):
         provider = provider or server.removesuffix("-plain")
-        url = address(server) + ("/v1" if provider.startswith("openai") else "")
+        url = service(server) + ("/v1" if provider.startswith("openai") else "")
         capabilities = dict.fromkeys(("tools", "structured_output", "image_input"), True) | options.pop(
             "capabilities", {}
         )

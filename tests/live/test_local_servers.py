@@ -7,7 +7,7 @@ import pytest
 from praval import ContentPart, ModelRuntime, errors
 from praval.testing.contract import AdapterContract
 from praval.testing.prompts import WEATHER_CALL, WEATHER_TOOL
-from tests.live.conftest import address
+from tests.conftest import service
 from tests.support.interfaces import SYNC
 from tests.test_cli import praval
 
@@ -75,7 +75,7 @@ def test_answer_that_fills_the_window_is_not_a_normal_stop(live, name):
         + "\nTell me a very long story about a dragon."
     )
     with pytest.raises(errors.IncompleteAnswerError, match="length"):
-        live(name).generate_text(prompt, temperature=0)
+        live(name).generate_text(prompt, temperature=0, max_output_tokens=5000)
 
 
 @BOTH
@@ -89,7 +89,7 @@ def test_tools_with_a_template_that_has_none(live, streamed):
         SYNC.answer(live("llama-cpp-plain"), streamed, WEATHER_CALL, tools=[WEATHER_TOOL])
     with (
         ModelRuntime(
-            "ollama:smol-plain", base_url=address("ollama"), capabilities={"tools": True}
+            "ollama:smol-plain", base_url=service("ollama"), capabilities={"tools": True}
         ) as runtime,
         pytest.raises(errors.RequestRejectedError, match="does not support tools"),
     ):
@@ -133,7 +133,7 @@ def test_embeddings_are_whole_or_refused(via, live, name):
 
 @BOTH
 def test_probe_prints_a_profile_that_opts_in(name, tmp_path):
-    status, profile, _ = praval("probe", f"{name}:smol", "--base-url", address(name))
+    status, profile, _ = praval("probe", f"{name}:smol", "--base-url", service(name))
     (tmp_path / "c.toml").write_text(profile)
     can = ModelRuntime(f"{name}:smol", config=tmp_path / "c.toml").capabilities
     assert (status, can.tools, can.structured_output, can.image_input, can.context_window) == (
@@ -146,6 +146,39 @@ def test_probe_prints_a_profile_that_opts_in(name, tmp_path):
 
 
 def test_probe_tells_the_servers_apart():
-    profile = praval("probe", address("llama-cpp-plain"))[1]
+    profile = praval("probe", service("llama-cpp-plain"))[1]
     assert 'provider = "llama-cpp"' in profile and "tools = false" in profile
-    assert "ollama:MODEL" in praval("probe", address("ollama"))[2]
+    assert "ollama:MODEL" in praval("probe", service("ollama"))[2]
+
+
+@BOTH
+def test_real_tool_round(via, live, streamed, name):
+    asked = []
+
+    def get_weather(city: str):
+        asked.append(city)
+        return "Sunny"
+
+    try:
+        response = via.answer(
+            live(name),
+            streamed,
+            WEATHER_CALL,
+            tools=[get_weather],
+            temperature=0,
+            max_tool_rounds=1,
+            max_output_tokens=40,
+        )
+    except errors.ToolRoundLimitError as error:  # This model may well call again instead of answering.
+        response = error.partial
+    assert asked == ["Paris"] and [message.role for message in response.messages[:3]] == [
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+
+
+def test_prefill_is_not_repeated(live, streamed):
+    messages = [{"role": "user", "content": "Count."}, {"role": "assistant", "content": "One, two,"}]
+    answer = SYNC.answer(live("llama-cpp"), streamed, messages, temperature=0, max_output_tokens=4)
+    assert answer.content and "One" not in answer.content

@@ -106,8 +106,9 @@ def _responses(reply):
         "usage": usage,
         "error": None,
     }
-    if reply.finish_reason == "length":
-        whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    if reply.finish_reason != "stop":
+        reason = reply.finish_reason.replace("length", "max_output_tokens")
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     tail.append(_typed(f"response.{whole['status']}", response=whole))
     return whole, head, lambda text: _typed("response.output_text.delta", delta=text), tail
 

@@ -83,7 +83,7 @@ class Sqlite:
     _creating = threading.Lock()
 
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+        self.path = path.resolve()
         self._locks = self.path.with_name(f"{self.path.name}-locks")
 
     @contextmanager
@@ -98,13 +98,17 @@ class Sqlite:
     def connect(self, *, create: bool) -> Connection | None:
         with self.mapped_errors():
             with self._creating:
-                if not self.path.exists():
+                if new := not self.path.exists():
                     if not create:
                         return None
                     self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
                     with suppress(FileExistsError):
                         self.path.touch(0o600, exist_ok=False)
             raw = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            if new:
+                # So that a process frozen in mid-write holds up no reader. Of two creators, one is enough.
+                with suppress(sqlite3.OperationalError):
+                    raw.execute("PRAGMA journal_mode = WAL")
         return Connection(self, raw)
 
     def try_lock(self, connection: Connection, run_id: str) -> Callable[[], None] | None:
@@ -135,7 +139,7 @@ class Postgres:
         password = login.partition(":")[2]
         in_query = dict(parse_qsl(place.partition("?")[2])).get("password")
         self._secrets = Secrets([password, unquote(password), in_query])
-        self._url = lambda: url  # Not an attribute that a debugger or a traceback would print.
+        self._url = url
 
     @contextmanager
     def mapped_errors(self) -> Iterator[None]:
@@ -154,9 +158,9 @@ class Postgres:
         except ImportError:
             raise ConfigurationError.missing_extra("A PostgreSQL store", "postgres") from None
         with self.mapped_errors():
-            options: dict[str, Any] = {} if "connect_timeout" in self._url() else {"connect_timeout": 10}
-            connection = Connection(self, psycopg.connect(self._url(), autocommit=True, **options))
-        # Keep-alives let the server free the lock of a machine that vanished. A stalled one still answers them.
+            options: dict[str, Any] = {} if "connect_timeout" in self._url else {"connect_timeout": 10}
+            connection = Connection(self, psycopg.connect(self._url, autocommit=True, **options))
+        # Keep-alives free the lock of a machine that vanished. A stalled process still answers them.
         connection.execute(
             "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3; "
             "SET default_transaction_isolation = 'read committed'"

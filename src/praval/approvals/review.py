@@ -25,7 +25,7 @@ class Approvals:
         location = os.fspath(store or os.environ.get("PRAVAL_STORE") or "")
         # Fixed now, so that a later change of directory cannot point us at another store.
         fixed = location if ":" in location or not location else os.path.abspath(os.path.expanduser(location))
-        self._location = lambda: fixed
+        self._location = fixed
 
     @cached_property
     def _store(self) -> "Store":
@@ -35,7 +35,7 @@ class Approvals:
         from praval.approvals.store import Store
 
         return Store(
-            database_at(self._location() or user_data_path("praval", appauthor=False) / "runs.sqlite3")
+            database_at(self._location or user_data_path("praval", appauthor=False) / "runs.sqlite3")
         )
 
     def pending(self, run_id: str | None = None) -> list[Intervention]:
@@ -112,7 +112,9 @@ class Approvals:
 
     def _checked(self, call: Intervention, arguments: dict[str, Any]) -> dict[str, Any]:
         tools = self._store.request_of(call.run_id)["tools"]
-        schema = next((tool["parameters"] for tool in tools if tool["name"] == call.tool_call.name), {})
+        schema: dict[str, Any] = next(
+            (tool["parameters"] for tool in tools if tool["name"] == call.tool_call.name), {}
+        )
         try:
             checked: dict[str, Any] = json_schema_checker({**schema, "type": "object"})(
                 loads(_json(arguments))

@@ -187,7 +187,7 @@ class Store:
 
 
 class Claim:
-    """The right to advance one run. Each write checks a fencing token, in case the lock was lost unnoticed."""
+    """The right to advance one run. Each write checks a fencing token, in case the lock was lost."""
 
     saved: Saved
 

@@ -41,9 +41,9 @@ def main() -> None:
         status = _fail(str(error), 1)
     except (click.Abort, KeyboardInterrupt):
         status = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
+        status = 1 if isinstance(error, BrokenPipeError) else _fail(str(error), 1)
     sys.exit(status if isinstance(status, int) else 0)
 
 

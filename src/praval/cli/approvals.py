@@ -34,10 +34,9 @@ def _subcommand(name: str) -> Callable[[Callable[..., tuple[Any, str]]], click.C
         @command.command(name)
         @click.option("--store", metavar="PATH|URL", help="As for `praval approvals`.")
         @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-        @click.pass_obj
         @wraps(function)
-        def run(outer_store: str | None, store: str | None, as_json: bool, **arguments: Any) -> None:
-            data, text = function(Approvals(store or outer_store), **arguments)
+        def run(store: str | None, as_json: bool, **arguments: Any) -> None:
+            data, text = function(Approvals(store or click.get_current_context().obj), **arguments)
             write(json_line(data) if as_json else printable(text) + "\n")
 
         return run

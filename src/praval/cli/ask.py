@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from typing import Any
 
 import click
@@ -43,7 +44,12 @@ def command(
 def _piped_input() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    data = sys.stdin.buffer.read(MAX_PART_BYTES + 1)
+    reminder = threading.Timer(2, note, ["Reading standard input. If there is none, add </dev/null."])
+    reminder.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_PART_BYTES + 1)
+    finally:
+        reminder.cancel()
     if len(data) > MAX_PART_BYTES:
         raise click.ClickException(f"Standard input may hold at most {MAX_PART_BYTES >> 20} MiB.")
     try:

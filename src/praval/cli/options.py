@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ import click
 
 from praval import ContentPart, ModelRuntime
 from praval.cli.terminal import note
+from praval.models._media_types import type_from_name, type_from_signature
+from praval.models.content import read_file
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,10 +56,14 @@ def runtime_from(
 
 def attachment(source: str) -> ContentPart:
     """A file named on the command line. A text file becomes text, which every model takes."""
-    part = ContentPart.file(
-        source if source.startswith(("http://", "https://")) else Path(source).expanduser()
-    )
-    kind = (part.mime_type or "").partition("/")[0]
-    if part.data and (kind == "text" or part.mime_type == "application/json"):
-        return ContentPart.from_text(f"{part.filename}:\n{part.decoded()}")
-    return part.model_copy(update={"type": kind}) if kind in ("image", "audio") else part
+    if source.startswith(("http://", "https://")):
+        return ContentPart.file(source)
+    path = Path(os.path.expanduser(source))
+    data = read_file(path)
+    signed = type_from_signature(data, "file")
+    if signed is None and b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return ContentPart.from_text(f"{path.name}:\n{data.decode('utf-8-sig')}")
+    if (signed or type_from_name(path.name, "file") or "text/").startswith("text/"):
+        raise click.ClickException(f"{path} is neither UTF-8 text nor a known kind of media. Convert it.")
+    return ContentPart.file(data, filename=path.name)

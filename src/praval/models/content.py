@@ -30,6 +30,8 @@ class ContentPart(BaseModel):
     url: str | None = None
     mime_type: str | None = None
     filename: str | None = None
+    detail: str | None = None
+    """How finely OpenAI should look at an image."""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -52,7 +54,7 @@ class ContentPart(BaseModel):
         fields: dict[str, Any] = {"type": kind, "mime_type": mime_type, "filename": filename}
         if isinstance(source, os.PathLike):
             path = Path(source)
-            fields.update(data=_read(path), filename=filename or path.name)
+            fields.update(data=read_file(path), filename=filename or path.name)
         elif isinstance(source, bytes | bytearray | memoryview):
             fields["data"] = bytes(source)
         else:
@@ -91,18 +93,23 @@ class ContentPart(BaseModel):
         return None if data is None else base64.b64encode(data).decode()
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             # Reading to the limit outright would reserve that much memory for the smallest file.
-            return file.read(min(os.fstat(file.fileno()).st_size or MAX_PART_BYTES, MAX_PART_BYTES) + 1)
+            data = file.read(min(os.fstat(file.fileno()).st_size or MAX_PART_BYTES, MAX_PART_BYTES) + 1)
     except OSError as error:
         raise InvalidRequestError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_PART_BYTES:
+        raise InvalidRequestError(f"{path} is over the limit of {MAX_PART_BYTES >> 20} MiB. Shrink it.")
+    return data
 
 
 def _from_openai_shape(fields: dict[str, Any]) -> dict[str, Any]:
     match fields:
-        case {"type": "image_url", "image_url": {"url": url} | str(url)}:
+        case {"type": "image_url", "image_url": {"url": url, **rest}}:
+            return {"type": "image", "url": url, "detail": rest.get("detail")}
+        case {"type": "image_url", "image_url": str(url)}:
             return {"type": "image", "url": url}
         case {"type": "input_audio", "input_audio": {"data": data, "format": str(kind)}}:
             return {"type": "audio", "data": data, "mime_type": f"audio/{kind}"}
@@ -123,7 +130,7 @@ def _settle_source(fields: dict[str, Any]) -> None:
         fields.update(url=None, mime_type=fields.get("mime_type") or header.partition(";")[0] or None)
     elif url is not None:
         address = urlsplit(url)
-        if address.scheme not in ("http", "https", "gs") or not address.netloc:
+        if address.scheme not in ("http", "https") or not address.netloc:
             raise ValueError(
                 "a string must be an http(s) URL or a data URL, and is never read as a path; "
                 "for a local file pass pathlib.Path(...)"
@@ -152,6 +159,8 @@ def _settle_type(fields: dict[str, Any]) -> None:
     mime_type = fields["mime_type"] = declared or found or type_from_name(name, kind)
     if mime_type is None and data:
         raise ValueError(f"cannot tell what kind of {kind} this is; pass `mime_type`")
+    if mime_type and kind == "file" and mime_type.startswith(("image/", "audio/")):
+        fields["type"] = mime_type.partition("/")[0]
     if mime_type and kind != "file" and not mime_type.startswith(f"{kind}/"):
         if data or declared:
             raise ValueError(f"{mime_type} is not {kind}; use ContentPart.file or correct `mime_type`")

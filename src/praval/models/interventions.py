@@ -42,6 +42,8 @@ class CallRecord(BaseModel):
     tool_call: ToolCall
     state: CallState
     created_at: datetime = Field(default_factory=_now)
+    fingerprint: str = ""
+    """Equal for calls to one tool whose arguments mean the same."""
     idempotency_key: str = ""
     idempotent: bool = False
     decisions: list[Decision] = Field(default_factory=list)

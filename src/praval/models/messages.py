@@ -44,8 +44,8 @@ class ProviderState(BaseModel):
 
 
 def checksum_of(text: str, calls: Sequence[ToolCall]) -> int:
-    written = json.dumps([text, *([call.id, call.name, call.arguments] for call in calls)], sort_keys=True)
-    return zlib.crc32(written.encode())
+    # Arguments are left out: they are replayed from the calls, and JSON tools rewrite numbers such as 2.0.
+    return zlib.crc32(json.dumps([text, *([call.id, call.name] for call in calls)]).encode())
 
 
 if TYPE_CHECKING:

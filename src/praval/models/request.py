@@ -93,7 +93,9 @@ class ModelRequest(BaseModel):
             try:
                 super().__init__(**fields)
             except ValidationError as error:
-                raise InvalidRequestError(describe(error, ModelRequest.model_fields)) from None
+                if (tidied := _without_empty_extras(fields.get("messages"))) is None:
+                    raise InvalidRequestError(describe(error, ModelRequest.model_fields)) from None
+                self.__init__(**fields | {"messages": tidied})
 
     def replace(self, **changes: Any) -> "ModelRequest":
         """A validated copy with some fields changed."""
@@ -128,12 +130,24 @@ class ModelRequest(BaseModel):
         return "short" if cache is True else cache or None
 
 
+def _without_empty_extras(messages: Any) -> list[Any] | None:
+    """OpenAI's SDK writes these into its messages even when they hold nothing. `None` if there are none."""
+    extras = ("refusal", "annotations", "audio", "function_call")
+    if not isinstance(messages, list):
+        return None
+    tidied = [
+        {k: v for k, v in m.items() if v or k not in extras} if isinstance(m, dict) else m for m in messages
+    ]
+    return None if tidied == messages else tidied
+
+
 def _as_tool(tool: Any) -> Any:
     if isinstance(tool, ToolSpec) or callable(tool):
         return tool
-    if isinstance(tool, Mapping) and "name" in (fields := tool.get("function") or tool):
-        if unknown := set(fields) - {"name", "description", "parameters", "type", "strict"}:
-            raise ValueError(f"a tool has the unknown keys {sorted(unknown)}; use ToolSpec's fields")
+    fields = tool.get("function", tool) if isinstance(tool, Mapping) else None
+    if isinstance(fields, Mapping) and isinstance(fields.get("name"), str):
+        if unknown := {key for key in fields if fields[key]} - {"name", "description", "parameters", "type"}:
+            raise ValueError(f"a tool has the keys {sorted(unknown)}, which would not be sent; remove them")
         return ToolSpec(
             **{key: fields[key] for key in ("name", "description", "parameters") if key in fields}
         )

@@ -6,12 +6,12 @@ from typing import Any
 from praval.errors import ConfigurationError
 
 
-def require_positive(settings: Any, *names: str, allow_zero: bool = False) -> None:
+def require_positive(settings: Any, *names: str, allow_zero: bool = False, optional: bool = True) -> None:
     for name in names:
         value = getattr(settings, name)
-        if value is None:
+        if value is None and optional:
             continue
-        if isinstance(value, str) or not (value >= 0 if allow_zero else value > 0):
+        if not isinstance(value, int | float) or not (value >= 0 if allow_zero else value > 0):
             bound = "zero or more" if allow_zero else "above zero"
             raise ConfigurationError(
                 f"{type(settings).__name__}({name}={value!r}) must be a number, {bound}."
@@ -31,8 +31,8 @@ class Retry:
     max_wait: float = 120.0
 
     def __post_init__(self) -> None:
-        require_positive(self, "attempts")
-        require_positive(self, "initial_delay", "max_delay", "max_wait", allow_zero=True)
+        require_positive(self, "attempts", optional=False)
+        require_positive(self, "initial_delay", "max_delay", "max_wait", allow_zero=True, optional=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,8 @@ class Timeouts:
     """`None` turns a timeout off.
 
     `first_event` runs from the start of an attempt; for a call that does not stream, that event is the
-    answer. `idle` is the longest silence after that, and pings reset it. `total` bounds one model call
+    answer. `idle` is the longest silence after that, twice as long until output begins; pings reset it.
+    `total` bounds one model call
     with all its retries; tools and later rounds do not count against it.
     """
 

@@ -27,7 +27,7 @@ class Config:
 def load_config(path: str | os.PathLike[str] | None) -> Config:
     """Read `path`, else `PRAVAL_CONFIG`, else `config.toml` in the user's config folder if it is there."""
     if named := path or os.environ.get("PRAVAL_CONFIG"):
-        file = Path(named).expanduser()
+        file = Path(os.path.expanduser(named))
     else:
         from platformdirs import user_config_path
 

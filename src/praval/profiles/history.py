@@ -33,7 +33,7 @@ class History:
                 self._calls(index, message, waiting)
             if type(content) is not str:
                 self._parts(index, message)
-            elif not content and role == "user":
+            elif role == "user" and (not content or content.isspace()):
                 self.problems.append(f"messages[{index}] is empty; give it content or remove it.")
         self._unanswered(waiting)
 
@@ -55,7 +55,7 @@ class History:
         waiting.clear()
 
     def _parts(self, index: int, message: ModelMessage) -> None:
-        if message.role == "user" and not message.text and not message.media:
+        if message.role == "user" and not message.text.strip() and not message.media:
             self.problems.append(f"messages[{index}] is empty; give it content or remove it.")
         for position, part in enumerate(message.content):
             if isinstance(part, ContentPart) and part.type != "text":

@@ -118,11 +118,12 @@ def _layer_of(row: Row) -> Layer:
 
 def _matches(row: Row, target: Target) -> bool:
     model = target.model.lower()
+    base = model.split(":")[1] if model.startswith("ft:") else model  # A fine-tune is like its base.
     return (
         _any_match(row.get("provider"), target.provider, target.like)
         and _any_match(row.get("endpoint"), target.endpoint)
         and _any_match(row.get("local_preset"), target.local_preset)
-        and _any_match(row.get("model"), model, _SNAPSHOT.sub("", model))
+        and _any_match(row.get("model"), model, _SNAPSHOT.sub("", base))
     )
 
 

@@ -48,7 +48,7 @@ def for_dialect(schema: Schema, dialect: str) -> WireSchema:
 
 @lru_cache(maxsize=512)
 def _rewritten(written: bytes, dialect: str) -> WireSchema:
-    schema = _with_root_inlined(loads(written))
+    schema = with_root_inlined(loads(written))
     if dialect == "gemini":
         return WireSchema(rewrite(schema, _gemini))
     if dialect == "openai":
@@ -92,7 +92,7 @@ def nodes(schema: Schema) -> Iterator[tuple[Schema, str]]:
     return iter(found)
 
 
-def _with_root_inlined(schema: Schema) -> Schema:
+def with_root_inlined(schema: Schema) -> Schema:
     """A recursive model's schema is only a reference to its own definition, but providers want an object."""
     match str(schema.get("$ref", "")).split("/"):
         case ["#", section, name] if isinstance(schema.get(section, {}).get(name), dict):

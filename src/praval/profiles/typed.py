@@ -71,6 +71,8 @@ def json_schema_checker(schema: Schema) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         try:
             findings = list(islice(validator.iter_errors(value), _MOST_FINDINGS))
+        except OverflowError:
+            raise ValueError("a number is too large") from None
         except (RecursionError, Unresolvable):
             raise ValueError("the value is nested too deeply, or the schema refers only to itself") from None
         if findings:

@@ -113,7 +113,10 @@ class Review:
                 self.unsupported.append(
                     f"{where}: {self._lacks(f'{part.type}_input', f'{part.type} input')}."
                 )
-        if not capabilities.prefill and messages[-1].role == "assistant" and not messages[-1].tool_calls:
+        last = next((message for message in reversed(messages) if message.role != "system"), None)
+        if last is None and target.endpoint in ("messages", "generate_content"):
+            self.unsupported.append(f"{target} needs a message besides the system's; add a user message.")
+        elif last and not capabilities.prefill and last.role == "assistant" and not last.tool_calls:
             self.unsupported.append(f"{target} cannot continue an assistant turn; end with a user message.")
         return history
 
@@ -189,6 +192,8 @@ class Review:
             self._drop_or_refuse(
                 "reasoning", f"{target} has no reasoning level {asked!r} (it has: {', '.join(levels)})"
             )
+        elif asked is True and capabilities.reasons_by_default:
+            return
         elif type(asked) is int or (capabilities.levels_as_budgets and asked != "off"):
             self._check_budget(asked)
 

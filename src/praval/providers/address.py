@@ -58,7 +58,7 @@ class Address:
         if url.username:
             login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
             self.headers.setdefault("authorization", f"Basic {login}")
-        self.headers.update({header.lower(): value for header, value in headers.items()})
+        self.headers.update({header.lower(): str(value) for header, value in headers.items()})
         in_query = (value for _, value in parse_qsl(url.query))
         self.secrets = Secrets([key, login, unquote(url.password or ""), *headers.values(), *in_query])
 

@@ -38,7 +38,7 @@ class Waits:
         self.timeouts = timeouts
         self.deadline = deadline
         self.alarm = loop.alarm()
-        self.idle = timeouts.idle or math.inf
+        self.idle = 2 * (timeouts.idle or math.inf)  # Until output begins: a model may reason in silence.
         self.heard = False
         self.restart()
 
@@ -49,6 +49,9 @@ class Waits:
     def saw_event(self) -> None:
         self.heard = True
         self._first_event_by = self.deadline
+
+    def saw_output(self) -> None:
+        self.idle = min(self.idle, self.timeouts.idle or math.inf)
 
     def next(self) -> Alarm:
         if self.heard:
@@ -63,7 +66,8 @@ class Waits:
             name, what = "first_event", "did not begin to answer within"
         else:
             name, what = "idle", "went silent for"
-        message = f"{who} {what} {getattr(self.timeouts, name):g} s. To wait longer, raise Timeouts({name}=)."
+        seconds = self.idle if name == "idle" else getattr(self.timeouts, name)
+        message = f"{who} {what} {seconds:g} s. To wait longer, raise Timeouts({name}=)."
         return ProviderTimeoutError(message, code=name, retryable=name != "total")
 
 

@@ -124,7 +124,7 @@ def _outcome(reason: str, usage: Any) -> ModelResponse:
 
 
 def _folder_of(model: str) -> Path:
-    folder = Path(model).expanduser()
+    folder = Path(os.path.expanduser(model))
     if folder.is_dir() or folder.is_absolute() or model.startswith("."):
         if not (folder / "config.json").is_file():
             raise ConfigurationError(f"{folder} is not a model folder: it needs config.json and safetensors.")

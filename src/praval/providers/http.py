@@ -1,6 +1,7 @@
 """The one adapter that drives any codec over HTTP."""
 
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from praval.errors import (
 )
 from praval.profiles import Target
 from praval.profiles.resolution import Row
+from praval.profiles.schemas import Unfit
 from praval.providers import local_servers
 from praval.providers.address import Address
 from praval.providers.base import Attempt, Call, Waits
@@ -32,6 +34,7 @@ from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import DONE, MAX_EVENT_BYTES, TooLarge
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_FAILURES = (ProviderError, TooLarge, *_MALFORMED)
 
 
 class HttpProvider:
@@ -52,7 +55,12 @@ class HttpProvider:
         return HttpProvider(replace(self.target, model=model), self.service, self.address, self._clients)
 
     def prepare(self, call: Call) -> Attempt:
-        outgoing = self._codec.encode(call, self._wire)
+        try:
+            outgoing = self._codec.encode(call, self._wire)
+        except PravalError:
+            raise
+        except (*_MALFORMED, Unfit) as error:
+            raise _unwritable(error) from None
         options = (call.request.provider_options or {}).get(self.target.provider)
         return partial(self._converse, call, outgoing, self._body(outgoing, options))
 
@@ -67,10 +75,8 @@ class HttpProvider:
         payload = _merged(outgoing.payload, options) if options else outgoing.payload
         try:
             return Body.form(payload) if outgoing.form else Body.json(payload)
-        except (ValueError, TypeError, RecursionError) as error:
-            raise InvalidRequestError(
-                f"The request cannot be written as JSON ({error}); check its schemas and provider_options."
-            ) from None
+        except _MALFORMED as error:
+            raise _unwritable(error) from None
 
     async def _open(self, outgoing: Outgoing, body: Body | None, waits: Waits) -> Reply:
         address = self.address
@@ -90,11 +96,13 @@ class HttpProvider:
             await self._clients.on(waits.loop), request, waits, address.shown(outgoing.path)
         )
 
-    async def _rejection(self, reply: Reply) -> ProviderError:
-        error = failure_from(reply.status, await reply.read_error(), reply.headers, reply.where)
-        if isinstance(error, AuthenticationError) and self.address.key_advice:
-            error.args = (f"{error} {self.address.key_advice}",)
-        return error
+    async def _require_success(self, reply: Reply, turn: Turn) -> None:
+        turn.headers, turn.accepted = reply.headers, reply.status < 300
+        if not turn.accepted:
+            error = failure_from(reply.status, await reply.read_error(), reply.headers, reply.where)
+            if isinstance(error, AuthenticationError) and self.address.key_advice:
+                error.args = (f"{error} {self.address.key_advice}",)
+            raise error
 
     async def _converse(
         self, call: Call, outgoing: Outgoing, body: Body | None, turn: Turn, waits: Waits
@@ -102,15 +110,12 @@ class HttpProvider:
         if self.service.local and (check := local_servers.check_for(self.target, call.request)):
             await self._check_server(check, turn, waits)
         reply = await self._open(outgoing, body, waits)
-        turn.headers = reply.headers
+        decoder = self._codec.Decoder(turn, call)
         try:
-            if reply.status >= 300:
-                raise await self._rejection(reply)
-            turn.accepted = True
-            decoder = self._codec.Decoder(turn, call)
-            first = await reply.read()
-            if outgoing.stream or first.startswith((b"event:", b"data:")):
-                framing, chunk = self._codec.Framing(), first
+            await self._require_success(reply, turn)
+            chunk = await reply.read()
+            if outgoing.stream or chunk.startswith((b"event:", b"data:")):
+                framing = self._codec.Framing()
                 while chunk and not _feed(framing.feed(chunk), decoder, reply, waits):
                     if turn.events:
                         yield
@@ -123,7 +128,7 @@ class HttpProvider:
                         break  # Only the usage is missing.
                 if not chunk:
                     _feed(framing.flush(), decoder, reply, waits)
-                if not decoder.started:
+                if not decoder.started and framing.foreign:
                     _decode_unstreamed(framing.foreign, decoder, reply, call)
                 if decoder.ended:
                     if turn.events:
@@ -131,35 +136,26 @@ class HttpProvider:
                     await reply.drain()
             else:
                 waits.saw_event()
-                _decode_whole(await reply.read_all(first) if first else b"", decoder, reply)
-            try:
-                decoder.finish()
-            except _MALFORMED as error:
-                raise _malformed(reply, error) from None
+                decoder.whole(_parsed(await reply.read_all(chunk) if chunk else b"", reply))
+            decoder.finish()
             turn.close()
-        except ProviderError as error:
-            error.status = error.status or reply.status
-            error.request_id = error.request_id or request_id_in(reply.headers)
-            raise
+        except _FAILURES as error:
+            raise _typed(error, reply) from None
         finally:
+            with suppress(*_MALFORMED):
+                decoder.count_usage()
             await reply.aclose()
 
     async def _run_job(
         self, job: Job, body: Body | None, turn: Turn, waits: Waits
     ) -> AsyncGenerator[None, None]:
         reply = await self._open(job.outgoing, body, waits)
-        turn.headers = reply.headers
         try:
-            if reply.status >= 300:
-                raise await self._rejection(reply)
-            turn.accepted = True
+            await self._require_success(reply, turn)
             data = await reply.read_all()
-            try:
-                turn.result = job.read(_parsed(data, reply) if job.json or data[:1] == b"{" else data, turn)
-            except PravalError:
-                raise
-            except _MALFORMED as error:
-                raise _malformed(reply, error) from None
+            turn.result = job.read(_parsed(data, reply) if job.json or data[:1] == b"{" else data, turn)
+        except _FAILURES as error:
+            raise _typed(error, reply) from None
         finally:
             await reply.aclose()
         yield
@@ -178,23 +174,18 @@ class HttpProvider:
 
 def _feed(events: Iterator[Any], decoder: Decoder, reply: Reply, waits: Waits) -> bool:
     """Decode events until they run out, or until the stream's last one, which gives `True`."""
-    try:
-        for event in events:
-            if event is DONE:
-                decoder.saw_end_marker()
-                break
-            if event.get("error"):
-                raise failure_from(reply.status, event, reply.headers, reply.where)
-            if not decoder.started and event.get("type") != "ping":
-                decoder.started = True
-                waits.saw_event()
-            decoder.event(event)
-            if decoder.ended:
-                break
-    except TooLarge:
-        raise reply.too_large("an event", MAX_EVENT_BYTES) from None
-    except _MALFORMED as error:
-        raise _malformed(reply, error) from None
+    for event in events:
+        if event is DONE:
+            decoder.saw_end_marker()
+            break
+        if event.get("error"):
+            raise failure_from(reply.status, event, reply.headers, reply.where)
+        if not decoder.started and event.get("type") != "ping":
+            decoder.started = True
+            waits.saw_event()
+        decoder.event(event)
+        if decoder.ended:
+            break
     if decoder.turn.finish is not None:
         waits.idle = min(waits.idle, decoder.linger)
     return decoder.ended
@@ -202,9 +193,7 @@ def _feed(events: Iterator[Any], decoder: Decoder, reply: Reply, waits: Waits) -
 
 def _decode_unstreamed(data: bytes, decoder: Decoder, reply: Reply, call: Call) -> None:
     """The reply to a request for a stream held no event."""
-    if not data:
-        return
-    _decode_whole(data, decoder, reply)
+    decoder.whole(_parsed(data, reply))
     if call.promised_stream and "emulate" not in call.capabilities.downgrade:
         decoder.turn.events.clear()
         raise InvalidResponseError(
@@ -212,13 +201,6 @@ def _decode_unstreamed(data: bytes, decoder: Decoder, reply: Reply, call: Call) 
             "set downgrade='emulate'."
         )
     decoder.turn.unstreamed = call.promised_stream
-
-
-def _decode_whole(data: bytes, decoder: Decoder, reply: Reply) -> None:
-    try:
-        decoder.whole(_parsed(data, reply))
-    except _MALFORMED as error:
-        raise _malformed(reply, error) from None
 
 
 def _parsed(data: bytes, reply: Reply) -> Any:
@@ -237,12 +219,23 @@ def _parsed(data: bytes, reply: Reply) -> Any:
     return value
 
 
-def _malformed(reply: Reply, error: Exception) -> ProviderError:
-    cause = f"{type(error).__name__}: {error}"
-    return InvalidResponseError(
-        f"{reply.where} sent a reply that this protocol does not allow ({cause}). "
-        "Check base_url and the provider name.",
-        status=reply.status,
+def _typed(error: Exception, reply: Reply) -> PravalError:
+    if isinstance(error, TooLarge):
+        error = reply.too_large("an event", MAX_EVENT_BYTES)
+    if not isinstance(error, PravalError):
+        error = InvalidResponseError(
+            f"{reply.where} sent a reply that this protocol does not allow "
+            f"({type(error).__name__}: {error}). Check base_url and the provider name."
+        )
+    if isinstance(error, ProviderError):
+        error.status = error.status or reply.status
+        error.request_id = error.request_id or request_id_in(reply.headers)
+    return error
+
+
+def _unwritable(error: Exception) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"The request cannot be written as JSON ({error}); check its schemas, calls and provider_options."
     )
 
 

@@ -20,11 +20,21 @@ _SMALL_READ_BYTES = 2**20
 
 
 class Reply:
-    __slots__ = ("_ended", "_exchange", "_overdue", "_size", "_waits", "headers", "status", "where")
+    __slots__ = (
+        "_client",
+        "_ended",
+        "_exchange",
+        "_overdue",
+        "_size",
+        "_waits",
+        "headers",
+        "status",
+        "where",
+    )
 
-    def __init__(self, exchange: Exchange, waits: Waits, where: str) -> None:
+    def __init__(self, client: Client, exchange: Exchange, waits: Waits, where: str) -> None:
         self.status, self.headers, self.where = exchange.status, exchange.headers, where
-        self._exchange = exchange
+        self._client, self._exchange = client, exchange
         self._waits = waits
         self._size = 0
         self._ended = self._overdue = False
@@ -33,10 +43,12 @@ class Reply:
     async def open(cls, client: Client, request: HttpRequest, waits: Waits, where: str) -> "Reply":
         try:
             with waits.next():
-                return cls(await client.send(request), waits, where)
+                return cls(client, await client.send(request), waits, where)
         except Expired:
             raise waits.timed_out(where) from None
         except TransportError as error:
+            if client.closed:
+                raise _closed() from None
             raise _unreached(error, where, via_proxy=bool(request.proxy)) from None
 
     async def read(self) -> bytes:
@@ -50,6 +62,8 @@ class Reply:
         except Expired:
             raise waits.timed_out(self.where) from None
         except TransportError as error:
+            if self._client.closed:
+                raise _closed() from None
             raise IncompleteStreamError(f"The reply from {self.where} broke off ({error}).") from None
         waits.heard = True
         self._size += len(chunk)
@@ -100,6 +114,10 @@ class Reply:
                 arrived += chunk
                 self._ended = not chunk
         return bytes(arrived)
+
+
+def _closed() -> ProviderError:
+    return IncompleteStreamError("The runtime was closed during this call.", retryable=False)
 
 
 def _unreached(error: TransportError, where: str, *, via_proxy: bool) -> ProviderError:

@@ -20,12 +20,16 @@ class ThinkTags:
         return self._state == "text"
 
     @property
+    def inside(self) -> bool:
+        return self._state == "inside"
+
+    @property
     def never_closed(self) -> bool:
         """The model was taken to be reasoning, but wrote no tag at all."""
         return self._state == "inside" and not self.seen
 
-    def split(self, piece: str) -> tuple[str, str]:
-        """The reasoning and the text that `piece` settles."""
+    def split(self, piece: str, *, reasoned: bool) -> tuple[str, str]:
+        """The reasoning and the text that `piece` settles. `reasoned`: the server has split it already."""
         text, self._held, reasoning = self._held + piece, "", ""
         if self._state == "start":
             bare = text.lstrip()
@@ -35,7 +39,7 @@ class ThinkTags:
                 self._held = text
                 return "", ""
             else:
-                self._state = "inside" if self._closing else "text"
+                self._state = "inside" if self._closing and not reasoned else "text"
         if self._state == "inside":
             reasoning, closed, text = text.partition(CLOSE)
             if closed:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from praval._json import dumps, loads, mend, whole_characters
-from praval.errors import IncompleteStreamError, ProviderError
+from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
 from praval.models import (
     DeltaEvent,
     FinishReason,
@@ -111,7 +111,7 @@ class Turn:
         if not (self._plain and piece.isascii()):
             piece, tags = self.text.whole(piece), self.think_tags
             if tags is not None and not tags.done:
-                reasoning, piece = tags.split(piece)
+                reasoning, piece = tags.split(piece, reasoned=bool(self.reasoning.parts))
                 self.add_reasoning(reasoning)
             self._plain = not self.text.half and (tags is None or tags.done)
         if piece:
@@ -161,6 +161,8 @@ class Turn:
             self.add_reasoning(reasoning)
             if tags.never_closed and self.finish == "stop":
                 text, self.reasoning.parts = str(self.reasoning), []
+            elif tags.inside and self.finish == "stop":
+                self.finish = "other"  # It stopped while still thinking, so there is no answer.
             if text:
                 self.text.parts.append(text)
                 self.events.append(DeltaEvent(text))
@@ -173,6 +175,10 @@ class Turn:
             raise IncompleteStreamError(
                 f"The answer of {self.provider}:{self.model} ended before it was finished. "
                 "What arrived is in `partial`."
+            )
+        if self.raw_finish in ("tool_calls", "tool_use", "TOOL_CALL") and not (self.calls or self.text.parts):
+            raise InvalidResponseError(
+                f"{self.provider}:{self.model} stopped to call a tool, but sent no call."
             )
         if self.finish in ("stop", "tool_calls"):
             self.finish = "refusal" if self.refusal else "tool_calls" if self.calls else "stop"

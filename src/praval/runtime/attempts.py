@@ -45,12 +45,15 @@ class Attempts:
             number += 1
             turn = self.turn = plan.new_turn()
             waits = Waits(loop, route.timeouts, deadline)
-            steps, error = plan.attempt(turn, waits), None
+            steps, error, first = plan.attempt(turn, waits), None, True
             try:
                 async for _ in steps:
                     if turn.events:
                         events, turn.events = turn.events, []
                         delivered = self.visible
+                        if first:
+                            first = False
+                            waits.saw_output()
                         yield events
             except PravalError as raised:
                 error = route.provider.secrets.clean(raised)

@@ -16,6 +16,7 @@ from praval.errors import InvalidRequestError, StoreError
 from praval.models import ModelRequest, ModelResponse, ToolSpec
 from praval.models.interventions import CallRecord
 from praval.profiles.schemas import Schema, rewrite
+from praval.runtime.model_turns import met_limit
 from praval.runtime.structured import output_for
 from praval.tools.context import KeySource
 from praval.tools.executor import Executor
@@ -35,7 +36,7 @@ _CREDENTIAL = re.compile(
 async def _shielded(function: Callable[..., T], *args: Any) -> T:
     with anyio.CancelScope(shield=True):
         result = await in_thread(function, *args)
-    return result
+    return result  # noqa: RET504 (mypy takes a cancel scope to swallow errors)
 
 
 def require_storable(request: ModelRequest) -> None:
@@ -107,7 +108,7 @@ class Journal:
         run.answer, run.messages, run.turns.downgrades = answer, answer.messages, answer.downgrades
         run.rounds, run.reasks = saved.progress["rounds"], saved.progress["reasks"]
         run.turns.attempts.start_from(answer.usage)
-        run.turns.limited = run.request.max_output_tokens is not None
+        run.turns.limited = met_limit(run.request, answer)
         if saved.finished:
             if run.output and not answer.tool_calls:
                 answer.parsed = run.output.parse(answer.content)

@@ -74,6 +74,8 @@ class ModelRuntime(Approvals):
         _require_type("timeouts", timeouts, Timeouts)
         self._config = load_config(config)
         self._clients = Clients(http_client)
+        for given in (profiles := list(profiles)):
+            _require_type("Each of profiles", given, Profile)
         self._profiles = [*self._config.profiles, *(profile.as_row() for profile in profiles)]
         for name in {name for row in self._profiles for name in row.get("provider", ()) if "*" not in name}:
             if isinstance(model, str):
@@ -88,7 +90,7 @@ class ModelRuntime(Approvals):
         profile = profile.overridden(self._override, "runtime override")
         self._route = Route(provider, profile, retry or Retry(), timeouts or Timeouts())
         # Not `self`: that cycle would keep the connections of a dropped runtime open.
-        self._setup = Setup(self._route, tool_policy or ToolPolicy(), Approvals(self._location()))
+        self._setup = Setup(self._route, tool_policy or ToolPolicy(), Approvals(self._location))
 
     def __repr__(self) -> str:
         return f"ModelRuntime({str(self._route.provider.target)!r})"
@@ -261,10 +263,14 @@ class ModelRuntime(Approvals):
             request = ModelRequest(messages=request, **fields)
         elif fields:
             request = request.replace(**fields)
-        for name in request.provider_options or ():
+        if request.provider_options:
+            self._check_options(request.provider_options)
+        return request
+
+    def _check_options(self, options: Iterable[str]) -> None:
+        for name in options:
             if name != self._route.provider.target.provider:
                 self._require_provider(name, "provider_options", InvalidRequestError)
-        return request
 
     def _require_provider(self, name: str, user: str, error: Callable[[str], Exception]) -> None:
         if not is_provider(name, self._config):
@@ -275,6 +281,7 @@ class ModelRuntime(Approvals):
     def _jobs(self, task: Task, model: str | None, options: "Options") -> "Jobs":
         from praval.runtime.jobs import Jobs
 
+        self._check_options(options or ())
         route, provider = self._route, self._route.provider
         if model is None and task not in self.capabilities.tasks:
             model = getattr(self.capabilities, f"{task}_model", None)

@@ -11,6 +11,7 @@ from praval.runtime.route import Plan, Route
 from praval.runtime.structured import Output, Partials
 
 MAX_CONTINUATIONS = 16
+_SMALLEST_WINDOW = 256
 
 Batches = AsyncGenerator[list[ModelEvent], None]
 
@@ -22,7 +23,7 @@ class ModelTurns:
     prefer_stream = False
     """Stream on the wire even if the caller does not, so that eager tools can start early."""
     limited = False
-    """The caller set the output limit that the latest turn ran under."""
+    """What cut the latest turn, if anything did, was the caller's own output limit."""
 
     def __init__(self, route: Route, *, stream: bool) -> None:
         self._route, self.stream = route, stream
@@ -68,7 +69,7 @@ class ModelTurns:
             plan = self.plan_for(make_request(), turn)
 
         self.answer, self.closing_events = turn.response(), events
-        self.limited = plan.call.request.max_output_tokens is not None
+        self.limited = met_limit(plan.call.request, self.answer)
         if (choice := plan.call.request.tool_choice) and choice != "auto":
             _require_choice(choice, self.answer)
         if turn.unstreamed:
@@ -84,6 +85,14 @@ class ModelTurns:
         for change in new:
             log.info("Downgrade (%s %s): %s", change.action, change.setting, change.reason)
         return [DowngradeEvent(change.setting, change.action, change.reason) for change in new]
+
+
+def met_limit(request: ModelRequest, answer: ModelResponse) -> bool:
+    """Most providers say `length` for a full context window too. Stopping well short of the limit tells."""
+    limit, usage = request.max_output_tokens, answer.usage
+    if limit is None or "context" in (answer.raw_finish_reason or ""):
+        return False
+    return usage.total_tokens < _SMALLEST_WINDOW or usage.output_tokens >= limit * 0.9 - 8
 
 
 def _require_choice(choice: str, answer: ModelResponse) -> None:

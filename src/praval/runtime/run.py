@@ -137,7 +137,7 @@ class Run:
         response = self.answer
         assert response is not None
         reason, raw = response.finish_reason, response.raw_finish_reason
-        if reason == "stop" or (reason == "length" and self.turns.limited and "context" not in str(raw)):
+        if reason == "stop" or (reason == "length" and self.turns.limited):
             return response.content
         cure = " Shorten the prompt, or set max_output_tokens to accept a cut answer." * (reason == "length")
         error = IncompleteAnswerError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Self
 
-from praval._concurrency import Alarm, Expired, Loop, current_loop, task_group
+from praval._concurrency import Alarm, Expired, Loop, current_loop, kept, task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
 from praval.runtime.model_turns import Batches
@@ -72,6 +72,7 @@ class EventStream:
         if self._alarm is None:
             self._loop = current_loop()
             self._alarm = self._loop.alarm()
+            kept.add(batches)
         self._reading = True
         try:
             with self._alarm.until(math.inf):
@@ -86,6 +87,8 @@ class EventStream:
             raise
         finally:
             self._reading = False
+            if self._batches is None:
+                kept.discard(batches)
             if self._left is not None:
                 self._left.set()
         return None
@@ -96,6 +99,7 @@ class EventStream:
         if batches is None:
             return
         if not self._reading:
+            kept.discard(batches)
             await batches.aclose()
             return
         import anyio

@@ -14,10 +14,11 @@ from praval._json import dumps, loads, mend
 from praval.errors import InvalidRequestError
 from praval.models import ModelEvent, PartialEvent
 from praval.models._validation import describe
-from praval.profiles.schemas import Schema, Unfit, rewrite
+from praval.profiles.schemas import Schema, Unfit, rewrite, with_root_inlined
 from praval.profiles.typed import adapter_for, json_schema_checker
 
 _WRAPPER = "value"
+_WRAPPED = re.compile(r'\s*\{\s*"value"\s*:(.*)\}\s*', re.DOTALL)
 _FENCE = re.compile(r"\s*```(?:json)?\s*", re.IGNORECASE)
 _ALWAYS_PARSE_BELOW = 2048
 
@@ -33,12 +34,11 @@ class Output:
 
     def parse(self, answer: str) -> Any:
         """Raises `ValueError` with what the model should correct."""
-        text: str | bytes = answer
+        text = answer
         if fence := _FENCE.match(answer):
             text = answer[fence.end() :].rstrip().removesuffix("```")
-        if self.wrapped:
-            value = mend(loads(text))
-            text = dumps(value[_WRAPPER] if isinstance(value, dict) and value.keys() == {_WRAPPER} else value)
+        if self.wrapped and (inner := _WRAPPED.fullmatch(text)) and len(loads(text)) == 1:
+            text = inner[1]  # Cut out as text, since parsing and writing it again would round its numbers.
         try:
             return self.check(text)
         except ValidationError as error:
@@ -68,14 +68,14 @@ def _from_type(kind: Any) -> Output:
 @lru_cache(maxsize=256)
 def _from_schema(written: bytes) -> Output:
     schema = loads(written)
+    if "schema" in schema and "type" not in schema:
+        raise ValueError("it is an envelope; pass what is under its 'schema' key")
     check = json_schema_checker(schema)
     return _output(schema, lambda text: check(mend(loads(text))))
 
 
 def _output(schema: Schema, check: Callable[[str | bytes], Any]) -> Output:
-    root = schema
-    if match := re.fullmatch(r"#/(\$defs|definitions)/([^/]+)", schema.get("$ref", "")):
-        root = schema[match[1]][match[2]]
+    root = with_root_inlined(schema)
     if root.get("type") == "object" or ("properties" in root and "type" not in root):
         return Output(schema if "type" in root else {"type": "object", **schema}, False, check, schema)
     inner = rewrite(schema, _repointed)

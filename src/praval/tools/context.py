@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
@@ -22,7 +24,10 @@ class ToolContext:
 
 
 def fingerprint(name: str, arguments: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()[:32]
+    plain = to_jsonable_python(
+        [name, arguments], bytes_mode="hex", fallback=lambda value: type(value).__name__
+    )
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class KeySource:

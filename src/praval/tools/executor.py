@@ -66,7 +66,7 @@ class Executor:
         if tool is None and call.malformed_arguments is None and any(s.name == call.name for s in self.specs):
             record.state = "external"
         elif self.admit(record) and tool is not None:
-            mark = fingerprint(call.name, call.arguments)
+            mark = record.fingerprint = fingerprint(call.name, self._values[call.id])
             record.idempotent = tool.idempotent
             record.idempotency_key = self.unresolved.get(mark) or self.keys.next_key(mark)
             if mark in self.unresolved and not tool.idempotent:
@@ -92,6 +92,8 @@ class Executor:
                 self._values[call.id] = self.tools[call.name].validate(
                     call.arguments if edited is None else edited
                 )
+            if edited is not None:
+                record.fingerprint = fingerprint(call.name, self._values[call.id])
         except ValueError as error:
             return self._refuse(record, f"Invalid arguments. {error}")
         except Exception as error:  # From a validator of the user's own.
@@ -161,7 +163,7 @@ class Executor:
                 content = _as_content(outcome.value)
             except (ValueError, TypeError, RecursionError) as unwritable:
                 error = outcome.error = unwritable
-                content = f"The tool ran, but its result ({type(outcome.value).__name__}) cannot be written as JSON."
+                content = f"The tool ran, but JSON cannot hold its {type(outcome.value).__name__} result."
         else:
             # The text of any other exception may hold secrets.
             content = (
@@ -184,9 +186,7 @@ class Executor:
     def note_unresolved(self, records: Iterable[CallRecord]) -> None:
         for record in records:
             if record.may_have_run:
-                call = record.tool_call
-                for arguments in (call.arguments, record.edited_arguments or call.arguments):
-                    self.unresolved[fingerprint(call.name, arguments)] = record.idempotency_key
+                self.unresolved[record.fingerprint] = record.idempotency_key
 
 
 def _call_into(function: Callable[[], Any], outcomes: list[Outcome]) -> Any:
@@ -219,10 +219,9 @@ def _capped(content: str | list[ContentPart], limit: int | None) -> str | list[C
         return f"{content[:limit]}\n[Truncated: this is the first {limit:,} of {len(content):,} characters.]"
     parts = []
     for part in content:
-        if part.text is not None and limit is not None:
-            part, limit = (
-                ContentPart.from_text(str(_capped(part.text, limit))),
-                max(limit - len(part.text), 0),
-            )
-        parts.append(part)
+        if part.text is None or limit is None:
+            parts.append(part)
+        else:
+            parts.append(ContentPart.from_text(str(_capped(part.text, limit))))
+            limit = max(limit - len(part.text), 0)
     return parts

@@ -40,9 +40,10 @@ def signature_of(function: Callable[..., Any]) -> "Signature":
         try:
             forms[bound] = Signature(function)
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
+            cause = str(error).split(". ")[0].splitlines()[0]
             raise ConfigurationError(
-                f"{name_of(function)} cannot be a tool: {str(error).split('. ')[0].splitlines()[0]}. Give each "
-                "parameter a type that JSON can hold, and pass other objects through ToolContext.deps."
+                f"{name_of(function)} cannot be a tool: {cause}. Give each parameter a type that JSON "
+                "can hold, and pass other objects through ToolContext.deps."
             ) from None
     return forms[bound]
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, NamedTuple
 
-from praval._concurrency import Loop, current_loop
+from praval._concurrency import Loop, current_loop, kept
 from praval.errors import ConfigurationError
 from praval.transport.exchange import Client
 
@@ -43,6 +43,7 @@ class Clients:
             client = _new_client(loop)
             keeper = _keep(client, self._opened, loop.key)
             opened = self._opened[loop.key] = _Opened(client, loop, keeper)
+            kept.add(keeper)
             await anext(keeper)
         return opened.client
 
@@ -51,6 +52,7 @@ class Clients:
         opened = self._opened.pop(current_loop().key, None)
         self.close_soon()
         if opened is not None:
+            kept.discard(opened.keeper)
             await opened.keeper.aclose()
 
     def close_soon(self) -> None:
@@ -64,8 +66,8 @@ class Clients:
 
     def _forget_closed_loops(self) -> None:
         for key in list(self._opened):
-            if getattr(key, "is_closed", bool)():
-                self._opened.pop(key, None)
+            if getattr(key, "is_closed", bool)() and (opened := self._opened.pop(key, None)):
+                kept.discard(opened.keeper)
 
 
 def _new_client(loop: Loop) -> Client:
@@ -84,5 +86,5 @@ async def _keep(client: Client, opened: dict[object, _Opened], key: object) -> A
         yield
     finally:
         if key in opened and opened[key].client is client:
-            opened.pop(key, None)
+            kept.discard(opened.pop(key).keeper)
         await client.aclose()

@@ -77,6 +77,8 @@ class Exchange(Protocol):
 
 
 class Client(Protocol):
+    closed: bool
+
     async def send(self, request: HttpRequest) -> Exchange: ...
     async def aclose(self) -> None: ...
 

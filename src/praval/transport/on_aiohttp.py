@@ -24,6 +24,8 @@ _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class AiohttpClient:
+    closed = False
+
     def __init__(self) -> None:
         self._connector = _Connector(
             limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS, socket_factory=_new_socket
@@ -59,6 +61,7 @@ class AiohttpClient:
         raise failure
 
     async def aclose(self) -> None:
+        self.closed = True
         for response in list(self._reading):
             response.close()  # Closing only the connector would leave its readers waiting.
         await self._connector.close()

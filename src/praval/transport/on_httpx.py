@@ -32,7 +32,8 @@ class HttpxClient:
 
     def __init__(self) -> None:
         self._idle: dict[str | None, deque[tuple[float, httpx.AsyncHTTPTransport]]] = {}
-        self._closed = False
+        self._busy: set[httpx.AsyncHTTPTransport] = set()
+        self.closed = False
 
     async def send(self, request: HttpRequest) -> Exchange:
         url, body, idle = _parsed(request.url), request.body, self._idle.setdefault(request.proxy, deque())
@@ -46,21 +47,25 @@ class HttpxClient:
         while idle and time.monotonic() - idle[0][0] > IDLE_CONNECTION_SECONDS:
             await _close(idle.popleft()[1])
         transport = idle.pop()[1] if idle else _new_transport(url, request.proxy)
+        self._busy.add(transport)
         try:
             response = await _mapped(transport.handle_async_request(outgoing))
         except BaseException:
-            await _close(transport)
+            await self._release(transport, request.proxy, False)
             raise
         return _Exchange(response, partial(self._release, transport, request.proxy))
 
     async def _release(self, transport: httpx.AsyncHTTPTransport, proxy: str | None, reusable: bool) -> None:
-        if reusable and not self._closed:
+        self._busy.discard(transport)
+        if reusable and not self.closed:
             self._idle[proxy].append((time.monotonic(), transport))
         else:
             await _close(transport)
 
     async def aclose(self) -> None:
-        self._closed = True
+        self.closed = True
+        while self._busy:
+            await _close(self._busy.pop())
         for idle in list(self._idle.values()):
             while idle:
                 await _close(idle.pop()[1])
@@ -68,6 +73,8 @@ class HttpxClient:
 
 class CallersClient:
     """Proxies, TLS and pooling are the caller's, and so is closing the client."""
+
+    closed = False
 
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client

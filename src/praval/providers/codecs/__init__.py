@@ -81,6 +81,9 @@ class Decoder:
     def finish(self) -> None:
         """Called once, after the last event or the whole reply."""
 
+    def count_usage(self) -> None:
+        """Called however the reply ends, for protocols that repeat their usage in every event."""
+
     def note_identity(self, id: Any, model: Any) -> None:
         if id and isinstance(id, str):
             self.turn.id = id

@@ -3,7 +3,7 @@
 from typing import Any
 
 from praval._json import dumps, loads
-from praval.errors import InvalidResponseError
+from praval.errors import CapabilityError, InvalidResponseError
 from praval.models import ContentPart, FinishReason, ModelMessage, ToolCall, Usage
 from praval.providers import codecs
 from praval.providers.base import Call
@@ -78,7 +78,8 @@ def _turns(messages: list[ModelMessage], wire: Wire) -> list[Json]:
             continue
         results = None
         plain = type(message.content) is str and not (message.tool_calls or message.provider_state)
-        if content := message.content if plain else _blocks(message, wire):
+        content = message.content if plain else _blocks(message, wire)
+        if content and not (isinstance(content, str) and content.isspace()):
             turns.append({"role": message.role, "content": content})
     return turns
 
@@ -110,12 +111,14 @@ def _part(part: ContentPart) -> Json:
         return {"type": "text", "text": part.text}
     source: Json
     if part.data is None:
+        if (part.mime_type or "").startswith("text/"):
+            raise CapabilityError(f"Anthropic takes no {part.mime_type} by URL; pass bytes or a Path.")
         source = {"type": "url", "url": part.url}
     elif (part.mime_type or "").startswith("text/"):
         source = {"type": "text", "media_type": "text/plain", "data": part.decoded()}
     else:
         source = {"type": "base64", "media_type": part.mime_type, "data": Base64(part.data)}
-    if part.type == "image" or (part.mime_type or "").startswith("image/"):
+    if part.type == "image":
         return {"type": "image", "source": source}
     return {"type": "document", "source": source, **({"title": part.filename} if part.filename else {})}
 

@@ -49,6 +49,8 @@ def encode(call: Call, wire: Wire) -> Outgoing:
         payload["response_format"] = {"type": "json_object", "json_schema": call.schema.schema}
     if request.reasoning == "off":
         payload["thinking"] = {"type": "disabled"}
+    elif request.reasoning is True:
+        payload["thinking"] = {"type": "enabled"}
     elif request.reasoning:
         payload["thinking"] = {"type": "enabled", "token_budget": request.reasoning}
     return Outgoing("/chat", payload, call.stream)

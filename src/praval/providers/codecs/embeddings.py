@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from praval.errors import ContextWindowError
+from praval.errors import ContextWindowError, InvalidResponseError
 from praval.models import Usage
 from praval.providers.codecs import Job, Outgoing, count
 from praval.providers.codecs.gemini import model_path
@@ -65,8 +65,10 @@ class EmbeddingBatch:
         if len(vectors) != len(self.texts):
             raise ValueError(f"{len(vectors)} vectors came back for {len(self.texts)} inputs")
         for vector in vectors:
-            if not isinstance(vector[0], int | float) or len(vector) != (self.dimensions or len(vectors[0])):
-                raise ValueError(f"a vector has {len(vector)} dimensions, not the number asked for")
+            if not isinstance(vector[0], int | float) or len(vector) != len(vectors[0]):
+                raise ValueError("the vectors are not lists of numbers of one length")
+        if self.dimensions not in (None, len(vectors[0])):
+            raise InvalidResponseError(f"{self.model} ignores `dimensions`, and gave {len(vectors[0])}.")
         return vectors
 
 

@@ -166,8 +166,6 @@ class Decoder(codecs.Decoder):
         if turn.id is None:
             self.note_identity(data.get("responseId"), data.get("modelVersion"))
         if usage := data.get("usageMetadata"):
-            if self._usage is None:
-                turn.usage = gemini_usage(usage, complete=False)
             self._usage = usage if self._usage is None or "promptTokenCount" in usage else self._usage | usage
         if candidates := data.get("candidates"):
             candidate = candidates[0]
@@ -184,10 +182,18 @@ class Decoder(codecs.Decoder):
     def finish(self) -> None:
         turn = self.turn
         self._end_run()
-        if self._usage:
-            turn.usage = gemini_usage(self._usage, complete=turn.finish is not None)
+        if (
+            turn.finish == "stop"
+            and not (turn.text.parts or turn.calls)
+            and any("inlineData" in part for part in turn.items)
+        ):
+            turn.failure = InvalidResponseError("Gemini answered with media alone, which chat cannot return.")
         if not turn.continuation and all(part.keys() == {"text"} for part in turn.items):
             turn.items.clear()
+
+    def count_usage(self) -> None:
+        if self._usage:
+            self.turn.usage = gemini_usage(self._usage, complete=self.turn.finish is not None)
 
     def _part(self, part: Json) -> None:
         turn, text, thought = self.turn, part.get("text"), bool(part.get("thought"))

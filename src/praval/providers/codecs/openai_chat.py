@@ -124,10 +124,13 @@ def _part(part: ContentPart) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
     if part.type == "image":
-        return {"type": "image_url", "image_url": {"url": url_of(part)}}
+        detail = {"detail": part.detail} if part.detail else {}
+        return {"type": "image_url", "image_url": {"url": url_of(part), **detail}}
     if part.type == "audio":
         kind = (part.mime_type or "").removeprefix("audio/").replace("mpeg", "mp3")
         return {"type": "input_audio", "input_audio": {"data": Base64(part.data or b""), "format": kind}}
+    if part.data and (part.mime_type or "").startswith("text/"):  # This API's files are PDF only.
+        return {"type": "text", "text": f"{filename_of(part)}:\n{part.decoded()}"}
     return {"type": "file", "file": {"filename": filename_of(part), "file_data": url_of(part)}}
 
 

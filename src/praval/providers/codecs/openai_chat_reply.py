@@ -17,6 +17,7 @@ _REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("content_filter", "sensitive"), "content_filter"),
     "refusal": "refusal",
 }
+_ALWAYS_PARSED_FRAGMENTS = 200
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
@@ -65,7 +66,10 @@ class ChatDecoder(Decoder):
         self.note_identity(data.get("id"), data.get("model"))
         self._usage(data.get("usage"))
         choice = data["choices"][0]
-        self._message(choice["message"], streamed=False)
+        message, last = choice["message"], self.call.request.messages[-1]
+        if last.role == "assistant" and self.turn.headers.get("server") == "llama.cpp":
+            message["content"] = message["content"].removeprefix(last.text)  # It repeats a prefill.
+        self._message(message, streamed=False)
         if choice.get("finish_reason"):
             self._finished(choice)
         self.saw_end_marker()
@@ -168,6 +172,7 @@ class _CallAssembler:
         self._by_index: dict[Any, OpenCall] = {}
         self._by_id: dict[Any, OpenCall] = {}
         self._wire_ids: dict[OpenCall, Any] = {}
+        self._depths: dict[OpenCall, tuple[int, int]] = {}
         self._announced: OpenCall | None = None
 
     def add(self, index: Any, id: Any, name: str, arguments: str) -> OpenCall:
@@ -207,14 +212,17 @@ class _CallAssembler:
             if name != call.name:
                 return bool(id) or any(call.parts)
         named_again = bool(name and call.name) or self._announced is call
-        return named_again and arguments.lstrip().startswith("{") and _is_whole(call)
+        return named_again and arguments.lstrip().startswith("{") and self._is_whole(call)
 
-
-def _is_whole(call: OpenCall) -> bool:
-    if not call.parts or not next((p for p in reversed(call.parts) if p.strip()), "").rstrip().endswith("}"):
-        return False
-    try:
-        loads(str(call))
-    except ValueError:
-        return False
-    return True
+    def _is_whole(self, call: OpenCall) -> bool:
+        counted, depth = self._depths.get(call, (0, 0))
+        depth += sum(piece.count("{") - piece.count("}") for piece in call.parts[counted:])
+        self._depths[call] = len(call.parts), depth
+        # Braces in strings can fool the count, so it only spares long arguments a parse for each fragment.
+        if depth > 0 and len(call.parts) > _ALWAYS_PARSED_FRAGMENTS:
+            return False
+        try:
+            loads(str(call))
+        except ValueError:
+            return False
+        return True

@@ -1,6 +1,6 @@
 """OpenAI Responses. Nothing is stored at OpenAI, so each turn's output items are replayed."""
 
-from praval._json import dumps
+from praval._json import dumps, loads
 from praval.errors import InvalidResponseError
 from praval.models import ContentPart, FinishReason, ModelMessage, ToolCall, Usage
 from praval.providers import codecs
@@ -100,15 +100,15 @@ def _function_call(call: ToolCall) -> Json:
 
 
 def _replayed_call(item: Json, call: ToolCall) -> Json:
-    written = {"arguments": item["arguments"]} if call.arguments and item.get("arguments") else {}
-    return item | _function_call(call) | written
+    unedited = call.arguments and loads(item["arguments"]) == call.arguments
+    return item | _function_call(call) | ({"arguments": item["arguments"]} if unedited else {})
 
 
 def _part(part: ContentPart) -> Json:
     if part.type == "text":
         return {"type": "input_text", "text": part.text}
     if part.type == "image":
-        return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
+        return {"type": "input_image", "image_url": url_of(part), "detail": part.detail or "auto"}
     if part.type == "audio":
         return {"type": "input_audio", "audio_url": url_of(part)}
     if part.url:
@@ -117,19 +117,22 @@ def _part(part: ContentPart) -> Json:
 
 
 class Decoder(codecs.Decoder):
+    """Servers name an item by its index, by its id or not at all, and not all of them finish each item."""
+
     def __init__(self, turn: Turn, call: Call) -> None:
         super().__init__(turn, call)
         self._open: dict[object, OpenCall] = {}
-        self._streamed = False
-        """Deltas came for the item in progress, so its finished copy would only repeat them."""
+        self._done: dict[int, Json] = {}
+        self._streamed_text: set[object] = set()
+        self._streamed_reasoning: set[object] = set()
 
     def event(self, data: Json) -> None:
         kind, turn = data.get("type"), self.turn
         if kind == "response.output_text.delta":
-            self._streamed = True
+            self._streamed_text.add(data.get("output_index", data.get("item_id")))
             turn.add_text(data["delta"])
         elif kind in _REASONING_EVENTS:
-            self._streamed = True
+            self._streamed_reasoning.add(data.get("output_index", data.get("item_id")))
             turn.add_reasoning(data["delta"])
         elif kind == "response.function_call_arguments.delta":
             if call := self._open.get(data.get("output_index")) or self._open.get(data.get("item_id")):
@@ -140,7 +143,8 @@ class Decoder(codecs.Decoder):
                 for key in {data.get("output_index"), item.get("id"), item.get("call_id")} - {None}:
                     self._open[key] = call
         elif kind == "response.output_item.done":
-            self._item(data["item"], data.get("output_index"))
+            index = data.get("output_index", len(self._done))
+            self._item(data["item"], index)
         elif kind == "response.created":
             self.note_identity(data["response"].get("id"), data["response"].get("model"))
         elif kind in _LAST_EVENTS:
@@ -151,9 +155,9 @@ class Decoder(codecs.Decoder):
     def whole(self, data: Json) -> None:
         self._conclude(data, data["status"])
 
-    def _item(self, item: Json, index: object) -> None:
-        turn, kind = self.turn, item.get("type")
-        turn.items.append(item)
+    def _item(self, item: Json, index: int) -> None:
+        turn, kind, names = self.turn, item.get("type"), {index, item.get("id"), None}
+        self._done[index if index not in self._done else max(self._done) + 1] = item
         if kind == "function_call":
             keys = (index, item.get("id"), item.get("call_id"))
             call = next((self._open[key] for key in keys if key in self._open), None)
@@ -167,22 +171,21 @@ class Decoder(codecs.Decoder):
             for part in item.get("content") or ():
                 if part.get("type") == "refusal":
                     turn.refusal += part["refusal"]
-                elif not self._streamed:
+                elif not names & self._streamed_text:
                     turn.add_text(part.get("text") or "")
-        elif kind == "reasoning" and not self._streamed:
+        elif kind == "reasoning" and not names & self._streamed_reasoning:
             for part in (*(item.get("summary") or ()), *(item.get("content") or ())):
                 turn.add_reasoning(part.get("text") or "")
-        # Local servers finish their items only at the end, after the deltas of all of them.
-        self._streamed = self._streamed and index is None
 
     def _conclude(self, response: Json, status: str) -> None:
         turn, self.ended = self.turn, True
         self.note_identity(response.get("id"), response.get("model"))
-        if not turn.items:
-            streamed = self._streamed
-            for index, item in enumerate(response.get("output") or ()):
-                self._streamed = streamed
-                self._item(item, index)
+        if len(output := response.get("output") or ()) > len(self._done):
+            seen = {item.get("id") for item in self._done.values()} - {None}
+            for index, item in enumerate(output):
+                if item.get("id") not in seen and (item.get("id") or index not in self._done):
+                    self._item(item, index)
+        turn.items = [item for _, item in sorted(self._done.items())]
         if usage := response.get("usage"):
             turn.usage = Usage(
                 input_tokens=count(usage, "input_tokens"),
@@ -200,8 +203,10 @@ class Decoder(codecs.Decoder):
             turn.failure = InvalidResponseError(
                 f"The response is {status!r}, not finished. Background responses are not supported."
             )
-        elif turn.finish == "stop" and limit and turn.usage.output_tokens >= limit:
-            turn.finish = "length"  # Ollama and llama-server call a cut answer completed.
+        elif (
+            turn.finish == "stop" and turn.usage.output_tokens == limit and "x-request-id" not in turn.headers
+        ):
+            turn.finish = "length"  # Local servers, which send no request id, call a cut answer completed.
         elif turn.finish == "stop" and any(_cut_call(item) for item in turn.items):
             turn.finish = "length"
         if sum(item.get("type") == "function_call" for item in turn.items) != len(turn.calls):

@@ -1,0 +1,117 @@
+"""Forks one child for each job on standard input. A child does its job, or kills itself at a chosen step.
+
+A step is each SQL statement, each side effect and each model call, before and after.
+"""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import anyio  # noqa: F401 (imported once here, not in every child)
+import filelock  # noqa: F401
+import psycopg  # noqa: F401
+
+import praval.runtime.journal  # noqa: F401
+from praval import ModelRuntime, errors, tool
+from praval.approvals.databases import Connection
+from praval.models import ToolCall
+from praval.testing import ScriptedProvider
+
+job = {}
+
+
+def step():
+    job["steps"] = job.get("steps", 0) + 1
+    if job["steps"] == job.get("die_at"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def log(line):
+    with open(job["log"], "a") as file:
+        file.write(line + "\n")
+
+
+def effect(name: str):
+    step()
+    if job.get("stall"):
+        log("stalled")
+        os.kill(os.getpid(), signal.SIGSTOP)
+    log(f"effect {name}")
+    step()
+    return f"did {name}"
+
+
+TOOLS = [tool(effect, name="free"), tool(effect, name="guarded", requires_approval=True)]
+ROUNDS = [[("free", "note"), ("guarded", "a"), ("guarded", "b")], [("free", "c"), ("guarded", "d")]]
+
+
+def model(request):
+    step()
+    round = sum(message.role == "assistant" for message in request.messages)
+    if round < len(ROUNDS):
+        return [ToolCall(id=name, name=kind, arguments={"name": name}) for kind, name in ROUNDS[round]]
+    return " ".join(message.text for message in request.messages if message.role == "tool")
+
+
+def finish(runtime):
+    """What an operator does: decide what waits, settle by looking at the world, and resume."""
+    while True:
+        for waiting in runtime.pending():
+            name = waiting.tool_call.id
+            with suppress(errors.AlreadyDecidedError), open(job["log"]) as world:
+                if waiting.state == "pending":
+                    runtime.approve(waiting.id)
+                    log(f"approved {name}")
+                elif f"effect {name}\n" in world.read():
+                    runtime.settle(waiting.id, result=f"did {name}")
+                    log(f"settled {name}")
+                else:
+                    runtime.settle(waiting.id, run_again=True)
+        try:
+            return runtime.resume(job["run_id"], tools=TOOLS).content
+        except errors.InterventionRequired:
+            continue
+        except errors.RunBusyError:
+            if job.get("impatient"):
+                return "busy"
+
+
+def work():
+    runtime = ModelRuntime(ScriptedProvider(*[model] * 9), store=job["store"])
+    if "run_id" in job:
+        return finish(runtime)
+    try:
+        runtime.invoke("Go", tools=TOOLS)
+    except errors.InterventionRequired as pause:
+        return pause.run_id
+
+
+def main():
+    execute = Connection.execute
+
+    def counted(self, sql, *values):
+        if writes := sql.startswith(("UPDATE", "INSERT", "COMMIT")):
+            step()
+        result = execute(self, sql, *values)
+        if writes and sql == "COMMIT":
+            step()
+        return result
+
+    Connection.execute = counted
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        if (child := os.fork()) == 0:
+            try:
+                job.update(json.loads(line))
+                log(f"result {job['name']} {work()}")
+            except BaseException as error:
+                log(f"failed {error!r}")
+            finally:
+                os._exit(0)
+        print(child, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,554 @@
+"""Tools that the runtime runs: schemas, errors, policy, fan-out and cancelling."""
+
+import asyncio
+import dataclasses
+import datetime
+import functools
+import itertools
+import threading
+import time
+from typing import Annotated, Literal, TypedDict
+
+import anyio
+import pytest
+from pydantic import BaseModel, Field
+
+from praval import (
+    ContentPart,
+    ModelRuntime,
+    Retry,
+    ToolContext,
+    ToolError,
+    ToolPolicy,
+    ToolSpec,
+    errors,
+    tool,
+)
+from praval.models import ToolCall
+from praval.testing import Reply, ScriptedProvider
+from tests.support.interfaces import SYNC
+from tests.support.server import Response, as_json
+from tests.support.speakers import say
+
+_ids = itertools.count()
+
+
+def call(name, /, **arguments):
+    return ToolCall(id=f"c{next(_ids)}", name=name, arguments=arguments)
+
+
+def scripted(*steps, **options):
+    return ModelRuntime(ScriptedProvider(*steps), **options)
+
+
+def results(response):
+    return [message.text for message in response.messages if message.role == "tool"]
+
+
+def add(a: int, b: int = 1) -> int:
+    return a + b
+
+
+class Address(TypedDict):
+    city: str
+
+
+def test_schema_comes_from_the_signature_and_docstring():
+    def book(
+        day: datetime.date,
+        to: "Address",
+        context: ToolContext,
+        seats: Annotated[int, Field(gt=0)] = 1,
+        *,
+        schema: Literal["a", "b"] = Field("a", description="Which"),
+        _note=None,
+    ) -> "NotDefinedAnywhere":  # noqa: F821
+        """Book a trip.
+
+        Args:
+            day: When to leave.
+        """
+
+    spec = tool(book).spec
+    assert (spec.name, spec.description, spec.parameters["required"]) == (
+        "book",
+        "Book a trip.",
+        ["day", "to"],
+    )
+    assert spec.parameters["properties"] == {
+        "day": {"type": "string", "format": "date", "description": "When to leave."},
+        "to": {"$ref": "#/$defs/Address"},
+        "seats": {"type": "integer", "exclusiveMinimum": 0, "default": 1},
+        "schema": {"type": "string", "enum": ["a", "b"], "default": "a", "description": "Which"},
+        "_note": {"default": None},
+    }
+
+
+class Shop:
+    def __init__(self, name):
+        self.name = name
+
+    def plain(self, n: int):
+        return f"{self.name} {n}"
+
+    @tool(name="marked")
+    async def decorated(self, n: int, /):
+        return f"{self.name} {n}"
+
+    async def __call__(self, n: int):
+        return f"{self.name} {n}"
+
+
+def test_kinds_of_callable(via):
+    def wrapped(n: int):
+        return Shop("wrapped")(n)
+
+    def fixed(n: int, secret: str, **more):
+        return f"{secret} {n}"
+
+    tools = [
+        Shop("a").plain,
+        Shop("b").decorated,
+        Shop("c"),
+        wrapped,
+        functools.partial(fixed, secret="kept"),
+    ]
+    calls = [call(name, n="7") for name in ("plain", "marked", "Shop", "wrapped", "fixed")]
+    response = via.invoke(scripted([*calls, call("fixed", n=1, secret="x")], "Done"), tools=tools)
+    assert results(response)[:5] == ["a 7", "b 7", "c 7", "wrapped 7", "kept 7"]
+    assert "secret: unknown name" in results(response)[5] and tool(add)(2, b=3) == 5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tool(add, eager=True, requires_approval=True),
+        lambda: tool(add, timeout=0),
+        lambda: tool("name"),
+        lambda: tool(lambda: (yield)).spec,
+        lambda: tool(_takes_a_lock).spec,
+    ],
+)
+def test_what_cannot_be_a_tool(make):
+    with pytest.raises(errors.ConfigurationError):
+        make()
+
+
+def _takes_a_lock(event: threading.Event):
+    pass
+
+
+def test_context_and_results(via):
+    @dataclasses.dataclass
+    class Row:
+        day: datetime.date
+
+    def who(context: ToolContext):
+        return [context.deps.name, context.metadata, context.call_id, context.run_id]
+
+    made = {"row": Row(datetime.date(2027, 1, 2)), "none": None, "half": "a\ud83c", "lock": threading.Lock()}
+    made["image"] = ["Look", ContentPart.image(b"\x89PNG....")]
+    calls = [call("who"), *(call("get", key=key) for key in made)]
+    tools = [who, tool(lambda key: made[key], name="get")]
+    response = via.invoke(scripted(calls, "Done"), tools=tools, deps=Shop("db"), metadata={"user": 7})
+    assert results(response) == [
+        f'["db",{{"user":7}},"{calls[0].id}","{response.run_id}"]',
+        '{"day":"2027-01-02"}',
+        "null",
+        "a\ufffd",
+        "The tool ran, but JSON cannot hold its lock result.",
+        "Look",
+    ]
+    assert response.messages[-2].media == made["image"][1:]
+
+
+def test_loop_on_every_provider(via, server, connect, streamed, any_model):
+    first, second = (
+        Reply("Adding up.", [call("add", a=1), call("add", a=2, b=2)]),
+        Reply(tool_calls=[call("add", a=6)]),
+    )
+    server.queue(say(first), as_json({"error": "busy"}, 503), say(second), say("It is seven."))
+    ran = []
+
+    @functools.wraps(add)
+    def counted(**arguments):
+        ran.append(arguments)
+        return add(**arguments)
+
+    response = via.answer(connect(any_model), streamed, tools=[counted])
+    assert (response.content, response.finish_reason, response.tool_calls) == ("It is seven.", "stop", [])
+    assert [message.role for message in response.messages] == [
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert (results(response), len(ran), response.usage.total_tokens) == (["2", "4", "7"], 3, 45)
+    assert b'"7"' in server.requests[-1].body
+
+
+def test_text_streams_in_every_round(via, server, connect):
+    server.queue(say(Reply("One moment", [call("add", a=1)])), say("Two now"))
+    streamed = via.stream(connect(), tools=[add], tool_choice="add")
+    kinds = [kind for kind in streamed.kinds if kind != "tool_call_delta"]
+    assert kinds == [
+        "start",
+        "delta",
+        "delta",
+        "tool_call",
+        "usage",
+        "tool_result",
+        "delta",
+        "delta",
+        "usage",
+        "final",
+    ]
+    assert streamed.of("tool_result")[0].value == 2
+    assert ["tool_choice" in request.json for request in server.requests] == [True, False]
+
+
+def test_failures_go_to_the_model_and_spare_their_siblings(via, server, connect, caplog):
+    def leaks():
+        raise KeyError("password=hunter2")
+
+    async def explains():
+        raise ToolError("No such order.")
+
+    @tool(timeout=0.05)
+    async def slow():
+        await anyio.sleep(10)
+
+    broken = ToolCall(id="broken", name="add", malformed_arguments='{"a": ')
+    calls = [
+        call("leaks"),
+        call("explains"),
+        call("slow"),
+        call("add", a="x"),
+        call("ad"),
+        broken,
+        call("add", a=1),
+    ]
+    server.queue(say(Reply(tool_calls=calls)), say("Done"))
+    streamed = via.stream(connect(), tools=[leaks, explains, slow, add])
+    told = [
+        "raised KeyError.",
+        "No such order.",
+        "timed out",
+        "a: Input should be",
+        "Did you mean 'add'?",
+        "not a JSON",
+        "2",
+    ]
+    for result, expected in zip(results(streamed.response), told, strict=True):
+        assert expected in result
+    assert [message.is_error for message in streamed.response.messages[1:-1]] == [True] * 6 + [False]
+    assert b"hunter2" not in server.requests[-1].body and "hunter2" in caplog.text
+    assert any("hunter2" in str(event.error) for event in streamed.of("tool_result"))
+
+
+def test_cancel_that_is_not_ours_is_a_tool_failure():
+    async def waits():
+        (future := asyncio.get_running_loop().create_future()).cancel()
+        await future
+
+    assert results(scripted(call("waits"), "Done").invoke("Hi", tools=[waits])) == [
+        "The tool raised CancelledError."
+    ]
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_timed_out_thread_has_an_unknown_outcome(via, idempotent):
+    keys, release = [], threading.Event()
+
+    @tool(timeout=0.1, idempotent=idempotent)
+    def pay(amount: int, context: ToolContext):
+        keys.append(context.idempotency_key)
+        return "Paid" if len(keys) > 1 else release.wait(10)
+
+    steps = [call("pay", amount=5), call("pay", amount="5"), call("pay", amount=6), "Done"]
+    first, same, other = results(via.invoke(scripted(*steps), tools=[pay]))
+    release.set()
+    assert "outcome unknown" in first and other == "Paid"
+    assert (same == "Paid") == idempotent and len(keys) == 2 + idempotent and len(set(keys)) == 2
+
+
+def test_repeated_call_gets_a_key_of_its_own():
+    def key(context: ToolContext):
+        return context.idempotency_key
+
+    assert len(set(results(scripted([call("key")] * 2, call("key"), "Done").invoke("Hi", tools=[key])))) == 3
+
+
+def test_a_hundred_sync_tools_run_at_once_and_keep_their_order(via, streamed):
+    everyone = threading.Barrier(100)
+
+    def meet(n: int):
+        everyone.wait(20)
+        time.sleep((100 - n) / 5000)
+        return n
+
+    response = via.answer(scripted([call("meet", n=n) for n in range(100)], "Done"), streamed, tools=[meet])
+    assert results(response) == [str(n) for n in range(100)]
+
+
+def test_concurrency_limit_and_tools_that_run_alone(via):
+    running, seen = set(), {}
+
+    async def work(n: int):
+        running.add(n)
+        await anyio.sleep(0.01)
+        seen[n] = set(running)
+        running.remove(n)
+
+    calls = [call("alone" if n == 4 else "work", n=n) for n in range(8)]
+    runtime = scripted(calls, "Done", tool_policy=ToolPolicy(concurrency=3))
+    via.invoke(runtime, tools=[work, tool(work, name="alone", alone=True)])
+    assert max(map(len, seen.values())) == 3 and seen[4] == {4} and list(seen).index(4) == 4
+
+
+@pytest.mark.parametrize(
+    "policy", [ToolPolicy(deny=["dr*"]), ToolPolicy(allow="add"), ToolPolicy(allow=["*"], deny="drop")]
+)
+def test_denied_tool_is_neither_offered_nor_run(policy):
+    model = ScriptedProvider(call("drop"), "Done")
+    response = ModelRuntime(model, tool_policy=policy).invoke(
+        "Hi", tools=[add, tool(pytest.fail, name="drop")]
+    )
+    assert [spec.name for spec in model.requests[0].tools] == ["add"] and "no tool named" in results(
+        response
+    )[0]
+
+
+def test_long_result_is_cut_and_says_so():
+    runtime = scripted(call("long"), "Done", tool_policy=ToolPolicy(max_result_chars=5))
+    [result] = results(runtime.invoke("Hi", tools=[tool(lambda: "x" * 2000, name="long")]))
+    assert result == "xxxxx\n[Truncated: this is the first 5 of 2,000 characters.]"
+
+
+def continues(messages):
+    """The history is accepted as the start of another turn."""
+    history = [{"role": "user", "content": "Hi"}, *messages, {"role": "user", "content": "Go on"}]
+    return scripted("Accepted").generate_text(history) == "Accepted"
+
+
+def test_round_limit(via):
+    with pytest.raises(errors.ToolRoundLimitError) as raised:
+        via.invoke(scripted(*[call("add", a=n) for n in range(9)]), tools=[add], max_tool_rounds=2)
+    partial = raised.value.partial
+    assert (
+        results(partial)[:2] == ["1", "2"]
+        and "did not run" in results(partial)[2]
+        and continues(partial.messages)
+    )
+
+
+@pytest.mark.parametrize("ending", [{"finish_reason": "length"}, {"finish_reason": "refusal"}, {"cut": True}])
+def test_calls_of_a_turn_that_did_not_finish_never_run(server, connect, any_model, ending):
+    ran = []
+    server.queue(say(Reply("Text", [call("note")], **ending)))
+    streamed = SYNC.stream(connect(any_model), tools=[tool(lambda: ran.append(1), name="note")])
+    assert not ran and not streamed.of("tool_call") and len(server.requests) == 1
+
+
+def test_callers_own_tools_come_back_beside_ours(via):
+    calls = [call("mine"), call("add", a=1)]
+    response = via.invoke(scripted(calls), tools=[ToolSpec("mine"), add])
+    assert (response.finish_reason, response.tool_calls, results(response)) == (
+        "tool_calls",
+        calls[:1],
+        ["2"],
+    )
+    assert continues([*response.messages, {"role": "tool", "tool_call_id": calls[0].id}])
+
+
+def test_tools_and_a_typed_answer(via):
+    class Total(BaseModel):
+        total: int
+
+    response = via.invoke(scripted(call("add", a=1), '{"total": 2}'), tools=[add], response_schema=Total)
+    assert response.parsed == Total(total=2)
+
+
+def test_sync_reader_that_stops_at_a_call_has_not_run_it():
+    ran = []
+    with scripted(call("note"), "Done").stream(
+        "Hi", tools=[tool(lambda: ran.append(1), name="note")]
+    ) as events:
+        next(event for event in events if event.type == "tool_call")
+        time.sleep(0.1)
+    assert not ran and continues(events.partial.messages)
+
+
+def test_sync_tool_may_make_a_sync_call(via):
+    ask = tool(lambda: scripted("Inner").generate_text("Hi"), name="ask")
+    assert results(via.invoke(scripted(call("ask"), "Done"), tools=[ask])) == ["Inner"]
+
+
+@pytest.mark.anyio
+class TestAsync:
+    async def test_results_come_as_they_finish_in_the_block(self):
+        seen = anyio.Event()
+
+        async def late():
+            await seen.wait()
+
+        order = []
+        async with scripted([call("late"), call("add", a=1)], "Done").astream(
+            "Hi", tools=[late, add]
+        ) as events:
+            async for event in events:
+                if event.type == "tool_result":
+                    order.append(event.tool_call.name)
+                    seen.set()
+        assert order == ["add", "late"] and results(events.partial) == ["null", "2"]
+
+    @pytest.mark.parametrize("form", ["plain", "block", "prepared", "native", "closed"])
+    async def test_cancel_leaves_one_result_for_each_call(self, form, anyio_backend):
+        before, running, stopped = set(anyio.get_running_tasks()), anyio.Event(), []
+
+        async def a():
+            return "Real"
+
+        async def b():
+            try:
+                await anyio.sleep(0.02)
+                running.set()
+                await anyio.sleep_forever()
+            finally:
+                stopped.append(True)
+
+        runtime, tools = scripted([call("a"), call("b"), call("add", a=1)]), [a, b, tool(add, alone=True)]
+        run = runtime.prepare("Hi", tools=tools) if form == "prepared" else runtime.astream("Hi", tools=tools)
+
+        async def consume():
+            if form == "prepared":
+                await run.aresult()
+            elif form == "plain":
+                [event async for event in run]
+            else:
+                async with run:
+                    [event async for event in run]
+
+        if form == "native" and anyio_backend == "asyncio":
+            task = asyncio.ensure_future(consume())
+            await running.wait()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+        else:
+            async with anyio.create_task_group() as group:
+                group.start_soon(consume)
+                await running.wait()
+                await run.aclose() if form == "closed" else group.cancel_scope.cancel()
+        real, unknown, never = results(run.partial)
+        assert real == "Real" and "outcome unknown" in unknown and "did not run" in never
+        assert stopped and run.partial.usage.total_tokens == 15 and continues(run.partial.messages)
+        assert set(anyio.get_running_tasks()) <= before
+
+    @pytest.mark.parametrize("block", [False, True])
+    async def test_break_at_every_event(self, server, connect, block):
+        runtime = connect()
+        for stop in itertools.count():
+            server.steps.clear()
+            server.default = lambda r: say(
+                "Done" if b'"tool"' in r.body else Reply("Now", [call("add", a=1)] * 2)
+            )(r)
+            stream = runtime.astream("Hi", tools=[add])
+            if block:
+                await stream.__aenter__()
+            last = [await anext(stream) for _ in range(stop + 1)][-1]
+            await stream.__aexit__(None, None, None)
+            assert continues(stream.partial.messages)
+            if last.type == "final":
+                break
+        assert stop > 8
+
+    async def test_error_in_the_block_comes_out_as_it_is(self):
+        async def forever():
+            await anyio.sleep_forever()
+
+        mine = ExceptionGroup("mine", [KeyError()])
+        with pytest.raises(ExceptionGroup) as raised:
+            async with scripted([call("add", a=1), call("forever")]).astream(
+                "Hi", tools=[add, forever]
+            ) as events:
+                async for event in events:
+                    if event.type == "tool_result":
+                        raise mine
+        assert raised.value is mine
+        with pytest.raises(errors.AuthenticationError):
+            async with scripted(Reply(status=401)).astream("Hi", tools=[add]) as events:
+                [event async for event in events]
+
+
+def held_until(flag, reply, *, end=True):
+    """Sends the reply's calls, and the rest of the turn only once `flag` is set."""
+
+    def step(request):
+        chunks = say(reply)(request).chunks
+        rest = chunks.index(reply.delay)
+
+        def paced():
+            yield from chunks[:rest]
+            if flag.wait(5) and end:
+                yield from chunks[rest:]
+
+        return Response(paced())
+
+    return step
+
+
+@pytest.mark.parametrize("form", ["invoke", "block"])
+def test_eager_tool_starts_while_the_model_streams(via, server, connect, any_model, form):
+    started, ran = threading.Event(), []
+
+    @tool(eager=True)
+    def look(at: str):
+        started.set()
+        ran.append(at)
+        return "Seen"
+
+    async def in_a_block():
+        async with runtime.astream("Hi", tools=[look]) as events:
+            return [event async for event in events][-1].response
+
+    server.queue(held_until(started, Reply("More text", [call("look", at="a } b")])), say("Done"))
+    runtime = connect(any_model, retry=Retry(attempts=1))
+    if form == "invoke" or via.name == "sync":
+        response = via.answer(runtime, form == "block", tools=[look])
+    else:
+        response = anyio.run(in_a_block, backend=via.name)
+    assert results(response) == ["Seen"] and ran == ["a } b"]
+
+
+def test_eager_work_of_a_failed_turn_is_cancelled_and_discarded(via, server, connect):
+    started, ended = threading.Event(), []
+
+    @tool(eager=True)
+    async def look():
+        started.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            ended.append(True)
+
+    server.queue(held_until(started, Reply("More", [call("look")]), end=False), say("No tools after all"))
+    response = via.invoke(connect(), tools=[look])
+    assert ended and [message.text for message in response.messages] == ["No tools after all"]
+
+
+def test_other_tools_wait_for_the_turn_to_finish(server, connect):
+    log = []
+
+    def step(request):
+        yield from (chunks := say(Reply("Text", [call("write"), call("read")]))(request).chunks)[:-1]
+        time.sleep(0.1)
+        log.append("finish")
+        yield chunks[-1]
+
+    server.queue(lambda request: Response(step(request)), say("Done"))
+    write = tool(lambda: log.append("write"), name="write", alone=True)
+    connect().invoke("Hi", tools=[write, tool(lambda: log.append("read"), name="read", eager=True)])
+    assert log == ["finish", "write", "read"]
