@@ -5,7 +5,7 @@ import contextvars
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from types import TracebackType
@@ -51,14 +51,15 @@ class Loop(ABC):
     def call_soon(self, function: Callable[[], object]) -> bool:
         """Safe from any thread. Gives `False` if the loop has ended."""
 
+    @abstractmethod
+    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start a task outside any task group, with the caller's context. It must not raise."""
+
     def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
         """Close a generator on this loop. Safe from any thread and from `__del__`."""
         # In a forked child it stays kept for good, since its sockets are the parent's.
-        if self._pid == os.getpid() and not self.call_soon(partial(self._start_closing, generator)):
+        if self._pid == os.getpid() and not self.call_soon(partial(self.spawn, partial(_close, generator))):
             kept.discard(generator)
-
-    @abstractmethod
-    def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None: ...
 
 
 def current_loop() -> Loop:
@@ -91,8 +92,8 @@ class _AsyncioLoop(Loop):
             return True
         return False
 
-    def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
-        task = self._loop.create_task(_close(generator))
+    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        task = self._loop.create_task(function())
         kept.add(task)
         task.add_done_callback(kept.discard)
 
@@ -175,9 +176,9 @@ class _TrioLoop(Loop):
             return True
         return False
 
-    def _start_closing(self, generator: AsyncGenerator[Any, None]) -> None:
+    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
         with suppress(RuntimeError):  # The run is ending, and will close the generators that are left.
-            self._trio.lowlevel.spawn_system_task(_close, generator, context=contextvars.Context())
+            self._trio.lowlevel.spawn_system_task(function, context=contextvars.copy_context())
 
 
 class _TrioAlarm:

@@ -18,6 +18,7 @@ PravalError
     IncompleteAnswerError         a refusal, filter or token limit, where only a whole answer will do
     StructuredOutputError         the answer does not fit the response schema
     ToolRoundLimitError           the model was still calling tools at max_tool_rounds
+    BudgetExceededError           the next request would pass the budget
     InterventionRequired          the run has paused for a person
     StoreError                    the run store failed, or refused
         NotFoundError
@@ -144,6 +145,10 @@ class StructuredOutputError(PravalError):
 
 
 class ToolRoundLimitError(PravalError):
+    pass
+
+
+class BudgetExceededError(PravalError):
     pass
 
 

@@ -69,7 +69,7 @@ async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings:
                 if text := "".join(event.delta for event in events if event.type == "delta"):
                     write(last := text)
                 for event in events:
-                    if event.type == "retry":
+                    if event.type == "retry" and event.kind == "retry":
                         note(f"Trying again in {event.delay:.1f} s: {event.error}")
                     elif event.type == "downgrade":
                         note(f"Downgrade ({event.action}): {event.reason}")

@@ -15,7 +15,6 @@ from praval.cli.terminal import note, write
 from praval.errors import ConfigurationError, PravalError, ProviderError
 from praval.providers.codecs import Job, Outgoing
 from praval.providers.local_servers import facts_job
-from praval.runtime.attempts import Attempts
 from praval.runtime.jobs import run_job
 from praval.testing.prompts import COLOUR_SCHEMA, WEATHER_CALL, WEATHER_TOOL
 
@@ -44,7 +43,7 @@ def _runtime(provider: str, model: str, base_url: str | None) -> ModelRuntime:
 
 
 async def _ask(runtime: ModelRuntime, job: Job) -> Any:
-    return await run_job(runtime._route, job, Attempts(visible=False))
+    return await run_job(runtime._setup, runtime._route, job)
 
 
 async def _probe(provider: str, model: str, base_url: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from praval.models.adapters import Adapter, AsyncAdapter, SyncAdapter, TextAdapter
 from praval.models.content import ContentPart, MediaSource
+from praval.models.costs import AttemptRecord, Price
 from praval.models.events import (
     ApprovalRequiredEvent,
     DeltaEvent,
@@ -24,17 +25,21 @@ from praval.models.response import (
     Downgrade,
     Embeddings,
     FinishReason,
+    MapResult,
     ModelResponse,
     Speech,
     Transcript,
-    Usage,
 )
-from praval.models.settings import Retry, Timeouts
+from praval.models.settings import Breaker, Budget, Limits, Retry, Telemetry, Timeouts
+from praval.models.usage import Usage
 
 __all__ = [
     "Adapter",
     "ApprovalRequiredEvent",
     "AsyncAdapter",
+    "AttemptRecord",
+    "Breaker",
+    "Budget",
     "CacheSetting",
     "ContentPart",
     "Decision",
@@ -45,12 +50,15 @@ __all__ = [
     "FinalEvent",
     "FinishReason",
     "Intervention",
+    "Limits",
+    "MapResult",
     "MediaSource",
     "ModelEvent",
     "ModelMessage",
     "ModelRequest",
     "ModelResponse",
     "PartialEvent",
+    "Price",
     "ProviderState",
     "ReasoningDeltaEvent",
     "ReasoningLevel",
@@ -59,6 +67,7 @@ __all__ = [
     "Speech",
     "StartEvent",
     "SyncAdapter",
+    "Telemetry",
     "TextAdapter",
     "Timeouts",
     "ToolCall",

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from praval.models.content import ContentPart
 from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
-from praval.models.response import ModelResponse, Usage
+from praval.models.response import ModelResponse
+from praval.models.usage import Usage
 
 
 @dataclass(slots=True)
@@ -96,7 +97,7 @@ class RetryEvent:
     Only after a `reask`, which follows an invalid structured answer, does earlier text become void.
     """
 
-    kind: Literal["retry", "fallback", "reask"]
+    kind: Literal["retry", "fallback", "hedge", "reask"]
     attempt: int
     delay: float
     error: str

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from praval.errors import ConfigurationError, InvalidRequestError
-from praval.models import CacheSetting, ModelRequest, ReasoningLevel
+from praval.models import CacheSetting, ModelRequest, Price, ReasoningLevel
 from praval.models._validation import describe, suggest
 
 SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
@@ -75,6 +75,8 @@ class Capabilities(BaseModel):
     unsupported_combinations: OneOrMore[str] = ()
     default_parameters: dict[str, Any] = Field(default_factory=dict)
     downgrade: OneOrMore[Policy] = ("error",)
+
+    price: Price | None = None
 
     embedding_batch: int = Field(default=64, gt=0)
     embedding_batch_bytes: int | None = Field(default=None, gt=0)

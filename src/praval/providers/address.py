@@ -32,7 +32,7 @@ class Address:
             also = f", or set {service.base_url_env}" if service.base_url_env else ""
             raise ConfigurationError(f"{name} has no default address. Pass base_url{also}.")
         self._url = url = _parse(str(given))
-        self.host = url.hostname or ""
+        self.host, self.port = url.hostname or "", _origin(url)[2]
         host = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
         self.origin = f"{url.scheme}://{host}" + (f":{url.port}" if url.port else "")
         self.path = quote(_api_path(url.path, service), _URL_MARKS, errors="replace")

@@ -81,7 +81,7 @@ class AdapterProvider:
         return partial(self._converse, call)
 
     async def _converse(self, call: Call, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
-        reader, turn.accepted = _Reader(turn), True
+        reader = _Reader(turn)
         try:
             if self._stream and (call.stream or not self._invoke):
                 async with aclosing(_events_of(self._stream, call.request)) as events:
@@ -103,7 +103,6 @@ class AdapterProvider:
         except PravalError:
             raise
         except Exception as error:
-            turn.accepted = bool(turn.text.parts)
             raise self._translated(error) from None
         turn.finish = turn.finish or "stop"
         turn.close()

@@ -78,7 +78,8 @@ def failure_from(status: int, body: Any, headers: Mapping[str, str], where: str)
         code=next((name for name in names if not name.isdigit()), None),
         request_id=request_id_in(headers),
         retry_after=_wait_hint(status, headers, details),
-        retryable=False if kind is errors.QuotaExceededError else should_retry,
+        # OpenAI says the latter with a 429 when one request is larger than the whole quota.
+        retryable=False if kind is errors.QuotaExceededError or "Request too large" in text else should_retry,
     )
 
 

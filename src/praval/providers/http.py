@@ -97,8 +97,8 @@ class HttpProvider:
         )
 
     async def _require_success(self, reply: Reply, turn: Turn) -> None:
-        turn.headers, turn.accepted = reply.headers, reply.status < 300
-        if not turn.accepted:
+        turn.headers = reply.headers
+        if reply.status >= 300:
             error = failure_from(reply.status, await reply.read_error(), reply.headers, reply.where)
             if isinstance(error, AuthenticationError) and self.address.key_advice:
                 error.args = (f"{error} {self.address.key_advice}",)
@@ -168,7 +168,6 @@ class HttpProvider:
             if error.retryable:
                 raise
             # Otherwise the server does not say what it can do, and the profile's word stands.
-        turn.accepted = False
         waits.restart()
 
 

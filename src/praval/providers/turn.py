@@ -20,7 +20,7 @@ from praval.models import (
     Usage,
 )
 from praval.models.messages import checksum_of
-from praval.models.response import UNREPORTED
+from praval.models.usage import UNREPORTED
 from praval.providers.think_tags import ThinkTags
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -95,13 +95,16 @@ class Turn:
         self.result: Any = None
         """The outcome of a job that is not chat."""
         self.headers: Mapping[str, str] = {}
-        self.accepted = False
-        """The provider took the request on, so it may be billed however it ends."""
         self.unstreamed = False
         self.think_tags = None if tags == "off" else ThinkTags(closing=tags == "closing")
         self._plain = self.think_tags is None
         self._history = history
         self._taken_ids: set[str] | None = None
+
+    @property
+    def size(self) -> int:
+        """The characters that the model has written."""
+        return sum(len(part) for pieces in (self.text, self.reasoning, *self.calls) for part in pieces.parts)
 
     def go_on_from(self, earlier: "Turn") -> None:
         self.text.parts, self.reasoning.parts = [str(earlier.text)], [str(earlier.reasoning)]
@@ -213,7 +216,7 @@ class Turn:
             finish_reason=finish,
             raw_finish_reason=self.raw_finish,
             provider=self.provider,
-            model=mend(self.model),
-            id=mend(self.id),
+            model=self.model,
+            id=self.id,
             messages=[] if failed else [message],
         )

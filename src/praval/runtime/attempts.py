@@ -1,100 +1,248 @@
-"""One model call: its attempts, and the waits between them."""
+"""One model call: its attempts, the waits between them, hedging, and falling back to another model."""
 
 import logging
 import math
 import random
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import TYPE_CHECKING, Literal
 
-from praval._concurrency import current_loop
+from praval._concurrency import current_loop, task_group
 from praval.errors import PravalError, ProviderError
-from praval.models import ModelEvent, Retry, RetryEvent, Usage
-from praval.providers.base import Waits
+from praval.limits.quota import Ticket
+from praval.models import AttemptRecord, ModelEvent, Retry, RetryEvent
 from praval.providers.turn import Turn
-from praval.runtime.route import Plan
+from praval.runtime.ledger import require_budget
+from praval.runtime.one_try import FALLS_BACK, Try
+from praval.runtime.route import Plan, Route, Setup
+
+if TYPE_CHECKING:
+    from praval.runtime.telemetry import RunTrace
 
 log = logging.getLogger("praval")
 
 
 class Attempts:
-    """`visible` says that events reach the caller. After the first one, nothing is tried again."""
+    """The model calls of one run. `visible` says that events reach the caller, and so may not be repeated."""
 
-    def __init__(self, *, visible: bool) -> None:
-        self.visible = visible
-        self.turn: Turn | None = None
-        """The latest attempt's turn, also while it is running."""
-        self._usage: Usage | None = None
-        self._counted: Turn | None = None
+    turn: Turn | None = None
+    """The latest attempt's turn, also while it is running."""
+    plan: Plan
+    """The plan in use, which a fallback replaces."""
+    trace: "RunTrace | None" = None
+
+    def __init__(self, setup: Setup, *, visible: bool) -> None:
+        self._setup, self._visible = setup, visible
+        self._ended: list[AttemptRecord] = []
+        self._running: Try | None = None
+        self._requests = 0
+
+    def start_from(self, records: list[AttemptRecord]) -> None:
+        self._ended, self._requests = list(records), len(records)
 
     @property
-    def usage(self) -> Usage:
-        """Of every attempt so far, with the one that is running."""
-        usage = self._usage
-        if self.turn is not None and self.turn is not self._counted:
-            usage = self.turn.usage if usage is None else usage + self.turn.usage
-        return Usage() if usage is None else usage
+    def records(self) -> list[AttemptRecord]:
+        """With the attempt that is running, as it would stand if it were cancelled now."""
+        return [*self._ended, self._running.record("cancelled")] if self._running else list(self._ended)
 
-    def start_from(self, usage: Usage) -> None:
-        self._usage = usage
-
-    async def call(self, plan: Plan) -> AsyncGenerator[list[ModelEvent], None]:
-        """Yields events in batches. When it ends, `turn` is finished."""
-        route, loop = plan.route, current_loop()
-        deadline = loop.now() + (route.timeouts.total or math.inf)
-        number, delivered = 0, False
+    async def call(
+        self, plan: Plan, plan_on: Callable[[Route], Plan] | None = None
+    ) -> AsyncGenerator[list[ModelEvent], None]:
+        """Yields events in batches. When it ends, `turn` is finished. `plan_on` allows a fallback."""
+        loop, self.plan = current_loop(), plan
+        fallbacks = _Fallbacks(self._setup, plan.route, plan_on) if plan_on else None
+        if fallbacks and not plan.route.circuit.allows() and (other := fallbacks.next(last_resort=plan)):
+            yield [self._fall_back(other, f"{plan.route.provider.target} has been failing, and is skipped.")]
         while True:
-            number += 1
-            turn = self.turn = plan.new_turn()
-            waits = Waits(loop, route.timeouts, deadline)
-            steps, error, first = plan.attempt(turn, waits), None, True
+            plan = self.plan
+            route, ticket, failures = plan.route, Ticket(plan.count_tokens), 0
+            deadline = loop.now() + (route.timeouts.total or math.inf)
+            # With somewhere else to go, a long wait is not worth it.
+            patience = route.retry.max_delay if fallbacks and fallbacks.remain else route.retry.max_wait
             try:
-                async for _ in steps:
-                    if turn.events:
-                        events, turn.events = turn.events, []
-                        delivered = self.visible
-                        if first:
-                            first = False
-                            waits.saw_output()
-                        yield events
-            except PravalError as raised:
-                error = route.provider.secrets.clean(raised)
+                while True:
+                    this, error = Try(plan, ticket, loop, deadline, patience), None
+                    try:
+                        await self._begin(this)
+                        if self._setup.hedge_after is not None and plan.call is not None:
+                            this, hedged = await self._race(this, self._setup.hedge_after)
+                            self._running, self.turn = this, this.turn
+                            if hedged:
+                                yield [_event("hedge", self._requests, 0.0, "No output yet.", plan)]
+                        turn = this.turn
+                        if turn.events:
+                            yield this.take_events()
+                        async for _ in this.steps:
+                            if turn.events:
+                                yield this.take_events()
+                        this.outcome = "ok"
+                    except PravalError as raised:
+                        error = this.failed(raised)
+                    finally:
+                        await self._end(this)
+
+                    repeatable = not (self._visible and (this.had_output or this.turn.events))
+                    if error is None or not isinstance(error, ProviderError) or not repeatable:
+                        break
+                    failures += not (this.only_paced and route.retry.attempts > 1)
+                    delay = _delay(
+                        error, failures, this.only_paced, route.retry, patience, deadline - loop.now()
+                    )
+                    if delay is None:
+                        break
+                    log.info("Retrying %s in %.2f s after: %s", route.provider.target, delay, error)
+                    yield [_event("retry", self._requests + 1, delay, str(error), plan)]
+                    import anyio
+
+                    await anyio.sleep(delay)
             finally:
-                waits.alarm.close()
-                self._usage, self._counted = self.usage, turn
-                await steps.aclose()
+                route.quota.callers.discard(ticket)
 
-            delay = None
-            if isinstance(error, ProviderError):
-                error.provider = turn.provider
-                if not (delivered or (self.visible and turn.events)):
-                    delay = _delay(error, number, route.retry, deadline - loop.now())
-            if delay is None:
-                turn.flush()
-                if turn.events:
-                    events, turn.events = turn.events, []
-                    yield events
-                if error is None:
+            if (
+                fallbacks
+                and isinstance(error, FALLS_BACK)
+                and repeatable
+                and (other := fallbacks.next(error))
+            ):
+                yield [self._fall_back(other, str(error))]
+                continue
+            this.turn.flush()
+            if this.turn.events:
+                yield this.take_events()
+            if error is None:
+                return
+            for note in fallbacks.notes if fallbacks else ():
+                error.add_note(note)
+            raise error
+
+    def _fall_back(self, plan: Plan, reason: str) -> RetryEvent:
+        log.warning("Falling back to %s: %s", plan.route.provider.target, reason)
+        self.plan = plan
+        return _event("fallback", self._requests + 1, 0.0, reason, plan)
+
+    async def _begin(self, this: Try, *, leading: bool = True) -> None:
+        quota, setup = this.plan.route.quota, self._setup
+        if not quota.admit_at_once(this.ticket):
+            await quota.admit(this.ticket, this.loop, this.deadline, this.patience)
+        if setup.budget is not None:  # After the queue, since others have been spending meanwhile.
+            require_budget(setup.budget, setup.ledger, self._ended, self._requests)
+        self._requests += 1
+        this.start(self.trace)
+        if leading:
+            self._running, self.turn = this, this.turn
+
+    async def _end(self, this: Try) -> None:
+        if self._running is this:
+            self._running = None
+        if (record := this.settle()) is not None:
+            self._ended.append(record)
+            self._setup.ledger.add(record)
+            await this.steps.aclose()
+
+    async def _race(self, first: Try, delay: float) -> tuple[Try, bool]:
+        """Start a second attempt if the first is silent for `delay`. The first to have output goes on.
+
+        Gives the winner, and whether there was a race. The race is over before anything is yielded.
+        """
+        import anyio
+
+        second, winners = first.twin(), []
+
+        async def run(this: Try) -> None:
+            try:
+                if this is second:
+                    await anyio.sleep(delay)
+                    await self._begin(this, leading=False)
+                await this.until_output()
+                winners.append(this)
+            except PravalError as raised:
+                this.failed(raised)
+                other = second if this is first else first
+                if other.started and other.error is None:
+                    await self._end(this)
                     return
-                raise error
-            log.info("Retrying %s in %.2f s after: %s", route.provider.target, delay, error)
-            yield [RetryEvent("retry", number + 1, delay, str(error), turn.provider, turn.model)]
-            import anyio
+            group.cancel_scope.cancel()
 
-            await anyio.sleep(delay)
+        try:
+            async with task_group() as group:
+                group.start_soon(run, second)
+                await run(first)
+        except BaseException:
+            winners.clear()
+            raise
+        finally:
+            for loser in (first, second):
+                if loser not in winners[:1] and (winners or loser is second):
+                    await self._end(loser)
+            first.plan.route.quota.callers.discard(second.ticket)
+        if not winners:
+            assert first.error is not None
+            raise first.error
+        return winners[0], second.started
 
 
-def _delay(error: ProviderError, failures: int, retry: Retry, time_left: float) -> float | None:
+class _Fallbacks:
+    """The other models of a runtime, each validated against its own profile when its turn comes."""
+
+    def __init__(self, setup: Setup, current: Route, plan_on: Callable[[Route], Plan]) -> None:
+        self._setup, self._plan_on = setup, plan_on
+        self._routes = [route for route in setup.routes if route is not current]
+        self._skipped: list[Route] = []
+        self.notes: list[str] = []
+
+    @property
+    def remain(self) -> bool:
+        return bool(self._routes or self._skipped)
+
+    def next(self, error: PravalError | None = None, *, last_resort: Plan | None = None) -> Plan | None:
+        for route in self._candidates(may_be_failing=last_resort is None):
+            try:
+                plan = self._plan_on(route)
+            except PravalError as refusal:
+                log.warning("Cannot fall back to %s: %s", route.provider.target, refusal)
+                self.notes.append(f"Not tried: {refusal}")
+                continue
+            if last_resort is not None:
+                self._skipped.insert(0, last_resort.route)
+            if error is not None:
+                self.notes.append(f"Before that: {error}")
+            return plan
+        return None
+
+    def _candidates(self, *, may_be_failing: bool) -> Iterator[Route]:
+        """Those whose breaker is open come last: trying one is better than trying nothing."""
+        while self._routes:
+            route = self._routes.pop(0)
+            if route.circuit.allows():
+                yield route
+            else:
+                self._skipped.append(route)
+        while may_be_failing and self._skipped:
+            yield self._skipped.pop(0)
+
+
+def _event(
+    kind: Literal["retry", "fallback", "hedge"], number: int, delay: float, why: str, plan: Plan
+) -> RetryEvent:
+    target = plan.route.provider.target
+    return RetryEvent(kind, number, delay, why, target.provider, target.model)
+
+
+def _delay(
+    error: ProviderError, failures: int, only_paced: bool, retry: Retry, patience: float, time_left: float
+) -> float | None:
     """How long to wait before another attempt, or `None` to give up."""
     if not error.retryable or failures >= retry.attempts:
         return None
-    backoff: float = min(retry.initial_delay * 2 ** min(failures - 1, 32), retry.max_delay)
+    # The quota's line already spreads out callers whose 429 only set the pace.
+    backoff: float = (
+        0.0 if only_paced else min(retry.initial_delay * 2 ** min(failures - 1, 32), retry.max_delay)
+    )
     hint = error.retry_after
     if hint is None:
         delay = backoff * random.uniform(0.5, 1)
         return delay if delay < time_left else None
-    if hint > retry.max_wait or hint >= time_left:
-        error.args = (
-            f"{error} It asks for a wait of {hint:g} s, more than Retry.max_wait or the deadline allows.",
-        )
+    if hint > patience or hint >= time_left:
+        error.args = (f"{error} It asks for a wait of {hint:g} s, more than Retry or Timeouts allow.",)
         return None
     # Callers that got the same hint should not all come back at the same instant.
     return hint + min(backoff * random.uniform(0, 0.25), (time_left - hint) / 2)

@@ -8,36 +8,45 @@ from praval.errors import (
     CapabilityError,
     InvalidRequestError,
 )
-from praval.models import ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
+from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
 from praval.profiles.capabilities import Task
 from praval.providers.codecs import Job, audio, embeddings
 from praval.providers.http import HttpProvider
 from praval.runtime.attempts import Attempts
-from praval.runtime.route import Plan, Route
+from praval.runtime.route import BYTES_PER_TOKEN, Plan, Route, Setup
+from praval.runtime.tracing import trace_for
 
 _BATCHES_AT_ONCE = 4
 
 Options = dict[str, dict[str, Any]] | None
 
 
-async def run_job(route: Route, job: Job, attempts: Attempts, options: dict[str, Any] | None = None) -> Any:
+async def run_job(setup: Setup, route: Route, job: Job) -> Any:
+    """For asking a server about itself."""
     assert isinstance(route.provider, HttpProvider)
-    async for _ in attempts.call(Plan(route, route.provider.prepare_job(job, options))):
+    return await _result_of(
+        Plan(route, route.provider.prepare_job(job, None)), Attempts(setup, visible=False)
+    )
+
+
+async def _result_of(plan: Plan, attempts: Attempts) -> Any:
+    async for _ in attempts.call(plan):
         pass
     assert attempts.turn is not None
     return attempts.turn.result
 
 
 class Jobs:
-    def __init__(self, route: Route, task: Task, options: Options) -> None:
+    def __init__(self, setup: Setup, route: Route, task: Task, options: Options) -> None:
         provider, tasks = route.provider, route.profile.capabilities.tasks
         if not isinstance(provider, HttpProvider) or task not in tasks:
             raise CapabilityError(
                 f"{provider.target} does {' and '.join(tasks)}, not {task}; choose a model for {task}."
             )
-        self._route, self._target = route, provider.target
+        self._setup, self._route, self._task = setup, route, task
+        self._provider, self._target = provider, provider.target
         self._options = (options or {}).get(provider.target.provider)
-        self._attempts: list[Attempts] = []
+        self._ended: list[AttemptRecord] = []
 
     async def embed(
         self, texts: str | Sequence[str], dimensions: int | None, purpose: Literal["document", "query"]
@@ -62,7 +71,7 @@ class Jobs:
             for number, batch in waiting:
                 order = embeddings.EmbeddingBatch(self._target.model, batch, dimensions, purpose)
                 job = order.job(self._target.endpoint, compact=self._target.table == "openai")
-                results[number] = await self._run(job, self._options)
+                results[number] = await self._run(job, self._options, sum(map(len, batch)))
 
         async with task_group() as group:
             for _ in batches[:_BATCHES_AT_ONCE]:
@@ -107,17 +116,35 @@ class Jobs:
         data, mime_type = await self._run(job, self._options)
         return Speech(data=data, mime_type=mime_type, **self._totals())
 
-    async def _run(self, job: Job, options: dict[str, Any] | None) -> Any:
-        self._attempts.append(attempts := Attempts(visible=False))
-        return await run_job(self._route, job, attempts, options)
+    async def _run(self, job: Job, options: dict[str, Any] | None, size: int = 0) -> Any:
+        attempt = self._provider.prepare_job(job, options)
+        plan = Plan(self._route, attempt, operation=self._task, input_tokens=size // BYTES_PER_TOKEN)
+        self._setup.require_price(plan)
+        self._route.quota.require_fit(plan.input_tokens or 0, None)
+        attempts = Attempts(self._setup, visible=False)
+        attempts.start_from(
+            earlier := list(self._ended) if self._setup.budget else []
+        )  # So that a budget counts all the batches.
+        attempts.trace = trace_for(self._setup.telemetry)
+        try:
+            return await _result_of(plan, attempts)
+        finally:
+            self._ended += attempts.records[len(earlier) :]
 
     def _totals(self) -> dict[str, Any]:
-        usage = sum((attempts.usage for attempts in self._attempts), Usage())
-        return {"usage": usage, "provider": self._target.provider, "model": self._target.model}
+        usage = Usage.sum(record.usage for record in self._ended)
+        return {
+            "usage": usage,
+            "attempts": self._ended,
+            "provider": self._target.provider,
+            "model": self._target.model,
+        }
 
     def _batches(self, texts: list[str]) -> Iterator[list[str]]:
         capabilities = self._route.profile.capabilities
         most_bytes = capabilities.embedding_batch_bytes or float("inf")
+        if (limits := self._route.quota.limits) and limits.tokens_per_minute:
+            most_bytes = min(most_bytes, limits.tokens_per_minute)
         batch: list[str] = []
         size = 0
         for text in texts:

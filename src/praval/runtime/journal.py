@@ -60,7 +60,7 @@ async def save_first_pause(run: "Run") -> None:
         del fields["provider_options"]
     request = {
         "format": FORMAT,
-        "model": str(run.setup.route.provider.target),
+        "model": str(run.turns.route.provider.target),
         "fields": fields,
         "withheld": ["provider_options"] * withheld,
         "tools": [
@@ -73,12 +73,10 @@ async def save_first_pause(run: "Run") -> None:
 
 def _progress(run: "Run") -> dict[str, Any]:
     assert run.answer is not None and run.executor is not None
-    totals = {"usage": run.turns.attempts.usage, "messages": run.messages, "downgrades": run.turns.downgrades}
     return {
         "format": FORMAT,
-        "response": run.answer.model_copy(update=totals).model_dump(
-            exclude={"parsed"}, exclude_defaults=True
-        ),
+        "response": run.without_stand_ins().model_dump(exclude={"parsed"}, exclude_defaults=True),
+        "span": run.trace.reference() if run.trace else None,
         "rounds": run.rounds,
         "reasks": run.reasks,
         "key_scope": run.executor.keys.scope,
@@ -107,7 +105,9 @@ class Journal:
             self._restore_tools(run, saved.request["tools"], saved.progress)
         run.answer, run.messages, run.turns.downgrades = answer, answer.messages, answer.downgrades
         run.rounds, run.reasks = saved.progress["rounds"], saved.progress["reasks"]
-        run.turns.attempts.start_from(answer.usage)
+        run.turns.attempts.start_from(answer.attempts)
+        if run.trace and saved.progress["span"]:
+            run.trace.link_to(saved.progress["span"])
         run.turns.limited = met_limit(run.request, answer)
         if saved.finished:
             if run.output and not answer.tool_calls:
@@ -117,7 +117,7 @@ class Journal:
         assert run.executor is not None
         run.round = self._resumed_round = Round(run.executor, saved.records)
         history = run.request.messages + run.partial.messages
-        run.setup.route.plan(run.request.replace(messages=history, tool_choice=None), stream=run.turns.stream)
+        run.turns.route.plan(run.request.replace(messages=history, tool_choice=None), stream=run.turns.stream)
         for record in saved.records:
             tool = run.executor.tools.get(record.tool_call.name)
             if record.state == "unknown" and record.idempotent:
@@ -198,13 +198,15 @@ class Journal:
         claim, self._claim, checkpoint = self._claim, None, self._checkpoint
         if claim is None:
             return
-        usage = run.turns.attempts.usage.model_dump(exclude_defaults=True)
+        spent = run.without_stand_ins().model_dump(include={"usage", "attempts"}, exclude_defaults=True)
 
         def leave() -> None:
             try:
-                if checkpoint is not None and checkpoint["response"].get("usage") != usage:
+                if checkpoint is not None and len(checkpoint["response"]["attempts"]) < len(
+                    spent["attempts"]
+                ):
                     with suppress(StoreError):
-                        claim.save(checkpoint | {"response": checkpoint["response"] | {"usage": usage}})
+                        claim.save(checkpoint | {"response": checkpoint["response"] | spent})
             finally:
                 claim.release()
 

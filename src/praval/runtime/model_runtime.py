@@ -1,36 +1,49 @@
 """`ModelRuntime`: the one way to call a model."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from praval._forms import sync_form
 from praval.approvals import Approvals
 from praval.errors import ConfigurationError, InvalidRequestError
+from praval.limits.quota import quota_for
 from praval.models import (
     Adapter,
+    Breaker,
+    Budget,
     ContentPart,
     Embeddings,
+    Limits,
+    MapResult,
     MediaSource,
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    Price,
     Retry,
     Speech,
+    Telemetry,
     Timeouts,
     Transcript,
+    Usage,
 )
 from praval.models._validation import suggest
 from praval.models.request import ToolLike
+from praval.models.settings import require_positive
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import Policy, Task, checked_override
 from praval.profiles.config import load_config
 from praval.profiles.resolution import resolve
 from praval.providers.http import HttpProvider
 from praval.providers.registry import is_provider, provider_for, provider_names
-from praval.runtime.route import Route
-from praval.runtime.run import Run, Setup
+from praval.runtime.breaker import Circuit
+from praval.runtime.ledger import Ledger
+from praval.runtime.route import Route, Setup
+from praval.runtime.run import Run
 from praval.runtime.stream import EventStream
 from praval.tools import ToolPolicy
 from praval.transport.clients import Clients
@@ -39,7 +52,10 @@ if TYPE_CHECKING:
     import httpx
 
     from praval.runtime.jobs import Jobs, Options
+    from praval.runtime.mapping import MapResults
     from praval.runtime.sync_stream import SyncEventStream
+
+T = TypeVar("T")
 
 Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
 """A user's message, a whole request, or a list of messages. Keywords beside it set request fields."""
@@ -60,37 +76,70 @@ class ModelRuntime(Approvals):
         headers: Mapping[str, str] | None = None,
         capabilities: Mapping[str, Any] | Capabilities | None = None,
         downgrade: Policy | Sequence[Policy] | None = None,
-        profiles: Iterable[Profile] = (),
+        profiles: Sequence[Profile] = (),
         config: str | os.PathLike[str] | None = None,
         retry: Retry | None = None,
         timeouts: Timeouts | None = None,
+        limits: Limits | None = None,
+        fallbacks: Sequence["str | Adapter | ModelRuntime"] = (),
+        breaker: Breaker | None = None,
+        hedge_after: float | None = None,
+        budget: Budget | None = None,
+        price: Price | None = None,
+        telemetry: Telemetry | None = None,
         tool_policy: ToolPolicy | None = None,
         store: str | os.PathLike[str] | None = None,
         http_client: "httpx.AsyncClient | None" = None,
     ) -> None:
         super().__init__(store)
-        _require_type("tool_policy", tool_policy, ToolPolicy)
-        _require_type("retry", retry, Retry)
-        _require_type("timeouts", timeouts, Timeouts)
+        for name, value, kind in (
+            ("retry", retry, Retry),
+            ("timeouts", timeouts, Timeouts),
+            ("limits", limits, Limits),
+            ("breaker", breaker, Breaker),
+            ("budget", budget, Budget),
+            ("telemetry", telemetry, Telemetry),
+            ("tool_policy", tool_policy, ToolPolicy),
+            *(("Each of profiles", given, Profile) for given in profiles),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise ConfigurationError(
+                    f"{name} must be a {kind.__name__}(...), not {type(value).__name__}."
+                )
         self._config = load_config(config)
         self._clients = Clients(http_client)
-        for given in (profiles := list(profiles)):
-            _require_type("Each of profiles", given, Profile)
         self._profiles = [*self._config.profiles, *(profile.as_row() for profile in profiles)]
         for name in {name for row in self._profiles for name in row.get("provider", ()) if "*" not in name}:
             if isinstance(model, str):
                 self._require_provider(name.lower(), "A profile", ConfigurationError)
-        try:
-            self._override = checked_override(capabilities or {})
-            self._override |= checked_override({"downgrade": downgrade}) if downgrade else {}
-        except ValueError as error:
-            raise ConfigurationError(str(error)) from None
         provider = provider_for(model, self._config, self._clients, base_url, api_key, headers)
         profile = resolve(provider.target, self._profiles, provider.declared)
-        profile = profile.overridden(self._override, "runtime override")
-        self._route = Route(provider, profile, retry or Retry(), timeouts or Timeouts())
-        # Not `self`: that cycle would keep the connections of a dropped runtime open.
-        self._setup = Setup(self._route, tool_policy or ToolPolicy(), Approvals(self._location))
+        profile = profile.overridden(
+            _override(capabilities, downgrade=downgrade, price=price), "runtime override"
+        )
+        circuit = Circuit(breaker or Breaker())
+        self._route = Route(
+            provider, profile, retry or Retry(), timeouts or Timeouts(), quota_for(limits), circuit
+        )
+
+        inherited: dict[str, Any] = {"profiles": profiles, "config": config, "downgrade": downgrade}
+        inherited |= {"retry": retry, "timeouts": timeouts, "breaker": breaker, "http_client": http_client}
+        self._fallbacks = [
+            other if isinstance(other, ModelRuntime) else _fallback(other, inherited)
+            for other in ([fallbacks] if isinstance(fallbacks, str) else fallbacks)
+        ]
+        routes = dict.fromkeys(
+            [self._route, *(route for other in self._fallbacks for route in other._setup.routes)]
+        )
+        # Another Approvals than `self`, since that cycle would keep a dropped runtime's connections open.
+        approvals, policy = Approvals(self._location), tool_policy or ToolPolicy()
+        self._setup: Setup = Setup(
+            tuple(routes), policy, approvals, Ledger(), budget, hedge_after, telemetry or Telemetry()
+        )
+        require_positive(self._setup, "hedge_after", allow_zero=True)
+        self._owned = [
+            made for made, given in zip(self._fallbacks, fallbacks, strict=False) if made is not given
+        ]
 
     def __repr__(self) -> str:
         return f"ModelRuntime({str(self._route.provider.target)!r})"
@@ -98,6 +147,16 @@ class ModelRuntime(Approvals):
     @property
     def capabilities(self) -> Capabilities:
         return self._route.profile.capabilities
+
+    @property
+    def usage(self) -> Usage:
+        """Of every attempt that this runtime has made, with those on its fallbacks."""
+        return self._setup.ledger.usage
+
+    @property
+    def cost(self) -> Decimal | None:
+        """US dollars for the same, or `None` if a price is unknown."""
+        return self._setup.ledger.cost
 
     def explain(self, request: Prompt | None = None, *, stream: bool = False, **fields: Any) -> Explanation:
         """Each capability with the layer that set it, and the problems that would refuse `request`."""
@@ -171,6 +230,26 @@ class ModelRuntime(Approvals):
     invoke = sync_form(ainvoke)
     generate_text = sync_form(agenerate_text)
 
+    def amap(
+        self,
+        requests: Iterable[Prompt] | AsyncIterable[Prompt],
+        *,
+        concurrency: int = 16,
+        ordered: bool = True,
+        **fields: Any,
+    ) -> "MapResults":
+        """Invoke each request, reading the iterable only a little ahead. A failure stops no other."""
+        from praval.runtime.mapping import MapResults, Shape
+
+        return MapResults(partial(self.ainvoke, **fields), _many(requests), Shape(concurrency, ordered))
+
+    def map(
+        self, requests: Iterable[Prompt], *, concurrency: int = 16, ordered: bool = True, **fields: Any
+    ) -> Generator[MapResult, None, None]:
+        from praval.runtime.mapping import Shape, map_blocking
+
+        return map_blocking(partial(self.ainvoke, **fields), _many(requests), Shape(concurrency, ordered))
+
     async def aembed(
         self,
         texts: str | Sequence[str],
@@ -216,7 +295,8 @@ class ModelRuntime(Approvals):
 
     async def aclose(self) -> None:
         """Close the connections. The runtime opens new ones if it is used again."""
-        await self._clients.aclose()
+        for runtime in (self, *self._owned):
+            await runtime._clients.aclose()
 
     def close(self) -> None:
         from praval._background import SYNC_CALLS
@@ -224,7 +304,8 @@ class ModelRuntime(Approvals):
         if SYNC_CALLS.reachable:
             SYNC_CALLS.call(self.aclose)
         else:
-            self._clients.close_soon()
+            for runtime in (self, *self._owned):
+                runtime._clients.close_soon()
 
     async def __aenter__(self) -> Self:
         return self
@@ -269,7 +350,7 @@ class ModelRuntime(Approvals):
 
     def _check_options(self, options: Iterable[str]) -> None:
         for name in options:
-            if name != self._route.provider.target.provider:
+            if all(name != route.provider.target.provider for route in self._setup.routes):
                 self._require_provider(name, "provider_options", InvalidRequestError)
 
     def _require_provider(self, name: str, user: str, error: Callable[[str], Exception]) -> None:
@@ -288,9 +369,34 @@ class ModelRuntime(Approvals):
         if model and isinstance(provider, HttpProvider):
             sibling = provider.for_model(model.removeprefix(f"{provider.target.provider}:"))
             route = replace(route, provider=sibling, profile=resolve(sibling.target, self._profiles))
-        return Jobs(route, task, options)
+        return Jobs(self._setup, route, task, options)
 
 
-def _require_type(name: str, value: object, kind: type) -> None:
-    if value is not None and not isinstance(value, kind):
-        raise ConfigurationError(f"{name} must be a {kind.__name__}(...), not {type(value).__name__}.")
+def _override(capabilities: Mapping[str, Any] | Capabilities | None, **shorthands: object) -> dict[str, Any]:
+    try:
+        given = {name: value for name, value in shorthands.items() if value}
+        return checked_override(capabilities or {}) | checked_override(given)
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _fallback(model: str | Adapter, inherited: dict[str, Any]) -> ModelRuntime:
+    """It inherits how to behave, and nothing about where to go or whom to be."""
+    client = inherited["http_client"]
+    plain = {"accept", "accept-encoding", "connection", "user-agent"}
+    if (
+        client is not None
+        and isinstance(model, str)
+        and (client.auth or client.params or set(client.headers) - plain)
+    ):
+        raise ConfigurationError(
+            f"http_client has headers or a login that are not meant for {model}. Pass that fallback as a "
+            "ModelRuntime of its own."
+        )
+    return ModelRuntime(model, **inherited)
+
+
+def _many(requests: T) -> T:
+    if isinstance(requests, str | ModelRequest) or not isinstance(requests, Iterable | AsyncIterable):
+        raise InvalidRequestError("Give an iterable of requests. For one request, use invoke.")
+    return requests

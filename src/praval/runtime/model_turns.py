@@ -1,13 +1,14 @@
 """The model's side of a run: one finished assistant turn at a time."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from functools import partial
 
 from praval.errors import ToolChoiceError
 from praval.models import Downgrade, DowngradeEvent, ModelEvent, ModelRequest, ModelResponse, UsageEvent
 from praval.providers.turn import Turn
 from praval.runtime.attempts import Attempts, log
-from praval.runtime.route import Plan, Route
+from praval.runtime.route import Plan, Route, Setup
 from praval.runtime.structured import Output, Partials
 
 MAX_CONTINUATIONS = 16
@@ -25,35 +26,43 @@ class ModelTurns:
     limited = False
     """What cut the latest turn, if anything did, was the caller's own output limit."""
 
-    def __init__(self, route: Route, *, stream: bool) -> None:
-        self._route, self.stream = route, stream
+    def __init__(self, setup: Setup, *, stream: bool) -> None:
+        self._setup, self.stream = setup, stream
+        self.route = setup.routes[0]
+        """A run stays with the model that last answered it, whose signatures its history holds."""
         self._planned: Plan | None = None
-        self.attempts = Attempts(visible=stream)
+        self.attempts = Attempts(setup, visible=stream)
         self.downgrades: list[Downgrade] = []
 
-    def plan_for(self, request: ModelRequest, earlier: Turn | None = None) -> Plan:
-        """Validate and encode the next turn's request, or raise."""
-        plan = self._planned = self._route.plan(
-            request, stream=self.stream, prefer_stream=self.prefer_stream, earlier=earlier
-        )
+    def plan_first(self, request: ModelRequest) -> None:
+        """Validate and encode the first turn's request now, or raise."""
+        self._planned = self._plan(request, self.route)
+
+    def _plan(self, request: ModelRequest, route: Route, earlier: Turn | None = None) -> Plan:
+        plan = route.plan(request, stream=self.stream, prefer_stream=self.prefer_stream, earlier=earlier)
+        self._setup.require_price(plan)
         return plan
 
     def unfinished(self) -> ModelResponse:
         turn = self.attempts.turn
         return turn.response(failed=True) if turn else ModelResponse(finish_reason="incomplete")
 
-    async def next(self, make_request: Callable[[], ModelRequest], output: Output | None) -> Batches:
+    async def next(self, request: ModelRequest, output: Output | None) -> Batches:
         """When this ends, `answer` is a turn that finished and that keeps to the request's tool choice."""
         self.attempts.turn = None
-        plan = self._planned or self.plan_for(make_request())
+        attempts = self.attempts
+        plan, self._planned = self._planned or self._plan(request, self.route), None
+        plan_on = partial(self._plan, request) if len(self._setup.routes) > 1 else None
         partials = Partials(output) if output and self.stream else None
         if plan.downgrades and (changes := self._report(plan.downgrades)):
             yield changes
         legs = 0
         while True:
-            self._planned = None
-            async with aclosing(self.attempts.call(plan)) as call:
+            async with aclosing(attempts.call(plan, None if legs else plan_on)) as call:
                 async for events in call:
+                    if attempts.plan is not plan:
+                        plan, self.route = attempts.plan, attempts.plan.route
+                        events += self._report(plan.downgrades)
                     if partials:
                         partials.add_to(events)
                     yield events
@@ -66,7 +75,7 @@ class ModelTurns:
                 turn.finish = "other"
                 break
             yield events
-            plan = self.plan_for(make_request(), turn)
+            plan = self._plan(request, self.route, turn)
 
         self.answer, self.closing_events = turn.response(), events
         self.limited = met_limit(plan.call.request, self.answer)

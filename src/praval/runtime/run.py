@@ -3,12 +3,10 @@
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from praval._concurrency import task_group
 from praval._forms import sync_form
-from praval.approvals import Approvals
 from praval.errors import (
     IncompleteAnswerError,
     InterventionRequired,
@@ -28,11 +26,12 @@ from praval.models import (
     RetryEvent,
     StartEvent,
     ToolCallEvent,
+    Usage,
 )
 from praval.runtime.model_turns import Batches, ModelTurns
-from praval.runtime.route import Route
+from praval.runtime.route import Setup
 from praval.runtime.structured import Output, output_for
-from praval.tools import ToolPolicy
+from praval.runtime.tracing import trace_for
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -41,15 +40,6 @@ if TYPE_CHECKING:
     from praval.tools.eager import EagerCalls
     from praval.tools.executor import Executor
     from praval.tools.round import Round
-
-
-@dataclass(frozen=True, slots=True)
-class Setup:
-    """What a runtime gives to each of its runs."""
-
-    route: Route
-    policy: ToolPolicy
-    approvals: Approvals
 
 
 class Run:
@@ -66,6 +56,8 @@ class Run:
     round: "Round | None" = None
     """The calls of `answer`, until their results have joined `messages`."""
     interventions: list[Intervention] | None = None
+    agent: str | None = None
+    """The name that its span carries."""
     rounds = reasks = 0
     _begun = False
 
@@ -75,14 +67,15 @@ class Run:
         self.id = id or f"run_{os.urandom(12).hex()}"
         self.setup = setup
         self.messages: list[ModelMessage] = []
-        self.turns = ModelTurns(setup.route, stream=stream)
+        self.turns = ModelTurns(setup, stream=stream)
+        self.trace = self.turns.attempts.trace = trace_for(setup.telemetry)
         if request is not None:
             self.adopt(request)
             if self.executor is not None and self.executor.may_pause:
                 from praval.runtime.journal import require_storable
 
                 require_storable(request)
-            self.turns.plan_for(self.request)
+            self.turns.plan_first(self.request)
 
     def adopt(self, request: ModelRequest) -> None:
         """Keep the request with its tools as specs and its response schema as a JSON Schema."""
@@ -106,10 +99,14 @@ class Run:
     @property
     def partial(self) -> ModelResponse:
         """The run so far. Its `messages` have one result for every call, so the next turn accepts them."""
-        response = self.answer.model_copy() if self.answer else self.turns.unfinished()
-        self._total(response)
+        response = self.without_stand_ins()
         if self.round is not None:
             response.messages += self.round.results(interrupted=True)
+        return response
+
+    def without_stand_ins(self) -> ModelResponse:
+        response = self.answer.model_copy() if self.answer else self.turns.unfinished()
+        self._total(response)
         return response
 
     async def aresult(self) -> ModelResponse:
@@ -153,14 +150,19 @@ class Run:
             raise PravalError("This run has already been started. Make another, or read `partial`.")
         self._begun = True
         eager: EagerCalls | None = None
+        failure = None
+        if self.trace:
+            self.trace.start(self.id, self.agent)
         try:
             finished = await self.journal.open(self) if self.journal else False
-            target = self.setup.route.provider.target
+            if self.trace and self.executor:
+                self.executor.observe = self.trace.tool
+            target = self.turns.route.provider.target
             yield [StartEvent(self.id, target.provider, target.model)]
             while not finished:
                 if self.round is None:
                     self.answer, eager = None, self._watch_for_eager_calls()
-                    async with aclosing(self.turns.next(self._next_request, self.output)) as turn:
+                    async with aclosing(self.turns.next(self._next_request(), self.output)) as turn:
                         async for events in turn:
                             if eager is not None:
                                 eager.watch(events)
@@ -177,9 +179,11 @@ class Run:
             if self.journal and not self.interventions:
                 await self.journal.finish(self)
         except PravalError as error:
-            error.partial = self.partial
+            error.partial, failure = self.partial, type(error).__name__
             raise
         finally:
+            if self.trace:
+                self.trace.end(self.answer, failure)
             if eager is not None:
                 eager.discard()
             if self.journal:
@@ -281,6 +285,13 @@ class Run:
 
     def _total(self, response: ModelResponse) -> None:
         # Through __dict__, since pydantic's __setattr__ is slow enough to show in a small call.
-        totals = {"usage": self.turns.attempts.usage, "run_id": self.id, "messages": list(self.messages)}
-        response.__dict__.update(totals, downgrades=list(self.turns.downgrades))
-        response.model_fields_set.update(totals, ("downgrades",))
+        attempts = self.turns.attempts.records
+        totals = {
+            "usage": attempts[0].usage if len(attempts) == 1 else Usage.sum(one.usage for one in attempts),
+            "attempts": attempts,
+            "run_id": self.id,
+            "messages": list(self.messages),
+            "downgrades": list(self.turns.downgrades),
+        }
+        response.__dict__.update(totals)
+        response.model_fields_set.update(totals)

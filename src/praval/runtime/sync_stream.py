@@ -54,11 +54,14 @@ class SyncIterator(Generic[T]):
                 return item
             self._ready = iter(self._next_batch())
 
+    def start(self) -> None:
+        if self._pump is not None:
+            pump, self._pump, self._task = self._pump, None, Task(SYNC_CALLS)
+            self._task.start(partial(pump, Feed(self._task.queue)))
+
     def _next_batch(self) -> list[T]:
         try:
-            if self._pump is not None:
-                pump, self._pump, self._task = self._pump, None, Task(SYNC_CALLS)
-                self._task.start(partial(pump, Feed(self._task.queue)))
+            self.start()
             if (task := self._task) is None:
                 raise StopIteration
             while isinstance(taken := task.take(), asyncio.Event):

@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,8 @@ class Outcome:
 
 class Executor:
     """The tools of one run. `specs` is what the model is offered."""
+
+    observe: Callable[[CallRecord, list[Outcome]], AbstractContextManager[None]] | None = None
 
     def __init__(self, request: ModelRequest, policy: ToolPolicy, run_id: str) -> None:
         self.policy, self.run_id = policy, run_id
@@ -132,7 +134,11 @@ class Executor:
         call = record.tool_call
         tool = self.tools[call.name]
         context = ToolContext(self.run_id, call.id, record.idempotency_key, self._metadata, self._deps)
-        function, timeout = tool.bind(self._values[call.id], context), tool.timeout or self.policy.timeout
+        with self.observe(record, outcomes) if self.observe else nullcontext():
+            await self._call(tool, tool.bind(self._values[call.id], context), outcomes)
+
+    async def _call(self, tool: Tool[Any], function: Callable[[], Any], outcomes: list[Outcome]) -> None:
+        timeout = tool.timeout or self.policy.timeout
         with anyio.move_on_after(timeout):
             try:
                 value = function() if tool.is_async else await in_thread(_call_into, function, outcomes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Protocol, cast
 
+from praval._json import mend
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
 from praval.providers.base import Call
 from praval.providers.services import ChatDialect
@@ -86,9 +87,9 @@ class Decoder:
 
     def note_identity(self, id: Any, model: Any) -> None:
         if id and isinstance(id, str):
-            self.turn.id = id
+            self.turn.id = mend(id)
         if model and isinstance(model, str):
-            self.turn.model = model
+            self.turn.model = mend(model)
 
 
 class Codec(Protocol):

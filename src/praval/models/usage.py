@@ -1,0 +1,54 @@
+"""Token counts."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel, ConfigDict
+
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+
+class Usage(BaseModel):
+    """Input includes cache reads and writes, and output includes reasoning, on every provider."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    billed_input_tokens: int | None = None
+    """Set where the provider bills another number than it processed, as Cohere does."""
+    billed_output_tokens: int | None = None
+    complete: bool = True
+    """False if some attempt did not report its usage, so that these figures are a lower bound."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def billed(self) -> tuple[int, int]:
+        """The input and output tokens that are paid for."""
+        inputs, outputs = self.billed_input_tokens, self.billed_output_tokens
+        return (
+            self.input_tokens if inputs is None else inputs,
+            self.output_tokens if outputs is None else outputs,
+        )
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage.sum((self, other))
+
+    @staticmethod
+    def sum(usages: Iterable["Usage"]) -> "Usage":
+        parts = list(usages)
+        differs = any(part.billed_input_tokens is not None for part in parts)
+        return Usage(
+            **{name: sum(getattr(part, name) for part in parts) for name in _COUNTS},
+            billed_input_tokens=sum(part.billed[0] for part in parts) if differs else None,
+            billed_output_tokens=sum(part.billed[1] for part in parts) if differs else None,
+            complete=all(part.complete for part in parts),
+        )
+
+
+UNREPORTED = Usage(complete=False)

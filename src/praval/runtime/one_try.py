@@ -1,0 +1,131 @@
+"""One request to a provider, from its place in the quota to its entry in the ledger."""
+
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Literal
+
+from praval._concurrency import Loop
+from praval.errors import (
+    PravalError,
+    ProviderError,
+    ProviderTimeoutError,
+    ProviderUnavailableError,
+    QuotaExceededError,
+    RateLimitError,
+)
+from praval.limits.quota import Ticket
+from praval.models import AttemptRecord, ModelEvent, Usage
+from praval.providers.base import Waits
+from praval.runtime.route import BYTES_PER_TOKEN, Plan
+
+if TYPE_CHECKING:
+    from praval.runtime.telemetry import AttemptTrace, RunTrace
+
+FALLS_BACK = (ProviderUnavailableError, ProviderTimeoutError, RateLimitError, QuotaExceededError)
+
+Outcome = Literal["ok", "error", "cancelled"]
+
+
+class Try:
+    steps: AsyncGenerator[None, None]
+    outcome: Outcome = "cancelled"
+    error: PravalError | None = None
+    started = had_output = _settled = False
+    only_paced = False
+    """It got a 429 that only sets the pace."""
+    _trace: "AttemptTrace | None" = None
+
+    def __init__(self, plan: Plan, ticket: Ticket, loop: Loop, deadline: float, patience: float) -> None:
+        self.plan, self.ticket, self.loop, self.deadline, self.patience = (
+            plan,
+            ticket,
+            loop,
+            deadline,
+            patience,
+        )
+        self.turn = plan.new_turn()
+
+    def twin(self) -> "Try":
+        return Try(self.plan, Ticket(self.plan.count_tokens), self.loop, self.deadline, self.patience)
+
+    def start(self, trace: "RunTrace | None") -> None:
+        """Its timers start here, after the queue."""
+        self._waits = Waits(self.loop, self.plan.route.timeouts, self.deadline)
+        self.steps = self.plan.attempt(self.turn, self._waits)
+        self.started, self._started_at = True, self.loop.now()
+        if trace is not None:
+            self._trace = trace.attempt(self.plan)
+
+    async def until_output(self) -> None:
+        async for _ in self.steps:
+            if self.turn.events:
+                return
+
+    def take_events(self) -> list[ModelEvent]:
+        if not self.had_output:
+            self.had_output = True
+            self._waits.saw_output()
+            self.plan.route.quota.taken()
+            if self._trace is not None:
+                self._trace.first_output()
+        events, self.turn.events = self.turn.events, []
+        return events
+
+    def failed(self, error: PravalError) -> PravalError:
+        route = self.plan.route
+        if error is self.error:
+            return route.provider.secrets.clean(error)
+        self.outcome, self.error = "error", route.provider.secrets.clean(error)
+        if isinstance(error, ProviderError):
+            error.provider = self.turn.provider
+        if self.started and isinstance(error, RateLimitError):
+            # A hint too long to sit out fails this call, and should not stop every other one.
+            hint = error.retry_after if (error.retry_after or 0) <= route.retry.max_wait else None
+            self.only_paced = error.retryable and route.quota.refused(self.ticket, self.turn, hint)
+        elif self.started and isinstance(error, FALLS_BACK):
+            route.circuit.failed()
+        return error
+
+    def settle(self) -> AttemptRecord | None:
+        """End it, once. Gives its record if anything was sent."""
+        route = self.plan.route
+        if self._settled:
+            return None
+        self._settled = True
+        if not self.started:
+            route.quota.release(self.ticket, 0)
+            return None
+        self._waits.alarm.close()
+        record = self.record(self.outcome)
+        if self.outcome == "ok":
+            route.circuit.succeeded()
+            route.quota.answered(self.turn)
+        route.quota.release(self.ticket, record.charged.total_tokens, record.usage.output_tokens)
+        if self._trace is not None:
+            self._trace.end(record, self.turn)
+        return record
+
+    def record(self, outcome: Outcome) -> AttemptRecord:
+        turn, error = self.turn, self.error
+        charged = turn.usage if turn.usage.complete else self._estimate()
+        name, seconds = type(error).__name__ if error else None, self.loop.now() - self._started_at
+        tariff = self.plan.tariff(turn.model)
+        return AttemptRecord(turn.provider, turn.model, outcome, name, seconds, turn.usage, charged, tariff)
+
+    def _estimate(self) -> Usage:
+        turn, error = self.turn, self.error
+        rejected = isinstance(error, ProviderError) and (error.status or 0) >= 300 and not turn.size
+        if (
+            rejected
+            or getattr(error, "code", None) == "connect"
+            or (error and not isinstance(error, ProviderError))
+        ):
+            return turn.usage
+        written = turn.size - (
+            self.plan.call.earlier.size if self.plan.call and self.plan.call.earlier else 0
+        )
+        return turn.usage.model_copy(
+            update={
+                "input_tokens": turn.usage.input_tokens or self.plan.count_tokens()[0],
+                "output_tokens": max(turn.usage.output_tokens, -(-written // BYTES_PER_TOKEN)),
+            }
+        )
