@@ -4,9 +4,13 @@ A wrong answer or a failed call makes the exit status 1. A missed target is only
 """
 
 import argparse
+import os
 import sys
 
 from . import harness, report
+from .clients import Client
+from .experiments import EXPERIMENTS
+from .lab import Experiment, Lab
 from .runner import Runner
 from .suite import Suite
 from .suites import SUITES
@@ -35,14 +39,18 @@ def add_names(parser: argparse.ArgumentParser, option: str, known: list[str]) ->
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    add_names(parser, "--suites", [suite.name for suite in SUITES])
+    add_names(parser, "--suites", [suite.name for suite in SUITES + EXPERIMENTS])
     add_names(parser, "--workloads", [workload.name for suite in SUITES for workload in suite.workloads])
-    add_names(parser, "--clients", [client.name for suite in SUITES for client in suite.clients])
+    add_names(parser, "--clients", [c.name for suite in SUITES + EXPERIMENTS for c in suite.clients])
     parser.add_argument("--repeats", type=positive(int), help="default: 3, and 1 for the slowest peers")
     parser.add_argument("--scale", type=positive(float), help="multiplies the size of each workload")
     parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
     parser.add_argument("--tls", action="store_true", help="use HTTPS, with a throwaway authority")
     parser.add_argument("--timeout", type=positive(float), default=180, help="seconds for one measurement")
+    for service in ("redis", "postgres"):
+        variable = f"PRAVAL_TEST_{service.upper()}"
+        explained = f"for the rows that need one (default: {variable})"
+        parser.add_argument(f"--{service}", metavar="URL", default=os.environ.get(variable), help=explained)
     options = parser.parse_args(arguments)
     options.scale = options.scale or (0.05 if options.quick else 1)
     options.slow_repeats = options.repeats or 1
@@ -50,23 +58,29 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     return options
 
 
-def select(options: argparse.Namespace) -> list[Suite]:
-    def chosen(items: list, names: list[str] | None) -> list:
-        return [item for item in items if names is None or item.name in names]
+def chosen(items: list, names: list[str] | None) -> list:
+    return [item for item in items if names is None or item.name in names]
 
-    suites = []
+
+def select(options: argparse.Namespace) -> tuple[list[Suite], list[Experiment]]:
+    suites, experiments = [], []
     for suite in chosen(SUITES, options.suites):
         clients = chosen(suite.clients, options.clients)
         workloads = [w.scaled(options.scale) for w in chosen(suite.workloads, options.workloads)]
         if clients and workloads:
             suites.append(suite._replace(clients=clients, workloads=workloads))
-    if not suites:
+    for experiment in chosen(EXPERIMENTS, options.suites):
+        if (clients := chosen(experiment.clients, options.clients)) and not options.workloads:
+            experiments.append(experiment._replace(clients=clients))
+    if not suites and not experiments:
         sys.exit("No suite has both one of those clients and one of those workloads.")
-    needed = {package for suite in suites for client in suite.clients for package in client.packages}
-    needed |= {"trustme"} if options.tls else set()
+    return suites, experiments
+
+
+def require_packages(clients: list[Client], tls: bool) -> None:
+    needed = {package for client in clients for package in client.packages} | ({"trustme"} if tls else set())
     if missing := sorted(package for package in needed if not report.version(package)):
         sys.exit(f"Not installed: {', '.join(missing)}. Run `pip install -e '.[bench]'`, or use --clients.")
-    return suites
 
 
 def method(options: argparse.Namespace, suites: list[Suite]) -> str:
@@ -80,17 +94,25 @@ def method(options: argparse.Namespace, suites: list[Suite]) -> str:
 
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
-    suites = select(options)
+    suites, experiments = select(options)
+    clients = [client for suite in suites + experiments for client in suite.clients]
+    require_packages(clients, options.tls)
+    streams = [w.concurrency for suite in suites for w in suite.workloads]
+    streams += [round(experiment.connections * options.scale) for experiment in experiments]
     # Twice the streams, since one wave's connections may still be closing when the next opens.
-    harness.allow_open_files(256 + 2 * max(w.concurrency for suite in suites for w in suite.workloads))
-    print(report.header(suites, method(options, suites)), flush=True)
+    harness.allow_open_files(1024 + 2 * max(streams))
+    print(report.header(clients, method(options, suites)), flush=True)
     with harness.start(tls=options.tls, timeout=options.timeout) as bench:
         runner = Runner(bench, options.repeats, options.slow_repeats)
         for suite in suites:
             print(f"\n{report.section(suite, runner.run(suite))}", flush=True)
-    for cell in runner.failures:
-        print(f"Failed: {cell.client} on {cell.workload}", file=sys.stderr)
-    return 1 if runner.failures else 0
+        lab = Lab(bench, options.scale, options.repeats, options.redis, options.postgres)
+        for experiment in experiments:
+            print(f"\n{lab.conduct(experiment)}", flush=True)
+    failures = [f"{cell.client} on {cell.workload}" for cell in runner.failures] + lab.failures
+    for failure in failures:
+        print(f"Failed: {failure}", file=sys.stderr)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -73,16 +73,14 @@ class Harness:
     def load(self, protocol: str, workload: Workload) -> None:
         self.command("load", protocol, workload)
 
-    def measure(self, client: Client, workload: Workload) -> Sample:
-        self.load(client.protocol, workload)
-        base_url = self.url + PROTOCOLS[client.protocol].base_path
-        job = json.dumps({**client._asdict(), "base_url": base_url, "workload": workload})
-        spawned = time.monotonic()
+    def python(self, module: str, *arguments: str, stdin: str = "") -> str:
+        """Run a module in a fresh process, and give its output."""
         try:
             worker = subprocess.run(
-                [sys.executable, "-m", "benchmarks.worker", job],
+                [sys.executable, "-m", module, *arguments],
                 cwd=ROOT,
                 env=self.env,
+                input=stdin,
                 capture_output=True,
                 text=True,
                 timeout=self.timeout,
@@ -91,7 +89,14 @@ class Harness:
             raise MeasurementError(f"no result after {self.timeout:g} s") from None
         if worker.returncode:
             raise MeasurementError(worker.stderr.strip()[-3000:] or f"exit status {worker.returncode}")
-        raw = json.loads(worker.stdout.splitlines()[-1])
+        return worker.stdout
+
+    def measure(self, client: Client, workload: Workload) -> Sample:
+        self.load(client.protocol, workload)
+        base_url = self.url + PROTOCOLS[client.protocol].base_path
+        job = json.dumps({**client._asdict(), "base_url": base_url, "workload": workload})
+        spawned = time.monotonic()
+        raw = json.loads(self.python("benchmarks.worker", job).splitlines()[-1])
         return summarize(workload, raw, self.command("sent", workload.name), spawned)
 
 

@@ -19,6 +19,11 @@ def json_response(body: bytes, status: bytes = b"200 OK") -> bytes:
     return head + b"X-Request-Id: req_bench\r\n\r\n" + body
 
 
+def with_headers(response: bytes, headers: dict[str, object]) -> bytes:
+    lines = "".join(f"\r\n{name}: {value}" for name, value in headers.items())
+    return response.replace(b"\r\n", lines.encode() + b"\r\n", 1)
+
+
 def unchunk(data: bytes) -> bytes:
     parts, at = [], 0
     while True:

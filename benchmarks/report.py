@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from .clients import Client
 from .harness import Sample
 from .suite import COMPARISONS, Cell, Metric, Suite
 
@@ -27,8 +28,8 @@ def processor() -> str:
     return next(names, platform.processor() or "unknown processor")
 
 
-def header(suites: list[Suite], method: str) -> str:
-    packages = {package for suite in suites for client in suite.clients for package in client.packages}
+def header(clients: list[Client], method: str) -> str:
+    packages = {package for client in clients for package in client.packages}
     packages |= {"aiohttp", "anyio", "httpx", "pydantic"}
     versions = ", ".join(f"{name} {version(name)}" for name in sorted(packages) if version(name))
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
@@ -56,6 +57,11 @@ def metric_table(suite: Suite, metric: Metric, results: Results) -> str:
     return f"### {metric.title}\n\n{table(['Client', *columns], map(list, rows))}" if columns else ""
 
 
+def judge(figure: float, comparison: str, bound: float) -> list[str]:
+    """The last two cells of a target's row."""
+    return [f"{comparison} {bound:,g}", "met" if COMPARISONS[comparison](figure, bound) else "**missed**"]
+
+
 def target_table(suite: Suite, results: Results) -> str:
     workloads = {workload.name: workload for workload in suite.workloads}
     rows = []
@@ -65,9 +71,8 @@ def target_table(suite: Suite, results: Results) -> str:
             continue
         values = [target.metric.read(results[cell], workloads[cell.workload]) for cell in cells]
         ratio = values[0] / values[1] if target.over else values[0]
-        verdict = "met" if COMPARISONS[target.comparison](ratio, target.bound) else "**missed**"
         label = workloads[target.cell.workload].label
-        rows.append([target.title, label, f"{ratio:.2f}", f"{target.comparison} {target.bound:g}", verdict])
+        rows.append([target.title, label, f"{ratio:.2f}", *judge(ratio, target.comparison, target.bound)])
     head = ["Measure", "Workload", "Ratio", "Target", "Result"]
     return f"### Targets\n\n{table(head, rows, text_columns=2)}" if rows else ""
 

@@ -1,46 +1,23 @@
 """The loopback model server, in a process of its own: `python -m benchmarks.server [CERTIFICATE]`.
 
 It prints its port, then answers JSON lines on stdin until that closes: `load` prepares a workload, and `sent`
-returns the time at which each of its tokens left.
+returns the time at which each of its tokens left. `play` hands all requests to a scene instead, and `tally`
+returns what that scene has counted.
 """
 
 import asyncio
 import base64
-import functools
 import gc
 import json
+import pkgutil
 import re
 import ssl
 import sys
 import time
-from typing import NamedTuple
 
 from . import http1, wire
-from .workload import TURN, VARIANTS, Workload, answer
-
-QUESTION = re.compile(rb"Answer (\S+) question #(\d+)\.")
-STREAMING = re.compile(rb'"stream": ?true')
-
-
-class Frames(NamedTuple):
-    whole: bytes
-    opening: bytes
-    deltas: list[bytes]
-    all_deltas: bytes
-    closing: bytes
-
-
-@functools.cache
-def frames(protocol: str, variant: int, tokens: int) -> Frames:
-    reply = wire.PROTOCOLS[protocol].reply(answer(variant, tokens))
-    deltas = [http1.chunk(event) for event in reply.deltas]
-    return Frames(
-        http1.json_response(wire.dumps(reply.whole)),
-        http1.STREAM_HEAD + b"".join(map(http1.chunk, reply.opening)),
-        deltas,
-        b"".join(deltas),
-        b"".join(map(http1.chunk, reply.closing)) + http1.STREAM_END,
-    )
+from .frames import QUESTION, Frames, frames, refusal, wants_stream
+from .workload import TURN, VARIANTS, Workload
 
 
 class Script:
@@ -122,11 +99,9 @@ class Model:
         script = question and self.scripts.get(question[1].decode())
         problem = script.problem(int(question[2]), path, body) if script else "no known question"
         if problem:
-            error = wire.dumps({"error": {"type": "invalid_request_error", "message": problem}})
-            transport.write(http1.json_response(error, b"400 Bad Request"))
+            transport.write(refusal(problem))
         else:
-            stream = ":streamGenerateContent" in path or bool(STREAMING.search(body))
-            script.serve(transport, int(question[2]), stream)
+            script.serve(transport, int(question[2]), wants_stream(path, body))
 
 
 async def main(certificate: str | None = None) -> None:
@@ -134,18 +109,25 @@ async def main(certificate: str | None = None) -> None:
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
-    model = Model()
+    scene = model = Model()
     server = await asyncio.get_running_loop().create_server(
-        lambda: http1.Connection(model.handle), "127.0.0.1", 0, ssl=context, backlog=16384
+        lambda: http1.Connection(scene.handle), "127.0.0.1", 0, ssl=context, backlog=16384
     )
     print(server.sockets[0].getsockname()[1], flush=True)
     gc.disable()  # a pause here would be charged to the client's latency
     while line := await asyncio.to_thread(sys.stdin.readline):
         match json.loads(line):
             case ["load", protocol, fields]:
+                scene = model
                 model.load(protocol, Workload(*fields))
                 gc.collect()
                 print("null", flush=True)
+            case ["play", name, settings]:
+                scene = pkgutil.resolve_name(name)(**settings)
+                gc.collect()
+                print("null", flush=True)
+            case ["tally"]:
+                print(json.dumps(scene.tally), flush=True)
             case ["sent", name]:
                 print(json.dumps(model.scripts[name].sent), flush=True)
 

@@ -1,7 +1,7 @@
 """A text answer in each wire protocol, whole and streamed, with the fields that the real services send."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 MODEL = "bench"
@@ -29,7 +29,7 @@ def named(kind: str, **fields: object) -> bytes:
     return b"event: %b\n%b" % (kind.encode(), event({"type": kind, **fields}))
 
 
-def openai_chat(tokens: list[str]) -> Reply:
+def openai_chat(tokens: list[str], calls: Sequence[dict] = ()) -> Reply:
     head = {
         "id": f"chatcmpl-{ID}",
         "object": "chat.completion.chunk",
@@ -51,12 +51,17 @@ def openai_chat(tokens: list[str]) -> Reply:
         return event({**head, "choices": [choice], "usage": None, "obfuscation": "x7Kq2mZp"})
 
     message = {"role": "assistant", "content": "".join(tokens), "refusal": None, "annotations": []}
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    if calls:
+        message |= {"content": None, "tool_calls": calls}
+    reason = "tool_calls" if calls else "stop"
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reason}
+    deltas = [{"content": token} for token in tokens]
+    deltas += [{"tool_calls": [{"index": i, **call}]} for i, call in enumerate(calls)]
     return Reply(
         {**head, "object": "chat.completion", "choices": [choice], "usage": usage},
         [chunk({"role": "assistant", "content": "", "refusal": None})],
-        [chunk({"content": token}) for token in tokens],
-        [chunk({}, "stop"), event({**head, "choices": [], "usage": usage}), b"data: [DONE]\n\n"],
+        [chunk(delta) for delta in deltas],
+        [chunk({}, reason), event({**head, "choices": [], "usage": usage}), b"data: [DONE]\n\n"],
     )
 
 

@@ -139,20 +139,28 @@ def on_threads(connect, stages: list[Workload]) -> dict:
     return run.figures()
 
 
+def client_class(factory: str) -> type:
+    module, name = factory.split(":")
+    return getattr(importlib.import_module(f"{__package__}.clients.{module}"), name)
+
+
 def main(job: dict) -> None:
-    module, name = job["factory"].split(":")
-    factory = getattr(importlib.import_module(f"{__package__}.clients.{module}"), name)
+    factory = client_class(job["factory"])
     workload = Workload(*job["workload"])
     stages = [workload] if workload.cold else [workload.warm_up(), workload]
     drive = {"asyncio": on_asyncio, "trio": on_trio, "threads": on_threads}[job["mode"]]
     print("\n" + json.dumps(drive(lambda: factory(job["protocol"], job["base_url"]), stages)), flush=True)
 
 
-if __name__ == "__main__":
+def exit_after(work, job: dict) -> None:
     # os._exit, because teardown is not measured, and threads left waiting after a failure would block it.
     try:
-        main(json.loads(sys.argv[1]))
+        work(job)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         os._exit(1)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    exit_after(main, json.loads(sys.argv[1]))

@@ -7,6 +7,8 @@ WORDS = (" the", " sea", " was", " far", " and", " its", " old", " map", " had",
 TOKEN_WIDTH = 4
 # Neighbouring questions get different answers, so that crossed streams fail the check.
 VARIANTS = 7
+# In an experiment's answers. Fewer than there are words, so that repeated text never looks like a prefix.
+TOKENS = 10
 TURN = "Please compare the two proposals, and say which of them is cheaper to run over five years. " * 4
 
 
@@ -44,7 +46,7 @@ class Workload(NamedTuple):
     def conversation(self, number: int) -> list[dict]:
         roles = ("user", "assistant")
         history = [{"role": roles[i % 2], "content": TURN} for i in range(self.messages - 1)]
-        return [*history, {"role": "user", "content": f"Answer {self.name} question #{number}."}]
+        return [*history, {"role": "user", "content": question(number, self.name)}]
 
     def image(self) -> bytes:
         # One allocation, so that making the image adds nothing to the peak.
@@ -53,3 +55,7 @@ class Workload(NamedTuple):
 
 def answer(number: int, tokens: int) -> list[str]:
     return [WORDS[(number % VARIANTS + i) % len(WORDS)] for i in range(tokens)]
+
+
+def question(number: int, name: str = "this") -> str:
+    return f"Answer {name} question #{number}."

@@ -17,3 +17,8 @@ class Client(NamedTuple):
 
 
 PRAVAL = Client("praval", "praval:Async", ("praval-runtime",))
+TRIO = Client("praval-trio", "praval:Async", ("praval-runtime", "trio"), mode="trio")
+SYNC = Client("praval-sync", "praval:Sync", ("praval-runtime",), mode="threads")
+OPENAI = Client("openai", "openai:Async", ("openai",))
+PYDANTIC_AI = Client("pydantic-ai", "pydantic_ai:Direct", ("pydantic-ai-slim", "openai"), slow=True)
+LITELLM = Client("litellm", "litellm:Async", ("litellm",), slow=True)

@@ -3,8 +3,8 @@ from praval.models import ContentPart, ModelRequest
 
 
 class Base:
-    def __init__(self, protocol, base_url):
-        self.runtime = ModelRuntime(f"{protocol}:bench", base_url=base_url, api_key="x")
+    def __init__(self, protocol, base_url, **options):
+        self.runtime = ModelRuntime(f"{protocol}:bench", base_url=base_url, api_key="x", **options)
 
     def with_image(self, text, image):
         return [{"type": "text", "text": text}, ContentPart.image(image)]

@@ -1,19 +1,19 @@
 """Praval against other Python clients, all speaking OpenAI Chat Completions."""
 
-from ..clients import PRAVAL, Client
+from ..clients import LITELLM, OPENAI, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
 from ..suite import CPU, MEMORY, STANDARD, Suite, ratio
 from ..workload import Workload
 
 CLIENTS = [
     PRAVAL,
-    Client("praval-trio", "praval:Async", ("praval-runtime", "trio"), mode="trio"),
-    Client("praval-sync", "praval:Sync", ("praval-runtime",), mode="threads"),
+    TRIO,
+    SYNC,
     Client("openai-aiohttp", "openai:OnAiohttp", ("openai", "aiohttp")),
-    Client("openai", "openai:Async", ("openai",)),
+    OPENAI,
     Client("openai-sync", "openai:Sync", ("openai",), mode="threads"),
-    Client("pydantic-ai", "pydantic_ai:Direct", ("pydantic-ai-slim", "openai"), slow=True),
+    PYDANTIC_AI,
     Client("any-llm", "any_llm:Async", ("any-llm-sdk",), slow=True),
-    Client("litellm", "litellm:Async", ("litellm",), slow=True),
+    LITELLM,
     Client("aiohttp", "aiohttp:Bare", ("aiohttp",)),
 ]
 

@@ -1,0 +1,18 @@
+"""A model that is usually prompt, and now and then stalls before its first token."""
+
+import random
+
+from .plain import Plain
+
+USUAL_WAIT, STALL, STALLED_SHARE = 0.05, 2.0, 0.05
+
+
+class Stalls(Plain):
+    def __init__(self) -> None:
+        super().__init__()
+        self.random = random.Random(1)
+
+    def serve(self, transport, number, reply, stream) -> None:
+        wait = STALL if self.random.random() < STALLED_SHARE else USUAL_WAIT
+        transport.write(reply.opening)
+        self.later(wait, transport, reply.all_deltas + reply.closing)
