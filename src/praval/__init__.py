@@ -1,5 +1,8 @@
 """An async-first runtime that calls any language model through one contract."""
 
+from typing import TYPE_CHECKING
+
+from praval.agent import Agent
 from praval.errors import ToolError
 from praval.models import (
     Breaker,
@@ -22,7 +25,21 @@ from praval.runtime.run import Run
 from praval.runtime.stream import EventStream
 from praval.tools import Tool, ToolContext, ToolPolicy, tool
 
+if TYPE_CHECKING:
+    from praval.reef import Reef, Spore
+else:
+
+    def __getattr__(name):
+        """A program that never uses Reef does not pay for importing it."""
+        if name in ("Reef", "Spore"):
+            from praval import reef
+
+            return getattr(reef, name)
+        raise AttributeError(f"module 'praval' has no attribute {name!r}")
+
+
 __all__ = [
+    "Agent",
     "Breaker",
     "Budget",
     "ContentPart",
@@ -34,8 +51,10 @@ __all__ = [
     "ModelRuntime",
     "Price",
     "Profile",
+    "Reef",
     "Retry",
     "Run",
+    "Spore",
     "Telemetry",
     "Timeouts",
     "Tool",

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import math
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -68,6 +69,22 @@ def current_loop() -> Loop:
     if loop is not None and asyncio.current_task(loop) is not None:
         return _AsyncioLoop(loop)
     return _TrioLoop()
+
+
+def running_loop_key() -> object:
+    """The `key` of the loop that this thread runs, if any."""
+    trio = sys.modules.get("trio")
+    return (
+        trio.lowlevel.current_trio_token()
+        if trio and trio.lowlevel.in_trio_run()
+        else asyncio._get_running_loop()
+    )
+
+
+def is_stray_cancel(error: BaseException) -> bool:
+    """Something that this task awaited was cancelled, rather than the task."""
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is not None and not task.cancelling()
 
 
 kept: set[object] = set()

@@ -24,6 +24,9 @@ PravalError
         NotFoundError
         AlreadyDecidedError
         RunBusyError
+    ReefError                     a message could not be sent
+        ReefTimeoutError
+        HandlerError              the handler of a request failed
 
 ToolError is for tools to raise: the model is shown its text.
 """
@@ -179,6 +182,18 @@ class AlreadyDecidedError(StoreError):
 
 class RunBusyError(StoreError):
     """A live process holds the run."""
+
+
+class ReefError(PravalError):
+    pass
+
+
+class ReefTimeoutError(ReefError, TimeoutError):
+    pass
+
+
+class HandlerError(ReefError):
+    pass
 
 
 class ToolError(Exception):

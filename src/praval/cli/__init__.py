@@ -9,7 +9,7 @@ import click
 from praval.cli.terminal import one_line
 from praval.errors import PravalError
 
-_COMMANDS = ("approvals", "ask", "explain", "map", "probe")
+_COMMANDS = ("approvals", "ask", "chat", "explain", "map", "probe")
 
 
 class _Commands(click.Group):

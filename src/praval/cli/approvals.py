@@ -1,6 +1,5 @@
 """`praval approvals`."""
 
-import json
 from collections.abc import Callable
 from datetime import timedelta
 from functools import wraps
@@ -10,7 +9,7 @@ import click
 
 from praval._json import loads
 from praval.approvals import Approvals
-from praval.cli.terminal import json_line, printable, visible, write
+from praval.cli.terminal import json_line, printable, shown, write
 from praval.models import Intervention
 
 _WIDEST_ARGUMENTS = 60
@@ -42,10 +41,6 @@ def _subcommand(name: str) -> Callable[[Callable[..., tuple[Any, str]]], click.C
         return run
 
     return register
-
-
-def shown(value: Any, indent: int | None = None) -> str:
-    return visible(json.dumps(value, ensure_ascii=False, indent=indent))
 
 
 @_subcommand("list")

@@ -1,5 +1,6 @@
 """Show text from models and servers as text, never as commands to the terminal."""
 
+import json
 import re
 import sys
 from typing import Any
@@ -14,8 +15,9 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def visible(text: str) -> str:
-    """For text that a person must judge: also spell out what is invisible or poses as a line break."""
+def shown(value: Any, indent: int | None = None) -> str:
+    """JSON for a person to judge: it also spells out what is invisible or poses as a line break."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
     return "".join(mark if mark.isprintable() or mark == "\n" else ascii(mark)[1:-1] for mark in text)
 
 

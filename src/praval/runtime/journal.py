@@ -61,6 +61,8 @@ async def save_first_pause(run: "Run") -> None:
     request = {
         "format": FORMAT,
         "model": str(run.turns.route.provider.target),
+        "agent": run.agent,
+        "history_span": run.history_span,
         "fields": fields,
         "withheld": ["provider_options"] * withheld,
         "tools": [
@@ -88,9 +90,11 @@ def _progress(run: "Run") -> dict[str, Any]:
 class Journal:
     """Holds the claim of a resumed run, and writes each of its steps down before taking the next."""
 
-    def __init__(self, fields: dict[str, Any], *, accept_changed_tools: bool) -> None:
-        self._fields = fields
-        self._accept_changes = accept_changed_tools
+    def __init__(self, fields: dict[str, Any]) -> None:
+        if "messages" in fields:
+            raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
+        self._fields = {"tools": (), **fields}
+        self._accept_changes = self._fields.pop("accept_changed_tools", False)
         self._claim: Claim | None = None
         self._resumed_round: Round | None = None
         self._checkpoint: dict[str, Any] | None = None
@@ -100,6 +104,11 @@ class Journal:
         claim = self._claim = await _shielded(lambda: run.setup.approvals._store.claim(run.id))
         saved = claim.saved
         answer = ModelResponse.model_validate(saved.progress["response"])
+        if run.agent not in (None, owner := saved.request["agent"]):
+            raise InvalidRequestError(
+                f"{run.id} belongs to {owner or 'no agent'}, not {run.agent}. Resume it there."
+            )
+        run.history_span = tuple(saved.request["history_span"])
         run.adopt(self._request(saved.request, finished=saved.finished))
         if not saved.finished:
             self._restore_tools(run, saved.request["tools"], saved.progress)

@@ -32,7 +32,6 @@ from praval.models import (
     Usage,
 )
 from praval.models._validation import suggest
-from praval.models.request import ToolLike
 from praval.models.settings import require_positive
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import Policy, Task, checked_override
@@ -182,49 +181,25 @@ class ModelRuntime(Approvals):
         return run.whole_text()
 
     def stream(self, request: Prompt, **fields: Any) -> "SyncEventStream":
-        from praval.runtime.sync_stream import SyncEventStream
-
-        return SyncEventStream(self._run(request, fields, stream=True))
+        return self._run(request, fields, stream=True).sync_events()
 
     def prepare(self, request: Prompt, **fields: Any) -> Run:
         """What `ainvoke` does, in two steps, so that `partial` can be read after a cancel."""
         return self._run(request, fields, stream=False)
 
-    async def aresume(
-        self,
-        run_id: str,
-        *,
-        tools: Sequence[ToolLike] = (),
-        accept_changed_tools: bool = False,
-        **fields: Any,
-    ) -> ModelResponse:
+    async def aresume(self, run_id: str, **fields: Any) -> ModelResponse:
         """Go on with a paused run, or get the answer of one that has finished.
 
         Code cannot be stored, so pass `tools` again, and `response_schema` and `deps` if the run had them.
+        `accept_changed_tools=True` goes on even if those tools are not the run's own.
         """
-        return await self._resumed(run_id, tools, accept_changed_tools, fields, stream=False).aresult()
+        return await self._resumed(run_id, fields, stream=False).aresult()
 
-    def aresume_stream(
-        self,
-        run_id: str,
-        *,
-        tools: Sequence[ToolLike] = (),
-        accept_changed_tools: bool = False,
-        **fields: Any,
-    ) -> EventStream:
-        return EventStream(self._resumed(run_id, tools, accept_changed_tools, fields, stream=True))
+    def aresume_stream(self, run_id: str, **fields: Any) -> EventStream:
+        return EventStream(self._resumed(run_id, fields, stream=True))
 
-    def resume_stream(
-        self,
-        run_id: str,
-        *,
-        tools: Sequence[ToolLike] = (),
-        accept_changed_tools: bool = False,
-        **fields: Any,
-    ) -> "SyncEventStream":
-        from praval.runtime.sync_stream import SyncEventStream
-
-        return SyncEventStream(self._resumed(run_id, tools, accept_changed_tools, fields, stream=True))
+    def resume_stream(self, run_id: str, **fields: Any) -> "SyncEventStream":
+        return self._resumed(run_id, fields, stream=True).sync_events()
 
     resume = sync_form(aresume)
     invoke = sync_form(ainvoke)
@@ -322,21 +297,11 @@ class ModelRuntime(Approvals):
     def _run(self, request: Prompt, fields: dict[str, Any], *, stream: bool) -> Run:
         return Run(self._setup, self._request(request, fields), stream=stream)
 
-    def _resumed(
-        self,
-        run_id: str,
-        tools: Sequence[ToolLike],
-        accept_changes: bool,
-        fields: dict[str, Any],
-        *,
-        stream: bool,
-    ) -> Run:
+    def _resumed(self, run_id: str, fields: dict[str, Any], *, stream: bool) -> Run:
         from praval.runtime.journal import Journal
 
-        if "messages" in fields:
-            raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
         run = Run(self._setup, None, stream=stream, id=run_id)
-        run.journal = Journal({**fields, "tools": tools}, accept_changed_tools=accept_changes)
+        run.journal = Journal(fields)
         return run
 
     def _request(self, request: Prompt, fields: dict[str, Any]) -> ModelRequest:

@@ -1,7 +1,7 @@
 """The run loop. Every entry point, streamed or not, new or resumed, sync or async, drives this generator."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
     from praval.runtime.journal import Journal
+    from praval.runtime.sync_stream import SyncEventStream
     from praval.tools.eager import EagerCalls
     from praval.tools.executor import Executor
     from praval.tools.round import Round
@@ -57,7 +58,10 @@ class Run:
     """The calls of `answer`, until their results have joined `messages`."""
     interventions: list[Intervention] | None = None
     agent: str | None = None
-    """The name that its span carries."""
+    history_span: tuple[int, int] = (0, 0)
+    """Where the agent's earlier turns lie in the request's messages."""
+    on_end: "Callable[[Run, list[ModelMessage], bool], None] | None" = None
+    """Told once, however the run ends, what it added and whether it finished."""
     rounds = reasks = 0
     _begun = False
 
@@ -125,6 +129,16 @@ class Run:
 
     result = sync_form(aresult)
 
+    def sync_events(self) -> "SyncEventStream":
+        from praval.runtime.sync_stream import SyncEventStream
+
+        return SyncEventStream(self)
+
+    def report_end(self, *, finished: bool = False) -> None:
+        on_end, self.on_end = self.on_end, None
+        if on_end is not None:
+            on_end(self, list(self.messages) if finished else self.partial.messages, finished)
+
     async def _drain(self) -> None:
         async for _ in self.batches():
             pass
@@ -178,10 +192,12 @@ class Run:
             self._total(self.answer)
             if self.journal and not self.interventions:
                 await self.journal.finish(self)
+            self.report_end(finished=True)
         except PravalError as error:
             error.partial, failure = self.partial, type(error).__name__
             raise
         finally:
+            self.report_end()
             if self.trace:
                 self.trace.end(self.answer, failure)
             if eager is not None:

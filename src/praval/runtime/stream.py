@@ -128,4 +128,5 @@ class EventStream:
 
     def __del__(self) -> None:
         if self._batches is not None and self._loop is not None:
+            self.run.report_end()  # Now, since the next turn may begin before the loop gets to the closing.
             self._loop.close_soon(self._batches)

@@ -104,6 +104,10 @@ class SyncEventStream(SyncIterator[ModelEvent]):
         """The run so far, which may be a little ahead of the events that were read."""
         return self._run.partial
 
+    def __del__(self) -> None:
+        super().__del__()
+        self._run.report_end()  # Now, since the next turn may begin before the cancel has arrived.
+
 
 async def _pump_events(run: Run, feed: Feed[ModelEvent]) -> None:
     async with EventStream(run) as stream:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -35,11 +34,12 @@ class KeySource:
 
     def __init__(self, scope: str, counts: Mapping[str, int] | None = None) -> None:
         self.scope = scope
-        self.counts = Counter(counts)
+        self.counts = dict(counts or {})
 
     def next_key(self, call_fingerprint: str) -> str:
-        self.counts[call_fingerprint] += 1
-        return fingerprint(self.scope, {call_fingerprint: self.counts[call_fingerprint]})
+        count = self.counts[call_fingerprint] = self.counts.get(call_fingerprint, 0) + 1
+        written = f"{self.scope} {call_fingerprint} {count}"
+        return hashlib.sha256(written.encode()).hexdigest()[:32]
 
 
 key_source: ContextVar[KeySource | None] = ContextVar("praval_key_source", default=None)

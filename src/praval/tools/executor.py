@@ -1,6 +1,5 @@
 """Decide what may happen to each call of a run, and run one call."""
 
-import asyncio
 import inspect
 import logging
 import os
@@ -11,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from praval._concurrency import in_thread
+from praval._concurrency import in_thread, is_stray_cancel
 from praval._json import dumps, mend
 from praval.errors import ToolError
 from praval.models import ContentPart, ModelRequest, ToolCall, ToolSpec
@@ -144,14 +143,9 @@ class Executor:
                 value = function() if tool.is_async else await in_thread(_call_into, function, outcomes)
                 if inspect.isawaitable(value):
                     outcomes.append(Outcome(await value))
-            except asyncio.CancelledError as error:
-                task = asyncio.current_task()
-                if task is None or task.cancelling():
+            except BaseException as error:
+                if not isinstance(error, Exception) and not is_stray_cancel(error):
                     raise
-                outcomes.append(
-                    Outcome(error=error)
-                )  # Something that the tool awaited was cancelled, not we.
-            except Exception as error:
                 outcomes.append(Outcome(error=error))
         if not outcomes:
             late = f"The tool timed out after {timeout:g} s"
