@@ -57,7 +57,8 @@ async def for_each(numbers: Iterable[int], ask: Callable[[int], Awaitable[None]]
 def main(job: dict) -> None:
     subject = Subject(Client(*job["client"]), job["url"])
     work = functools.partial(pkgutil.resolve_name(job["function"]), subject, **job["arguments"])
-    result = anyio.run(work, backend=subject.client.mode) if inspect.iscoroutinefunction(work) else work()
+    backend = "trio" if subject.client.mode == "trio" else "asyncio"
+    result = anyio.run(work, backend=backend) if inspect.iscoroutinefunction(work) else work()
     print("\n" + json.dumps(result), flush=True)
 
 

@@ -49,8 +49,12 @@ class Workload(NamedTuple):
         return [*history, {"role": "user", "content": question(number, self.name)}]
 
     def image(self) -> bytes:
-        # One allocation, so that making the image adds nothing to the peak.
-        return b"\x89PNG\r\n\x1a\n".ljust(int(self.image_mb * 1e6), b"\xa5")
+        return png(int(self.image_mb * 1e6))
+
+
+def png(size: int) -> bytes:
+    # One allocation, so that making the image adds nothing to the peak.
+    return b"\x89PNG\r\n\x1a\n".ljust(size, b"\xa5")
 
 
 def answer(number: int, tokens: int) -> list[str]:

@@ -1,11 +1,12 @@
 """The benchmark runs and checks its answers. Its figures are not judged here."""
 
-import importlib
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from benchmarks import __main__ as command
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,8 +28,6 @@ def test_the_command_reports_every_workload() -> None:
 def test_a_wrong_answer_fails_the_run(
     monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
-    monkeypatch.syspath_prepend(ROOT)
-    command = importlib.import_module("benchmarks.__main__")
     load = command.harness.Harness.load
 
     def drop_the_last_token(harness, protocol, workload):
@@ -41,3 +40,26 @@ def test_a_wrong_answer_fails_the_run(
     errors = capsys.readouterr().err
     assert "WrongAnswerError" in errors
     assert "Failed: aiohttp on burst" in errors
+
+
+def test_an_experiment_reports_its_targets_and_what_it_skipped(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.delenv("PRAVAL_TEST_POSTGRES", raising=False)
+
+    assert command.main(["--quick", "--scale", "0.001", "--suites", "store"]) == 0
+    output = capsys.readouterr().out
+    assert "| `resume` on SQLite, full / empty |" in output
+    assert "PostgreSQL was skipped" in output
+
+
+def test_a_wrong_answer_fails_an_experiment(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    play = command.Lab.play
+    monkeypatch.setattr(command.Lab, "play", lambda lab, scene: play(lab, scene, tokens=1))
+
+    assert command.main(["--quick", "--suites", "map"]) == 1
+    errors = capsys.readouterr().err
+    assert "WrongAnswerError" in errors
+    assert "Failed: map" in errors

@@ -1,5 +1,7 @@
 """To add an experiment, write a module here that defines an `Experiment`, and list it below."""
 
-from . import hedging, mapping, quota, soak, store, tools
+from . import agents, hedging, interfaces, mapping, quota, soak, store, tools
 
-EXPERIMENTS = [module.EXPERIMENT for module in (tools, store, quota, hedging, soak, mapping)]
+EXPERIMENTS = [
+    module.EXPERIMENT for module in (tools, store, quota, hedging, soak, mapping, agents, interfaces)
+]
