@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its tables match the code."""
 
+import inspect
 import os
 import re
 import shutil
@@ -120,8 +121,21 @@ def test_model_table_is_current():
     assert (ROOT / "docs" / "models.md").read_text() == model_table(), "run: python -m tests.test_docs"
 
 
-def test_every_export_exists():
-    assert all(hasattr(module, name) for module in (praval, praval.models) for name in module.__all__)
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs" / "api.md").read_text()
+    exported = [
+        name for module in (praval, praval.models) for name in module.__all__ if getattr(module, name)
+    ]
+    options = list(inspect.signature(ModelRuntime).parameters)[1:]
+    methods = [name for name in dir(ModelRuntime) if name[0] != "_" and not hasattr(ModelRuntime, name[1:])]
+    assert [name for name in exported + options + methods if not re.search(rf"`{name}\b", text)] == []
+    failures = (ROOT / "docs" / "failures.md").read_text()
+    kinds = [
+        name
+        for name, kind in vars(praval.errors).items()
+        if isinstance(kind, type) and issubclass(kind, Exception)
+    ]
+    assert [name for name in kinds if name not in failures] == ["ToolError"]
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Learn how fast a provider takes requests, from its 429s, wait hints and headers. There is no I/O here.
 
 The rate rises a little with each request that had to queue, and falls with each one that is refused. It
-settles where about one in nine is refused, which is the sign that the whole quota is in use, whether the
-provider counts by bucket or by window.
+settles where about one in five is refused, which shows that the whole quota is in use, whether the provider
+counts by bucket or by window. Several refusals in a row mean a closed window or a far too high rate: then
+there is a pause, and a quick climb from a low rate back to what the provider has lately taken.
 """
 
 import math
@@ -10,15 +11,15 @@ import re
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 
 _FIRST_RATE, _LEAST_RATE, _MOST_RATE = 20.0, 1.0, 100_000.0
-_RISE, _FALL = 1.02, 0.85
-_FIRST_RISE, _FASTEST_RISE_PER_SECOND = 0.3, 14.0  # Until the first refusal, the rate doubles every 50 ms.
+# A rise is bounded for each request and for each second, since refusals take time to come back.
+_RISE, _RISE_PER_SECOND, _RISES_PER_FALL = 0.02, 1.0, 4
+_CLIMB, _CLIMB_PER_SECOND = 0.3, 14.0
+_ABOVE_AVERAGE, _FEW = 1.5, 2
 _TIMER_SLACK = 0.01
-_STREAK = 3
-_LONGEST_GUESSED_PAUSE = 10.0
+_LONGEST_GUESSED_PAUSE = 5.0
 _CALM_SECONDS = 65.0
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _HEADERS = [
@@ -28,21 +29,20 @@ _HEADERS = [
 ]
 
 
-@dataclass(slots=True, eq=False)
-class Send:
-    at: float
-    refused: bool = False
-
-
 class Pace:
+    """`send` numbers each request, and `refused` takes that number back."""
+
     def __init__(self) -> None:
         self.rate: float | None = None
         """Requests a second, or `None` while nothing has called for a pace."""
         self.paused_until = -math.inf
         self._next_at = self._troubled_at = self._careful_until = -math.inf
-        self._ceiling = self._taken = math.inf
-        self._probing = False
-        self._sends: deque[Send] = deque(maxlen=1000)
+        self._ceiling = self._climb_to = self._aim_before_streak = math.inf
+        self._sent = self._heeded_from = 0
+        self._refusals: deque[int] = deque(maxlen=64)
+        self._taken, self._counting_since = 0, 0.0
+        self._recent, self._recent_at = 0.0, 0.0
+        """About the number taken in the last second."""
 
     def delay(self, now: float) -> float:
         if self.rate is not None and now - self._troubled_at > _CALM_SECONDS:
@@ -50,52 +50,67 @@ class Pace:
         return (self.paused_until if self.rate is None else max(self.paused_until, self._next_at)) - now
 
     def forget(self) -> None:
-        self.rate, self._ceiling, self._taken = None, math.inf, math.inf
-        self._sends.clear()
+        self.rate, self._ceiling = None, math.inf
 
-    def send(self, now: float, queued: int) -> Send | None:
+    def send(self, now: float, queued: int) -> int | None:
         """`queued` counts this request and those behind it, or is zero if it did not wait."""
         if self.rate is None:
             return None
-        if queued:
-            rise = 1 + min(_FIRST_RISE, _FASTEST_RISE_PER_SECOND / self.rate) if self._probing else _RISE
-            self.rate = min(self.rate * rise, _MOST_RATE)
-        self.rate = rate = min(self.rate, self._ceiling)
-        if queued < self._taken * (self._careful_until - now):
-            rate = min(
-                rate, self._taken * 0.97
-            )  # A refusal now would make the last requests wait out a hint.
+        # A refusal near the end of the queue would make the last requests wait out a hint.
+        careful = queued < self._recent * (self._careful_until - now) and self.rate >= self._climb_to
+        if queued and not careful:
+            climbing = self.rate < self._climb_to
+            self.rate *= 1 + (min(_CLIMB, _CLIMB_PER_SECOND / self.rate) if climbing else _rise(self.rate))
+        self.rate = rate = min(self.rate, self._ceiling, _MOST_RATE)
+        if careful:
+            rate = min(rate, max(self._recent * 0.97, rate / 2))
         self._next_at = max(self._next_at, now - _TIMER_SLACK) + 1 / rate
-        self._sends.append(send := Send(now))
-        return send
+        self._recent, self._recent_at = self._recent * math.exp(self._recent_at - now) + 1, now
+        self._taken += 1
+        self._sent += 1
+        return self._sent
 
-    def refused(self, send: Send | None, now: float, hint: float | None) -> None:
+    def refused(self, number: int | None, now: float, hint: float | None) -> None:
         self._troubled_at, pause = now, hint or 0.0
         if self.rate is None:
-            self._begin()
+            self._begin(now)
         elif pause >= 1 and pause.is_integer():
-            pause -= (
-                1  # Whole seconds are rounded up. The refused request waits them out; the others need not.
-            )
-        if send is not None and send in self._sends:
-            send.refused = True
-            pause = max(pause, self._slow_down(send, now))
-            self._careful_until = now + 2 * (hint or 0.0)
+            pause -= 1  # Whole seconds are rounded up. The refused request waits them out; others need not.
+        if number is not None:
+            self._taken -= 1
+            self._recent = max(self._recent - 1, 0)
+            self._careful_until = now + 2 * min(hint or 0.0, 1.0)
+            if number > self._heeded_from:
+                pause = max(pause, self._slow_down(number, now))
         self.paused_until = max(self.paused_until, now + pause)
 
-    def _begin(self) -> None:
-        self.rate, self._probing = _FIRST_RATE, True
+    def _begin(self, now: float) -> None:
+        self.rate, self._climb_to = _FIRST_RATE, math.inf
+        self._taken, self._counting_since, self._heeded_from = 0, now, self._sent
 
-    def _slow_down(self, send: Send, now: float) -> float:
-        """Gives a pause that grows for as long as every request is refused."""
+    def _slow_down(self, number: int, now: float) -> float:
+        """Gives a pause, which grows for as long as every request is refused."""
         assert self.rate is not None
-        sends = list(self._sends)
-        earlier = sends[: sends.index(send) + 1]
-        taken = sum(not one.refused for one in earlier) / max(now - earlier[0].at, 0.1)
-        self._taken = max(taken, _LEAST_RATE)
-        self.rate, self._probing = max(self.rate * _FALL, self._taken), False
-        streak = next((n for n, one in enumerate(reversed(earlier)) if not one.refused), len(earlier))
-        return min((now - earlier[-streak].at) / 4, _LONGEST_GUESSED_PAUSE) if streak >= _STREAK else 0.0
+        self._refusals.append(number)
+        if number - 1 not in self._refusals:
+            self._aim_before_streak = self._climb_to
+        if number - 1 not in self._refusals or number - 2 not in self._refusals:
+            fall = 1 - _RISES_PER_FALL * _rise(self.rate)
+            self._climb_to = (self._climb_to if self.rate < self._climb_to < math.inf else self.rate) * fall
+            self.rate = max(self.rate * fall, _LEAST_RATE)
+            return 0.0
+        self._climb_to = self._aim_before_streak  # A closed window says nothing about the rate.
+        known = self._climb_to < math.inf
+        in_flight, elapsed = self._sent - number, now - self._counting_since
+        self._careful_until = -math.inf
+        if (taken := self._taken - in_flight) > _FEW:
+            # A window is open for only part of the time, so aim above the average.
+            lately = taken / max(elapsed, _TIMER_SLACK)
+            self._climb_to = max(lately * _ABOVE_AVERAGE, min(self._climb_to, self.rate) / 2 if known else 0)
+            self._aim_before_streak = self._climb_to
+            self._taken, self._counting_since, elapsed = in_flight, now, 0.0
+        self.rate, self._heeded_from = max(min(_FIRST_RATE, self._climb_to), _LEAST_RATE), self._sent
+        return min(elapsed / 8, _LONGEST_GUESSED_PAUSE)
 
     def read(self, headers: Mapping[str, str], tokens: int, now: float) -> None:
         """Once little of a quota is left, keep to the rate at which its headers say that it refills."""
@@ -117,8 +132,12 @@ class Pace:
         if ceiling < math.inf:
             self._troubled_at = now
             if self.rate is None:
-                self._begin()
+                self._begin(now)
                 self._next_at = now + 1 / ceiling
+
+
+def _rise(rate: float) -> float:
+    return min(_RISE, _RISE_PER_SECOND / rate)
 
 
 def has_quota_headers(headers: Mapping[str, str]) -> bool:

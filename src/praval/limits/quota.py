@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from praval._concurrency import Expired, Loop
 from praval.errors import InvalidRequestError, ProviderTimeoutError, RateLimitError
-from praval.limits.pace import Pace, Send, has_quota_headers
+from praval.limits.pace import Pace, has_quota_headers
 from praval.models import Limits
 from praval.providers.turn import Turn
 
@@ -35,7 +35,7 @@ class Ticket:
         self.count_tokens = count_tokens
         """Gives an estimate of the input, and the output limit if there is one."""
         self.sent_at: float | None = None
-        self.send: Send | None = None
+        self.send: int | None = None
         self.lease: object = None
         self.charged = self.free_refusals = 0
 

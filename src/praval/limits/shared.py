@@ -107,7 +107,9 @@ class SharedQuota:
                 running: Awaitable[Any] = self._redis.register_script(script)(self._keys, arguments)
                 return await running
         except (RedisError, OSError) as error:
-            self._down_until = monotonic() + _DOWN_SECONDS
+            known, self._down_until = monotonic() < self._down_until, monotonic() + _DOWN_SECONDS
+            if known:
+                return None
             log.warning(
                 "Redis failed (%s), so for now each process keeps the limits alone.", type(error).__name__
             )

@@ -1,0 +1,19 @@
+"""Extract typed records from many texts."""
+
+import os
+
+from pydantic import BaseModel, Field
+
+from praval import ModelRuntime
+
+
+class Order(BaseModel):
+    product: str
+    quantity: int = Field(gt=0)
+
+
+MAILS = ["Please send two B7 brackets.", "We need a dozen of C2 by Friday."]
+
+runtime = ModelRuntime(os.environ.get("PRAVAL_MODEL", "gemini:gemini-4-hydrogen"))
+for result in runtime.map((f"Extract the order: {mail}" for mail in MAILS), response_schema=Order):
+    print(repr(result.response.parsed if result.response else result.error))

@@ -1,0 +1,71 @@
+"""The programs in examples/ run."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.obliging import environment, oblige
+from tests.support.server import Response, sse, wait_until
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+ANSWER = "Here is the answer.\n"
+OUTPUTS = {
+    "streaming_agent": [ANSWER * 2],
+    "tool_fan_out": ["stock {'sku': 'B7'} -> 12", "price {'sku': 'B7'} -> 9.5", ANSWER],
+    "extraction": ["Order(product='B7', quantity=2)\n" * 2],
+    "two_agents": [f"{ANSWER}The researcher answered 1 time(s)."],
+}
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "web_service"}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_script(server, name):
+    server.default = oblige
+    command = [sys.executable, str(EXAMPLES / f"{name}.py")]
+    done = subprocess.run(
+        command, env=os.environ | environment(server), capture_output=True, text=True, timeout=60
+    )
+    assert done.stderr == "" and all(expected in done.stdout for expected in OUTPUTS[name])
+
+
+@pytest.fixture
+def web(server, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "uvicorn", "--app-dir", str(EXAMPLES), "web_service:app"]
+        command += ["--fd", str(listener.fileno()), "--log-level", "warning"]
+        env = os.environ | environment(server) | {"PRAVAL_STORE": str(tmp_path / "db")}
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with (
+            subprocess.Popen(
+                command, env=env, pass_fds=[listener.fileno()], stderr=subprocess.PIPE
+            ) as process,
+            httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
+        ):
+            yield client
+            process.terminate()
+            assert process.stderr.read() == b""
+
+
+def test_web_service(server, web):
+    server.default = oblige
+    assert "<form>" in web.get("/").text
+    pause = web.post("/ask", json={"text": "Refund B7."}).json()
+    [id] = pause["calls"]
+    assert [web.post(f"/calls/{id}", json={"approve": True}).status_code for _ in range(2)] == [200, 409]
+    lines = web.post(f"/runs/{pause['run_id']}").text.splitlines()
+    assert "".join(json.loads(line)["text"] for line in lines) == ANSWER.strip()
+    assert b"Refunded 9.5 for B7." in server.requests[-1].body
+
+    server.queue(Response([sse({"type": "response.output_text.delta", "delta": "Endless"})], end="hang"))
+    with web.stream("POST", "/ask", json={"text": "Hi"}) as response:
+        assert "Endless" in next(response.iter_lines()) and server.answering
+    assert wait_until(lambda: not server.answering, 5)
