@@ -110,7 +110,7 @@ class Pace:
             self._aim_before_streak = self._climb_to
             self._taken, self._counting_since, elapsed = in_flight, now, 0.0
         self.rate, self._heeded_from = max(min(_FIRST_RATE, self._climb_to), _LEAST_RATE), self._sent
-        return min(elapsed / 8, _LONGEST_GUESSED_PAUSE)
+        return min(elapsed / 5, _LONGEST_GUESSED_PAUSE)
 
     def read(self, headers: Mapping[str, str], tokens: int, now: float) -> None:
         """Once little of a quota is left, keep to the rate at which its headers say that it refills."""
