@@ -35,13 +35,8 @@ class Try:
     _trace: "AttemptTrace | None" = None
 
     def __init__(self, plan: Plan, ticket: Ticket, loop: Loop, deadline: float, patience: float) -> None:
-        self.plan, self.ticket, self.loop, self.deadline, self.patience = (
-            plan,
-            ticket,
-            loop,
-            deadline,
-            patience,
-        )
+        self.plan, self.ticket, self.loop = plan, ticket, loop
+        self.deadline, self.patience = deadline, patience
         self.turn = plan.new_turn()
 
     def twin(self) -> "Try":

@@ -159,4 +159,7 @@ def with_result_media_moved(messages: list[ModelMessage]) -> Iterable[ModelMessa
 
 def count(table: Json | None, *names: str) -> int:
     """The first of these token counts that is there. Some providers write them as floats."""
-    return next((int(value) for name in names if (value := (table or {}).get(name))), 0)
+    for name in names:
+        if table and (value := table.get(name)):
+            return int(value)
+    return 0

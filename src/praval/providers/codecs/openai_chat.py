@@ -73,6 +73,7 @@ def content_of(message: ModelMessage) -> str | list[Json]:
 
 def _messages(messages: list[ModelMessage], wire: Wire) -> list[Json]:
     written: list[Json] = []
+    needs_filler = not wire.dialect.user_may_follow_tool
     for message in with_result_media_moved(messages):
         role, content = message.role, message.content
         entry: Json
@@ -86,12 +87,7 @@ def _messages(messages: list[ModelMessage], wire: Wire) -> list[Json]:
             entry = {"role": role, "content": content if type(content) is str else content_of(message)}
         if message.name:
             entry["name"] = message.name
-        if (
-            not wire.dialect.user_may_follow_tool
-            and role == "user"
-            and written
-            and written[-1]["role"] == "tool"
-        ):
+        if needs_filler and role == "user" and written and written[-1]["role"] == "tool":
             written.append({"role": "assistant", "content": "OK"})
         written.append(entry)
     return written
