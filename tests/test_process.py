@@ -36,6 +36,22 @@ print([*sys.modules.keys() & {"httpx", "aiohttp", "jsonschema", "trio", "click",
 
 
 @pytest.mark.parametrize(
+    ("package", "use"),
+    [
+        ("mistralrs", "praval.ModelRuntime('embedded:some/model').invoke('Hi')"),
+        ("redis", "praval.Reef('redis://127.0.0.1')"),
+        ("redis", "praval.Limits(concurrency=1, shared='redis://127.0.0.1', name='a')"),
+        ("psycopg", "praval.approvals.Approvals('postgresql://127.0.0.1').pending()"),
+        ("mcp", "import praval.tools.mcp as mcp; mcp.MCPServer(['server'])"),
+    ],
+)
+def test_missing_extra_names_its_install_command(package, use):
+    code = f"import sys; sys.modules[{package!r}] = None; import praval; {use}"
+    complaint = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert f"'{package}" in complaint.partition("extra. Run: pip install ")[2]
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "runtime.invoke('Hi'); runtime.invoke('Hi')",

@@ -53,7 +53,13 @@ class PravalError(Exception):
 class ConfigurationError(PravalError):
     @classmethod
     def missing_extra(cls, feature: str, extra: str) -> ConfigurationError:
-        return cls(f"{feature} needs the {extra} extra. Run: pip install 'path/to/praval-clone[{extra}]'")
+        """Names the extra's own packages, so that the command works wherever Praval came from."""
+        import shlex
+        from importlib.metadata import requires
+
+        listed = (line.partition(";") for line in requires("praval-runtime") or ())
+        packages = [package.strip() for package, _, marker in listed if marker.strip("'\"").endswith(extra)]
+        return cls(f"{feature} needs the {extra} extra. Run: pip install {shlex.join(packages)}")
 
 
 class InvalidRequestError(PravalError, ValueError):
