@@ -6,7 +6,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from praval import Agent, ContentPart, Retry, ToolSpec, errors
+from praval import Agent, ContentPart, Retry, ToolContext, ToolSpec, errors, tool
+from praval.models import ToolCall
 from praval.testing import Reply, ScriptedProvider
 from tests.support.interfaces import SYNC
 from tests.support.server import as_json
@@ -127,7 +128,8 @@ def test_history_of_format_1_opens():
     [
         (None, "No such file"),
         ("{", "not JSON"),
-        ("[]", "no `format`"),
+        ("[]", "number as `format`"),
+        ('{"format": "1", "messages": []}', "number as `format`"),
         ('{"format": 2}', "Upgrade"),
         ('{"format": 1, "messages": [{}]}', r"messages\[0\].role"),
     ],
@@ -176,3 +178,67 @@ def test_conversation_may_go_on_while_a_turn_waits(tmp_path):
         Agent("other", agent.runtime, tools=agent.tools).resume(run_id)
     agent.resume(run_id)
     assert texts(agent) == ["Refund", "", "Refunded 1.0", "Done", "Any news?", "Still waiting"]
+
+
+@pytest.mark.anyio
+async def test_concurrent_pauses_with_one_call_id_keep_their_own_results(tmp_path):
+    same = Reply("Wait", [ToolCall(id="call_0", name="refund", arguments={"amount": 1})], delay=0.02)
+    agent, runs = agent_of(same, same, "No", "Yes", tools=Shop().tools, store=tmp_path / "db"), {}
+
+    async def ask(text):
+        with pytest.raises(errors.InterventionRequired) as pause:
+            await agent.achat(text)
+        runs[text] = pause.value
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(ask, "one"), group.start_soon(ask, "two")
+    agent.save(tmp_path / "h.json"), agent.load(tmp_path / "h.json")
+    (
+        agent.reject(runs["one"].interventions[0].id, reason="Too much"),
+        agent.approve(runs["two"].interventions[0].id),
+    )
+    await agent.aresume(runs["one"].run_id), await agent.aresume(runs["two"].run_id)
+    turns = {turn[0]: turn[2:] for turn in (texts(agent)[:4], texts(agent)[4:])}
+    assert "Too much" in turns["one"][0] and turns["two"] == ["Refunded 1.0", "Yes"]
+    ids = [call.id for message in agent.history for call in message.tool_calls]
+    assert len(set(ids)) == 2 and ids == [m.tool_call_id for m in agent.history if m.role == "tool"]
+
+
+def test_resume_replaces_all_of_a_failed_resume_and_never_revives_a_trimmed_turn(tmp_path):
+    steps = call("refund", amount=1), call("send_note", text="Note"), "Done", "Later"
+    agent = agent_of(*steps, tools=Shop().tools, store=tmp_path / "db")
+    run_id = SYNC.stream(agent, "Refund", max_tool_rounds=1).response.run_id
+    agent.approve(agent.pending()[0].id)
+    with pytest.raises(errors.ToolRoundLimitError):
+        agent.resume(run_id)
+    agent.resume(run_id, max_tool_rounds=2)
+    assert texts(agent) == ["Refund", "", "Refunded 1.0", "Done"]
+    agent.chat("More"), agent.trim(1)
+    assert agent.resume(run_id).content == "Done" and texts(agent) == ["More", "Later"]
+
+
+def test_resumed_turn_keeps_its_own_fields(tmp_path):
+    @tool(requires_approval=True)
+    def whose(context: ToolContext):
+        return f"{context.metadata['user']} {context.deps}"
+
+    model = ScriptedProvider(call("whose"), "Done", call("whose"), "Done")
+    agent = Agent(
+        "clerk", model, tools=[whose], store=tmp_path / "db", metadata={"user": "-"}, seed=1, deps=1
+    )
+    run_id = SYNC.stream(agent, "A", metadata={"user": "u7"}, seed=None, deps=2).response.run_id
+    agent.approve(agent.pending()[0].id)
+    with pytest.raises(errors.InvalidRequestError, match="deps"):
+        agent.resume(run_id)
+    agent.resume(run_id, deps=2)
+    assert texts(agent)[2] == "u7 2" and model.requests[-1].seed is None
+    run_id = SYNC.stream(agent, "B").response.run_id
+    agent.approve(agent.pending()[0].id), agent.resume(run_id)
+    assert texts(agent)[-2] == "- 1"
+
+
+def test_own_results_can_be_sent_again_after_a_failure():
+    agent = agent_of(made := call("mine"), Reply(status=503), "Done", tools=[ToolSpec("mine")])
+    agent.generate("A")
+    result = [{"role": "tool", "tool_call_id": made.id, "content": "Mine"}]
+    assert SYNC.stream(agent, result).error and agent.chat(result) == "Done"

@@ -13,9 +13,9 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from praval import ContentPart, Retry, ToolContext, ToolPolicy, ToolSpec, errors, tool
+from praval import ContentPart, ModelRuntime, Retry, ToolContext, ToolPolicy, ToolSpec, errors, tool
 from praval.approvals import Approvals
-from praval.testing import Reply
+from praval.testing import Reply, ScriptedProvider
 from tests.support.interfaces import SYNC
 from tests.support.speakers import say
 from tests.test_cli import on_a_terminal, praval
@@ -393,3 +393,20 @@ def test_command_line(store, shop, monkeypatch):
     assert praval("approvals", "list")[1] == "Nothing is waiting.\n"
     scripted("Done", store=store).resume(note.run_id, tools=tools)
     assert shop.log == [2] and "Pruned 1" in praval("approvals", "prune", "--days", "0")[1]
+
+
+def test_resume_without_the_runs_deps_loses_nothing(store, shop):
+    run_id = approved(store, shop.tools, call("refund", amount=1), deps={})
+    runtime = scripted("Done", store=store)
+    with pytest.raises(errors.InvalidRequestError, match="deps"):
+        runtime.resume(run_id, tools=shop.tools)
+    assert shop.log == [] and runtime.resume(run_id, tools=shop.tools, deps={}).content == "Done"
+
+
+def test_resume_stays_with_the_model_that_last_answered(store, shop):
+    first = ScriptedProvider(Reply(status=503), "From the first")
+    second = ScriptedProvider(call("refund", amount=1), "From the second", model="second")
+    runtime = ModelRuntime(first, fallbacks=[second], retry=Retry(attempts=1), store=store)
+    run_id = SYNC.stream(runtime, "Hi", tools=shop.tools).response.run_id
+    runtime.approve(runtime.pending()[0].id)
+    assert runtime.resume(run_id, tools=shop.tools).content == "From the second"

@@ -160,3 +160,9 @@ async def test_cancel_during_a_race_ends_both(server, connect):
     assert [attempt.outcome for attempt in run.partial.attempts] == ["cancelled"] * 2
     await anyio.sleep(0.05)
     assert wait_until(lambda: not server.open)
+
+
+def test_budget_on_a_fallback_is_refused():
+    second = ModelRuntime(ScriptedProvider(), budget=Budget(requests=1))
+    with pytest.raises(errors.ConfigurationError, match="own budget"):
+        ModelRuntime(ScriptedProvider(), fallbacks=[second])

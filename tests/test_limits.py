@@ -265,3 +265,18 @@ async def test_redis_down_leaves_the_limits_to_each_process(server, caplog):
     assert [r.content for r in await together(ModelRuntime(model, limits=limits), ["Hi"] * 5)] == ["Fine"] * 5
     assert model.most_open == 1 and caplog.text.count("Redis failed") == 1
     assert "CANARY" not in caplog.text + repr(limits)
+
+
+@pytest.mark.live
+async def test_cancels_leave_no_shared_slot_taken():
+    limits = Limits(concurrency=3, shared=service("redis"), name=str(random.random()))
+    runtime, seeded = ModelRuntime(model := Model(0.2), limits=limits), random.Random(1)
+    for _ in range(400):
+        with anyio.move_on_after(seeded.random() / 500):
+            await runtime.ainvoke("Hi")
+    await anyio.sleep(0.3)
+    model.open.clear()
+    model.most_open = 0
+    with anyio.fail_after(10):
+        await together(runtime, ["Hi"] * 3)
+    assert model.most_open == 3

@@ -6,6 +6,7 @@ import json
 import random
 import subprocess
 import threading
+import time
 
 import anyio
 import pytest
@@ -213,3 +214,33 @@ def test_other_files_are_never_damaged(files):
     assert praval(*command)[0] == 0
     source.write_text('"inserted"\n"a"\n')
     assert "Line 1" in praval(*command)[2] and len(rows(output)) == 1
+
+
+@pytest.mark.anyio
+async def test_reading_on_after_a_timeout_is_an_error():
+    results = ModelRuntime(Echo()).amap(["stuck"])
+    with anyio.move_on_after(0.02):
+        await anext(results)
+    with pytest.raises(errors.PravalError, match="cancel or timeout"):
+        await anext(results)
+
+
+def test_slow_source_holds_back_no_result():
+    taken = []
+
+    def source():
+        for n in range(5):
+            time.sleep(0.2)
+            taken.append(n)
+            yield str(n)
+
+    assert next(ModelRuntime(Echo()).map(source())).response.content == "0" and len(taken) < 5
+
+
+def test_forbidden_or_odd_row_does_not_block_the_file(server, files):
+    source, output, command = files
+    source.write_text('"a"\n"flagged"\n{"prompt": "x", "self": 1}\n"b"\n')
+    forbidden = as_json({"error": "Flagged"}, 403)
+    server.default = lambda request: forbidden if "flagged" in str(request.json) else echo(request)
+    assert "Line 2" in praval(*command, "-c", "1")[2]
+    assert ["error" in row for row in rows(output)] == [False, True, True, False]

@@ -11,6 +11,7 @@ import pytest
 
 from praval import Agent, Reef, ToolError, errors
 from praval.testing import ScriptedProvider
+from praval.tools.context import KeySource, key_source
 from tests.conftest import service
 from tests.test_tools import call, results, scripted
 
@@ -182,6 +183,70 @@ def test_sync_program(new_reef):
         reef.subscribe("b", lambda spore: spore.payload * 2)
         reef.subscribe("a", lambda spore: reef.request("b", spore.payload))
         assert reef.request("a", 4) == 8
+        reef.subscribe("c", print, channels="news").cancel()
+        assert reef.broadcast("news", "Hi") == []
+
+
+async def test_name_stays_on_a_channel_until_its_last_subscriber_cancels(new_reef):
+    async with new_reef() as reef:
+        first, second = [await reef.subscribe("a", id, channels="news") for _ in range(2)]
+        await first.cancel()
+        assert await reef.broadcast("news", 1) == ["a"]
+        await reef.wait_until_quiet(), await second.cancel()
+        assert await reef.broadcast("news", 2) == []
+
+
+@pytest.mark.live
+async def test_subscribers_in_other_reefs_keep_a_name_on_its_channel():
+    new_reef = partial(Reef, service("redis"), namespace=os.urandom(6).hex())
+    async with new_reef() as gone:
+        await gone.subscribe("a", id, channels="news")
+    async with new_reef() as one, new_reef() as other:
+        assert await one.broadcast("news", 0) == ["a"]
+        first, second = [await reef.subscribe("a", id, channels="news") for reef in (one, other)]
+        await first.cancel()
+        assert await one.broadcast("news", 1) == ["a"]
+        await second.cancel()
+        assert await one.broadcast("news", 2) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "told"),
+    [
+        (SystemExit(2), "SystemExit"),
+        (ToolError("caf\udce9"), "caf"),
+        (errors.InterventionRequired("run_7", []), "approval, as run_7"),
+    ],
+    ids=["exit", "half a character", "pause"],
+)
+async def test_unusual_failures_reach_the_requester(new_reef, error, told, caplog):
+    caplog.set_level("CRITICAL", "praval")  # xdist cannot report a log that holds half a character.
+
+    def handle(spore):
+        raise error
+
+    async with new_reef() as reef:
+        await reef.subscribe("a", handle)
+        for _ in range(2):
+            with pytest.raises(errors.HandlerError, match=told):
+                await reef.request("a", 1)
+
+
+async def test_timed_out_request_is_not_reported_again_on_leaving():
+    async with Reef() as reef:
+        with pytest.raises(errors.ReefTimeoutError):
+            await reef.request("nobody", 1, timeout=0.01)
+
+
+async def test_an_id_follows_its_payload_when_a_handler_runs_again():
+    ids = []
+    async with Reef() as reef:
+        await reef.subscribe("bank", id)
+        for order in ("AB", "BA"):
+            token = key_source.set(KeySource("one message"))
+            ids.append({name: await reef.send("bank", name) for name in order})
+            key_source.reset(token)
+    assert ids[0] == ids[1] and len(set(ids[0].values())) == 2
 
 
 async def test_leaving_in_process_finishes_the_work_or_says_what_is_stranded():

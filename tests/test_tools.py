@@ -552,3 +552,50 @@ def test_other_tools_wait_for_the_turn_to_finish(server, connect):
     write = tool(lambda: log.append("write"), name="write", alone=True)
     connect().invoke("Hi", tools=[write, tool(lambda: log.append("read"), name="read", eager=True)])
     assert log == ["finish", "write", "read"]
+
+
+def test_exit_in_a_tool_is_its_own_error(via):
+    def leave():
+        raise SystemExit(2)
+
+    async def aleave():
+        leave()
+
+    runtime = scripted([call("leave"), call("aleave")], "Done", "Still here")
+    assert (
+        results(via.call(runtime, "invoke", "Hi", tools=[leave, aleave]))
+        == ["The tool raised SystemExit."] * 2
+    )
+    assert via.call(runtime, "generate_text", "Hi") == "Still here"
+
+
+def test_alone_never_overlaps_a_thread_that_timed_out(via):
+    started, end = [], threading.Event()
+
+    @tool(alone=True, timeout=0.05)
+    def hold(n: int):
+        started.append(n), end.wait(10)
+
+    def once_it_has_ended(request):
+        end.set(), time.sleep(0.2)
+        return call("hold", n=3)
+
+    runtime = scripted([call("hold", n=1), call("hold", n=2), call("add", a=1)], once_it_has_ended, "Done")
+    texts = results(via.call(runtime, "invoke", "Hi", tools=[hold, add]))
+    assert started == [1, 3] and all("did not run" in text for text in texts[1:3])
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda t: t, lambda t: functools.partial(t, b=2), lambda t: functools.wraps(t)(lambda a: t(a))]
+)
+def test_wrapping_a_tool_cannot_drop_its_rules(wrap):
+    with pytest.raises(errors.ConfigurationError, match="apply @tool last"):
+        tool(wrap(tool(add, requires_approval=True)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"requires_approval": False}, {"requires_approval": [add]}, {"deny": [add]}]
+)
+def test_policy_takes_names(options):
+    with pytest.raises(errors.ConfigurationError, match="names of tools"):
+        ToolPolicy(**options)

@@ -81,8 +81,10 @@ def running_loop_key() -> object:
     )
 
 
-def is_stray_cancel(error: BaseException) -> bool:
-    """Something that this task awaited was cancelled, rather than the task."""
+def is_own_failure(error: BaseException) -> bool:
+    """A user's function failed, called `sys.exit`, or awaited something cancelled. The task may go on."""
+    if isinstance(error, Exception | SystemExit):
+        return True
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
     return task is not None and not task.cancelling()
 

@@ -120,10 +120,11 @@ class Agent(Approvals):
             said = [{"role": "user", "content": said}]
         run = self.runtime._run([*earlier, *said], self._fields(fields), stream=stream)
         run.agent, run.history_span, run.on_end = self.name, (len(system), len(earlier)), self._keep
+        run.own_fields = fields.keys()
         return run
 
     def _resumed(self, run_id: str, fields: dict[str, Any], *, stream: bool) -> Run:
-        run = self.runtime._resumed(run_id, self._fields(fields), stream=stream)
+        run = self.runtime._resumed(run_id, fields, stream=stream, defaults=self._fields({}))
         run.agent, run.on_end = self.name, self._keep
         return run
 
@@ -132,11 +133,15 @@ class Agent(Approvals):
         if not finished and not any(message.tool_calls for message in added):
             return
         messages, (start, end) = run.request.messages, run.history_span
+        before, turn = messages[start:end], messages[end:] + added
         with self._changing:
-            if run.journal is None:
-                histories.append_turn(self.history, messages[start:end], messages[end:] + added)
+            if run.journal and not self.history:
+                self.history += before
+            if run.journal or run.interventions or not finished:
+                is_news = not (run.journal and run.journal.was_finished)
+                histories.place_turn(self.history, before, turn, run.id, is_news=is_news)
             else:
-                histories.merge_resumed(self.history, messages[start:end], messages[end:], added)
+                histories.append_turn(self.history, before, turn)
 
 
 def _is_message(item: object) -> bool:

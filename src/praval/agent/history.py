@@ -1,5 +1,6 @@
 """How a turn joins a history, and how a history is trimmed and kept in a file."""
 
+import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -23,34 +24,42 @@ def unsigned(messages: Messages) -> Messages:
 
 def append_turn(history: Messages, before: Messages, turn: Messages) -> None:
     """`before` is the history that the turn was asked on. Another turn may have joined it since."""
-    history += turn if history == before else unsigned(turn)
+    history += turn if history == before else _with_own_ids(unsigned(turn), history)
 
 
-def merge_resumed(history: Messages, before: Messages, asked: Messages, added: Messages) -> None:
-    """Put a resumed run where its earlier part stands, or else at the end."""
-    if not history:
-        history += before
-    offset = next(position for position, message in enumerate(added) if message.tool_calls)
-    place = _place(added[offset])
-    start = next((position for position, message in enumerate(history) if _place(message) == place), None)
-    if start is None:
-        append_turn(history, before, asked + added)
+def place_turn(history: Messages, before: Messages, turn: Messages, run_id: str, *, is_news: bool) -> None:
+    """Put a turn that can be resumed in place of its earlier state, or else at the end."""
+    turn = [message.model_copy(update={"run_id": run_id}) for message in turn]
+    places = [position for position, message in enumerate(history) if message.run_id == run_id]
+    if not places:
+        # An old answer that is only read again has been trimmed away, unless the history stops just short.
+        if is_news or unsigned(history) == unsigned(before):
+            append_turn(history, before, turn)
         return
-    rest, end = added[offset:], start
-    while (
-        end < len(history) and end - start < len(rest) and _place(history[end]) == _place(rest[end - start])
-    ):
-        end += 1
-    if history[start:end] != rest:
-        untouched = history[:start] == before + asked + added[:offset]
-        history[start:] = (rest if untouched else unsigned(rest)) + unsigned(history[end:])
+    earlier, later = history[: places[0]], history[places[-1] + 1 :]
+    turn = _with_own_ids(turn if earlier == before else unsigned(turn), earlier + later)
+    if unsigned(turn) != unsigned(history[places[0] : places[-1] + 1]):
+        history[places[0] :] = turn + unsigned(later)
 
 
-def _place(message: ModelMessage) -> object:
-    """What stays the same about a message when its run goes on: all but the text of a tool's result."""
-    if message.role == "tool":
-        return message.tool_call_id
-    return message.role, message.text, message.tool_calls
+def _with_own_ids(turn: Messages, others: Messages) -> Messages:
+    """Turns that did not see each other may have the same call ids, which providers refuse."""
+    answered = {message.tool_call_id for message in turn}
+    taken = {call.id for message in others for call in message.tool_calls}
+    clashes = taken & answered & {call.id for message in turn for call in message.tool_calls}
+    if not clashes:
+        return turn
+    new = {
+        id: next(name for n in itertools.count(2) if (name := f"{id}_{n}") not in taken | answered)
+        for id in clashes
+    }
+
+    def renamed(message: ModelMessage) -> ModelMessage:
+        calls = [call.model_copy(update={"id": new.get(call.id, call.id)}) for call in message.tool_calls]
+        id = message.tool_call_id
+        return message.model_copy(update={"tool_calls": calls, "tool_call_id": id and new.get(id, id)})
+
+    return [renamed(message) for message in turn]
 
 
 def last_turns(history: Messages, count: int) -> Messages:
@@ -93,5 +102,5 @@ def load(path: str | os.PathLike[str]) -> Messages:
     except ValueError as error:
         cause = f"it is not JSON ({error})"
     except (KeyError, TypeError):
-        cause = "it has no `format` and `messages`"
+        cause = "it is not an object with a number as `format`, and `messages`"
     raise ConfigurationError(f"Cannot load {path}: {cause}. Give a file that Agent.save wrote.")

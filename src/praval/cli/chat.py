@@ -48,9 +48,8 @@ def command(
         for target in mcp:
             from praval.tools.mcp import MCPServer
 
-            server = MCPServer(
-                target if "://" in target.split()[0] else _words(target), requires_approval=not trust_tools
-            )
+            is_url = "://" in target.partition(" ")[0]
+            server = MCPServer(target if is_url else _words(target), requires_approval=not trust_tools)
             agent.tools += stack.enter_context(server).tools
         if problems := runtime.explain("Hello", tools=agent.tools, stream=True).problems:
             raise click.ClickException(" ".join(problems) + " Here, --allow opts in.")

@@ -116,12 +116,18 @@ class _Batch:
             cost = answer.response.cost
             fields = answer.response.model_dump(mode="json", include=set(_ANSWER))
             self._results.add(line, fields | {"cost": None if cost is None else float(cost)})
-        elif (
-            isinstance(answer.error, _NO_ROW_CAN_SUCCEED) or getattr(answer.error, "code", None) == "connect"
-        ):
+        elif answer.error is not None and self._stops_all(answer.error):
+            if self._stopped_by is None:
+                note(f"Stopping at line {line.number}.")
             self._stopped_by = answer.error  # The row is left for the next run, and those in flight finish.
         elif answer.error is not None:
             self._fail(line, answer.error)
+
+    def _stops_all(self, error: PravalError) -> bool:
+        if getattr(error, "status", None) == 403 and isinstance(error, AuthenticationError):
+            # If other rows got through, the key is good, and it is this row's content that is forbidden.
+            return self._results.count == self._results.failed
+        return isinstance(error, _NO_ROW_CAN_SUCCEED) or getattr(error, "code", None) == "connect"
 
     def _fail(self, line: Line, error: PravalError) -> None:
         note(f"Line {line.number}: {error}")

@@ -68,6 +68,8 @@ class Pace:
         self._recent, self._recent_at = self._recent * math.exp(self._recent_at - now) + 1, now
         self._taken += 1
         self._sent += 1
+        if now < self.paused_until:  # It was already on its way, so its refusal will say nothing new.
+            self._heeded_from = self._sent
         return self._sent
 
     def refused(self, number: int | None, now: float, hint: float | None) -> None:

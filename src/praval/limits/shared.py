@@ -73,6 +73,7 @@ class SharedQuota:
         self._slots = limits.concurrency or 0
         self._redis = Redis.from_url(limits.shared or "", retry=Retry(NoBackoff(), 0), max_connections=2**20)
         self._leases: dict[object, str] = {}
+        self._asking: dict[object, asyncio.Task[Any]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         self._renewing: asyncio.Task[None] | None = None
         self._down_until = 0.0
@@ -82,14 +83,24 @@ class SharedQuota:
         if self._slots and (self._renewing is None or self._renewing.done()):
             self._renewing = asyncio.create_task(self._renew())
         arguments = (self._request_seconds, tokens * self._token_seconds, self._slots, name)
-        while (wait := float(await self._run(_ADMIT, *arguments) or 0)) < 0:
+        while True:
+            asking = self._asking[lease] = asyncio.create_task(self._run(_ADMIT, *arguments))
+            if (wait := float(await asyncio.shield(asking) or 0)) >= 0:
+                break
             await asyncio.sleep(_POLL_SECONDS)
         await asyncio.sleep(wait)
 
     def release(self, lease: object, extra_tokens: int) -> None:
         name, seconds = self._leases.pop(lease, ""), extra_tokens * self._token_seconds
-        if self._slots or seconds:
-            chore = asyncio.create_task(self._run(_RELEASE, seconds, name))
+        asking = self._asking.pop(lease)
+
+        async def give_back() -> None:
+            await asking  # A cancelled caller's release must not overtake its admission.
+            if self._slots or seconds:
+                await self._run(_RELEASE, seconds, name)
+
+        if self._slots or seconds or not asking.done():
+            chore = asyncio.create_task(give_back())
             self._chores.add(chore)
             chore.add_done_callback(self._chores.discard)
 

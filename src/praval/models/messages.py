@@ -76,6 +76,8 @@ class ModelMessage(BaseModel):
     is_error: bool = False
     reasoning: str = ""
     provider_state: ProviderState | None = None
+    run_id: str | None = None
+    """An `Agent` sets it on a turn that may be resumed, to find that turn again. It is never sent."""
 
     if TYPE_CHECKING:
 

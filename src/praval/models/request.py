@@ -87,7 +87,7 @@ class ModelRequest(BaseModel):
 
     else:
 
-        def __init__(self, **fields):
+        def __init__(self, /, **fields):
             if isinstance(fields.get("messages"), str):
                 fields["messages"] = [{"role": "user", "content": fields["messages"]}]
             try:
@@ -97,7 +97,7 @@ class ModelRequest(BaseModel):
                     raise InvalidRequestError(describe(error, ModelRequest.model_fields)) from None
                 self.__init__(**fields | {"messages": tidied})
 
-    def replace(self, **changes: Any) -> "ModelRequest":
+    def replace(self, /, **changes: Any) -> "ModelRequest":
         """A validated copy with some fields changed."""
         return ModelRequest(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 

@@ -1,17 +1,23 @@
 """A Reef's methods for sync code."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 from praval._background import SYNC_CALLS
 from praval._concurrency import running_loop_key
 from praval.errors import ReefError
-from praval.reef.reef import Reef
+from praval.reef.reef import Handler, Reef
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class BlockingSubscription(NamedTuple):
+    name: str
+    channels: Collection[str]
+    cancel: Callable[[], None]
 
 
 class BlockingReef:
@@ -20,13 +26,19 @@ class BlockingReef:
     def __init__(self, reef: Reef) -> None:
         self._reef = reef
         self._opened: AbstractContextManager[Reef] | None = None
-        self.subscribe = self._blocking(reef.subscribe)
+        self.subscribe = self._blocking(self._subscribe)
         self.send = self._blocking(reef.send)
         self.broadcast = self._blocking(reef.broadcast)
         self.request = self._blocking(reef.request)
         self.wait_until_quiet = self._blocking(reef.wait_until_quiet)
         self.failures = self._blocking(reef.failures)
         self.tool_for = reef.tool_for
+
+    async def _subscribe(
+        self, name: str, handler: Handler, *, channels: Collection[str] = (), concurrency: int = 1
+    ) -> BlockingSubscription:
+        made = await self._reef.subscribe(name, handler, channels=channels, concurrency=concurrency)
+        return BlockingSubscription(name, made.channels, self._blocking(made.cancel))
 
     def _blocking(self, method: Callable[P, Awaitable[T]]) -> Callable[P, T]:
         def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -112,7 +112,9 @@ class InProcess:
                 break
             self._lull = self._lull or anyio.Event()
             await self._lull.wait()
-        if stranded := [name for name, mailbox in self._mailboxes.items() if mailbox.spores]:
+        if stranded := [
+            name for name, mailbox in self._mailboxes.items() if any(map(self._matters, mailbox.spores))
+        ]:
             raise ReefError(
                 f"Messages wait for {', '.join(map(repr, stranded))}, to which nobody has subscribed. "
                 "Check the name, or subscribe first."
@@ -120,6 +122,10 @@ class InProcess:
 
     async def failures(self) -> list[Failure]:
         return list(self._failures)
+
+    def _matters(self, spore: Spore) -> bool:
+        """The sender of a request that timed out has already been told."""
+        return spore.reply_to is None or spore.reply_to in self._replies
 
     def _is_quiet(self) -> bool:
         return not self._busy and not any(

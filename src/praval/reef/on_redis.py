@@ -9,6 +9,7 @@ import asyncio
 import dataclasses
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 from functools import wraps
@@ -51,6 +52,18 @@ for _, mailbox in ipairs(redis.call('SMEMBERS', KEYS[1])) do
 end
 return 0
 """
+# Each process that listens as a name on a channel holds a lease. The last of them takes the name off.
+_NOW = "local now = redis.call('TIME')[1] * 1000"
+_JOIN = f"""{_NOW}
+redis.call('SADD', KEYS[1], ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
+redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[2])
+"""
+_STAY = f"{_NOW} redis.call('ZADD', KEYS[2], 'XX', now + ARGV[3], ARGV[2])"
+_GO = "redis.call('ZREM', KEYS[2], ARGV[2])"
+_LEAVE = f"""{_NOW} {_GO}
+if redis.call('ZCOUNT', KEYS[2], now, '+inf') == 0 then redis.call('SREM', KEYS[1], ARGV[1]) end
+"""
 
 
 def _on_services(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -82,6 +95,7 @@ class OnRedis:
         self._size, self._takeover_after, self._most_deliveries = mailbox_size, takeover_after, deliveries
         self._consumer = os.urandom(8).hex()
         self._held: set[tuple[str, bytes]] = set()
+        self._listening: Counter[tuple[str, str]] = Counter()
         self._next_search: dict[str, float] = {}
         self._renewing: asyncio.Task[None] | None = None
 
@@ -98,6 +112,8 @@ class OnRedis:
         if self._renewing is not None:
             self._renewing.cancel()
         with suppress(RedisError, OSError):
+            for name, channel in list(self._listening):
+                await self._lease(_GO, name, channel)
             for stream in self._next_search:
                 # Removing a consumer would forget the messages that it still has.
                 if not await self._redis.xpending_range(stream, _GROUP, "-", "+", 1, self._consumer):
@@ -108,12 +124,20 @@ class OnRedis:
     async def join(self, name: str, channels: Collection[str]) -> None:
         await self._make_group(self._key("mailbox", name))
         for channel in channels:
-            await self._redis.sadd(self._key("channel", channel), name)
+            self._listening[name, channel] += 1
+            await self._lease(_JOIN, name, channel)
 
     @_on_services
     async def leave(self, name: str, channels: Collection[str]) -> None:
         for channel in channels:
-            await self._redis.srem(self._key("channel", channel), name)
+            self._listening[name, channel] -= 1
+            if not self._listening[name, channel]:
+                del self._listening[name, channel]
+                await self._lease(_LEAVE, name, channel)
+
+    async def _lease(self, script: str, name: str, channel: str) -> None:
+        keys = self._key("channel", channel), self._key("listeners", repr((channel, name)))
+        await self._redis.eval(script, 2, *keys, name, self._consumer, (self._takeover_after + 1) * 1000)
 
     @_on_services
     async def members(self, channel: str) -> list[str]:
@@ -222,6 +246,9 @@ class OnRedis:
             for stream, entry_id in list(self._held):
                 with suppress(RedisError, OSError):
                     await self._redis.xclaim(stream, _GROUP, self._consumer, 0, [entry_id], justid=True)
+            for name, channel in list(self._listening):
+                with suppress(RedisError, OSError):
+                    await self._lease(_STAY, name, channel)
 
 
 def _written(spore: Spore) -> bytes:

@@ -8,13 +8,21 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from praval._concurrency import in_thread, is_stray_cancel
-from praval._json import dumps, loads
-from praval.errors import ConfigurationError, HandlerError, ReefError, ReefTimeoutError, ToolError
+from praval._concurrency import in_thread, is_own_failure
+from praval._json import dumps, loads, mend
+from praval.errors import (
+    ConfigurationError,
+    HandlerError,
+    InterventionRequired,
+    ReefError,
+    ReefTimeoutError,
+    ToolError,
+)
 from praval.models.settings import require_positive, require_redis
 from praval.reef.home import Home
 from praval.reef.in_process import InProcess
@@ -214,14 +222,10 @@ class Reef:
                 value = await _handle(handler, is_async, spore)
                 reply = {"value": loads(_written(value))} if spore.reply_to else None
             except BaseException as error:
-                if not isinstance(error, Exception) and not is_stray_cancel(error):
+                if not is_own_failure(error):
                     self._carrier.abandon(worker)
                     raise
-                reason = (
-                    str(error)
-                    if isinstance(error, ToolError)
-                    else f"Its handler raised {type(error).__name__}."
-                )
+                reason = _reason(error)
                 reply, failure = {"error": reason}, Failure(spore, reason, error)
                 await self._report(failure)
             try:
@@ -252,14 +256,25 @@ async def _handle(handler: Handler, is_async: bool, spore: Spore) -> Any:
         key_source.reset(keys)
 
 
+def _reason(error: BaseException) -> str:
+    """What others are told. The text of most exceptions may hold secrets."""
+    if isinstance(error, InterventionRequired):
+        return f"It has paused for approval, as {error.run_id}."
+    return mend(str(error)) if isinstance(error, ToolError) else f"Its handler raised {type(error).__name__}."
+
+
 def _own_name() -> str | None:
     return spore.recipient if (spore := _handling.get()) else None
 
 
 def _new_spore(to: str, payload: bytes, sender: str | None, channel: str | None = None) -> Spore:
-    # What a handler sends has the same ids on a redelivery, so that keys stay the same all along a chain.
+    # The same message has the same id on a redelivery, so that keys stay the same all along a chain.
     keys = key_source.get()
-    id = keys.next_key(f"message to {to}") if keys else os.urandom(16).hex()
+    id = (
+        keys.next_key(f"message {(to, channel)} {sha256(payload).hexdigest()}")
+        if keys
+        else os.urandom(16).hex()
+    )
     return Spore(id, sender or _own_name(), to, loads(payload), channel, trace=current_trace())
 
 

@@ -60,11 +60,11 @@ async def save_first_pause(run: "Run") -> None:
         del fields["provider_options"]
     request = {
         "format": FORMAT,
-        "model": str(run.turns.route.provider.target),
         "agent": run.agent,
         "history_span": run.history_span,
         "fields": fields,
-        "withheld": ["provider_options"] * withheld,
+        "withheld": ["provider_options"] * withheld + ["deps"] * (run.request.deps is not None),
+        "own_fields": list(run.own_fields),
         "tools": [
             {**dataclasses.asdict(s), "external": s.name not in run.executor.tools} for s in run.request.tools
         ],
@@ -78,6 +78,7 @@ def _progress(run: "Run") -> dict[str, Any]:
     return {
         "format": FORMAT,
         "response": run.without_stand_ins().model_dump(exclude={"parsed"}, exclude_defaults=True),
+        "model": str(run.turns.route.provider.target),
         "span": run.trace.reference() if run.trace else None,
         "rounds": run.rounds,
         "reasks": run.reasks,
@@ -90,10 +91,12 @@ def _progress(run: "Run") -> dict[str, Any]:
 class Journal:
     """Holds the claim of a resumed run, and writes each of its steps down before taking the next."""
 
-    def __init__(self, fields: dict[str, Any]) -> None:
+    was_finished = False
+
+    def __init__(self, fields: dict[str, Any], defaults: dict[str, Any]) -> None:
         if "messages" in fields:
             raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
-        self._fields = {"tools": (), **fields}
+        self._fields, self._defaults = {"tools": defaults.get("tools", ()), **fields}, defaults
         self._accept_changes = self._fields.pop("accept_changed_tools", False)
         self._claim: Claim | None = None
         self._resumed_round: Round | None = None
@@ -103,6 +106,7 @@ class Journal:
         """Claim the run and restore it. Gives whether it had already finished."""
         claim = self._claim = await _shielded(lambda: run.setup.approvals._store.claim(run.id))
         saved = claim.saved
+        self.was_finished = saved.finished
         answer = ModelResponse.model_validate(saved.progress["response"])
         if run.agent not in (None, owner := saved.request["agent"]):
             raise InvalidRequestError(
@@ -114,6 +118,8 @@ class Journal:
             self._restore_tools(run, saved.request["tools"], saved.progress)
         run.answer, run.messages, run.turns.downgrades = answer, answer.messages, answer.downgrades
         run.rounds, run.reasks = saved.progress["rounds"], saved.progress["reasks"]
+        routes = {str(route.provider.target): route for route in reversed(run.setup.routes)}
+        run.turns.route = routes.get(saved.progress["model"], run.turns.route)
         run.turns.attempts.start_from(answer.attempts)
         if run.trace and saved.progress["span"]:
             run.trace.link_to(saved.progress["span"])
@@ -137,12 +143,12 @@ class Journal:
         return False
 
     def _request(self, saved: dict[str, Any], *, finished: bool) -> ModelRequest:
-        fields = saved["fields"] | self._fields
+        defaults = {name: value for name, value in self._defaults.items() if name not in saved["own_fields"]}
+        fields = defaults | saved["fields"] | self._fields
         for name in () if finished else saved["withheld"]:
             if name not in fields:
-                raise InvalidRequestError(
-                    f"The run's {name} held a credential and were not stored. Pass them again."
-                )
+                why = "are never" if name == "deps" else "held a credential and were not"
+                raise InvalidRequestError(f"The run's {name} {why} stored. Pass them again.")
         given, stored = fields.get("response_schema"), saved["response_schema"]
         if given is None:
             fields["response_schema"] = stored

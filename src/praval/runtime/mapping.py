@@ -109,18 +109,22 @@ class MapResults:
     def __init__(self, invoke: Invoke, requests: Iterable[Any] | AsyncIterable[Any], shape: Shape) -> None:
         self._make: Callable[[], _Work] | None = partial(_Work, invoke, requests, shape)
         self._work: _Work | None = None
+        self._cancelled = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> MapResult:
+        if self._cancelled:  # Ending quietly would let the missing results pass unnoticed.
+            raise PravalError("A cancel or timeout ended this map. Start another for the rest.")
         if self._make is not None:
             self._loop, self._work, self._make = current_loop(), self._make(), None
             # A plain loop has no block to own a task group, so this object owns the one task that has it.
             self._loop.spawn(self._work.run)
         try:
             result = await self._work.next() if self._work else None
-        except BaseException:
+        except BaseException as error:
+            self._cancelled = not isinstance(error, Exception)
             await self.aclose()
             raise
         if result is None:
@@ -180,7 +184,8 @@ def map_blocking(invoke: Invoke, requests: Iterable[Any], shape: Shape) -> Gener
             hand_over(request)
             if request is end:
                 break
-            if (waiting := waiting + 1) >= shape.window:
+            waiting += 1
+            while waiting >= shape.window or (waiting and results.has_more()):
                 waiting -= 1
                 yield next(results)
         yield from results

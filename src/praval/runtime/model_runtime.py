@@ -127,6 +127,8 @@ class ModelRuntime(Approvals):
             other if isinstance(other, ModelRuntime) else _fallback(other, inherited)
             for other in ([fallbacks] if isinstance(fallbacks, str) else fallbacks)
         ]
+        if any(other._setup.budget for other in self._fallbacks):
+            raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
         routes = dict.fromkeys(
             [self._route, *(route for other in self._fallbacks for route in other._setup.routes)]
         )
@@ -297,11 +299,13 @@ class ModelRuntime(Approvals):
     def _run(self, request: Prompt, fields: dict[str, Any], *, stream: bool) -> Run:
         return Run(self._setup, self._request(request, fields), stream=stream)
 
-    def _resumed(self, run_id: str, fields: dict[str, Any], *, stream: bool) -> Run:
+    def _resumed(
+        self, run_id: str, fields: dict[str, Any], *, stream: bool, defaults: dict[str, Any] | None = None
+    ) -> Run:
         from praval.runtime.journal import Journal
 
         run = Run(self._setup, None, stream=stream, id=run_id)
-        run.journal = Journal(fields)
+        run.journal = Journal(fields, defaults or {})
         return run
 
     def _request(self, request: Prompt, fields: dict[str, Any]) -> ModelRequest:

@@ -1,7 +1,7 @@
 """The run loop. Every entry point, streamed or not, new or resumed, sync or async, drives this generator."""
 
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
@@ -60,6 +60,8 @@ class Run:
     agent: str | None = None
     history_span: tuple[int, int] = (0, 0)
     """Where the agent's earlier turns lie in the request's messages."""
+    own_fields: Collection[str] = ()
+    """Those that the turn set itself, and that the agent's defaults may not replace at a resume."""
     on_end: "Callable[[Run, list[ModelMessage], bool], None] | None" = None
     """Told once, however the run ends, what it added and whether it finished."""
     rounds = reasks = 0

@@ -44,6 +44,7 @@ class SyncIterator(Generic[T]):
         self._pump: Callable[[Feed[T]], Awaitable[None]] | None = pump
         self._task: Task[None] | None = None
         self._ready: Iterator[T] = iter(())
+        self._taken: Any = None
 
     def __iter__(self) -> Self:
         return self
@@ -59,13 +60,27 @@ class SyncIterator(Generic[T]):
             pump, self._pump, self._task = self._pump, None, Task(SYNC_CALLS)
             self._task.start(partial(pump, Feed(self._task.queue)))
 
+    def has_more(self) -> bool:
+        """A batch, or the end, can be taken without waiting."""
+        task = self._task
+        while task is not None and self._taken is None and not task.queue.empty():
+            self._take(task)
+        return self._taken is not None
+
+    def _take(self, task: Task[None]) -> None:
+        if isinstance(taken := task.take(), asyncio.Event):
+            task.call_soon(taken.set)
+        else:
+            self._taken = taken
+
     def _next_batch(self) -> list[T]:
         try:
             self.start()
             if (task := self._task) is None:
                 raise StopIteration
-            while isinstance(taken := task.take(), asyncio.Event):
-                task.call_soon(taken.set)
+            while self._taken is None:
+                self._take(task)
+            taken, self._taken = self._taken, None
         except BaseException:
             self.close()
             raise

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from praval._concurrency import in_thread, is_stray_cancel
+from praval._concurrency import in_thread, is_own_failure
 from praval._json import dumps, mend
 from praval.errors import ToolError
 from praval.models import ContentPart, ModelRequest, ToolCall, ToolSpec
@@ -54,6 +54,8 @@ class Executor:
         self._metadata, self._deps = request.metadata or {}, request.deps
         self._values: dict[str, dict[str, Any]] = {}
         self._slots: anyio.Semaphore | None = None
+        self._overdue: list[tuple[Tool[Any], list[Outcome]]] = []
+        """Threads that timed out. Each adds a second outcome when it ends."""
 
     @property
     def may_pause(self) -> bool:
@@ -132,6 +134,13 @@ class Executor:
         """The outcome is appended the moment there is one, so that a cancel just then cannot lose it."""
         call = record.tool_call
         tool = self.tools[call.name]
+        for other, seen in self._overdue:
+            if (tool.alone or other.alone) and len(seen) < 2:
+                reason = (
+                    f"It did not run: {other.name} timed out and is still running, and they may not overlap."
+                )
+                outcomes.append(Outcome(error=ToolError(reason)))
+                return
         context = ToolContext(self.run_id, call.id, record.idempotency_key, self._metadata, self._deps)
         with self.observe(record, outcomes) if self.observe else nullcontext():
             await self._call(tool, tool.bind(self._values[call.id], context), outcomes)
@@ -144,10 +153,12 @@ class Executor:
                 if inspect.isawaitable(value):
                     outcomes.append(Outcome(await value))
             except BaseException as error:
-                if not isinstance(error, Exception) and not is_stray_cancel(error):
+                if not is_own_failure(error):
                     raise
                 outcomes.append(Outcome(error=error))
         if not outcomes:
+            if not tool.is_async:
+                self._overdue.append((tool, outcomes))
             late = f"The tool timed out after {timeout:g} s"
             outcomes.append(
                 Outcome(error=ToolError(f"{late} and was cancelled. It may have done part of its work."))
@@ -192,7 +203,7 @@ class Executor:
 def _call_into(function: Callable[[], Any], outcomes: list[Outcome]) -> Any:
     try:
         value = function()
-    except Exception as error:
+    except BaseException as error:  # No signal or cancel reaches this thread, so it is the tool's own.
         outcomes.append(Outcome(error=error))
         return None
     if not inspect.isawaitable(value):

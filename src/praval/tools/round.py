@@ -17,10 +17,10 @@ Recorder = Callable[[CallRecord], Awaitable[None]]
 
 _STAND_INS = {
     "pending": "Interrupted while it waited for approval. It did not run.",
-    "ready": "Interrupted before it started. It did not run.",
-    "external": "Interrupted before it started. It did not run.",
-    "started": "Interrupted, outcome unknown. It may or may not have taken effect.",
-    "unknown": "Interrupted, outcome unknown. It may or may not have taken effect.",
+    **dict.fromkeys(("ready", "external"), "Interrupted before it started. It did not run."),
+    **dict.fromkeys(
+        ("started", "unknown"), "Interrupted, outcome unknown. It may or may not have taken effect."
+    ),
 }
 
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from praval.errors import ConfigurationError
@@ -48,6 +48,11 @@ class Tool(Generic[R]):
         idempotent: bool = False,
         eager: bool = False,
     ) -> None:
+        if (inner := _wrapped_tool(function)) is not None:
+            raise ConfigurationError(
+                f"{inner!r} is already a tool, and wrapping it would drop its rules. Wrap its `function` "
+                "instead, and apply @tool last."
+            )
         self.function = function
         self.name = self.__name__ = name or name_of(function)
         self.__doc__ = function.__doc__
@@ -94,6 +99,12 @@ class Tool(Generic[R]):
 
     def bind(self, values: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         return self._signature.bind(self.function, values, context)
+
+
+def _wrapped_tool(function: Any) -> Tool[Any] | None:
+    while function is not None and not isinstance(function, Tool):
+        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return function
 
 
 @overload
