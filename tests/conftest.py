@@ -1,3 +1,5 @@
+import gc
+import importlib
 import os
 
 import pytest
@@ -8,6 +10,13 @@ from tests.support.server import Server
 from tests.support.speakers import MODELS
 
 pytest.register_assert_rewrite("praval.testing.contract")
+
+
+def pytest_collection_finish():
+    """A late import, or a collection over all the SDKs' objects, would use up a test's short timeout."""
+    for name in ("httpcore", "trio", "praval.transport.on_aiohttp", "praval.transport.on_httpx"):
+        importlib.import_module(name)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -161,10 +161,10 @@ async def test_slow_reader_gets_all_that_arrived(server, connect, end):
     server.queue(Response([*pieces, chat_end() if end == "clean" else b""], end=end))
     text, error = "", None
     try:
-        async for event in connect(timeouts=Timeouts(idle=0.2, total=0.25)).astream("Hi"):
+        async for event in connect(timeouts=Timeouts(idle=0.5, total=0.6)).astream("Hi"):
             if event.type == "delta":
                 text += event.delta
-                await anyio.sleep(0.4 if text == "0" else 0)
+                await anyio.sleep(0.8 if text == "0" else 0)
     except errors.ProviderError as raised:
         error = raised
     assert text == "01234" and (error is None) == (end == "clean")

@@ -271,3 +271,15 @@ def test_lost_answer_is_not_an_empty_one(server, connect, model, reply):
     server.queue(reply)
     with pytest.raises((errors.InvalidResponseError, errors.IncompleteAnswerError)):
         connect(model).generate_text("Hi")
+
+
+@pytest.mark.anyio
+async def test_events_that_arrive_together_pass_as_one_batch(server, connect):
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    chunk = b"%x\r\n%s\r\n" % (len(chat_chunk("x")), chat_chunk("x"))
+    server.queue(Response([head + chunk * 100], raw=True, end="drop"))
+    stream, batches = connect().astream("Hi"), []
+    with pytest.raises(errors.IncompleteStreamError):
+        while True:
+            batches.append(await stream.next_batch())
+    assert len(batches) < 10 and stream.partial.content == "x" * 100

@@ -112,10 +112,9 @@ def test_cut_answer_is_not_parsed_even_if_it_is_valid(server, connect, streamed)
 
 
 def test_partials_grow_to_the_answer(server, connect):
-    server.queue(Response([*map(chat_chunk, PARIS), chat_end()]))
-    partials = [
-        event.partial for event in Interface("trio").stream(connect(), response_schema=City).of("partial")
-    ]
+    start, rest = PARIS[: PARIS.index("is")], PARIS[PARIS.index("is") :]
+    server.queue(Response([chat_chunk("{"), 0.3, chat_chunk(start[1:]), 0.3, chat_chunk(rest), chat_end()]))
+    partials = [event.partial for event in SYNC.stream(connect(), response_schema=City).of("partial")]
     assert {"name": "Par"} in partials and partials[0] == {} and partials[-1] == json.loads(PARIS)
 
 

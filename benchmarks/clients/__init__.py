@@ -19,6 +19,7 @@ class Client(NamedTuple):
 PRAVAL = Client("praval", "praval:Async", ("praval-runtime",))
 TRIO = Client("praval-trio", "praval:Async", ("praval-runtime", "trio"), mode="trio")
 SYNC = Client("praval-sync", "praval:Sync", ("praval-runtime",), mode="threads")
+FLOOR = Client("aiohttp", "aiohttp:Bare", ("aiohttp",))
 OPENAI = Client("openai", "openai:Async", ("openai",))
 PYDANTIC_AI = Client("pydantic-ai", "pydantic_ai:Direct", ("pydantic-ai-slim", "openai"), slow=True)
 LITELLM = Client("litellm", "litellm:Async", ("litellm",), slow=True)

@@ -1,6 +1,6 @@
 """Praval against other Python clients, all speaking OpenAI Chat Completions."""
 
-from ..clients import LITELLM, OPENAI, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
+from ..clients import FLOOR, LITELLM, OPENAI, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
 from ..suite import CPU, MEMORY, STANDARD, Suite, ratio
 from ..workload import Workload
 
@@ -14,7 +14,7 @@ CLIENTS = [
     PYDANTIC_AI,
     Client("any-llm", "any_llm:Async", ("any-llm-sdk",), slow=True),
     LITELLM,
-    Client("aiohttp", "aiohttp:Bare", ("aiohttp",)),
+    FLOOR,
 ]
 
 BURST = Workload("burst", "{tokens:,} tokens at once", stream=True, tokens=10_000, grows="tokens")

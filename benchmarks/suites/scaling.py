@@ -1,6 +1,6 @@
 """Whether a stream costs more when ten times as many are open."""
 
-from ..clients import PRAVAL
+from ..clients import FLOOR, PRAVAL
 from ..suite import FIRST_TOKEN, LAG_P50, LAG_P99, MEMORY, Cell, Metric, Suite, Target
 from ..workload import Workload
 
@@ -27,4 +27,4 @@ TARGET = Target(
 )
 
 METRICS = [PER_STREAM, MEMORY, FIRST_TOKEN, LAG_P50, LAG_P99]
-SUITE = Suite("scaling", "Many open streams", [PRAVAL], [FEW, MANY], METRICS, [TARGET])
+SUITE = Suite("scaling", "Many open streams", [PRAVAL, FLOOR], [FEW, MANY], METRICS, [TARGET])

@@ -1,5 +1,6 @@
 """The default client on asyncio."""
 
+import asyncio
 import socket
 import weakref
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from praval.transport.exchange import (
 )
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_STARTS_PER_LOOP_PASS = 256
 
 
 class AiohttpClient:
@@ -34,10 +36,14 @@ class AiohttpClient:
         # A loop that is closed by hand never lets us close the session; its sockets go with the loop.
         weakref.finalize(self, self._session.detach)
         self._reading: set[aiohttp.ClientResponse] = set()
+        self._starts = asyncio.Semaphore(_STARTS_PER_LOOP_PASS)
 
     async def send(self, request: HttpRequest) -> Exchange:
         body, url = request.body, _parsed(request.url)
         secure = url.scheme == "https" or (request.proxy or "").startswith("https")
+        # Or thousands of tasks would all take each step before any took the next, and no request would leave.
+        await self._starts.acquire()
+        asyncio.get_running_loop().call_soon(self._starts.release)
         try:
             response = await self._session.request(
                 request.method,

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sized
 from contextlib import suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, cast
 
 import anyio
@@ -25,6 +26,8 @@ _FAILURES = (httpx.HTTPError, httpx.StreamError, OSError)
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=IDLE_CONNECTION_SECONDS)
 _OURS = "praval"
 _MOST_BUFFERED_CHUNKS = 20_000
+_H11_BUFFER = attrgetter("stream._httpcore_stream._stream._connection._h11_state._receive_buffer")
+_SURELY_A_CHUNK_BYTES = 64
 
 
 class HttpxClient:
@@ -115,7 +118,7 @@ class CallersClient:
 
 
 class _Exchange:
-    __slots__ = ("_chunks", "_ended", "_release", "_response", "headers", "status")
+    __slots__ = ("_chunks", "_ended", "_failure", "_release", "_response", "_unparsed", "headers", "status")
 
     def __init__(
         self, response: httpx.Response, release: Callable[[bool], Awaitable[None]] | None = None
@@ -126,17 +129,28 @@ class _Exchange:
         self._release = release
         self._chunks = response.aiter_bytes()
         self._ended = False
+        self._failure: TransportError | None = None
+        self._unparsed: Sized = b""
+        if "content-encoding" not in self.headers:
+            with suppress(AttributeError):  # A caller's client may have any transport.
+                self._unparsed = _H11_BUFFER(response)
 
     async def read(self) -> bytes:
-        try:
-            async for chunk in self._chunks:
-                return chunk
-        except _FAILURES as error:
-            failure = TransportError(error)
-        else:
-            self._ended = True
-            return b""
-        raise failure
+        """httpx gives one event at a time. Those that came together are joined, to pass each layer once."""
+        arrived = []
+        if self._failure is None:
+            try:
+                async for chunk in self._chunks:
+                    arrived.append(chunk)
+                    if len(self._unparsed) < _SURELY_A_CHUNK_BYTES:
+                        break
+                else:
+                    self._ended = True
+            except _FAILURES as error:
+                self._failure = TransportError(error)
+        if self._failure is not None and not arrived:
+            raise self._failure
+        return b"".join(arrived)
 
     async def aclose(self) -> None:
         try:
