@@ -4,6 +4,7 @@ import asyncio
 import socket
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,8 @@ from praval.transport.exchange import (
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _STARTS_PER_LOOP_PASS = 256
+_READ_BYTES = 2**16
+"""asyncio allocates 256 KiB for each read, which glibc may map and unmap for every token."""
 
 
 class AiohttpClient:
@@ -61,8 +64,11 @@ class AiohttpClient:
             failure = TransportError(error, connecting=connecting, timed_out=timed_out)
         else:
             protocol = response.connection.protocol if response.connection else None
-            if protocol is not None and closes_unannounced(response.headers):
-                protocol.force_close()
+            if protocol is not None:
+                with suppress(AttributeError):  # Other loops have other transports.
+                    protocol.transport.max_size = _READ_BYTES  # type: ignore[union-attr]
+                if closes_unannounced(response.headers):
+                    protocol.force_close()
             return _Exchange(response, self._reading)
         raise failure
 
