@@ -104,7 +104,9 @@ class Sqlite:
                     self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
                     with suppress(FileExistsError):
                         self.path.touch(0o600, exist_ok=False)
-            raw = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            raw = sqlite3.connect(
+                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             if new:
                 # So that a process frozen in mid-write holds up no reader. Of two creators, one is enough.
                 with suppress(sqlite3.OperationalError):
