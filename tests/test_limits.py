@@ -1,5 +1,6 @@
 """Configured limits, and the pace that a runtime learns."""
 
+import gc
 import heapq
 import itertools
 import math
@@ -17,7 +18,7 @@ from praval.limits.pace import Pace
 from praval.testing import Reply, ScriptedProvider
 from tests.conftest import service
 from tests.support.interfaces import Interface
-from tests.support.server import Response, as_json
+from tests.support.server import Response, as_json, wait_until
 from tests.support.speakers import say
 
 pytestmark = pytest.mark.anyio
@@ -280,3 +281,21 @@ async def test_cancels_leave_no_shared_slot_taken():
     with anyio.fail_after(10):
         await together(runtime, ["Hi"] * 3)
     assert model.most_open == 3
+
+
+@pytest.mark.live
+def test_dropped_limits_close_their_connections():
+    import redis
+
+    name = f"quota-{random.random()}"
+    limits = Limits(requests_per_minute=6000, shared=f"{service('redis')}?client_name={name}", name=name)
+    ModelRuntime(Model(), limits=limits).invoke("Hi")
+    with redis.Redis.from_url(service("redis")) as admin:
+
+        def connected():
+            gc.collect()
+            return name in [client["name"] for client in admin.client_list()]
+
+        assert connected()
+        del limits
+        assert wait_until(lambda: not connected(), 5)

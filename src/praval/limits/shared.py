@@ -7,6 +7,7 @@ is the generic cell rate algorithm instead: each rate has a time before which no
 import asyncio
 import logging
 import os
+import weakref
 from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
@@ -16,6 +17,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from praval._background import SERVICES
+from praval._concurrency import kept
 from praval.limits.gate import BURST_SECONDS, CREDIT_SECONDS, HEADROOM
 from praval.models import Limits
 
@@ -72,6 +75,7 @@ class SharedQuota:
         )
         self._slots = limits.concurrency or 0
         self._redis = Redis.from_url(limits.shared or "", retry=Retry(NoBackoff(), 0), max_connections=2**20)
+        weakref.finalize(self, _disconnect, self._redis, os.getpid()).atexit = False
         self._leases: dict[object, str] = {}
         self._asking: dict[object, asyncio.Task[Any]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
@@ -125,3 +129,11 @@ class SharedQuota:
                 "Redis failed (%s), so for now each process keeps the limits alone.", type(error).__name__
             )
             return None
+
+
+def _disconnect(redis: Redis, owner: int) -> None:
+    """A quota has no `close`, since any number of runtimes may share it. It ends with its `Limits`."""
+    if owner != os.getpid():
+        kept.add(redis)  # Its sockets are the parent's.
+    elif SERVICES.running is not None:
+        SERVICES.submit(redis.aclose())
