@@ -6,7 +6,7 @@ import pytest
 
 from praval import ModelRuntime, errors
 from praval.testing.contract import AdapterContract
-from tests.test_cli import on_a_terminal, praval
+from tests.cli.test_cli import on_a_terminal, praval
 
 MODEL = "embedded:HuggingFaceTB/SmolLM2-135M-Instruct"
 

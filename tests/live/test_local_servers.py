@@ -7,9 +7,9 @@ import pytest
 from praval import ContentPart, ModelRuntime, errors
 from praval.testing.contract import AdapterContract
 from praval.testing.prompts import WEATHER_CALL, WEATHER_TOOL
+from tests.cli.test_cli import praval
 from tests.conftest import service
 from tests.support.interfaces import SYNC
-from tests.test_cli import praval
 
 BOTH = pytest.mark.parametrize("name", ["ollama", "llama-cpp"])
 PIXEL = base64.b64decode(

@@ -13,10 +13,10 @@ import anyio  # noqa: F401 (imported once here, not in every child)
 import filelock  # noqa: F401
 import psycopg  # noqa: F401
 
-import praval.runtime.journal  # noqa: F401
+import praval.run.journal  # noqa: F401
 from praval import ModelRuntime, errors, tool
-from praval.approvals.databases import Connection
 from praval.models import ToolCall
+from praval.store.databases import Connection
 from praval.testing import ScriptedProvider
 
 job = {}

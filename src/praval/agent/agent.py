@@ -19,8 +19,8 @@ from praval.errors import ConfigurationError, InvalidRequestError, ProviderError
 from praval.models import Adapter, ContentPart, ModelMessage, ModelRequest, ModelResponse
 from praval.models.messages import as_messages, is_message
 from praval.models.request import ToolLike
+from praval.run.driver import Ending, Run
 from praval.runtime.model_runtime import ModelRuntime
-from praval.runtime.run import Ending, Run
 from praval.runtime.stream import EventStream
 
 if TYPE_CHECKING:

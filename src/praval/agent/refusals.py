@@ -3,7 +3,7 @@
 from praval.agent.open_calls import Messages, is_stand_in
 from praval.errors import ContextWindowError, InvalidRequestError, ProviderError, RequestRejectedError
 from praval.models import ModelMessage
-from praval.providers.causes import is_about_size, is_moderation
+from praval.wire.causes import is_about_size, is_moderation
 
 FOR_ITS_CONTENT = (ContextWindowError, RequestRejectedError, InvalidRequestError)
 

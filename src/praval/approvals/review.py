@@ -10,11 +10,11 @@ from praval._forms import async_form
 from praval._json import MAX_ARGUMENT_DEPTH, dumps, dumps_whole, flaw_in, loads_whole, mend, spelled
 from praval.errors import InvalidRequestError
 from praval.models import Decision, Intervention
-from praval.profiles.schemas import Unfit
-from praval.profiles.typed import json_schema_checker
+from praval.schemas.nodes import Unfit
+from praval.schemas.typed import json_schema_checker
 
 if TYPE_CHECKING:
-    from praval.approvals.store import Store
+    from praval.store.store import Store
 
 
 class Approvals:
@@ -31,8 +31,8 @@ class Approvals:
     def _store(self) -> "Store":
         from platformdirs import user_data_path
 
-        from praval.approvals.databases import database_at
-        from praval.approvals.store import Store
+        from praval.store.databases import database_at
+        from praval.store.store import Store
 
         return Store(
             database_at(self._location or user_data_path("praval", appauthor=False) / "runs.sqlite3")
@@ -109,8 +109,8 @@ class Approvals:
     aprune = async_form(prune)
 
     def _checked(self, call: Intervention, arguments: dict[str, Any]) -> dict[str, Any]:
-        from praval.profiles.finite import finite_schema
-        from praval.profiles.reading import read_arguments
+        from praval.schemas.finite import finite_schema
+        from praval.schemas.reading import read_arguments
 
         tools = self._store.request_of(call.run_id)["tools"]
         schema: dict[str, Any] = next(

@@ -13,10 +13,10 @@ from praval import ContentPart, ModelMessage, ModelRuntime, Retry
 from praval.cli.options import base_url_option, runtime_from
 from praval.cli.terminal import note, write
 from praval.errors import ConfigurationError, PravalError, ProviderError
-from praval.providers.codecs import Job, Outgoing
 from praval.providers.local_servers import facts_job
 from praval.runtime.jobs import run_job
 from praval.testing.prompts import COLOUR_SCHEMA, WEATHER_CALL, WEATHER_TOOL
+from praval.wire.codec import Job, Outgoing
 
 _TRIED = ("tools", "structured_output", "image_input")
 

@@ -13,8 +13,8 @@ from praval.profiles.fitting import fit
 from praval.profiles.history import TOOL_NAME, History, is_blank
 from praval.profiles.media import media_problems
 from praval.profiles.resolution import Explanation
-from praval.profiles.schemas import Unfit, WireSchema, has_type
 from praval.profiles.signatures import calls_began_without_thinking
+from praval.schemas.nodes import Unfit, WireSchema, has_type
 
 LEVEL_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
 _DROPPABLE = (*SAMPLING, "reasoning", "prompt_cache")
@@ -181,7 +181,7 @@ class Review:
             self.unsupported.append(f"{self._lacks('tools', 'tools')}.")
 
     def _adapted(self, tool: ToolSpec) -> ToolSpec:
-        from praval.profiles.dialects import for_tool, tool_dialect_of
+        from praval.schemas.dialects import for_tool, tool_dialect_of
 
         schema = tool.parameters
         if not isinstance(schema, dict) or ("type" in schema and not has_type(schema, "object")):
@@ -278,7 +278,7 @@ class Review:
                 self._show_schema()
 
     def _enforceable_schema(self) -> WireSchema:
-        from praval.profiles.dialects import count_parameters, for_answer
+        from praval.schemas.dialects import count_parameters, for_answer
 
         capabilities = self.profile.capabilities
         rewritten = for_answer(self.request.response_schema, capabilities.schema_dialect)

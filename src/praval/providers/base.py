@@ -11,8 +11,8 @@ from praval.errors import ProviderTimeoutError
 from praval.models import ModelRequest, Timeouts
 from praval.profiles import Capabilities, Target
 from praval.profiles.resolution import Row
-from praval.profiles.schemas import WireSchema
-from praval.providers.turn import Turn
+from praval.schemas.nodes import WireSchema
+from praval.wire.turn import Turn
 
 # The codes of two errors of our own that the runtime treats apart.
 RUNTIME_CLOSED = "runtime_closed"

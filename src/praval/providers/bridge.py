@@ -25,10 +25,10 @@ from praval.profiles import Target
 from praval.profiles.capabilities import checked_override
 from praval.profiles.resolution import Row
 from praval.providers.base import FAULT_OF_THE_TEST, Attempt, Call, Waits
-from praval.providers.failures import failure_from
-from praval.providers.pieces import OpenCall
 from praval.providers.services import SERVICES
-from praval.providers.turn import Turn
+from praval.wire.failures import failure_from
+from praval.wire.pieces import OpenCall
+from praval.wire.turn import Turn
 
 _END = object()
 # By name, since the libraries that an adapter uses are not ours to import.

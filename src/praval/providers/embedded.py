@@ -31,8 +31,8 @@ from praval.models import (
 from praval.profiles import Target
 from praval.providers.base import Attempt, Call, Waits
 from praval.providers.bridge import AdapterProvider
-from praval.providers.codecs import settings
-from praval.providers.turn import Turn
+from praval.wire.codec import settings
+from praval.wire.turn import Turn
 
 _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "*token*", "*.jinja"]
 _SETTINGS = {

@@ -19,22 +19,22 @@ from praval.errors import (
 from praval.models.bill import UNREADABLE
 from praval.profiles import Target
 from praval.profiles.resolution import Row
-from praval.profiles.schemas import Unfit
 from praval.providers import local_servers
 from praval.providers.address import Address
 from praval.providers.base import Attempt, Call, Waits
-from praval.providers.codecs import Codec, Decoder, Job, Outgoing, codec_for, wire_for
-from praval.providers.failures import failure_from, request_id_in
 from praval.providers.reading import decode_whole, feed, json_values, open_body
-from praval.providers.refused_output import take_refused_output
 from praval.providers.reply import Reply
 from praval.providers.services import SERVICES, Service
-from praval.providers.stray_events import ErrorBody, unless_error
-from praval.providers.turn import Turn
+from praval.schemas.nodes import Unfit
 from praval.transport.body import Body
 from praval.transport.clients import Clients
 from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
+from praval.wire.codec import Codec, Decoder, Job, Outgoing, codec_for, wire_for
+from praval.wire.failures import failure_from, request_id_in
+from praval.wire.refused_output import take_refused_output
+from praval.wire.stray_events import ErrorBody, unless_error
+from praval.wire.turn import Turn
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 _FAILURES = (ProviderError, TooLarge, *_MALFORMED)

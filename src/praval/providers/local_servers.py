@@ -6,8 +6,8 @@ from urllib.parse import quote
 from praval.errors import CapabilityError
 from praval.models import ModelRequest
 from praval.profiles import Target
-from praval.providers.codecs import Job, Outgoing
-from praval.providers.turn import Turn
+from praval.wire.codec import Job, Outgoing
+from praval.wire.turn import Turn
 
 _CURES = {
     "tools": "Start the server with a chat template that has tools (--chat-template-file)",

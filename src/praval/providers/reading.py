@@ -6,11 +6,11 @@ from typing import Any
 
 from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
 from praval.providers.base import Waits
-from praval.providers.codecs import Decoder
 from praval.providers.reply import Reply
-from praval.providers.stray_events import ErrorBody, unless_error
 from praval.transport.documents import DONE, CutShort, holds_error, values_in, without_padding
 from praval.transport.framing import FIELDS, Lines, ServerSentEvents
+from praval.wire.codec import Decoder
+from praval.wire.stray_events import ErrorBody, unless_error
 
 _TELLING_BYTES = len(b"event:")
 _LONGEST_COMMENT = 2**16

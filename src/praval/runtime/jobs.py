@@ -9,14 +9,15 @@ from praval.errors import (
     InvalidRequestError,
 )
 from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
+from praval.policies.attempts import Attempts
+from praval.policies.route import Plan, Route, Setup
+from praval.policies.tracing import trace_for
 from praval.profiles.capabilities import Task
-from praval.providers.codecs import Job, audio, embeddings
 from praval.providers.http import HttpProvider
-from praval.providers.turn import BYTES_PER_TOKEN
-from praval.runtime.attempts import Attempts
-from praval.runtime.route import Plan, Route, Setup
-from praval.runtime.tracing import trace_for
-from praval.runtime.writable import require_sendable_options
+from praval.run.writable import require_sendable_options
+from praval.wire import audio, embeddings
+from praval.wire.codec import Job
+from praval.wire.turn import BYTES_PER_TOKEN
 
 _BATCHES_AT_ONCE = 4
 _MODELS_THAT_TRANSLATE = {"openai": "whisper-1", "openai-chat": "whisper-1", "groq": "whisper-large-v3"}

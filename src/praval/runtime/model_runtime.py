@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from praval._forms import sync_form
 from praval.approvals import Approvals
 from praval.errors import ConfigurationError, InvalidRequestError
-from praval.limits.quota import quota_for
 from praval.models import (
     Adapter,
     Breaker,
@@ -33,16 +32,17 @@ from praval.models import (
 )
 from praval.models._validation import suggest
 from praval.models.settings import require_positive
+from praval.policies.breaker import Circuit
+from praval.policies.ledger import Ledger
+from praval.policies.quota.quota import quota_for
+from praval.policies.route import Route, Setup
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import Policy, Task, checked_override
 from praval.profiles.config import load_config
 from praval.profiles.resolution import resolve
 from praval.providers.http import HttpProvider
 from praval.providers.registry import is_provider, provider_for, provider_names
-from praval.runtime.breaker import Circuit
-from praval.runtime.ledger import Ledger
-from praval.runtime.route import Route, Setup
-from praval.runtime.run import Run
+from praval.run.driver import Run
 from praval.runtime.stream import EventStream
 from praval.tools import ToolPolicy
 from praval.transport.clients import Clients
@@ -303,7 +303,7 @@ class ModelRuntime(Approvals):
     def _resumed(
         self, run_id: str, fields: dict[str, Any], *, stream: bool, defaults: dict[str, Any] | None = None
     ) -> Run:
-        from praval.runtime.journal import Journal
+        from praval.run.journal import Journal
 
         run = Run(self._setup, None, stream=stream, id=run_id)
         run.journal = Journal(fields, defaults or {})

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from praval._concurrency import Alarm, Expired, Loop, current_loop, kept, task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
-from praval.runtime.model_turns import Batches
-from praval.runtime.run import Run
+from praval.run.driver import Run
+from praval.run.model_turns import Batches
 
 if TYPE_CHECKING:
     import anyio

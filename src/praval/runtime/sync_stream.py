@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from praval._background import SYNC_CALLS, Outcome, Task
 from praval.models import ModelEvent, ModelResponse
-from praval.runtime.run import Run
+from praval.run.driver import Run
 from praval.runtime.stream import EventStream
 
 T = TypeVar("T")

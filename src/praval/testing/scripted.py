@@ -23,7 +23,7 @@ from praval.models import (
 )
 from praval.providers.base import FAULT_OF_THE_TEST
 from praval.providers.bridge import known_failure
-from praval.providers.failures import failure_from
+from praval.wire.failures import failure_from
 
 _EVERYTHING = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
 

@@ -7,9 +7,9 @@ from anyio.abc import TaskGroup
 
 from praval.models import ModelEvent, ToolCall, ToolCallDeltaEvent
 from praval.models.interventions import CallRecord
-from praval.providers.pieces import parse_arguments
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome
+from praval.wire.pieces import parse_arguments
 
 _ALWAYS_TRY_BELOW = 4096
 

@@ -13,8 +13,7 @@ from praval.errors import ToolError
 from praval.models import ContentPart, ModelRequest, ToolCall, ToolSpec
 from praval.models._validation import suggest
 from praval.models.interventions import CallRecord
-from praval.profiles.reading import read_arguments
-from praval.providers.pieces import parse_arguments
+from praval.schemas.reading import read_arguments
 from praval.tools.checking import checked, rewind_iterators
 from praval.tools.context import KeySource, ToolContext, key_source
 from praval.tools.keys import RunKeys
@@ -24,6 +23,7 @@ from praval.tools.running import Execution, Threads
 from praval.tools.snapshots import ValuesChanged, restored, snapshot, with_earlier_defaults
 from praval.tools.structure import Arguments
 from praval.tools.tool import Tool
+from praval.wire.pieces import parse_arguments
 
 log = logging.getLogger("praval")
 

@@ -14,8 +14,8 @@ import anyio
 from praval._background import SERVICES
 from praval.errors import ConfigurationError, ToolError
 from praval.models import ToolSpec
-from praval.profiles.schemas import Unfit
-from praval.profiles.typed import json_schema_checker
+from praval.schemas.nodes import Unfit
+from praval.schemas.typed import json_schema_checker
 from praval.tools.context import ToolContext
 from praval.tools.mcp_results import error_text, value_of
 from praval.tools.mcp_session import NOT_CONNECTED, Session, SessionExpired

@@ -14,8 +14,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from praval._json import dumps_whole
 from praval.errors import ConfigurationError
 from praval.models._validation import describe
-from praval.profiles.finite import finite_schema
-from praval.profiles.typed import portable
+from praval.schemas.finite import finite_schema
+from praval.schemas.typed import portable
 from praval.tools import hints
 from praval.tools.callables import annotated, docstring_of, name_of, underlying
 from praval.tools.context import ToolContext

@@ -1,0 +1,130 @@
+"""Where a paused run was being sent, so that a resume sends its conversation nowhere else."""
+
+import hashlib
+import ipaddress
+import logging
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+from praval.errors import InvalidRequestError
+from praval.policies.route import Route
+from praval.providers.address import Address
+from praval.providers.http import HttpProvider
+
+log = logging.getLogger("praval")
+
+_HEADERS_OF_OUR_OWN = {"user-agent", "accept-encoding"}
+_CONNECT_SECONDS = 3
+
+
+def noted(run_id: str, current: Route, routes: Sequence[Route]) -> dict[str, Any]:
+    """The entries of a run's progress that the other functions here read."""
+    entries: dict[str, Any] = {
+        "model": _name(current),
+        "destination": _digest(run_id, current),
+        "destinations": [_digest(run_id, route) for route in routes],
+    }
+    if address := _local_address(current):
+        entries["local_server"] = {
+            "port": address.port,
+            "rest": _digest_without_port(run_id, current, address),
+        }
+    return entries
+
+
+def paused_on(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> Route | None:
+    """The route that gave the run its last answer, if the runtime has it."""
+    for route in routes:
+        if "destination" in progress:
+            if _digest(run_id, route) == progress["destination"]:
+                return route
+        elif _name(route) == progress["model"]:  # The first release stored no address.
+            return route
+    return None
+
+
+def restarted_as(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> Route | None:
+    """The route to the run's local server, if that has come back on another port. This blocks."""
+    earlier = progress.get("local_server")
+    if earlier is None:
+        return None
+    for route in routes:
+        address = _local_address(route)
+        if address and _digest_without_port(run_id, route, address) == earlier["rest"]:
+            # While the old port still answers, the new one is another server.
+            return route if _is_closed(address.host, earlier["port"]) else None
+    return None
+
+
+def known_to_run(
+    run_id: str, progress: dict[str, Any], routes: Sequence[Route], current: Route
+) -> tuple[Route, ...]:
+    """Those of the runtime's routes that the run had too. It may fall back to no other."""
+    if "destinations" in progress:
+        known = [route for route in routes if _digest(run_id, route) in progress["destinations"]]
+    else:
+        attempts = progress["response"].get("attempts", ())
+        tried = {progress["model"], *(f"{attempt['provider']}:{attempt['model']}" for attempt in attempts)}
+        known = [route for route in routes if _name(route) in tried]
+    if current not in known:
+        known.insert(0, current)
+    if others := [_name(route) for route in routes if route not in known]:
+        log.warning(
+            "%s did not have %s, so it is not sent there. To allow that, pass accept_changed_model=True.",
+            run_id,
+            ", ".join(others),
+        )
+    return tuple(known)
+
+
+def refusal(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> InvalidRequestError:
+    names = [_name(route) for route in routes]
+    has = "has that model at another address" if progress["model"] in names else f"has {', '.join(names)}"
+    return InvalidRequestError(
+        f"{run_id} paused on {progress['model']}, and this runtime {has}. Resume it with the model and "
+        "address that it had, or pass accept_changed_model=True to send its conversation here. "
+        "The run is unharmed."
+    )
+
+
+def _name(route: Route) -> str:
+    return str(route.provider.target)
+
+
+def _local_address(route: Route) -> Address | None:
+    """Of a model server on this machine that is sent no credentials, and so serves no particular tenant."""
+    provider = route.provider
+    if not isinstance(provider, HttpProvider) or not provider.target.local_preset:
+        return None
+    address = provider.address
+    has_query = address.url("") != address.shown("")
+    if has_query or set(address.headers) - _HEADERS_OF_OUR_OWN:
+        return None
+    try:
+        is_loopback = ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        is_loopback = address.host == "localhost"
+    return address if is_loopback else None
+
+
+def _is_closed(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+def _digest_without_port(run_id: str, route: Route, address: Address) -> str:
+    scheme = address.origin.partition(":")[0]
+    return _salted(run_id, _name(route), scheme, address.host, address.path)
+
+
+def _digest(run_id: str, route: Route) -> str:
+    return _salted(run_id, _name(route), route.provider.destination)
+
+
+def _salted(run_id: str, *parts: str | None) -> str:
+    """A digest, since the path or the query of an address may hold a secret."""
+    return hashlib.sha256(ascii((run_id, *parts)).encode()).hexdigest()

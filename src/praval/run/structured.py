@@ -1,0 +1,149 @@
+"""Structured output: a type or JSON Schema in, a validated value out."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from praval._json import dumps, flaw_in, loads, mend
+from praval.errors import InvalidRequestError, StructuredOutputError
+from praval.models import ModelEvent, PartialEvent
+from praval.models._validation import describe
+from praval.run.fences import json_in, json_so_far
+from praval.schemas.nodes import Schema, rewrite, with_root_inlined
+from praval.schemas.typed import adapter_for, json_schema_checker
+
+_WRAPPER = "value"
+_WRAPPED = re.compile(r'\s*\{\s*"value"\s*:(.*)\}\s*', re.DOTALL)
+_ALWAYS_PARSE_BELOW = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """Providers want an object at the root, so any other schema is asked for as `{"value": ...}`."""
+
+    schema: Schema
+    wrapped: bool
+    check: Callable[[str | bytes], Any]
+    original: Schema
+
+    def partials(self) -> "Partials":
+        return Partials(self)
+
+    def parse(self, answer: str) -> Any:
+        """Raises `ValueError` with what the model should correct."""
+        text = json_in(answer)
+        if self.wrapped and (inner := _WRAPPED.fullmatch(text)) and len(loads(text)) == 1:
+            text = inner[1]  # Cut out as text, since parsing and writing it again would round its numbers.
+        try:
+            return self.check(text)
+        except ValidationError as error:
+            raise ValueError(" ".join(describe(error)[:20])) from None
+        except ValueError:
+            raise
+        except Exception as error:
+            # It is not asked for again: the fault may be the validator's, and its text may hold secrets.
+            raise StructuredOutputError(
+                f"A validator of response_schema raised {type(error).__name__} on the answer. "
+                "To have the model correct an answer, raise ValueError there."
+            ) from error
+
+
+def output_for(response_schema: Any) -> Output:
+    try:
+        if isinstance(response_schema, dict):
+            return _from_schema(dumps(response_schema))
+        return _from_type(response_schema)
+    except Exception as error:  # Building a type's schema runs the caller's own annotations and hooks.
+        cause = str(error).partition("\n")[0].rstrip(".:") or type(error).__name__
+        raise InvalidRequestError(
+            f"response_schema cannot be used: {cause}. "
+            "Give a pydantic model, a dataclass, a TypedDict or a JSON Schema."
+        ) from None
+
+
+@lru_cache(maxsize=256)
+def _from_type(kind: Any) -> Output:
+    if isinstance(kind, str):
+        raise TypeError("it is a string")
+    adapter = adapter_for(kind)
+    return _output(adapter.json_schema(), adapter.validate_json)
+
+
+@lru_cache(maxsize=256)
+def _from_schema(written: bytes) -> Output:
+    schema = loads(written)
+    if "schema" in schema and schema.get("type") in (None, "json_schema"):
+        raise ValueError("it is an envelope; pass what is under its 'schema' key")
+    if "json_schema" in schema and schema.get("type") in (None, "json_schema"):
+        raise ValueError("it is an envelope; pass what is under its keys 'json_schema' and then 'schema'")
+    check = json_schema_checker(schema, formats=True)
+    return _output(schema, lambda text: check(_value_in(text)))
+
+
+def _value_in(text: str | bytes) -> Any:
+    value = loads(text)
+    if flaw := flaw_in(value):
+        raise ValueError(f"It holds {flaw}.")
+    return mend(value)
+
+
+def _output(schema: Schema, check: Callable[[str | bytes], Any]) -> Output:
+    root = with_root_inlined(schema)
+    if root.get("type") == "object" or ("properties" in root and "type" not in root):
+        return Output(schema if "type" in root else {"type": "object", **schema}, False, check, schema)
+    inner = rewrite(schema, _repointed)
+    definitions = {key: inner.pop(key) for key in ("$id", "$defs", "definitions") if key in inner}
+    inner.pop("$schema", None)
+    wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **definitions}
+    return Output(wrapper, True, check, schema)
+
+
+def _repointed(node: Schema, path: str) -> Schema:
+    reference = node.get("$ref", "")
+    is_pointer = reference == "#" or reference.startswith("#/")
+    if is_pointer and not reference.startswith(("#/$defs/", "#/definitions/")):
+        node["$ref"] = f"#/properties/{_WRAPPER}{reference[1:]}"
+    return node
+
+
+class Partials:
+    """Adds `partial` events to a turn's deltas.
+
+    Each parse reads the whole text so far. A long answer is therefore parsed only when it has grown by a
+    sixteenth, which keeps the total work in proportion to its length.
+    """
+
+    def __init__(self, output: Output) -> None:
+        self._wrapped = output.wrapped
+        self._pieces: list[str] = []
+        self._size = self._parsed_size = 0
+        self._last: Any = None
+
+    def add_to(self, events: list[ModelEvent]) -> None:
+        for event in events:
+            if event.type == "delta":
+                self._pieces.append(event.delta)
+                self._size += len(event.delta)
+        if self._size < _ALWAYS_PARSE_BELOW or self._size - self._parsed_size > self._parsed_size // 16:
+            self.flush_to(events)
+
+    def flush_to(self, events: list[ModelEvent]) -> None:
+        if self._size == self._parsed_size:
+            return
+        self._parsed_size = self._size
+        text = "".join(self._pieces)
+        self._pieces = [text]
+        with suppress(ValueError, TypeError, KeyError):
+            value = from_json(json_so_far(text), allow_partial="trailing-strings")
+            if not isinstance(value, dict):
+                return  # A sentence may begin with a number, a quotation or a bracket.
+            value = value[_WRAPPER] if self._wrapped else value
+            if value != self._last:
+                self._last = value
+                events.append(PartialEvent(value))

@@ -1,0 +1,1 @@
+"""JSON Schemas: making them, checking values against them, and fitting them to each provider's dialect."""

@@ -1,0 +1,1 @@
+"""The append-only log of runs, on SQLite or PostgreSQL."""

@@ -1,0 +1,1 @@
+"""Each protocol's requests, replies and errors. Nothing here does I/O."""

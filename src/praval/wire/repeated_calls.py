@@ -1,0 +1,61 @@
+"""Gateways send a call twice under one id, or send `{}` before its real arguments. Either is one call."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from praval.wire.pieces import OpenCall
+
+_EMPTY_OBJECT = re.compile(r"\s*\{\s*\}\s*")
+_MOST_PARTS_OF_A_PLACEHOLDER = 3
+
+
+def is_empty_object(written: str) -> bool:
+    return _EMPTY_OBJECT.fullmatch(written) is not None
+
+
+def replaces_placeholder(call: OpenCall, piece: str) -> bool:
+    """Whether `piece` begins the real arguments of a call that has only `{}` so far."""
+    is_short = len(call.parts) <= _MOST_PARTS_OF_A_PLACEHOLDER
+    return is_short and piece.lstrip().startswith("{") and is_empty_object(str(call))
+
+
+class RepeatedCalls:
+    def __init__(self) -> None:
+        self.suspects: set[OpenCall] = set()
+        """Calls whose id was used before. The caller and eager tools see none until the turn ends."""
+        self.items: dict[OpenCall, dict[str, Any]] = {}
+        """The provider's own record of each call, which leaves the turn with it."""
+        self._by_wire_id: dict[str, list[OpenCall]] = {}
+
+    def note(self, call: OpenCall, wire_id: str) -> None:
+        with_this_id = self._by_wire_id.setdefault(wire_id, [])
+        if with_this_id:
+            self.suspects.add(call)
+        with_this_id.append(call)
+
+    def find(self) -> set[OpenCall]:
+        """The calls to drop, once all their arguments have arrived."""
+        repeats: set[OpenCall] = set()
+        for calls in self._by_wire_id.values():
+            if len(calls) > 1:
+                repeats.update(_repeats_among(calls))
+        return repeats
+
+
+def _repeats_among(calls: Sequence[OpenCall]) -> set[OpenCall]:
+    """`calls` share an id, which some servers also give to calls that differ. A placeholder's id is kept."""
+    by_name: dict[str, dict[str, OpenCall]] = {}
+    for call in calls:
+        closed = call.closed()
+        written = closed.malformed_arguments or json.dumps(closed.arguments, sort_keys=True)
+        by_name.setdefault(call.name, {}).setdefault(written, call)
+    repeats = set(calls)
+    for distinct in by_name.values():
+        if len(distinct) > 1 and "{}" in distinct:
+            first = next(iter(distinct.values()))
+            del distinct["{}"]
+            next(iter(distinct.values())).id = first.id
+        repeats.difference_update(distinct.values())
+    return repeats
