@@ -28,8 +28,9 @@ from praval.policies.quota.quota import Quota
 from praval.profiles import Explanation
 from praval.profiles.capabilities import checked_override
 from praval.profiles.validation import Review
-from praval.providers.base import Attempt, Call, Provider
+from praval.providers.base import Attempt, Provider
 from praval.tools import ToolPolicy
+from praval.wire.checked import CheckedRequest
 from praval.wire.pricing import request_bill, states_its_costs
 from praval.wire.turn import BYTES_PER_TOKEN, Turn
 
@@ -65,7 +66,9 @@ class Route:
         review.raise_problems()
         capabilities = review.profile.capabilities
         on_the_wire = review.stream or (prefer_stream and capabilities.native_streaming)
-        call = Call(review.request, capabilities, on_the_wire, review.schema, earlier, review.stream)
+        call = CheckedRequest(
+            review.request, capabilities, on_the_wire, review.schema, earlier, review.stream
+        )
         plan = Plan(self, self.provider.prepare(call), call, review.downgrades)
         if self.quota.limits is not None and self.quota.limits.tokens_per_minute:
             self.quota.require_fit(*plan.count_tokens())
@@ -88,7 +91,7 @@ class Plan:
 
     route: Route
     attempt: Attempt
-    call: Call | None = None
+    call: CheckedRequest | None = None
     downgrades: Sequence[Downgrade] = ()
     operation: str = "chat"
     input_tokens: int | None = None

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 from praval._concurrency import Alarm, Loop
 from praval._secrets import Secrets
 from praval.errors import ProviderTimeoutError
-from praval.models import ModelRequest, Timeouts
-from praval.profiles import Capabilities, Target
+from praval.models import Timeouts
+from praval.profiles import Target
 from praval.profiles.resolution import Row
-from praval.schemas.nodes import WireSchema
+from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 
 # The codes of two errors of our own that the runtime treats apart.
@@ -24,19 +23,6 @@ FAULT_OF_THE_TEST = "This comes from the script of a ScriptedProvider."
 
 def is_fault_of_a_test(error: BaseException) -> bool:
     return isinstance(error, AssertionError) or FAULT_OF_THE_TEST in getattr(error, "__notes__", ())
-
-
-@dataclass(slots=True)
-class Call:
-    """A request that has passed validation. `earlier` is the turn so far, when a provider asks to go on."""
-
-    request: ModelRequest
-    capabilities: Capabilities
-    stream: bool
-    schema: WireSchema | None = None
-    earlier: Turn | None = None
-    promised_stream: bool = False
-    """The caller asked for the stream, so a whole reply in its place is a downgrade."""
 
 
 class Waits:
@@ -96,5 +82,5 @@ class Provider(Protocol):
     destination: str
     """Who gets the requests, without credentials. It may still hold a secret, so it is never shown."""
 
-    def prepare(self, call: Call) -> Attempt:
+    def prepare(self, call: CheckedRequest) -> Attempt:
         """Encode the call once for all its attempts, without any I/O."""

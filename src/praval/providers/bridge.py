@@ -24,8 +24,9 @@ from praval.models import ModelMessage, ModelRequest, ModelResponse, ToolCall
 from praval.profiles import Target
 from praval.profiles.capabilities import checked_override
 from praval.profiles.resolution import Row
-from praval.providers.base import FAULT_OF_THE_TEST, Attempt, Call, Waits
+from praval.providers.base import FAULT_OF_THE_TEST, Attempt, Waits
 from praval.providers.services import SERVICES
+from praval.wire.checked import CheckedRequest
 from praval.wire.failures import failure_from
 from praval.wire.pieces import OpenCall
 from praval.wire.turn import Turn
@@ -79,7 +80,7 @@ class AdapterProvider:
         held = (getattr(holder, "api_key", None) for holder in holders)
         self.secrets = Secrets([api_key, *held, *in_environment])
 
-    def prepare(self, call: Call) -> Attempt:
+    def prepare(self, call: CheckedRequest) -> Attempt:
         request = call.request
         if self._generate:
             given = request.model_dump(exclude_defaults=True, exclude=_NOT_FOR_THE_MODEL)
@@ -93,7 +94,7 @@ class AdapterProvider:
                 )
         return partial(self._converse, call)
 
-    async def _converse(self, call: Call, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
+    async def _converse(self, call: CheckedRequest, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
         reader = _Reader(turn)
         try:
             if self._stream and (call.stream or not self._invoke):

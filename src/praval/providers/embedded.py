@@ -29,8 +29,9 @@ from praval.models import (
     Usage,
 )
 from praval.profiles import Target
-from praval.providers.base import Attempt, Call, Waits
+from praval.providers.base import Attempt, Waits
 from praval.providers.bridge import AdapterProvider
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import settings
 from praval.wire.turn import Turn
 
@@ -47,7 +48,7 @@ class EmbeddedProvider(AdapterProvider):
         self._engine = _Engine(model)
         super().__init__(self._engine, Target("embedded", model, "embedded", "embedded", "local"))
 
-    def prepare(self, call: Call) -> Attempt:
+    def prepare(self, call: CheckedRequest) -> Attempt:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
             raise ConfigurationError.missing_extra("An embedded model", "embedded")
         request = call.request
@@ -57,7 +58,7 @@ class EmbeddedProvider(AdapterProvider):
             )
         return super().prepare(call)
 
-    async def _converse(self, call: Call, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
+    async def _converse(self, call: CheckedRequest, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
         if not self._engine.loaded:
             await in_thread(self._engine.load)
             waits.restart()  # A download is not the model being slow to answer.

@@ -21,7 +21,7 @@ from praval.profiles import Target
 from praval.profiles.resolution import Row
 from praval.providers import local_servers
 from praval.providers.address import Address
-from praval.providers.base import Attempt, Call, Waits
+from praval.providers.base import Attempt, Waits
 from praval.providers.reading import decode_whole, feed, json_values, open_body
 from praval.providers.reply import Reply
 from praval.providers.services import SERVICES, Service
@@ -30,6 +30,7 @@ from praval.transport.body import Body
 from praval.transport.clients import Clients
 from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Codec, Decoder, Job, Outgoing, codec_for, wire_for
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.refused_output import take_refused_output
@@ -59,7 +60,7 @@ class HttpProvider:
     def for_model(self, model: str) -> "HttpProvider":
         return HttpProvider(replace(self.target, model=model), self.service, self.address, self._clients)
 
-    def prepare(self, call: Call) -> Attempt:
+    def prepare(self, call: CheckedRequest) -> Attempt:
         try:
             outgoing = self._codec.encode(call, self._wire)
         except PravalError:
@@ -102,7 +103,7 @@ class HttpProvider:
         )
 
     async def _converse(
-        self, call: Call, outgoing: Outgoing, body: Body | None, turn: Turn, waits: Waits
+        self, call: CheckedRequest, outgoing: Outgoing, body: Body | None, turn: Turn, waits: Waits
     ) -> AsyncGenerator[None, None]:
         if self.service.local and (check := local_servers.check_for(self.target, call.request)):
             await self._check_server(check, turn, waits)

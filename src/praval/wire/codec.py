@@ -12,10 +12,11 @@ from praval._json import mend
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
 from praval.profiles import Target
 from praval.profiles.history import parts_of
-from praval.providers.base import Call
-from praval.providers.services import ChatDialect, Service
+from praval.providers.services import Service
 from praval.transport.body import Base64
 from praval.transport.framing import Lines
+from praval.wire.checked import CheckedRequest
+from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
 
 Json = dict[str, Any]
@@ -73,7 +74,7 @@ class Decoder:
     linger = 5.0
     """How long to wait, once the answer is finished, for usage that may still follow."""
 
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         self.turn = turn
         self.call = call
         self.started = False
@@ -108,7 +109,7 @@ class Codec(Protocol):
     def Framing(self) -> type[Lines]: ...
     @property
     def Decoder(self) -> type[Decoder]: ...
-    def encode(self, call: Call, wire: Wire) -> Outgoing: ...
+    def encode(self, call: CheckedRequest, wire: Wire) -> Outgoing: ...
 
 
 def codec_for(endpoint: str) -> Codec:

@@ -11,7 +11,7 @@ from typing import Any
 from praval._json import dumps, loads
 from praval.errors import InvalidResponseError
 from praval.models import ModelResponse
-from praval.providers.base import Call
+from praval.wire.checked import CheckedRequest
 from praval.wire.failures import Complaint
 from praval.wire.turn import Turn
 
@@ -22,7 +22,7 @@ _NAME_IN_TEXT = r'(?:<function=|"name": ?")([\w-]{1,64})'
 _NO_NAME = "unreadable_call"
 
 
-def take_refused_output(body: Any, turn: Turn, call: Call) -> bool:
+def take_refused_output(body: Any, turn: Turn, call: CheckedRequest) -> bool:
     """Finish the turn with the output that the error `body` refuses. Gives `False` for any other error."""
     complaint = Complaint(body)
     request = call.request
@@ -82,7 +82,7 @@ def _add_unseen_text(turn: Turn, written: str) -> None:
         turn.add_text(written.removeprefix(seen))
 
 
-def _add_calls(turn: Turn, written: str, call: Call) -> None:
+def _add_calls(turn: Turn, written: str, call: CheckedRequest) -> None:
     calls = _calls_in(written)
     if not calls:
         # Nothing is guessed from broken text. Arguments that are no JSON never run, and the model is told.
@@ -108,7 +108,7 @@ def _calls_in(written: str) -> list[tuple[str, Any]]:
     return calls if is_sound else []
 
 
-def _likely_name(written: str, call: Call) -> str:
+def _likely_name(written: str, call: CheckedRequest) -> str:
     request = call.request
     if request.tool_choice not in (None, "auto", "required"):
         return str(request.tool_choice)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from praval._json import loads
-from praval.providers.base import Call
 from praval.wire.billing import anthropic_bill, anthropic_usage, note_usage
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
@@ -27,7 +27,7 @@ class _Block:
 
 
 class MessagesDecoder(Decoder):
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         super().__init__(turn, call)
         self._blocks: dict[Any, _Block] = {}
         self._start: Json = {}

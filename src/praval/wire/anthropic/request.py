@@ -2,10 +2,10 @@
 
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
-from praval.providers.base import Call
 from praval.transport.body import Base64
 from praval.transport.framing import ServerSentEvents
 from praval.wire.anthropic.reply import MessagesDecoder
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json, Outgoing, Wire, function_of, result_parts, settings, wire_id
 
 Framing = ServerSentEvents
@@ -19,7 +19,7 @@ _LONGEST_UNSTREAMED = 21_333  # More may take over ten minutes, which Anthropic 
 _CALL_ID = r"[A-Za-z0-9_-]+"
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request, capabilities = call.request, call.capabilities
     messages = request.messages
     leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))

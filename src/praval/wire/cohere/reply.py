@@ -3,8 +3,8 @@
 from typing import Any
 
 from praval.models import Usage
-from praval.providers.base import Call
 from praval.wire.billing import note_usage
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json, cohere_names, count
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
@@ -15,7 +15,7 @@ _UNUSED_EVENTS = ("content-end", "tool-call-end", "citation-start", "citation-en
 
 
 class CohereDecoder(Decoder):
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         super().__init__(turn, call)
         self._calls: dict[Any, OpenCall] = {}
         self._plan: list[str] = []

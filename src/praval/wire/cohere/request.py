@@ -1,8 +1,8 @@
 """Cohere v2 chat."""
 
 from praval.models import ModelMessage, ToolCall, ToolSpec
-from praval.providers.base import Call
 from praval.transport.framing import ServerSentEvents
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import (
     Json,
     Outgoing,
@@ -23,7 +23,7 @@ _SETTINGS = {name: name for name in ("temperature", "seed", "presence_penalty", 
 _SETTINGS |= {"top_p": "p", "top_k": "k", "stop": "stop_sequences", "max_output_tokens": "max_tokens"}
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request = call.request
     names = cohere_names(request.tools)
     messages = [_message(message, names, wire) for message in request.messages]

@@ -1,8 +1,8 @@
 """Decode Gemini generateContent replies."""
 
 from praval.errors import InvalidResponseError
-from praval.providers.base import Call
 from praval.wire.billing import gemini_bill, gemini_usage, note_usage
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.finish_reasons import is_named
 from praval.wire.stray_events import pass_over
@@ -17,7 +17,7 @@ _FIELDS_OF_A_CHUNK = {
 class GeminiDecoder(Decoder):
     linger = 0.5  # There is no end marker, and usage normally comes with the finish reason.
 
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         super().__init__(turn, call)
         self._run: list[str] = []
         """Unsigned text of one kind, which a stream cuts into many parts and history joins again."""

@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
-from praval.providers.base import Call
 from praval.transport.body import Base64
 from praval.transport.framing import ServerSentEvents
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json, Outgoing, Wire, function_of, settings
 from praval.wire.gemini.reply import GeminiDecoder
 
@@ -33,7 +33,7 @@ def model_path(model: str) -> str:
     return f"{collection}/{quote(name, safe='')}"
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request = call.request
     payload: Json = {"contents": _contents(request.messages, wire)}
     if system := [{"text": m.text} for m in request.messages if m.role == "system" and m.text]:

@@ -2,10 +2,10 @@
 
 from praval.errors import CapabilityError, InvalidResponseError
 from praval.models import ModelMessage, Usage
-from praval.providers.base import Call
 from praval.transport.body import Base64
 from praval.transport.framing import Lines
 from praval.wire import codec
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import (
     Json,
     Outgoing,
@@ -24,7 +24,7 @@ _OPTIONS["max_output_tokens"] = "num_predict"
 _TOKENS_OF_SILENCE = 3
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request = call.request
     names = {tool_call.id: tool_call.name for message in request.messages for tool_call in message.tool_calls}
     payload: Json = {

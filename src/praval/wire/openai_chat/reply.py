@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from praval._json import dumps_whole
 from praval.errors import InvalidResponseError
-from praval.providers.base import Call
 from praval.transport.documents import holds_error
 from praval.wire.billing import chat_bill, chat_usage, note_usage
 from praval.wire.call_fragments import CallAssembler
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import CALLING, is_named, plain_word, says_unfinished
@@ -35,7 +35,7 @@ class ChatDecoder(Decoder):
     _hosted_tool: str | None = None
     _has_other_content = False
 
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         super().__init__(turn, call)
         self._details: list[Json] = []
         self._fields: Json = {}

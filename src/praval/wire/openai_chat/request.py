@@ -3,10 +3,9 @@
 from praval._json import dumps
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
-from praval.providers.base import Call
-from praval.providers.services import ChatDialect
 from praval.transport.body import Base64
 from praval.transport.framing import ServerSentEvents
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import (
     Json,
     Outgoing,
@@ -18,6 +17,7 @@ from praval.wire.codec import (
     url_of,
     wire_id,
 )
+from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.openai_chat.reply import ChatDecoder
 from praval.wire.think_tags import CLOSE, OPEN
 
@@ -31,7 +31,7 @@ _SETTINGS |= {name: name for name in ("presence_penalty", "frequency_penalty")}
 _USUAL_EFFORTS = ("medium", "high", "low")
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request = call.request
     dialect = wire.dialect
     names = {**_SETTINGS, "seed": dialect.seed_field, "max_output_tokens": dialect.max_tokens_field}
@@ -57,7 +57,7 @@ def encode(call: Call, wire: Wire) -> Outgoing:
     return Outgoing("/chat/completions", payload, call.stream)
 
 
-def _reasoning(call: Call, dialect: ChatDialect) -> Json:
+def _reasoning(call: CheckedRequest, dialect: ChatDialect) -> Json:
     asked = call.request.reasoning
     if type(asked) is int:
         return {"reasoning": {"max_tokens": asked}}
@@ -70,7 +70,7 @@ def _reasoning(call: Call, dialect: ChatDialect) -> Json:
     return {"reasoning_effort": effort}
 
 
-def effort_of(call: Call) -> str | None:
+def effort_of(call: CheckedRequest) -> str | None:
     asked = call.request.reasoning
     if asked == "off":
         return "none"
@@ -88,7 +88,7 @@ def content_of(message: ModelMessage) -> str | list[Json]:
     return [_part(part) for part in parts_of(message)] if message.media else message.text
 
 
-def _messages(call: Call, wire: Wire) -> list[Json]:
+def _messages(call: CheckedRequest, wire: Wire) -> list[Json]:
     written: list[Json] = []
     short_ids = "short_call_ids" in call.capabilities.history_rules
     id_pattern = _SHORT_ID if short_ids else wire.dialect.call_id_pattern

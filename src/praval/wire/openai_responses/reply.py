@@ -4,8 +4,8 @@ import re
 
 from praval._json import dumps_whole
 from praval.errors import InvalidResponseError
-from praval.providers.base import Call
 from praval.wire.billing import note_usage, responses_bill, responses_usage
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import plain_word
@@ -27,7 +27,7 @@ _REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasonin
 class ResponsesDecoder(Decoder):
     """Servers name an item by its index, by its id or not at all, and not all of them finish each item."""
 
-    def __init__(self, turn: Turn, call: Call) -> None:
+    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
         super().__init__(turn, call)
         self._open: dict[object, OpenCall] = {}
         self._done: dict[int, Json] = {}

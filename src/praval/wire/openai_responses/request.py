@@ -5,8 +5,8 @@ from contextlib import suppress
 from praval._json import dumps, loads
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
-from praval.providers.base import Call
 from praval.transport.framing import ServerSentEvents
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import (
     Json,
     Outgoing,
@@ -29,7 +29,7 @@ _SETTINGS = {name: name for name in ("temperature", "top_p", "max_output_tokens"
 _CALL_ID = r".{1,64}"
 
 
-def encode(call: Call, wire: Wire) -> Outgoing:
+def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
     request = call.request
     items: list[Json] = []
     replayed: dict[str, list[Json]] = {}

@@ -1,0 +1,21 @@
+"""What an encoder is given."""
+
+from dataclasses import dataclass
+
+from praval.models import ModelRequest
+from praval.profiles import Capabilities
+from praval.schemas.nodes import WireSchema
+from praval.wire.turn import Turn
+
+
+@dataclass(slots=True)
+class CheckedRequest:
+    """A request that has passed validation. `earlier` is the turn so far, when a provider asks to go on."""
+
+    request: ModelRequest
+    capabilities: Capabilities
+    stream: bool
+    schema: WireSchema | None = None
+    earlier: Turn | None = None
+    promised_stream: bool = False
+    """The caller asked for the stream, so a whole reply in its place is a downgrade."""

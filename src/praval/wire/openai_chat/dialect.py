@@ -1,0 +1,19 @@
+"""How the hosts of Chat Completions differ."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ChatDialect:
+    """Where a host's Chat Completions differs from the most common form."""
+
+    max_tokens_field: str = "max_tokens"
+    seed_field: str = "seed"
+    asks_for_usage: bool = True
+    call_id_pattern: str = r".+"
+    reasoning_form: Literal["effort", "object", "switch"] = "effort"
+    """`object` puts the effort under `reasoning`. `switch` has only on and off there."""
+    calls_need_reasoning: bool = False
+    """A turn with calls must have `reasoning_content`, even if another model wrote it."""
+    dimensions_field: str = "dimensions"
