@@ -1,27 +1,26 @@
 """Ollama's own /api/chat. Its /v1 silently cuts long prompts and drops old turns; this can refuse them."""
 
-from praval.errors import CapabilityError, InvalidResponseError
-from praval.models import ModelMessage, Usage
+from praval.errors import CapabilityError
+from praval.models import ModelMessage
 from praval.transport.body import Base64
 from praval.transport.framing import Lines
-from praval.wire import codec
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import (
     Json,
     Outgoing,
     Wire,
-    count,
     function_of,
     result_text,
     settings,
 )
+from praval.wire.ollama.reply import OllamaDecoder
 
 Framing = Lines
+Decoder = OllamaDecoder
 
 _OPTIONS = {name: name for name in ("temperature", "top_p", "top_k", "seed", "stop")}
 _OPTIONS |= {name: name for name in ("presence_penalty", "frequency_penalty")}
 _OPTIONS["max_output_tokens"] = "num_predict"
-_TOKENS_OF_SILENCE = 3
 
 
 def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
@@ -65,35 +64,3 @@ def _message(message: ModelMessage, names: dict[str, str], wire: Wire) -> Json:
     if message.items_for(wire.tag):
         entry["thinking"] = message.reasoning
     return entry
-
-
-class Decoder(codec.Decoder):
-    def event(self, data: Json) -> None:
-        turn, done = self.turn, data["done"]
-        message = data.get("message") or {}
-        if thinking := message.get("thinking"):
-            turn.add_reasoning(thinking)
-        if text := message.get("content"):
-            turn.add_text(text)
-        for call in message.get("tool_calls") or ():
-            turn.add_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
-        if done:
-            self.ended = True
-            self.note_identity(None, data.get("model"))
-            turn.finished(data.get("done_reason"))
-            if "eval_count" in data or "prompt_eval_count" in data:
-                inputs, outputs = count(data, "prompt_eval_count"), count(data, "eval_count")
-                turn.usage = Usage(input_tokens=inputs, output_tokens=outputs)
-
-    def finish(self) -> None:
-        turn = self.turn
-        turn.flush()
-        if turn.reasoning.parts:
-            turn.items.append({"reasoning_in": "thinking"})
-        said_nothing = not (turn.text.parts or turn.reasoning.parts or turn.calls)
-        wrote = turn.usage.output_tokens
-        if self.call.request.tools and turn.finish == "stop" and said_nothing and wrote > _TOKENS_OF_SILENCE:
-            turn.failure = InvalidResponseError(
-                f"The model wrote {wrote} tokens that Ollama took for a tool call, could not parse and "
-                "discarded. Try again, or use a model that is trained for tools."
-            )
