@@ -4,12 +4,13 @@ These are plain slotted classes because one is made for every token.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from types import GenericAlias
+from typing import Any, Generic, Literal
 
 from praval.models.content import ContentPart
 from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
-from praval.models.response import ModelResponse
+from praval.models.response import ModelResponse, Parsed
 from praval.models.usage import Usage
 
 
@@ -114,10 +115,23 @@ class DowngradeEvent:
     type: Literal["downgrade"] = field(default="downgrade", init=False)
 
 
+class _CheckableAlias(GenericAlias):
+    """`isinstance` refuses an ordinary `FinalEvent[...]`, and so would refuse all of `ModelEvent`."""
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, FinalEvent)
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, FinalEvent)
+
+
 @dataclass(slots=True)
-class FinalEvent:
-    response: ModelResponse
+class FinalEvent(Generic[Parsed]):
+    response: ModelResponse[Parsed]
     type: Literal["final"] = field(default="final", init=False)
+
+    def __class_getitem__(cls, parsed: Any) -> GenericAlias:
+        return _CheckableAlias(cls, parsed)
 
 
 ModelEvent = (
@@ -132,5 +146,5 @@ ModelEvent = (
     | UsageEvent
     | RetryEvent
     | DowngradeEvent
-    | FinalEvent
+    | FinalEvent[Parsed]
 )

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeVar
 
 from praval.errors import PravalError
 from praval.models.costs import AttemptRecord, total
@@ -15,6 +16,10 @@ FinishReason = Literal[
     "stop", "tool_calls", "length", "refusal", "content_filter", "paused", "other", "incomplete"
 ]
 """`other` is a reason that Praval does not know. `incomplete` appears only in a partial response."""
+
+Parsed = TypeVar("Parsed", default=Any, covariant=True)
+"""The type of a structured answer. Write `ModelResponse[Parsed]` with this very variable: for any other,
+and for `Any`, pydantic builds a subclass, which slows the import."""
 
 
 class Downgrade(BaseModel):
@@ -27,7 +32,7 @@ class Downgrade(BaseModel):
     reason: str
 
 
-class ModelResponse(BaseModel):
+class ModelResponse(BaseModel, Generic[Parsed]):
     """The last turn of a run, with the usage and the `messages` of all its turns."""
 
     model_config = ConfigDict(extra="forbid")
@@ -35,7 +40,7 @@ class ModelResponse(BaseModel):
     content: str = ""
     reasoning: str = ""
     refusal: str | None = None
-    parsed: Any = None
+    parsed: Parsed = None  # type: ignore[assignment]
     tool_calls: list[ToolCall] = Field(default_factory=list)
     usage: Usage = UNREPORTED
     finish_reason: FinishReason = "stop"
@@ -55,12 +60,12 @@ class ModelResponse(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class MapResult:
+class MapResult(Generic[Parsed]):
     """Of the request at position `index`: either its `response` or its `error`."""
 
     index: int
     request: Any
-    response: ModelResponse | None
+    response: ModelResponse[Parsed] | None
     error: PravalError | None
 
 
