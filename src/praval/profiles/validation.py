@@ -191,7 +191,7 @@ class Review:
         if target.endpoint == "adapter":
             return tool
         try:
-            return ToolSpec(tool.name, tool.description, for_tool(schema, tool_dialect_of(target)))
+            return ToolSpec(tool.name, tool.description, for_tool(schema, tool_dialect_of(target.table)))
         except (Unfit, TypeError, ValueError, AttributeError, LookupError, RecursionError) as error:
             self.invalid.append(
                 f"The parameters of {tool.name!r} are not a usable JSON Schema ({error}); correct them."

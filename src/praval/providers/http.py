@@ -33,7 +33,7 @@ from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Codec, Decoder, Job, Outgoing, codec_for, wire_for
 from praval.wire.failures import failure_from, request_id_in
-from praval.wire.refused_output import take_refused_output
+from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
 from praval.wire.turn import Turn
 

@@ -35,7 +35,7 @@ from praval.policies.route import Route, Setup
 from praval.policies.tracing import trace_for
 from praval.run import writable
 from praval.run.model_turns import Batches, ModelTurns
-from praval.wire.refused_output import check_handed_over
+from praval.wire.openai_chat.refused_output import check_handed_over
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup

@@ -15,7 +15,7 @@ from praval.policies.tracing import trace_for
 from praval.profiles.capabilities import Task
 from praval.providers.http import HttpProvider
 from praval.run.writable import require_sendable_options
-from praval.wire import audio, embeddings
+from praval.wire import audio, embeddings, jobs
 from praval.wire.codec import Job
 from praval.wire.turn import BYTES_PER_TOKEN
 
@@ -72,7 +72,8 @@ class Jobs:
         purpose_in_text = "purpose" in self._capabilities.options_in_text
         if purpose_in_text:
             inputs = [embeddings.PURPOSE_PREFIXES[purpose] + text for text in inputs]
-        await self._refuse_what_gemini_would_cut(inputs)
+        for check in jobs.checks_before_embedding(inputs, self._target, self._capabilities.context_window):
+            await self._run(check, None)
 
         batches = list(self._batches(inputs))
         results: list[list[list[float]]] = [[] for _ in batches]
@@ -81,8 +82,8 @@ class Jobs:
         async def work() -> None:
             for number, batch in waiting:
                 stated = None if purpose_in_text else purpose
-                order = embeddings.EmbeddingBatch(self._target.model, batch, dimensions, stated)
-                job = order.job(self._provider.service)
+                order = embeddings.EmbeddingOrder(self._target.model, batch, dimensions, stated)
+                job = jobs.embedding_job(order, self._target, self._provider.service.dialect)
                 results[number] = await self._run(job, self._options, sum(map(len, batch)))
 
         async with task_group() as group:
@@ -113,7 +114,7 @@ class Jobs:
         if problems:
             raise CapabilityError(problems)
         self._require_options(prompt=prompt, translate=translate)
-        job = audio.transcription_job(self._target.model, part, language, prompt, translate)
+        job = jobs.transcription_job(self._target.model, part, language, prompt, translate)
         return Transcript(text=await self._run(job, self._options), **self._totals())
 
     async def speak(self, text: str, voice: str | None, format: str, instructions: str | None) -> Speech:
@@ -128,12 +129,7 @@ class Jobs:
             raise CapabilityError(f"{self._target} has no default voice; pass one of its own as `voice`.")
         self._require_options(instructions=instructions)
         order = audio.SpeechOrder(self._target.model, text, voice, format, instructions)
-        if self._target.endpoint == "generate_content":
-            job = order.by_gemini(instructions_in_text="instructions" in capabilities.options_in_text)
-        elif capabilities.speech_by_chat:
-            job = order.by_chat()
-        else:
-            job = order.by_speech_endpoint()
+        job = jobs.speech_job(order, self._target, capabilities)
         data, mime_type = await self._run(job, self._options)
         return Speech(data=data, mime_type=mime_type, **self._totals())
 
@@ -182,13 +178,3 @@ class Jobs:
             size += added
         if batch:
             yield batch
-
-    async def _refuse_what_gemini_would_cut(self, texts: list[str]) -> None:
-        window = self._capabilities.context_window
-        if self._target.endpoint != "generate_content" or not window:
-            return
-        for position, text in enumerate(texts):
-            if len(text.encode(errors="replace")) > window:  # A token has at least one byte.
-                await self._run(
-                    embeddings.gemini_length_check(self._target.model, text, position, window), None
-                )

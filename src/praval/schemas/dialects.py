@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from praval._json import dumps, loads
-from praval.profiles.resolution import Target
 from praval.schemas.nodes import (
     Schema,
     Unfit,
@@ -57,8 +56,8 @@ def for_answer(schema: Schema, dialect: str) -> WireSchema:
     return WireSchema(schema) if dialect == "plain" else _for_answer(dumps(schema), dialect)
 
 
-def tool_dialect_of(target: Target) -> ToolDialect:
-    return _TOOL_DIALECTS.get(target.table, "open")
+def tool_dialect_of(table: str | None) -> ToolDialect:
+    return _TOOL_DIALECTS.get(table, "open")
 
 
 def for_tool(schema: Schema, dialect: ToolDialect) -> Schema:

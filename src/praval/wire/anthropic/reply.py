@@ -3,7 +3,8 @@
 from typing import Any
 
 from praval._json import loads
-from praval.wire.billing import anthropic_bill, anthropic_usage, note_usage
+from praval.wire.anthropic.billing import anthropic_bill, anthropic_usage
+from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.finish_reasons import is_named

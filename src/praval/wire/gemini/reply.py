@@ -1,10 +1,11 @@
 """Decode Gemini generateContent replies."""
 
 from praval.errors import InvalidResponseError
-from praval.wire.billing import gemini_bill, gemini_usage, note_usage
+from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.finish_reasons import is_named
+from praval.wire.gemini.billing import gemini_bill, gemini_usage
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from praval._json import dumps_whole
 from praval.errors import InvalidResponseError
 from praval.transport.documents import holds_error
-from praval.wire.billing import chat_bill, chat_usage, note_usage
-from praval.wire.call_fragments import CallAssembler
+from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import CALLING, is_named, plain_word, says_unfinished
+from praval.wire.openai_chat.billing import chat_bill, chat_usage
+from praval.wire.openai_chat.call_fragments import CallAssembler
 from praval.wire.pieces import OpenCall
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn

@@ -4,11 +4,12 @@ import re
 
 from praval._json import dumps_whole
 from praval.errors import InvalidResponseError
-from praval.wire.billing import note_usage, responses_bill, responses_usage
+from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import plain_word
+from praval.wire.openai_responses.billing import responses_bill, responses_usage
 from praval.wire.pieces import OpenCall
 from praval.wire.repeated_calls import is_empty_object
 from praval.wire.stray_events import pass_over
