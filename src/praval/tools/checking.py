@@ -13,8 +13,8 @@ from praval.tools.tool import Tool
 
 def checked(tool: Tool[Any], written: dict[str, Any]) -> tuple[Arguments, str]:
     """The call's values and its fingerprint. Raises `ValueError` with what the model should correct."""
-    values = Arguments(tool.validate(written), tool._signature.members or _members_in_schema(tool), written)
-    if tool._signature.has_iterators:
+    values = Arguments(tool.validate(written), tool.signature.members or _members_in_schema(tool), written)
+    if tool.signature.has_iterators:
         for part in parts_of(values, written) or ():
             try:
                 values[part.slot] = _with_iterators_read(part.value, part.written)

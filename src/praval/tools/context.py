@@ -4,19 +4,39 @@ import hashlib
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
-class ToolContext:
-    """Annotate a parameter with this type to receive it. The model never sees that parameter."""
+# With slots, `ToolContext[Deps](...)` in a user's test would raise TypeError on early Python 3.11.
+@dataclass(frozen=True)
+class ToolContext(Generic[Deps]):
+    """Annotate a tool's parameter with this type to receive it. The model never sees that parameter.
+
+    `ToolContext[Warehouse]` tells a type checker what `deps` is. Praval never looks at the type in the
+    brackets, so it may be imported under `TYPE_CHECKING`.
+
+    Example:
+        ```python
+        def stock(sku: str, context: ToolContext[Warehouse]) -> int:
+            return context.deps.count(sku)
+
+        runtime.invoke("Is B7 in stock?", tools=[stock], deps=Warehouse())
+        ```
+    """
 
     run_id: str
     call_id: str
+    """The model's id for this call."""
     idempotency_key: str
     """The same each time this call is tried: after a timeout, a crash or a redelivered message."""
     metadata: Mapping[str, Any]
-    deps: Any
+    """The request's `metadata`."""
+    deps: Deps
+    """The request's `deps`."""
 
 
 class KeySource:
@@ -27,7 +47,9 @@ class KeySource:
         self.counts = dict(counts or {})
 
     def next_key(self, call_fingerprint: str) -> str:
-        count = self.counts[call_fingerprint] = self.counts.get(call_fingerprint, 0) + 1
+        """The key for one more call with this fingerprint. A deliberate repeat gets a key of its own."""
+        count = self.counts.get(call_fingerprint, 0) + 1
+        self.counts[call_fingerprint] = count
         written = f"{self.scope} {call_fingerprint} {count}"
         return hashlib.sha256(written.encode()).hexdigest()[:32]
 

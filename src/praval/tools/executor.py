@@ -177,7 +177,7 @@ class Executor:
             try:
                 return bool(predicate(subject))
             finally:
-                if tool._signature.has_iterators:
+                if tool.signature.has_iterators:
                     rewind_iterators(values, values.written)
 
         try:

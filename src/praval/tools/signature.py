@@ -24,6 +24,7 @@ from praval.tools.members import Member
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _known: WeakKeyDictionary[Any, dict[bool, "Signature"]] = WeakKeyDictionary()
+"""By function, and then by whether it is bound to an object."""
 
 
 class _Untitled(GenerateJsonSchema):
@@ -37,29 +38,36 @@ class _Untitled(GenerateJsonSchema):
 
 def signature_of(function: Callable[..., Any]) -> "Signature":
     """Worked out once for each function, and once for all the objects that share a method."""
-    bound = inspect.ismethod(function)
+    is_bound = inspect.ismethod(function)
+    shared = function.__func__ if inspect.ismethod(function) else function
     try:
-        forms = _known.setdefault(getattr(function, "__func__", function) if bound else function, {})
-    except TypeError:
+        forms = _known.setdefault(shared, {})
+    except TypeError:  # It cannot be hashed, or takes no weak reference.
         forms = {}
-    if bound not in forms:
-        source = underlying(function)
-        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
-            raise ConfigurationError(
-                f"{name_of(function)} cannot be a tool: it yields. Make it return a list or an iterator."
-            )
-        try:
-            forms[bound] = Signature(function)
-        except (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
-            cause = str(error).split(". ")[0].splitlines()[0]
-            raise ConfigurationError(
-                f"{name_of(function)} cannot be a tool: {cause}. Give each parameter a type that JSON "
-                "can hold, and pass other objects through ToolContext.deps."
-            ) from None
-    return forms[bound]
+    if is_bound not in forms:
+        forms[is_bound] = _new_signature(function)
+    return forms[is_bound]
+
+
+def _new_signature(function: Callable[..., Any]) -> "Signature":
+    source = underlying(function)
+    if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+        raise ConfigurationError(
+            f"{name_of(function)} cannot be a tool: it yields. Make it return a list or an iterator."
+        )
+    try:
+        return Signature(function)
+    except (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        cause = str(error).split(". ")[0].splitlines()[0]
+        raise ConfigurationError(
+            f"{name_of(function)} cannot be a tool: {cause}. Give each parameter a type that JSON "
+            "can hold, and pass other objects through ToolContext.deps."
+        ) from None
 
 
 class Signature:
+    """A function's parameters as a pydantic model, which gives their schema and validates their values."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         parameters = inspect.signature(function).parameters
         named = [name for name, parameter in parameters.items() if parameter.kind not in _VARIADIC]
@@ -78,10 +86,10 @@ class Signature:
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(name)
-            hint = hints.resolved(parameter.annotation, annotated(function))
-            if hints.is_context(hint):
+            if hints.is_context(parameter.annotation, annotated(function)):
                 self._context_names.append(name)
                 continue
+            hint = hints.resolved(parameter.annotation, annotated(function))
             default = ... if parameter.default is parameter.empty else parameter.default
             if default is not ... and not isinstance(default, FieldInfo):
                 self._own_defaults[name] = default
@@ -89,7 +97,8 @@ class Signature:
             fields[f"p_{name}"] = (Annotated[portable(hints.for_pydantic(hint)), Field(alias=name)], default)
         config = ConfigDict(extra="allow" if open_ended else "forbid")
         self._model = create_model("Arguments", __config__=config, **fields)
-        self.members = {name.removeprefix("p_"): self._member(name.removeprefix("p_")) for name in fields}
+        names = [field.removeprefix("p_") for field in fields]
+        self.members = {name: self._member(name) for name in names}
         self.parameters = finite_schema(self._model.model_json_schema(schema_generator=_Untitled))
         del self.parameters["title"]
         self._add_notes(docstring.notes)
@@ -125,5 +134,7 @@ class Signature:
     def bind(
         self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
     ) -> Callable[[], Any]:
-        keywords = {**values, **dict.fromkeys(self._context_names, context)}
-        return partial(function, *[keywords.pop(name) for name in self._positional], **keywords)
+        """The call, ready to be made with no further arguments."""
+        keywords = values | dict.fromkeys(self._context_names, context)
+        positional = [keywords.pop(name) for name in self._positional]
+        return partial(function, *positional, **keywords)
