@@ -11,12 +11,13 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from praval._json import dumps, flaw_in, loads, mend
+from praval._type_adapters import adapter_for
 from praval.errors import InvalidRequestError, StructuredOutputError
 from praval.models import ModelEvent, PartialEvent
 from praval.models._validation import describe
 from praval.run.fences import json_in, json_so_far
 from praval.schemas.nodes import Schema, rewrite, with_root_inlined
-from praval.schemas.typed import adapter_for, json_schema_checker
+from praval.schemas.typed import json_schema_checker
 
 _WRAPPER = "value"
 _WRAPPED = re.compile(r'\s*\{\s*"value"\s*:(.*)\}\s*', re.DOTALL)

@@ -12,10 +12,10 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from praval._json import dumps_whole
+from praval._type_adapters import portable
 from praval.errors import ConfigurationError
 from praval.models._validation import describe
 from praval.schemas.finite import finite_schema
-from praval.schemas.typed import portable
 from praval.tools import hints
 from praval.tools.callables import annotated, docstring_of, name_of, underlying
 from praval.tools.context import ToolContext

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from praval._json import dumps
-from praval.schemas.typed import adapter_for
+from praval._type_adapters import adapter_for
 from praval.tools.fingerprints import literal_fingerprint
 from praval.tools.leaves import is_leaf, leaf_as_json
 from praval.tools.structure import ABSENT, Part, members_of, parts_of, with_parts
