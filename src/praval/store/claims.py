@@ -1,0 +1,199 @@
+"""Who may advance a run.
+
+A claimed run's row names an owner, which is a process, and a fence, which is new with each claim. The owner's
+lock tells others whether they may take the run over. The fence stops the writes of whoever had it before.
+"""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from praval.errors import NotFoundError, RunBusyError, StoreError
+from praval.store.database import Database, new_token
+from praval.store.log import Write
+from praval.store.records import Appender, read_records
+from praval.store.tables import NOBODY
+
+_RELEASE_RETRY_SECONDS = 0.2
+
+
+class RunRow(NamedTuple):
+    """A row of `praval_runs`, as it was when it was read."""
+
+    number: int
+    id: str
+    status: str
+    owner: int | None
+    fence: int
+
+
+class Release(NamedTuple):
+    """The end of a claim, which the database has yet to be told."""
+
+    run: int
+    fence: int
+    tidy: bool
+
+
+class Owner:
+    """This process, as the holder of claims in one database."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._id = new_token()
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._in_use: set[int] = set()
+        """The fences of the claims that a caller still has."""
+        self._unreleased = 0
+        """How many claims the database may still show as ours."""
+        self._late: SimpleQueue[Release | None] = SimpleQueue()
+        """What the releasing thread is to do. Each thread has a queue of its own, and `None` ends it."""
+
+    @property
+    def is_this_process(self) -> bool:
+        """A forked child inherits its parent's claims, and must neither use nor end them."""
+        return self._pid == os.getpid()
+
+    def abandoned_among(self, runs: Sequence[RunRow]) -> list[RunRow]:
+        """The runs whose owner is dead, or has no use for its claim any more."""
+        owners = {run.owner for run in runs if run.owner is not None and not self._is_given_up(run)}
+        dead = self.database.locks.dead(owners) if owners else set()
+        return [run for run in runs if run.owner in dead or self._is_given_up(run)]
+
+    def _is_given_up(self, run: RunRow) -> bool:
+        return run.owner == NOBODY or (run.owner == self._id and run.fence not in self._in_use)
+
+    def take(self, run: RunRow) -> "SqlClaim | None":
+        """Claim the run, unless it has been claimed or released since it was read."""
+        # The lock comes first, or others would find a claim whose owner looks dead.
+        self.database.locks.take(self._id)
+        fence = new_token()
+        self._begin(fence)
+        try:
+            # The new fence matches as well, in case the statement runs twice.
+            is_ours = self.database.change(
+                """UPDATE praval_runs SET owner = ?, fence = ?
+                WHERE number = ? AND fence IN (?, ?) AND status IN ('open', 'failed')""",
+                *(self._id, fence, run.number, run.fence, fence),
+            )
+        except BaseException:
+            # It may have been written all the same.
+            self.release_later(Release(run.number, fence, tidy=run.owner is None))
+            raise
+        if not is_ours:
+            self._end(fence)
+            return None
+        return SqlClaim(self, run, fence)
+
+    def release(self, release: Release) -> None:
+        is_released = False
+        try:
+            is_released = self._try_release(release)
+        finally:
+            if not is_released:
+                self.release_later(release)
+
+    def release_later(self, release: Release) -> None:
+        """Leave it to the thread. The garbage collector calls this at any point, so it takes no lock."""
+        self._in_use.discard(release.fence)
+        self._late.put(release)
+
+    def _try_release(self, release: Release) -> bool:
+        owner = None if release.tidy else NOBODY
+        try:
+            self.database.change(
+                """UPDATE praval_runs SET owner = ?, fence = ?
+                WHERE number = ? AND fence = ? AND status != 'finished'""",
+                *(owner, new_token(), release.run, release.fence),
+                retry=False,
+            )
+        except StoreError:
+            return False
+        self._end(release.fence)
+        return True
+
+    def _begin(self, fence: int) -> None:
+        with self._lock:
+            if self._unreleased == 0:
+                self._late = SimpleQueue()
+                threading.Thread(
+                    target=self._release_late_ones, args=(self._late,), name="praval-claims", daemon=True
+                ).start()
+            self._unreleased += 1
+            self._in_use.add(fence)
+        self.database.add_user()
+
+    def _end(self, fence: int) -> None:
+        with self._lock:
+            self._in_use.discard(fence)
+            self._unreleased -= 1
+            if self._unreleased == 0:
+                self._late.put(None)
+        self.database.remove_user()
+
+    def _release_late_ones(self, late: SimpleQueue[Release | None]) -> None:
+        """Without this, other processes would find such runs busy for as long as this one lives."""
+        while (release := late.get()) is not None:
+            while not self._try_release(release):
+                time.sleep(_RELEASE_RETRY_SECONDS)
+
+
+class SqlClaim:
+    """The claim of an unfinished run."""
+
+    def __init__(self, owner: Owner, run: RunRow, fence: int) -> None:
+        self._owner = owner
+        self._run = run
+        self._fence = fence
+        self._appender = Appender(owner.database, run.number, fence)
+        self._writing = threading.Lock()
+        # A caller that is cancelled just as its claim is granted never sees it, and so cannot release it.
+        self._on_drop = weakref.finalize(self, owner.release_later, Release(run.number, fence, tidy=False))
+        self._on_drop.atexit = False
+
+    def read(self) -> list[str]:
+        self._check_process()
+        with self._owner.database:
+            return read_records(self._owner.database, self._run.number)
+
+    def append(self, write: Write) -> None:
+        self._check_process()
+        with self._writing:
+            if not self._on_drop.alive:
+                raise RunBusyError(f"The claim of {self._run.id} has been released.")
+            self._appender.append(write)
+
+    def release(self, *, tidy: bool) -> None:
+        if not self._owner.is_this_process:
+            return
+        with self._writing:
+            if self._on_drop.detach():
+                self._owner.release(Release(self._run.number, self._fence, tidy))
+
+    def _check_process(self) -> None:
+        if not self._owner.is_this_process:
+            raise RunBusyError(f"{self._run.id} is claimed by the process that this one was forked from.")
+
+
+class FinishedClaim:
+    """The claim of a finished run. Its log never changes again, so it excludes nobody."""
+
+    def __init__(self, database: Database, run: RunRow) -> None:
+        self._run_id = run.id
+        self._records = read_records(database, run.number)
+        if not self._records:
+            raise NotFoundError(f"The run {run.id} has just been pruned.")
+
+    def read(self) -> list[str]:
+        return list(self._records)
+
+    def append(self, write: Write) -> None:
+        raise RunBusyError(f"{self._run_id} has finished, so nothing can be added to it.")
+
+    def release(self, *, tidy: bool) -> None:
+        pass

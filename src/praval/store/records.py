@@ -1,0 +1,95 @@
+"""Reads a run's log, and appends to it exactly once.
+
+A writer names the sequence number that it wants, and the key of `praval_records` gives each number to one
+writer. That leaves no gaps, puts all writes to a run in one order, and makes a write safe to send again.
+"""
+
+from dataclasses import replace
+
+from praval.errors import RunBusyError, StoreError
+from praval.store.database import Database, StampedWrite, place_of
+from praval.store.log import ListingChanged, Relisting, Write
+from praval.store.tables import NAMED
+
+_OF_RUN = "FROM praval_records WHERE place > ? AND place < ?"
+
+
+def read_records(database: Database, run: int) -> list[str]:
+    rows = database.rows(f"SELECT record {_OF_RUN} ORDER BY place", place_of(run, 0), place_of(run + 1, 0))
+    return [record for (record,) in rows]
+
+
+def _next_sequence(database: Database, run: int) -> int:
+    start = place_of(run, 0)
+    last = database.rows(f"SELECT place {_OF_RUN} ORDER BY place DESC LIMIT 1", start, place_of(run + 1, 0))
+    return last[0][0] - start + 1 if last else 1
+
+
+def add_run(database: Database, run_id: str, request: str, write: Write) -> None:
+    stamped = _stamp(write)
+    if database.add(run_id, request, stamped):
+        return
+    found = database.rows(f"SELECT number FROM praval_runs WHERE {NAMED}", run_id)
+    only_reply_was_lost = bool(found) and _write_id_at(database, found[0][0], 1) == stamped.id
+    if not only_reply_was_lost:
+        raise StoreError(f"The store already has the run {run_id}, or one of its calls.")
+
+
+class Appender:
+    """Appends to one run's log. A claimer gives its fence, and a reviewer has none."""
+
+    def __init__(self, database: Database, run: int, fence: int | None) -> None:
+        self._database = database
+        self._run = run
+        self._fence = fence
+        self._sequence: int | None = None
+        """Where the next record goes, unless somebody else has appended since."""
+        self._stamps: dict[int, tuple[Write, StampedWrite]] = {}
+        """By the identity of each write that was given. Holding the write keeps that identity its own."""
+        self._stored: set[int] = set()
+
+    def append(self, write: Write) -> None:
+        """A write that is given again, after an error or not, is still stored once."""
+        if id(write) not in self._stamps:
+            self._stamps[id(write)] = (write, _stamp(write))
+        _, stamped = self._stamps[id(write)]
+        if stamped.id not in self._stored:
+            self._send(stamped)
+            self._stored.add(stamped.id)
+
+    def _send(self, stamped: StampedWrite) -> None:
+        database = self._database
+        if self._sequence is None:
+            self._sequence = _next_sequence(database, self._run)
+        while not database.append(self._run, self._sequence, self._fence, stamped):
+            write_id = _write_id_at(database, self._run, self._sequence)
+            if write_id == stamped.id:
+                break  # It was sent twice, since the first reply was lost.
+            if self._fence is not None and not _has_fence(database, self._run, self._fence):
+                raise RunBusyError("Another caller has taken over the run, so this one has stopped.")
+            if write_id is None:
+                raise ListingChanged("Somebody else has decided or moved the call since it was read.")
+            self._sequence = _next_sequence(database, self._run)
+        self._sequence += len(stamped.write.records)
+
+
+def _stamp(write: Write) -> StampedWrite:
+    if write.relistings and not write.records:
+        raise ValueError("A listing repeats the log, so it cannot change without a record.")
+    # One statement cannot change a row twice, so a call that moves twice goes straight to its last version.
+    by_call: dict[str, Relisting] = {}
+    for relisting in write.relistings:
+        first = by_call.get(relisting.listing.id, relisting)
+        by_call[relisting.listing.id] = Relisting(relisting.listing, first.replaces)
+    if len(by_call) < len(write.relistings):
+        write = replace(write, relistings=list(by_call.values()))
+    return StampedWrite(write)
+
+
+def _write_id_at(database: Database, run: int, sequence: int) -> int | None:
+    found = database.rows("SELECT write_id FROM praval_records WHERE place = ?", place_of(run, sequence))
+    return found[0][0] if found else None
+
+
+def _has_fence(database: Database, run: int, fence: int) -> bool:
+    return bool(database.rows("SELECT 1 FROM praval_runs WHERE number = ? AND fence = ?", run, fence))

@@ -1,0 +1,180 @@
+"""The store's database as a SQLite file."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from praval.errors import StoreError
+from praval.store.database import Database, Row, StampedWrite, Transaction, place_of
+from praval.store.log import Relisting
+from praval.store.sqlite_connection import SharedConnection, create_file, unusable
+from praval.store.sqlite_locks import LockFiles
+from praval.store.tables import LISTING_COLUMNS, REPLACE_LISTING
+
+_PAGE_BYTES = 512
+"""The smallest size. Each commit writes several whole pages, however short its record is."""
+
+
+class SqliteDatabase(Database):
+    """Writes take turns on one connection. Reads have another, so a writer that waits holds up no reader."""
+
+    locks: LockFiles
+    counter_column = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    integer_key = "INTEGER PRIMARY KEY"
+    has_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = Path(path)
+        self._reader = SharedConnection(self._path)
+        self._writer = SharedConnection(self._path)
+        self._is_tuned = False
+        self.locks = LockFiles(self._path)
+
+    def _on_idle(self) -> None:
+        # At once, so that a program may copy, move or delete the file whenever it is not using the store.
+        self._close()
+
+    def _close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+        self.locks.close()
+
+    def find(self, *, create: bool) -> bool:
+        try:
+            if self._path.exists():
+                return True
+            if create:
+                create_file(self._path)
+        except OSError as error:
+            raise unusable(self._path, error) from None
+        return create
+
+    def tune(self) -> None:
+        if self._is_tuned:
+            return
+        self._is_tuned = True
+        [(page_bytes,)] = self.rows("PRAGMA page_size")
+        [(journal_mode,)] = self.rows("PRAGMA journal_mode")
+        if page_bytes == _PAGE_BYTES and journal_mode == "wal":
+            return
+        # The store works as it is. So if the file is read-only or in use, a later process tries again.
+        with suppress(StoreError), self._reader.closed(), self._writer.use() as connection:
+            _tune_file(connection, page_bytes)
+
+    def alter(self, work: Callable[[Transaction], None]) -> None:
+        with self._writer.use() as connection:
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only an empty file heeds it.
+        with self._transaction() as connection:
+            work(SqliteTransaction(connection))
+        self._is_tuned = False
+
+    def rows(self, sql: str, *values: Any) -> list[Row]:
+        with self._reader.use() as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def change(self, sql: str, *values: Any, retry: bool = True) -> int:
+        with self._writer.use() as connection:
+            return connection.execute(sql, values).rowcount
+
+    def add(self, run_id: str, request: str, stamped: StampedWrite) -> bool:
+        with self._transaction() as connection:
+            if not _are_current(connection, stamped.write.relistings):
+                return False
+            added = connection.execute(
+                "INSERT INTO praval_runs (id, status, updated) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                (run_id, stamped.write.status or "open", stamped.at),
+            )
+            if added.rowcount == 0:
+                return False
+            run = added.lastrowid
+            assert run is not None
+            connection.execute("INSERT INTO praval_requests (run, request) VALUES (?, ?)", (run, request))
+            _insert(connection, run, 1, stamped)
+        return True
+
+    def append(self, run: int, sequence: int, fence: int | None, stamped: StampedWrite) -> bool:
+        with self._transaction() as connection:
+            is_allowed = connection.execute(
+                """SELECT 1 FROM praval_runs
+                WHERE number = ? AND status != 'pruned' AND fence = coalesce(?, fence)
+                AND NOT EXISTS (SELECT 1 FROM praval_records WHERE place = ?)""",
+                (run, fence, place_of(run, sequence)),
+            ).fetchall()
+            if not is_allowed or not _are_current(connection, stamped.write.relistings):
+                return False
+            _insert(connection, run, sequence, stamped)
+            if stamped.write.status is not None:
+                connection.execute(
+                    """UPDATE praval_runs SET status = :status, updated = :at,
+                    owner = CASE WHEN :status = 'finished' THEN NULL ELSE owner END WHERE number = :run""",
+                    {"status": stamped.write.status, "at": stamped.at, "run": run},
+                )
+        return True
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        # As a context manager, a connection commits or rolls back.
+        with self._writer.use() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+
+class SqliteTransaction:
+    """A `Transaction` on a connection that has begun one."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, *values: Any) -> list[Row]:
+        return self._connection.execute(sql, values).fetchall()
+
+    def execute(self, sql: str, *values: Any) -> None:
+        self._connection.execute(sql, values)
+
+    def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        self._connection.executemany(sql, rows)
+
+
+def _are_current(connection: sqlite3.Connection, relistings: Sequence[Relisting]) -> bool:
+    """Whether each call is listed with the version that is to be replaced, or is new and not listed."""
+    query = "SELECT state, decisions FROM praval_listings WHERE id = ?"
+    return all(
+        connection.execute(query, (relisting.listing.id,)).fetchone() == relisting.replaces
+        for relisting in relistings
+    )
+
+
+def _insert(connection: sqlite3.Connection, run: int, sequence: int, stamped: StampedWrite) -> None:
+    """Store the write's records and listings."""
+    for place, record in enumerate(stamped.write.records, place_of(run, sequence)):
+        connection.execute(
+            "INSERT INTO praval_records (place, write_id, record) VALUES (?, ?, ?)",
+            (place, stamped.id, record),
+        )
+    for position, relisting in enumerate(stamped.write.relistings):
+        listing = relisting.listing
+        connection.execute(
+            f"INSERT INTO {LISTING_COLUMNS} VALUES (?, ?, ?, ?, ?, ?, ?) {REPLACE_LISTING}",
+            (listing.id, run, *listing.version, stamped.at, position, listing.text),
+        )
+
+
+def _tune_file(connection: sqlite3.Connection, page_bytes: int) -> None:
+    """Give the file small pages, and a write-ahead log, with which a writer holds up no reader."""
+    other_tables = connection.execute(
+        "SELECT 1 FROM sqlite_master WHERE tbl_name NOT GLOB 'praval_*' AND tbl_name NOT GLOB 'sqlite_*'"
+    ).fetchall()
+    if other_tables:
+        return  # The file is also another program's, which may depend on how it is set up.
+    try:
+        if page_bytes != _PAGE_BYTES:
+            # Pages change size only without the write-ahead log. SQLite refuses to leave that while any
+            # other connection has the file open, and VACUUM is atomic.
+            connection.execute("PRAGMA journal_mode = DELETE")
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+            connection.execute("VACUUM")
+    finally:
+        connection.execute("PRAGMA journal_mode = WAL")
