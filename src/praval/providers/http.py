@@ -31,7 +31,8 @@ from praval.transport.clients import Clients
 from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Codec, Decoder, Job, Outgoing, codec_for, wire_for
+from praval.wire.codec import Codec, Job, Outgoing, codec_for, wire_for
+from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
@@ -217,7 +218,7 @@ def _decode_unstreamed(
     decode_whole(values, decoder, waits)
     if broke_off and decoder.turn.raw_finish is None:
         raise broke_off  # What looks like a whole answer with no reason may be the first piece of one.
-    call = decoder.call
+    call = decoder.checked
     if not call.promised_stream or decoder.turn.finish is None:
         return
     if "emulate" not in call.capabilities.downgrade:

@@ -9,7 +9,7 @@ from praval.providers.base import Waits
 from praval.providers.reply import Reply
 from praval.transport.documents import DONE, CutShort, holds_error, values_in, without_padding
 from praval.transport.framing import FIELDS, Lines, ServerSentEvents
-from praval.wire.codec import Decoder
+from praval.wire.decoder import Decoder
 from praval.wire.stray_events import ErrorBody, unless_error
 
 _TELLING_BYTES = len(b"event:")

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec
 
 from praval.models import Usage
 from praval.models.bill import PLAIN, UNREADABLE, Bill, ModelPass, Terms, Units
-from praval.wire.codec import Json, count
+from praval.wire.decoder import Json, count
 from praval.wire.turn import Turn
 
 P = ParamSpec("P")

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import Any, Protocol, cast
 from urllib.parse import urlsplit
 
-from praval._json import mend
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
 from praval.profiles import Target
 from praval.profiles.history import parts_of
@@ -16,6 +15,7 @@ from praval.providers.services import Service
 from praval.transport.body import Base64
 from praval.transport.framing import Lines
 from praval.wire.checked import CheckedRequest
+from praval.wire.decoder import Decoder
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
 
@@ -66,42 +66,6 @@ class Job:
     outgoing: Outgoing
     read: Callable[[Any, Turn], Any]
     json: bool = True
-
-
-class Decoder:
-    """Any shape error that a method raises is reported as an invalid response."""
-
-    linger = 5.0
-    """How long to wait, once the answer is finished, for usage that may still follow."""
-
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        self.turn = turn
-        self.call = call
-        self.started = False
-        self.ended = False
-        """Nothing more is expected, so reading can stop."""
-
-    def event(self, data: Json) -> None:
-        raise NotImplementedError
-
-    def whole(self, data: Json) -> None:
-        """Decode a reply that did not stream."""
-        self.event(data)
-
-    def saw_end_marker(self) -> None:
-        self.ended = True
-
-    def finish(self) -> None:
-        """Called once, after the last event or the whole reply."""
-
-    def count_usage(self) -> None:
-        """Called however the reply ends, for protocols that repeat their usage in every event."""
-
-    def note_identity(self, id: Any, model: Any) -> None:
-        if id and isinstance(id, str):
-            self.turn.id = mend(id)
-        if model and isinstance(model, str):
-            self.turn.model = mend(model)
 
 
 class Codec(Protocol):
@@ -165,13 +129,3 @@ def result_parts(message: ModelMessage) -> list[ContentPart]:
     """A tool's result for a protocol that takes media there, but no error flag with it."""
     label = [ContentPart.from_text("Error:")] if message.is_error else []
     return [*label, *parts_of(message)]
-
-
-def count(table: Json | None, *names: str) -> int:
-    """The first of these token counts that is there. Gateways write floats, strings and -1."""
-    if not table:
-        return 0
-    for name in names:
-        if value := table.get(name):
-            return value if type(value) is int and value > 0 else max(int(float(value)), 0)
-    return 0

@@ -8,7 +8,7 @@ from typing import Literal
 
 from praval.errors import InvalidResponseError
 from praval.models import Usage
-from praval.wire.codec import Json
+from praval.wire.decoder import Json
 from praval.wire.turn import Turn
 
 Vectors = list[list[float]]

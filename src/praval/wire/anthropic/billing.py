@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from praval.models import Usage
 from praval.models.bill import Bill, ModelPass, Terms, Units, terms_of
 from praval.wire.billing import bill_of, stated_cost, units_used, unknown_if_malformed
-from praval.wire.codec import Json, count
+from praval.wire.decoder import Json, count
 
 # Anthropic reports the tokens of every refusal, but bills one that precedes all output only in these.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")

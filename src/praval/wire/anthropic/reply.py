@@ -6,7 +6,7 @@ from praval._json import loads
 from praval.wire.anthropic.billing import anthropic_bill, anthropic_usage
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Decoder, Json
+from praval.wire.decoder import Decoder, Json
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
 from praval.wire.stray_events import pass_over
@@ -28,8 +28,8 @@ class _Block:
 
 
 class MessagesDecoder(Decoder):
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        super().__init__(turn, call)
+    def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
+        super().__init__(turn, checked)
         self._blocks: dict[Any, _Block] = {}
         self._start: Json = {}
         self._usage: Json = {}
@@ -80,11 +80,11 @@ class MessagesDecoder(Decoder):
         self.ended = True
         # Ollama's cut answers name no reason either, and count no tokens.
         if self._open_blocks <= 0 and (self.turn.usage.output_tokens or not self._usage_is_final):
-            self.turn.finished_without_reason(self.call.request.max_output_tokens)
+            self.turn.finished_without_reason(self.checked.request.max_output_tokens)
 
     def count_usage(self) -> None:
         blocks = [block.item for block in self._blocks.values()]
-        long_cache = self.call.request.prompt_cache == "long"
+        long_cache = self.checked.request.prompt_cache == "long"
         turn = self.turn
         turn.bill = anthropic_bill(self._usage, blocks, self._refusal, turn.model, long_cache=long_cache)
 

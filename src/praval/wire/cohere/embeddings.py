@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from praval.wire.codec import Job, Outgoing, count
+from praval.wire.codec import Job, Outgoing
+from praval.wire.decoder import count
 from praval.wire.embeddings import EmbeddingOrder, Vectors
 from praval.wire.turn import Turn
 

@@ -5,7 +5,8 @@ from typing import Any
 from praval.models import Usage
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Decoder, Json, cohere_names, count
+from praval.wire.codec import cohere_names
+from praval.wire.decoder import Decoder, Json, count
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
 from praval.wire.stray_events import pass_over
@@ -15,11 +16,11 @@ _UNUSED_EVENTS = ("content-end", "tool-call-end", "citation-start", "citation-en
 
 
 class CohereDecoder(Decoder):
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        super().__init__(turn, call)
+    def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
+        super().__init__(turn, checked)
         self._calls: dict[Any, OpenCall] = {}
         self._plan: list[str] = []
-        self._our_names = {theirs: ours for ours, theirs in cohere_names(call.request.tools).items()}
+        self._our_names = {theirs: ours for ours, theirs in cohere_names(checked.request.tools).items()}
 
     def event(self, data: Json) -> None:
         kind = data.get("type")
@@ -79,7 +80,7 @@ class CohereDecoder(Decoder):
         if is_named(outcome.get("finish_reason")):
             turn.finished(str(outcome["finish_reason"]), details=outcome.get("error"))
         elif not outcome.get("error"):
-            turn.finished_without_reason(self.call.request.max_output_tokens)
+            turn.finished_without_reason(self.checked.request.max_output_tokens)
 
 
 def _usage(usage: Json) -> Usage:

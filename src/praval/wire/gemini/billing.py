@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from praval.models import Usage
 from praval.models.bill import Bill, Units, terms_of
 from praval.wire.billing import bill_of, units_used, unknown_if_malformed
-from praval.wire.codec import Json, count
+from praval.wire.decoder import Json, count
 
 _MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
 

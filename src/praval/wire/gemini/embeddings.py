@@ -5,7 +5,8 @@ from typing import Any
 
 from praval.errors import ContextWindowError
 from praval.models import Usage
-from praval.wire.codec import Job, Outgoing, count
+from praval.wire.codec import Job, Outgoing
+from praval.wire.decoder import count
 from praval.wire.embeddings import EmbeddingOrder, Vectors
 from praval.wire.gemini.request import model_path
 from praval.wire.turn import Turn

@@ -3,7 +3,7 @@
 from praval.errors import InvalidResponseError
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Decoder, Json
+from praval.wire.decoder import Decoder, Json
 from praval.wire.finish_reasons import is_named
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
 from praval.wire.stray_events import pass_over
@@ -18,8 +18,8 @@ _FIELDS_OF_A_CHUNK = {
 class GeminiDecoder(Decoder):
     linger = 0.5  # There is no end marker, and usage normally comes with the finish reason.
 
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        super().__init__(turn, call)
+    def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
+        super().__init__(turn, checked)
         self._run: list[str] = []
         """Unsigned text of one kind, which a stream cuts into many parts and history joins again."""
         self._run_is_thought = False
@@ -64,7 +64,7 @@ class GeminiDecoder(Decoder):
         if self.turn.finish is None and self.turn.size:
             if self._usage:
                 note_usage(self.turn, gemini_usage, self._usage, is_final=self._usage_is_current)
-            self.turn.finished_without_reason(self.call.request.max_output_tokens)
+            self.turn.finished_without_reason(self.checked.request.max_output_tokens)
 
     def finish(self) -> None:
         turn = self.turn

@@ -2,7 +2,7 @@
 
 from praval.errors import InvalidResponseError
 from praval.models import Usage
-from praval.wire.codec import Decoder, Json, count
+from praval.wire.decoder import Decoder, Json, count
 
 _TOKENS_OF_SILENCE = 3
 
@@ -32,7 +32,12 @@ class OllamaDecoder(Decoder):
             turn.items.append({"reasoning_in": "thinking"})
         said_nothing = not (turn.text.parts or turn.reasoning.parts or turn.calls)
         wrote = turn.usage.output_tokens
-        if self.call.request.tools and turn.finish == "stop" and said_nothing and wrote > _TOKENS_OF_SILENCE:
+        if (
+            self.checked.request.tools
+            and turn.finish == "stop"
+            and said_nothing
+            and wrote > _TOKENS_OF_SILENCE
+        ):
             turn.failure = InvalidResponseError(
                 f"The model wrote {wrote} tokens that Ollama took for a tool call, could not parse and "
                 "discarded. Try again, or use a model that is trained for tools."

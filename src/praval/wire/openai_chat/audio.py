@@ -9,7 +9,8 @@ from praval.models.bill import Bill
 from praval.transport.body import Upload
 from praval.wire.audio import UPLOAD_EXTENSIONS, Audio, SpeechOrder, unfinished_speech
 from praval.wire.billing import amount_in, bill_of, stated_cost, units_used, unknown_if_malformed
-from praval.wire.codec import Job, Json, Outgoing, count
+from praval.wire.codec import Job, Outgoing
+from praval.wire.decoder import Json, count
 from praval.wire.openai_chat.billing import chat_bill, chat_usage, seconds_of_audio
 from praval.wire.turn import Turn
 

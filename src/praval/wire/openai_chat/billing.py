@@ -3,7 +3,7 @@
 from praval.models import Usage
 from praval.models.bill import PLAIN, Bill, Units, terms_of
 from praval.wire.billing import bill_of, stated_cost, units_used, unknown_if_malformed, unpriced_in
-from praval.wire.codec import Json, count
+from praval.wire.decoder import Json, count
 
 _PLAIN_COUNTS = {"prompt_tokens", "completion_tokens", "total_tokens"}
 

@@ -4,7 +4,8 @@ import base64
 import struct
 from typing import Any
 
-from praval.wire.codec import Job, Outgoing, count
+from praval.wire.codec import Job, Outgoing
+from praval.wire.decoder import count
 from praval.wire.embeddings import EmbeddingOrder, Vectors
 from praval.wire.openai_chat.billing import chat_bill
 from praval.wire.openai_chat.dialect import ChatDialect

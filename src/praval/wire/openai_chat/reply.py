@@ -7,7 +7,7 @@ from praval.errors import InvalidResponseError
 from praval.transport.documents import holds_error
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Decoder, Json
+from praval.wire.decoder import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import CALLING, is_named, plain_word, says_unfinished
 from praval.wire.openai_chat.billing import chat_bill, chat_usage
@@ -36,8 +36,8 @@ class ChatDecoder(Decoder):
     _hosted_tool: str | None = None
     _has_other_content = False
 
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        super().__init__(turn, call)
+    def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
+        super().__init__(turn, checked)
         self._details: list[Json] = []
         self._fields: Json = {}
         self._thinking: list[tuple[list[str], str | None]] = []
@@ -77,7 +77,7 @@ class ChatDecoder(Decoder):
         choice, *others = data["choices"]
         message = choice.get("message") or choice.get("delta") or choice["message"]
         if turn.headers.get("server") == "llama.cpp" and message.get("content"):
-            last = self.call.request.messages[-1]
+            last = self.checked.request.messages[-1]
             if last.role == "assistant":
                 message["content"] = message["content"].removeprefix(last.text)  # It repeats a prefill.
         self._message(message, streamed=False)
@@ -99,7 +99,7 @@ class ChatDecoder(Decoder):
             note_usage(turn, chat_usage, self._usage)
         # Ollama's cut answers name no reason, and count no tokens.
         if not self._usage or turn.usage.total_tokens or turn.reported_total:
-            turn.finished_without_reason(self.call.request.max_output_tokens)
+            turn.finished_without_reason(self.checked.request.max_output_tokens)
 
     def finish(self) -> None:
         turn = self.turn

@@ -6,7 +6,7 @@ from praval._json import dumps_whole
 from praval.errors import InvalidResponseError
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Decoder, Json
+from praval.wire.decoder import Decoder, Json
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import plain_word
 from praval.wire.openai_responses.billing import responses_bill, responses_usage
@@ -28,8 +28,8 @@ _REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasonin
 class ResponsesDecoder(Decoder):
     """Servers name an item by its index, by its id or not at all, and not all of them finish each item."""
 
-    def __init__(self, turn: Turn, call: CheckedRequest) -> None:
-        super().__init__(turn, call)
+    def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
+        super().__init__(turn, checked)
         self._open: dict[object, OpenCall] = {}
         self._done: dict[int, Json] = {}
         self._streamed_text: set[object] = set()
@@ -80,12 +80,12 @@ class ResponsesDecoder(Decoder):
         """A gateway may end with the marker of Chat Completions, in place of `response.completed`."""
         self.ended = True
         if self._done and self._unfinished_items <= 0:
-            self.turn.finished_without_reason(self.call.request.max_output_tokens)
+            self.turn.finished_without_reason(self.checked.request.max_output_tokens)
             self._keep_items()
 
     def count_usage(self) -> None:
         turn = self.turn
-        request = self.call.request
+        request = self.checked.request
         options = (request.provider_options or {}).get(turn.provider) or {}
         items = list(self._done.values())
         long_cache = request.prompt_cache == "long"
@@ -144,7 +144,7 @@ class ResponsesDecoder(Decoder):
         if reason or turn.usage.complete:
             turn.finished(reason)
         else:
-            turn.finished_without_reason(self.call.request.max_output_tokens)
+            turn.finished_without_reason(self.checked.request.max_output_tokens)
         if status == "failed":
             turn.failure = failure_from(200, response.get("error") or "it failed", {}, turn.provider)
         elif status not in ("", "completed", "incomplete"):
@@ -160,7 +160,7 @@ class ResponsesDecoder(Decoder):
     def _hit_the_limit_unsaid(self, response: Json) -> bool:
         """Local servers call a cut answer completed. OpenAI does not, and shows by its id or its billing."""
         is_openai = "x-request-id" in self.turn.headers or "billing" in response
-        return self.turn.usage.output_tokens == self.call.request.max_output_tokens and not is_openai
+        return self.turn.usage.output_tokens == self.checked.request.max_output_tokens and not is_openai
 
     def _keep_items(self) -> None:
         """The items are replayed only if they hold the whole turn, and some servers finish none."""
