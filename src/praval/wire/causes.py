@@ -2,6 +2,9 @@
 
 A status alone misleads: services send an empty account as 400, 403 and 429, and a long prompt as 400, 403
 and 500. Words alone mislead too, so each row keeps to the statuses that its service uses for that cause.
+
+The rows of all the vendors are in one table, because their order matters and because a gateway passes on
+its upstream's words over any protocol.
 """
 
 import re
@@ -24,6 +27,7 @@ from praval.errors import (
 UNSTATED = 200
 """The status of an error that came inside a good reply, and does not say which it would have had."""
 
+# The statuses that a row may keep to.
 _ANY = range(1000)
 _REFUSED = (UNSTATED, 400, 403, 429)
 _LIMITED = (UNSTATED, 429)
@@ -36,15 +40,26 @@ class Cause(NamedTuple):
 
     kind: type[ProviderError]
     source: str
+    """Who sends it, and how we know."""
     statuses: Container[int] = _ANY
     names: tuple[str, ...] = ()
     """Codes, types and reasons, in lower case."""
     words: str = ""
     """A pattern that is looked for in the message, in lower case. Its gaps are bounded, to keep it linear."""
     provider: str | None = None
+    """Set if the row holds for this provider alone."""
     rolling: bool = False
     """The allowance refills all the time, so a short wait hint makes this an ordinary rate limit."""
     retryable: bool | None = None
+    """Set where it differs from what is usual for the `kind`."""
+
+    def describes(self, names: set[str], words: str) -> bool:
+        """Whether an error with these names and words has any that this row asks for."""
+        if not self.names and not self.words:
+            return True
+        if not names.isdisjoint(self.names):
+            return True
+        return bool(self.words) and re.search(self.words, words) is not None
 
 
 _OUT_OF_QUOTA = (
@@ -100,7 +115,7 @@ _OUT_OF_QUOTA = (
         _REFUSED,
         words=r"used all available credits|monthly spending limit|have any credits|out of credits",
     ),
-    Cause(QuotaExceededError, "Mistral's headers, from users' reports", (429,), ("no_allowance",)),
+    Cause(QuotaExceededError, "Mistral's headers, from users' reports", (429,), names=("no_allowance",)),
     Cause(QuotaExceededError, "Groq, guide to spend limits", names=("blocked_api_access",)),
     Cause(
         QuotaExceededError,
@@ -127,7 +142,13 @@ _OUT_OF_QUOTA = (
         names=("exceeded_current_quota_error", "1113", "1308", "1309", "1310"),
         words=r"insufficient balance",
     ),
-    Cause(QuotaExceededError, "LiteLLM's proxy", _REFUSED, ("budget_exceeded",), r"budget has been exceeded"),
+    Cause(
+        QuotaExceededError,
+        "LiteLLM's proxy",
+        _REFUSED,
+        names=("budget_exceeded",),
+        words=r"budget has been exceeded",
+    ),
     Cause(
         QuotaExceededError,
         "Groq, OpenAI, Cerebras, Anthropic and Bedrock, from users' reports",
@@ -135,6 +156,34 @@ _OUT_OF_QUOTA = (
         words=r"(tokens|requests|seconds of audio) per (day|month)|daily rate limit",
         rolling=True,
     ),
+)
+
+# Who says so, and in which words.
+_WORDS_FOR_A_LONG_PROMPT = (
+    ("OpenAI, DeepSeek, OpenRouter, vLLM, xAI", r"maximum (context|input|prompt) (length|limit)"),
+    ("OpenAI, Groq", r"reduce the length of the (input )?(messages|prompt)"),
+    ("OpenAI", r"input tokens exceed"),
+    ("Gateways that quote another's code", r"context_length_exceeded|contextwindowexceeded"),
+    ("Anthropic, Bedrock, Ollama", r"(prompt|input) (is )?too long|too many input tokens"),
+    (
+        "OpenAI, Anthropic, Ollama, llama-server, LM Studio, SGLang, vLLM",
+        r"(exceed\w*|(greater|longer|larger) than|too (long|large) (for|to fit))"
+        r" [^.]{0,50}context (length|window|size|limit)",
+    ),
+    (
+        "llama-server, MiniMax, LM Studio",
+        r"context (length|window|size|limit) (has been |was |is )?(exceed|reached)"
+        r"|context (the )?overflow|reached context length",
+    ),
+    ("llama-server, of an embedding input", r"too large to process"),
+    ("Gemini; Together, which sends it as 403", r"input token count|number of tokens allowed"),
+    ("Together and TGI", r"inputs.? tokens (\+|and) .?max_new_tokens|inputs.? must have less than"),
+    ("vLLM", r"longer than the maximum model length|context length is only"),
+    ("vLLM, which subtracts the prompt from the window", r"max_tokens must be at least 1, got -"),
+    ("Cerebras", r"current length is \d+ while limit is"),
+    ("Cohere", r"too many tokens(?!,? please wait| processed)"),
+    ("Mistral, of an embedding input", r"tokens, exceeding max \d+ tokens"),
+    ("Moonshot, GitHub Copilot", r"exceeded model token limit|prompt token count of \d+ exceeds"),
 )
 
 _TOO_LONG = (
@@ -163,32 +212,7 @@ _TOO_LONG = (
     ),
     *(
         Cause(ContextWindowError, source, _BAD_INPUT, words=words)
-        for source, words in (
-            ("OpenAI, DeepSeek, OpenRouter, vLLM, xAI", r"maximum (context|input|prompt) (length|limit)"),
-            ("OpenAI, Groq", r"reduce the length of the (input )?(messages|prompt)"),
-            ("OpenAI", r"input tokens exceed"),
-            ("Gateways that quote another's code", r"context_length_exceeded|contextwindowexceeded"),
-            ("Anthropic, Bedrock, Ollama", r"(prompt|input) (is )?too long|too many input tokens"),
-            (
-                "OpenAI, Anthropic, Ollama, llama-server, LM Studio, SGLang, vLLM",
-                r"(exceed\w*|(greater|longer|larger) than|too (long|large) (for|to fit))"
-                r" [^.]{0,50}context (length|window|size|limit)",
-            ),
-            (
-                "llama-server, MiniMax, LM Studio",
-                r"context (length|window|size|limit) (has been |was |is )?(exceed|reached)"
-                r"|context (the )?overflow|reached context length",
-            ),
-            ("llama-server, of an embedding input", r"too large to process"),
-            ("Gemini; Together, which sends it as 403", r"input token count|number of tokens allowed"),
-            ("Together and TGI", r"inputs.? tokens (\+|and) .?max_new_tokens|inputs.? must have less than"),
-            ("vLLM", r"longer than the maximum model length|context length is only"),
-            ("vLLM, which subtracts the prompt from the window", r"max_tokens must be at least 1, got -"),
-            ("Cerebras", r"current length is \d+ while limit is"),
-            ("Cohere", r"too many tokens(?!,? please wait| processed)"),
-            ("Mistral, of an embedding input", r"tokens, exceeding max \d+ tokens"),
-            ("Moonshot, GitHub Copilot", r"exceeded model token limit|prompt token count of \d+ exceeds"),
-        )
+        for source, words in _WORDS_FOR_A_LONG_PROMPT
     ),
 )
 
@@ -229,6 +253,7 @@ _OTHERS = (
     ),
 )
 
+# With no status to go by, looser words have to do.
 _UNSTATED_CAUSES = (
     Cause(RateLimitError, "Gateways", (UNSTATED,), words=r"rate.?limit|too many (requests|tokens)"),
     Cause(ProviderTimeoutError, "Gateways", (UNSTATED,), words=r"timed out|\btimeout\b|deadline exceeded"),
@@ -290,12 +315,12 @@ _SIZE = (
 
 
 def is_moderation(error: ProviderError) -> bool:
-    """It has no status of its own, and so no class."""
+    """Whether a filter refused the request. That has no status of its own, and so no class."""
     return bool(re.search(_MODERATION, f"{error.code} {error}", re.IGNORECASE))
 
 
 def is_about_size(error: ProviderError) -> bool:
-    """Of the context window, or of a limit in bytes on the request or on one text in it."""
+    """Whether the request passed the context window, or a limit in bytes on itself or on one of its texts."""
     if isinstance(error, ContextWindowError) or error.status == 413:
         return True
     return bool(re.search(_SIZE, f"{error.code} {error}", re.IGNORECASE))

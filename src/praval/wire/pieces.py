@@ -7,11 +7,16 @@ from praval._json import MAX_ARGUMENT_DEPTH, flaw_in, loads, mend, whole_charact
 from praval.models import ToolCall
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_NOT_FINITE = re.compile("Infinity|NaN")
+_REPLACEMENT_CHARACTER = "\ufffd"
+_LONGEST_QUOTE = 500
 
 
 class Pieces:
-    """Text that comes in pieces. Half a surrogate pair waits for the next piece."""
+    """Text that comes in pieces.
+
+    JSON escapes an emoji as a pair of surrogates, and some servers cut a stream between the two. Half a
+    pair cannot be printed or stored, so it waits in `half` for the next piece.
+    """
 
     __slots__ = ("half", "parts")
 
@@ -20,19 +25,23 @@ class Pieces:
         self.half = ""
 
     def whole(self, piece: str) -> str:
+        """The whole characters that `piece` completes. It is for the caller to add them to `parts`."""
         if not self.half and (piece.isascii() or not _SURROGATE.search(piece)):
             return piece
         piece = self.half + piece
         self.half = ""
-        if "\ud800" <= piece[-1:] <= "\udbff":
+        ends_in_a_first_half = "\ud800" <= piece[-1:] <= "\udbff"
+        if ends_in_a_first_half:
             self.half = piece[-1]
             piece = piece[:-1]
         return whole_characters(piece)
 
     def flush(self) -> str:
-        half = self.half
+        """What stands for the half whose partner never came, if there is one."""
+        if not self.half:
+            return ""
         self.half = ""
-        return half and "\ufffd"
+        return _REPLACEMENT_CHARACTER
 
     def __str__(self) -> str:
         return "".join(self.parts)
@@ -49,7 +58,10 @@ class OpenCall(Pieces):
         self.name = name
 
     def closed(self) -> ToolCall:
-        written = f"{self}{self.half and chr(0xFFFD)}"
+        """The call as it stands. Arguments that cannot be read are kept as text, and are never run."""
+        written = str(self)
+        if self.half:
+            written += _REPLACEMENT_CHARACTER
         try:
             arguments = parse_arguments(written)
         except ValueError:
@@ -64,13 +76,15 @@ def parse_arguments(written: str) -> dict[str, Any]:
         if isinstance(arguments, str):  # Some models and gateways encode the object twice.
             arguments = loads(arguments)
     except ValueError as error:
-        if _NOT_FINITE.search(str(error)):
+        if "Infinity" in str(error) or "NaN" in str(error):
             raise ValueError("The arguments hold a number that is not finite.") from None
-        raise ValueError(f"The arguments are not a JSON object ({error}): {written[:500]}") from None
+        raise ValueError(
+            f"The arguments are not a JSON object ({error}): {written[:_LONGEST_QUOTE]}"
+        ) from None
     if arguments is None:
-        return {}
+        return {}  # Models write nothing, or null, for a tool that takes no arguments.
     if not isinstance(arguments, dict):
-        raise ValueError(f"The arguments are not a JSON object: {written[:500]}")
+        raise ValueError(f"The arguments are not a JSON object: {written[:_LONGEST_QUOTE]}")
     if flaw := flaw_in(arguments, MAX_ARGUMENT_DEPTH):
         raise ValueError(f"The arguments hold {flaw}.")
     return mend(arguments)

@@ -17,11 +17,14 @@ def is_empty_object(written: str) -> bool:
 
 def replaces_placeholder(call: OpenCall, piece: str) -> bool:
     """Whether `piece` begins the real arguments of a call that has only `{}` so far."""
+    # Without this bound, long arguments would be joined again for each of their pieces.
     is_short = len(call.parts) <= _MOST_PARTS_OF_A_PLACEHOLDER
     return is_short and piece.lstrip().startswith("{") and is_empty_object(str(call))
 
 
 class RepeatedCalls:
+    """Finds the calls of one turn that only repeat another, which would otherwise run a tool twice."""
+
     def __init__(self) -> None:
         self.suspects: set[OpenCall] = set()
         """Calls whose id was used before. The caller and eager tools see none until the turn ends."""
@@ -30,6 +33,7 @@ class RepeatedCalls:
         self._by_wire_id: dict[str, list[OpenCall]] = {}
 
     def note(self, call: OpenCall, wire_id: str) -> None:
+        """Remember a new call under the id that the server gave it."""
         with_this_id = self._by_wire_id.setdefault(wire_id, [])
         if with_this_id:
             self.suspects.add(call)
@@ -45,17 +49,25 @@ class RepeatedCalls:
 
 
 def _repeats_among(calls: Sequence[OpenCall]) -> set[OpenCall]:
-    """`calls` share an id, which some servers also give to calls that differ. A placeholder's id is kept."""
-    by_name: dict[str, dict[str, OpenCall]] = {}
+    """`calls` share an id. Some servers give one id to calls that differ, and those are no repeats."""
+    by_tool: dict[str, dict[str, OpenCall]] = {}
     for call in calls:
-        closed = call.closed()
-        written = closed.malformed_arguments or json.dumps(closed.arguments, sort_keys=True)
-        by_name.setdefault(call.name, {}).setdefault(written, call)
+        by_arguments = by_tool.setdefault(call.name, {})
+        by_arguments.setdefault(_comparable_arguments(call), call)
+
     repeats = set(calls)
-    for distinct in by_name.values():
-        if len(distinct) > 1 and "{}" in distinct:
-            first = next(iter(distinct.values()))
-            del distinct["{}"]
-            next(iter(distinct.values())).id = first.id
-        repeats.difference_update(distinct.values())
+    for by_arguments in by_tool.values():
+        distinct = list(by_arguments.values())
+        if len(distinct) > 1 and "{}" in by_arguments:
+            # The caller has seen the first id in events, so the real call takes over a placeholder's.
+            first_id = distinct[0].id
+            distinct.remove(by_arguments["{}"])
+            distinct[0].id = first_id
+        repeats.difference_update(distinct)
     return repeats
+
+
+def _comparable_arguments(call: OpenCall) -> str:
+    """The same text for the same arguments, whatever their order and spacing."""
+    closed = call.closed()
+    return closed.malformed_arguments or json.dumps(closed.arguments, sort_keys=True)

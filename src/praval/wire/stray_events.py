@@ -11,39 +11,46 @@ _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
 class ErrorBody(Exception):
-    """The provider sent an error, which has yet to be given its class."""
+    """The provider sent an error. Whoever knows the reply's status and headers gives it its class."""
 
     def __init__(self, body: Any) -> None:
         self.body = body
 
 
 def unless_error(value: Any) -> Any:
-    """Some servers send an error with a 200, and some of those leave out the `error` around it."""
-    if isinstance(value, dict) and (_is_bare_error(value) or ("error" in value and holds_error(value))):
+    """Give back the JSON of a whole reply, or raise `ErrorBody`: some servers send an error with a 200."""
+    if not isinstance(value, dict):
+        return value
+    if _is_bare_error(value) or _calls_itself_an_error(value) or ("error" in value and holds_error(value)):
         raise ErrorBody(value)
     return value
 
 
 def pass_over(event: dict[str, Any], turn: Turn) -> None:
-    """For an event that a decoder does not know. It may be news of a failure, so the turn remembers it."""
+    """Deal with an event that a decoder does not know.
+
+    Protocols gain events, so that alone is no failure. But it may be news of one, so the turn remembers
+    it, and then counts as whole only if it names a finish reason.
+    """
     kind = event.get("type")
     if not event or kind in _KEEP_ALIVES:
         return
-    has_a_type_of_its_own = kind is not None and "code" not in event
-    if _calls_itself_an_error(event) or (_is_bare_error(event) and not has_a_type_of_its_own):
+    # A type and a message could as well be a notice, unless there is a code beside them.
+    may_be_a_notice = kind is not None and "code" not in event
+    if _calls_itself_an_error(event) or (_is_bare_error(event) and not may_be_a_notice):
         raise ErrorBody(event)
     turn.note_unrecognised(dumps(event).decode())
 
 
 def _calls_itself_an_error(value: dict[str, Any]) -> bool:
-    return value.get("object") == "error" or (
-        "type" in value and str(value["type"]).lower().endswith("error")
-    )
+    if value.get("object") == "error":
+        return True
+    return "type" in value and str(value["type"]).lower().endswith("error")
 
 
 def _is_bare_error(value: dict[str, Any]) -> bool:
-    if value.keys() <= _FIELDS_OF_AN_ERROR and (
-        value.get("detail") or isinstance(value.get("message") or value.get("msg"), str)
-    ):
-        return True
-    return _calls_itself_an_error(value)
+    """Whether it has the fields of an error and no others, without the usual `error` around them."""
+    if not value.keys() <= _FIELDS_OF_AN_ERROR:
+        return False
+    message = value.get("message") or value.get("msg")
+    return bool(value.get("detail")) or isinstance(message, str)

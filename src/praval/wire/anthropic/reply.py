@@ -13,11 +13,11 @@ from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_STREAMED_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+_BLOCK_OF_DELTA = {"text_delta": "text", "thinking_delta": "thinking"}
 
 
 class _Block:
-    """A content block whose fields are still arriving."""
+    """A content block whose fields are still arriving. `item` is the block as the next request replays it."""
 
     __slots__ = ("call", "item", "pieces")
 
@@ -26,46 +26,62 @@ class _Block:
         self.call = call
         self.pieces: dict[str, list[str]] = {"text": []}
 
+    def add(self, field: str, piece: str) -> None:
+        self.pieces.setdefault(field, []).append(piece)
+
+    def close(self) -> None:
+        """Join the pieces into the item."""
+        for field, pieces in self.pieces.items():
+            if field == "input":
+                if written := "".join(pieces):
+                    self.item["input"] = loads(written)
+            elif pieces:
+                self.item[field] = (self.item.get(field) or "") + "".join(pieces)
+        if self.call:
+            self.item["input"] = self.call.closed().arguments
+
 
 class MessagesDecoder(Decoder):
+    """A message is a list of content blocks. A stream starts each, adds deltas to it, and stops it."""
+
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
         self._blocks: dict[Any, _Block] = {}
-        self._start: Json = {}
+        self._open_blocks = 0
+        self._first_message: Json = {}
+        """The message as `message_start` gave it."""
         self._usage: Json = {}
         self._usage_is_final = False
         self._refusal: Json | None = None
-        self._open_blocks = 0
 
     def event(self, data: Json) -> None:
-        kind = data.get("type")
-        if kind == "content_block_delta":
-            delta = data["delta"]
-            block = self._blocks.get(data.get("index")) or self._unannounced_block(data)
-            if delta["type"] == "text_delta":
-                self.turn.add_text(text := delta["text"] or "")
-                block.pieces["text"].append(text)
-            else:
-                self._other_delta(block, delta)
-        elif kind == "content_block_start":
-            self._open_blocks += 1
-            self._start_block(data.get("index"), data["content_block"], streamed=True)
-        elif kind == "content_block_stop":
-            self._open_blocks -= 1
-        elif kind == "message_start":
-            self._start_message(data.get("message") or {})
-        elif kind == "message_delta":
-            self._note_outcome(data, data.get("delta") or {})
-        elif kind == "message_stop":
-            if self.turn.finish is None and is_named(self._start.get("stop_reason")):
-                self._note_outcome(self._start, self._start)
-            self.saw_end_marker()
-        elif kind == "message":  # A gateway that cannot stream has put its whole answer in one event.
-            self.whole(data)
-        elif kind == "ping" and self.turn.finish is not None:
-            self.ended = True  # Some proxies lose `message_stop`, and go on sending pings.
-        else:
-            pass_over(data, self.turn)
+        match data.get("type"):
+            case "content_block_delta":
+                delta = data["delta"]
+                block = self._blocks.get(data.get("index")) or self._start_unannounced_block(data)
+                if delta["type"] == "text_delta":
+                    text = delta["text"] or ""
+                    self.turn.add_text(text)
+                    block.pieces["text"].append(text)
+                else:
+                    self._read_other_delta(block, delta)
+            case "content_block_start":
+                self._open_blocks += 1
+                self._start_block(data.get("index"), data["content_block"], streamed=True)
+            case "content_block_stop":
+                self._open_blocks -= 1
+            case "message_start":
+                self._start_message(data.get("message") or {})
+            case "message_delta":
+                self._note_finish(data, data.get("delta") or {})
+            case "message_stop":
+                self._stop_message()
+            case "message":  # A gateway that cannot stream has put its whole answer in one event.
+                self.whole(data)
+            case "ping" if self.turn.finish is not None:
+                self.ended = True  # Some proxies lose `message_stop`, and go on sending pings.
+            case _:
+                pass_over(data, self.turn)
 
     def whole(self, data: Json) -> None:
         content = data["content"] or ()
@@ -73,88 +89,95 @@ class MessagesDecoder(Decoder):
             content = [{"type": "text", "text": content}]
         for index, block in enumerate(content):
             self._start_block(index, block, streamed=False)
-        self._note_outcome(data, data)
+        self._note_finish(data, data)
         self.saw_end_marker()
 
     def saw_end_marker(self) -> None:
         self.ended = True
-        # Ollama's cut answers name no reason either, and count no tokens.
-        if self._open_blocks <= 0 and (self.turn.usage.output_tokens or not self._usage_is_final):
-            self.turn.finished_without_reason(self.checked.request.max_output_tokens)
-
-    def count_usage(self) -> None:
-        blocks = [block.item for block in self._blocks.values()]
-        long_cache = self.checked.request.prompt_cache == "long"
-        turn = self.turn
-        turn.bill = anthropic_bill(self._usage, blocks, self._refusal, turn.model, long_cache=long_cache)
+        if self._open_blocks > 0:
+            return
+        if self._usage_is_final and not self.turn.usage.output_tokens:
+            return  # Ollama's cut answers name no reason, and count no tokens.
+        self.finish_without_reason()
 
     def finish(self) -> None:
-        if self.turn.finish != "stop" and not self.turn.continuation:
+        turn = self.turn
+        if turn.finish != "stop" and not turn.continuation:
             return  # The blocks of a cut turn are not replayed.
         for block in self._blocks.values():
-            for name, pieces in block.pieces.items():
-                if name == "input" and (written := "".join(pieces)):
-                    # A call of ours is parsed with the others; these are the calls of server-side tools.
-                    block.item[name] = loads(written)
-                elif name != "input" and pieces:
-                    block.item[name] = (block.item.get(name) or "") + "".join(pieces)
-            if block.call:
-                block.item["input"] = block.call.closed().arguments
-        items = self.turn.items
-        if (
-            not self.turn.continuation
-            and all(b["type"] in ("text", "tool_use") for b in items)
-            and len(items) < 2
-        ):
-            items.clear()
+            block.close()
+        # One block of text, or one call, can be written again from the message itself.
+        is_plain = all(item["type"] in ("text", "tool_use") for item in turn.items) and len(turn.items) <= 1
+        if is_plain and not turn.continuation:
+            turn.items.clear()
+
+    def count_usage(self) -> None:
+        turn = self.turn
+        blocks = [block.item for block in self._blocks.values()]
+        long_cache = self.checked.request.prompt_cache == "long"
+        turn.bill = anthropic_bill(self._usage, blocks, self._refusal, turn.model, long_cache=long_cache)
 
     def _start_message(self, message: Json) -> None:
-        self._start = message
+        self._first_message = message
         self.note_identity(message.get("id"), message.get("model"))
         self._note_usage(message.get("usage"), is_final=False)
         if is_named(message.get("stop_reason")):  # It is whole already, as a call made by hosted code is.
             for index, block in enumerate(message.get("content") or ()):
                 self._start_block(index, block, streamed=False)
 
-    def _unannounced_block(self, data: Json) -> _Block:
-        """Some gateways send text with no `content_block_start`. A call cannot do without one."""
-        kind = {"text_delta": "text", "thinking_delta": "thinking"}[data["delta"]["type"]]
-        self._open_blocks += 1
-        self._start_block(data.get("index"), {"type": kind, kind: ""}, streamed=True)
-        return self._blocks[data.get("index")]
+    def _stop_message(self) -> None:
+        message = self._first_message
+        if self.turn.finish is None and is_named(message.get("stop_reason")):
+            self._note_finish(message, message)  # It was whole from the start, and had no `message_delta`.
+        self.saw_end_marker()
 
     def _start_block(self, index: Any, item: Json, *, streamed: bool) -> None:
-        turn, kind, call = self.turn, item["type"], None
-        if kind == "text":
-            item["text"] = item.get("text") or ""
-            turn.add_text(item["text"])
-        elif kind == "thinking":
-            turn.add_reasoning(item.get("thinking") or "")
-        elif kind == "tool_use":
-            arguments = item.get("input") or ("" if streamed else {})
-            call = turn.add_call(item.get("id"), item["name"], arguments)
-            turn.note_item_of(call, item)
-        elif kind == "fallback":
-            self.note_identity(None, (item.get("to") or {}).get("model"))
+        turn = self.turn
+        call = None
+        match item["type"]:
+            case "text":
+                item["text"] = item.get("text") or ""
+                turn.add_text(item["text"])
+            case "thinking":
+                turn.add_reasoning(item.get("thinking") or "")
+            case "tool_use":
+                # In a stream, an empty `input` only holds the place of the arguments that follow.
+                no_arguments = "" if streamed else "{}"
+                call = turn.add_call(item.get("id"), item["name"], item.get("input") or no_arguments)
+                turn.note_item_of(call, item)
+            case "fallback":  # The model declined, and another one answers from here on.
+                successor = item.get("to") or {}
+                self.note_identity(None, successor.get("model"))
         turn.items.append(item)
         self._blocks[index] = _Block(item, call)
 
-    def _other_delta(self, block: _Block, delta: Json) -> None:
-        kind = delta["type"]
-        if kind == "input_json_delta" and block.call:
-            self.turn.add_arguments(block.call, delta["partial_json"] or "")
-        elif kind == "input_json_delta":
-            block.pieces.setdefault("input", []).append(delta["partial_json"] or "")
-        elif name := _STREAMED_FIELDS.get(kind):
-            block.pieces.setdefault(name, []).append(delta[name] or "")
-            if name == "thinking":
-                self.turn.add_reasoning(delta[name] or "")
-        elif kind == "citations_delta":
-            block.item["citations"] = [*(block.item.get("citations") or ()), delta["citation"]]
-        elif kind == "compaction_delta":
-            block.item.update({key: value for key, value in delta.items() if key != "type"})
-        else:
-            pass_over(delta, self.turn)
+    def _start_unannounced_block(self, data: Json) -> _Block:
+        """Some gateways send text with no `content_block_start`. A call cannot do without one."""
+        kind = _BLOCK_OF_DELTA[data["delta"]["type"]]
+        index = data.get("index")
+        self._open_blocks += 1
+        self._start_block(index, {"type": kind, kind: ""}, streamed=True)
+        return self._blocks[index]
+
+    def _read_other_delta(self, block: _Block, delta: Json) -> None:
+        match delta["type"]:
+            case "thinking_delta":
+                thinking = delta["thinking"] or ""
+                block.add("thinking", thinking)
+                self.turn.add_reasoning(thinking)
+            case "input_json_delta" if block.call:
+                self.turn.add_arguments(block.call, delta["partial_json"] or "")
+            case "input_json_delta":  # These are the arguments of a tool that Anthropic runs itself.
+                block.add("input", delta["partial_json"] or "")
+            case "signature_delta":
+                block.add("signature", delta["signature"] or "")
+            case "citations_delta":
+                earlier = block.item.get("citations") or ()
+                block.item["citations"] = [*earlier, delta["citation"]]
+            case "compaction_delta":
+                block.item.update({name: value for name, value in delta.items() if name != "type"})
+            case _:
+                pass_over(delta, self.turn)
 
     def _note_usage(self, reported: object, *, is_final: bool) -> None:
         """Counts are cumulative, and one that a later event omits keeps its earlier value."""
@@ -162,23 +185,28 @@ class MessagesDecoder(Decoder):
             return
         if is_final and reported.get("output_tokens") is not None:
             self._usage_is_final = True
-        news = {name: value for name, value in reported.items() if value is not None}
-        if not any(news.get(name) for name in _INPUT_COUNTS):  # Gateways write zero for what they omit.
-            news = {name: value for name, value in news.items() if name not in _INPUT_COUNTS}
-        self._usage |= news
+        counts = {name: value for name, value in reported.items() if value is not None}
+        if not any(counts.get(name) for name in _INPUT_COUNTS):  # Gateways write zero for what they omit.
+            counts = {name: value for name, value in counts.items() if name not in _INPUT_COUNTS}
+        self._usage |= counts
         note_usage(self.turn, anthropic_usage, self._usage, is_final=self._usage_is_final)
 
-    def _note_outcome(self, message: Json, outcome: Json) -> None:
-        """The stop reason comes after all content, so the turn is whole even if `message_stop` is lost."""
+    def _note_finish(self, message: Json, ending: Json) -> None:
+        """`ending` has the stop reason. It is the `delta` of a `message_delta`, or a whole message itself.
+
+        The reason comes after all content, so the turn is whole even if `message_stop` is then lost.
+        """
         turn = self.turn
-        reason = outcome.get("stop_reason")
+        reason = ending.get("stop_reason")
         self.note_identity(message.get("id"), message.get("model"))
         is_final = is_named(reason) or turn.finish is not None or self._open_blocks <= 0
-        self._note_usage(message.get("usage") or outcome.get("usage"), is_final=is_final)
-        if not is_named(reason) or turn.finish not in (None, "stop"):
+        self._note_usage(message.get("usage") or ending.get("usage"), is_final=is_final)
+        if not is_named(reason):
             return
+        if turn.finish not in (None, "stop"):
+            return  # A gateway's closing "end_turn" must not hide that the answer was cut.
         turn.finished(str(reason))
         if reason == "refusal":
-            self._refusal = outcome.get("stop_details")
-        if reason == "pause_turn":
+            self._refusal = ending.get("stop_details")
+        elif reason == "pause_turn":
             turn.continuation = reason

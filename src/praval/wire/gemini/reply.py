@@ -13,21 +13,24 @@ _FIELDS_OF_A_CHUNK = {
     *("candidates", "promptFeedback", "usageMetadata"),
     *("responseId", "modelVersion", "createTime", "error"),
 }
+_BILLED_GROUNDING = ("webSearchQueries", "imageSearchQueries", "groundingChunks")
 
 
 class GeminiDecoder(Decoder):
+    """Reads the first candidate. Each chunk of a stream has the shape of a whole reply."""
+
     linger = 0.5  # There is no end marker, and usage normally comes with the finish reason.
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
-        self._run: list[str] = []
-        """Unsigned text of one kind, which a stream cuts into many parts and history joins again."""
-        self._run_is_thought = False
+        self._loose_text: list[str] = []
+        """Unsigned text of one kind, which a stream cuts into many parts and which becomes one item."""
+        self._loose_text_is_thought = False
         self._usage: Json | None = None
         self._usage_is_current = False
-        """It came with the latest part of the answer, or after it."""
+        """The usage came with the latest part of the answer, or after it."""
         self._grounding: Json = {}
-        self._earlier_parts = len(turn.items)
+        self._items_of_earlier_attempts = len(turn.items)
 
     def event(self, data: Json) -> None:
         turn = self.turn
@@ -36,45 +39,48 @@ class GeminiDecoder(Decoder):
         if turn.finish is None:
             self._usage_is_current = False
         if usage := data.get("usageMetadata"):
-            self._usage = usage if self._usage is None or "promptTokenCount" in usage else self._usage | usage
-            if "promptTokenCount" in usage or "candidatesTokenCount" in usage:
+            # Every chunk repeats the usage, so it is only held here, and is read once, in `count_usage`.
+            if "promptTokenCount" in usage:
+                self._usage = usage
                 self._usage_is_current = True
-        if candidates := data.get("candidates"):
-            candidate = candidates[0]
-            if candidate.get("index"):
-                return
-            for part in (candidate.get("content") or {}).get("parts") or ():
-                self._part(part)
-            if "groundingMetadata" in candidate:
-                self._note_grounding(candidate["groundingMetadata"] or {})
-            if (reason := candidate.get("finishReason")) and is_named(reason):
-                self._finished(str(reason), candidate)
-        elif blocked := (data.get("promptFeedback") or {}).get("blockReason"):
-            turn.finished(blocked, {blocked: "content_filter"})
-            self.ended = True
-        elif not data.keys() <= _FIELDS_OF_A_CHUNK:
-            pass_over(data, turn)
+            else:
+                self._add_partial_usage(usage)
+
+        candidates = data.get("candidates")
+        if not candidates:
+            self._read_chunk_without_candidates(data)
+            return
+        candidate = candidates[0]
+        if candidate.get("index"):
+            return
+        content = candidate.get("content") or {}
+        for part in content.get("parts") or ():
+            self._read_part(part)
+        if "groundingMetadata" in candidate:
+            self._note_grounding(candidate["groundingMetadata"] or {})
+        reason = candidate.get("finishReason")
+        if reason and is_named(reason):
+            self._note_finish(str(reason), candidate)
 
     def whole(self, data: Json) -> None:
         self.event(data)
         self.saw_end_marker()
 
     def saw_end_marker(self) -> None:
+        turn = self.turn
         self.ended = True
-        if self.turn.finish is None and self.turn.size:
-            if self._usage:
-                note_usage(self.turn, gemini_usage, self._usage, is_final=self._usage_is_current)
-            self.turn.finished_without_reason(self.checked.request.max_output_tokens)
+        if turn.finish is None and turn.size:
+            if self._usage:  # The turn needs it to tell whether the output limit was reached.
+                note_usage(turn, gemini_usage, self._usage, is_final=self._usage_is_current)
+            self.finish_without_reason()
 
     def finish(self) -> None:
         turn = self.turn
-        self._end_run()
-        if (
-            turn.finish == "stop"
-            and not (turn.text.parts or turn.calls)
-            and any("inlineData" in part for part in turn.items)
-        ):
+        self._join_loose_text()
+        said_nothing = turn.finish == "stop" and not (turn.text.parts or turn.calls)
+        if said_nothing and any("inlineData" in part for part in turn.items):
             turn.failure = InvalidResponseError("Gemini answered with media alone, which chat cannot return.")
+        # Text alone can be written again from the message itself.
         if not turn.continuation and all(part.keys() == {"text"} for part in turn.items):
             turn.items.clear()
 
@@ -83,42 +89,68 @@ class GeminiDecoder(Decoder):
         if self._usage:
             is_final = self._usage_is_current and turn.finish is not None
             note_usage(turn, gemini_usage, self._usage, is_final=is_final)
-        parts = turn.items[self._earlier_parts :]  # A turn that goes on has paid for the others.
+        parts = turn.items[self._items_of_earlier_attempts :]  # The others have been paid for.
         turn.bill = gemini_bill(self._usage, turn.headers, turn.model, self._grounding, parts)
 
+    def _add_partial_usage(self, usage: Json) -> None:
+        """A usage that leaves out the prompt adds to the earlier one, and does not replace it."""
+        self._usage = usage if self._usage is None else self._usage | usage
+        if "candidatesTokenCount" in usage:
+            self._usage_is_current = True
+
+    def _read_chunk_without_candidates(self, data: Json) -> None:
+        feedback = data.get("promptFeedback") or {}
+        if reason := feedback.get("blockReason"):
+            self.turn.finished(reason, {reason: "content_filter"})
+            self.ended = True
+        elif data.keys() - _FIELDS_OF_A_CHUNK:
+            pass_over(data, self.turn)
+
+    def _read_part(self, part: Json) -> None:
+        text = part.get("text")
+        is_thought = bool(part.get("thought"))
+        if text and is_thought:
+            self.turn.add_reasoning(text)
+        elif text:
+            self.turn.add_text(text)
+
+        if text is None or part.get("thoughtSignature") or part.get("functionCall"):
+            self._keep_as_it_came(part)
+        elif text:
+            if is_thought != self._loose_text_is_thought:
+                self._join_loose_text()
+                self._loose_text_is_thought = is_thought
+            self._loose_text.append(text)
+
+    def _keep_as_it_came(self, part: Json) -> None:
+        """A signature holds only for the very part that it came on, so such a part is joined to no other."""
+        turn = self.turn
+        self._join_loose_text()
+        item = {name: value for name, value in part.items() if value is not None}
+        if item:
+            turn.items.append(item)
+        if function := item.get("functionCall"):
+            call = turn.add_call(function.get("id"), function["name"], function.get("args"))
+            turn.note_item_of(call, item)
+
+    def _join_loose_text(self) -> None:
+        if not self._loose_text:
+            return
+        item: Json = {"text": "".join(self._loose_text)}
+        if self._loose_text_is_thought:
+            item["thought"] = True
+        self.turn.items.append(item)
+        self._loose_text = []
+
     def _note_grounding(self, grounding: Json) -> None:
-        for name in ("webSearchQueries", "imageSearchQueries", "groundingChunks"):
+        for name in _BILLED_GROUNDING:
             self._grounding.setdefault(name, []).extend(grounding.get(name) or ())
 
-    def _part(self, part: Json) -> None:
-        turn, text, thought = self.turn, part.get("text"), bool(part.get("thought"))
-        if text:
-            turn.add_reasoning(text) if thought else turn.add_text(text)
-        if text is not None and not (part.get("thoughtSignature") or part.get("functionCall")):
-            if text:
-                if thought != self._run_is_thought:
-                    self._end_run()
-                    self._run_is_thought = thought
-                self._run.append(text)
-            return
-        self._end_run()
-        if part := {name: value for name, value in part.items() if value is not None}:
-            turn.items.append(part)
-        if call := part.get("functionCall"):
-            turn.note_item_of(turn.add_call(call.get("id"), call["name"], call.get("args")), part)
-
-    def _end_run(self) -> None:
-        if self._run:
-            self.turn.items.append(
-                {"text": "".join(self._run), **({"thought": True} if self._run_is_thought else {})}
-            )
-            self._run = []
-
-    def _finished(self, reason: str, candidate: Json) -> None:
+    def _note_finish(self, reason: str, candidate: Json) -> None:
         turn = self.turn
         if turn.finish not in (None, "stop"):
             return  # Some gateways close every stream with a STOP of their own.
         turn.finished(reason, details=candidate.get("finishMessage"))
         if reason == "CONTINUATION":
             turn.continuation = candidate.get("continuationToken")
-            turn.finish = "length"
+            turn.finish = "length"  # That is what it is unless another attempt goes on with it.

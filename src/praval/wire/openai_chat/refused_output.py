@@ -10,9 +10,11 @@ from typing import Any
 
 from praval._json import dumps, loads
 from praval.errors import InvalidResponseError
-from praval.models import ModelResponse
+from praval.models import ModelRequest, ModelResponse
+from praval.schemas.typed import json_schema_checker
 from praval.wire.checked import CheckedRequest
-from praval.wire.failures import Complaint
+from praval.wire.complaint import Complaint
+from praval.wire.decoder import Json
 from praval.wire.turn import Turn
 
 _BAD_CALL = ("tool_use_failed", "output_parse_failed")
@@ -20,59 +22,68 @@ _BAD_JSON = "json_validate_failed"
 _OUT_OF_TOKENS = "max completion tokens reached"
 _NAME_IN_TEXT = r'(?:<function=|"name": ?")([\w-]{1,64})'
 _NO_NAME = "unreadable_call"
+_NOTHING_FITS: Json = {"not": {}}
 
 
-def take_refused_output(body: Any, turn: Turn, call: CheckedRequest) -> bool:
+def take_refused_output(body: Any, turn: Turn, checked: CheckedRequest) -> bool:
     """Finish the turn with the output that the error `body` refuses. Gives `False` for any other error."""
     complaint = Complaint(body)
-    request = call.request
+    request = checked.request
     code = next((label for label in complaint.labels if label in (*_BAD_CALL, _BAD_JSON)), None)
-    if code is None or not all(any(earlier.parts) for earlier in turn.calls):
-        return False  # A call whose arguments had not begun would pass for one that takes none.
-    written = _written(complaint)
-
-    if code == _BAD_JSON:
-        if request.response_schema is None:
-            return False
-        if _OUT_OF_TOKENS in written or _OUT_OF_TOKENS in complaint.text:
-            turn.finished(code, {code: "length"})
-            return True
-        _add_unseen_text(turn, written)
-    elif not request.tools or request.tool_choice == "none":
+    if code is None or not _was_asked_for(code, request):
         return False
-    elif "did not call a tool" in complaint.text:
+    if not all(any(call.parts) for call in turn.calls):
+        return False  # A streamed call whose arguments had not begun would pass for one that takes none.
+
+    written = _refused_text(complaint)
+    if code == _BAD_JSON and (_OUT_OF_TOKENS in written or _OUT_OF_TOKENS in complaint.text):
+        turn.finished(code, {code: "length"})
+        return True
+    if code == _BAD_JSON or "did not call a tool" in complaint.text:
         _add_unseen_text(turn, written)
     else:
-        _add_calls(turn, written, call)
+        _add_unseen_calls(turn, written, request)
     turn.finished(code, {code: "stop"})
     return True
 
 
 def check_handed_over(answer: ModelResponse, specs: Iterable[Any], own: Container[str]) -> None:
-    """Calls to tools other than our `own` go to the caller unchecked, which a refused one must not."""
+    """Raise if a call that Groq refused would reach the caller, and does not fit its tool.
+
+    `specs` are all the request's tools, and `own` names those that we run. Calls to the others go to the
+    caller unchecked, who relies on the provider to have checked them.
+    """
     if answer.raw_finish_reason not in _BAD_CALL:
         return
-    from praval.schemas.typed import json_schema_checker
-
     schemas = {spec.name: spec.parameters for spec in specs}
     for call in answer.tool_calls:
-        # With tools of our own there is a round, which tells the model of an unknown name or broken JSON.
-        is_ours_to_refuse = call.name not in schemas or call.malformed_arguments is not None
-        if call.name in own or (own and is_ours_to_refuse):
+        if call.name in own:
             continue
+        is_unusable = call.name not in schemas or call.malformed_arguments is not None
+        if own and is_unusable:
+            continue  # There will be a round, which tells the model of an unknown name or broken JSON.
         try:
-            json_schema_checker(schemas.get(call.name, {"not": {}}))(call.arguments)
+            check = json_schema_checker(schemas.get(call.name, _NOTHING_FITS))
+            check(call.arguments)
         except ValueError as error:
-            message = (
-                f"{answer.provider} refused the model's call to {call.name!r}, which does not fit: {error}"
-            )
-            raise InvalidResponseError(message, code=answer.raw_finish_reason) from None
+            raise InvalidResponseError(
+                f"{answer.provider} refused the model's call to {call.name!r}, which does not fit: {error}",
+                code=answer.raw_finish_reason,
+            ) from None
 
 
-def _written(complaint: Complaint) -> str:
-    found = (layer.get("failed_generation") for layer in complaint.layers)
-    written = next(filter(None, found), "")
-    return written if isinstance(written, str) else dumps(written).decode()
+def _was_asked_for(code: str, request: ModelRequest) -> bool:
+    """Whether the request allowed the kind of output that was refused. Only then can the model mend it."""
+    if code == _BAD_JSON:
+        return request.response_schema is not None
+    return bool(request.tools) and request.tool_choice != "none"
+
+
+def _refused_text(complaint: Complaint) -> str:
+    for layer in complaint.layers:
+        if written := layer.get("failed_generation"):
+            return written if isinstance(written, str) else dumps(written).decode()
+    return ""
 
 
 def _add_unseen_text(turn: Turn, written: str) -> None:
@@ -82,34 +93,40 @@ def _add_unseen_text(turn: Turn, written: str) -> None:
         turn.add_text(written.removeprefix(seen))
 
 
-def _add_calls(turn: Turn, written: str, call: CheckedRequest) -> None:
+def _add_unseen_calls(turn: Turn, written: str, request: ModelRequest) -> None:
     calls = _calls_in(written)
     if not calls:
         # Nothing is guessed from broken text. Arguments that are no JSON never run, and the model is told.
-        turn.add_call(None, _likely_name(written, call), f"(not readable as a call) {written}")
+        turn.add_call(None, _likely_name(written, request), f"(not readable as a call) {written}")
         return
-    streamed = [earlier.closed() for earlier in turn.calls]
+    streamed = [call.closed() for call in turn.calls]
     for name, arguments in calls:
-        if not any(earlier.name == name and earlier.arguments == arguments for earlier in streamed):
+        if not any(call.name == name and call.arguments == arguments for call in streamed):
             turn.add_call(None, name, dumps(arguments).decode())
 
 
-def _calls_in(written: str) -> list[tuple[str, Any]]:
+def _calls_in(written: str) -> list[tuple[str, Json]]:
     """The names and arguments, if the text is the JSON of one call or of a list of them."""
     try:
         value = loads(written)
-        calls = []
-        for entry in value if isinstance(value, list) else [value]:
-            arguments = entry["arguments"] if "arguments" in entry else entry["parameters"]
-            calls.append((entry["name"], loads(arguments) if isinstance(arguments, str) else arguments))
+        entries = value if isinstance(value, list) else [value]
+        return [_name_and_arguments(entry) for entry in entries]
     except (ValueError, TypeError, KeyError):
         return []
-    is_sound = all(name and isinstance(name, str) and isinstance(given, dict) for name, given in calls)
-    return calls if is_sound else []
 
 
-def _likely_name(written: str, call: CheckedRequest) -> str:
-    request = call.request
+def _name_and_arguments(entry: Any) -> tuple[str, Json]:
+    name = entry["name"]
+    arguments = entry["arguments"] if "arguments" in entry else entry["parameters"]  # Llama's word for them.
+    if isinstance(arguments, str):
+        arguments = loads(arguments)
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        raise ValueError("this is not a call")
+    return name, arguments
+
+
+def _likely_name(written: str, request: ModelRequest) -> str:
+    """The tool that an unreadable call was probably meant for."""
     if request.tool_choice not in (None, "auto", "required"):
         return str(request.tool_choice)
     named = re.search(_NAME_IN_TEXT, written)
