@@ -19,8 +19,8 @@ from praval.models import (
 )
 from praval.profiles import Profile
 from praval.providers.registry import register_provider
-from praval.run.driver import Run
 from praval.runtime.model_runtime import ModelRuntime
+from praval.runtime.run import Run
 from praval.runtime.stream import EventStream
 from praval.tools import Tool, ToolContext, ToolPolicy, tool
 

@@ -1,77 +1,153 @@
-"""What a reviewer can do. A `ModelRuntime` has all of these methods too."""
+"""What a reviewer can do: read the calls that wait, and add a decision to a run's log."""
 
+import logging
 import os
 import time
 from datetime import timedelta
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from praval._forms import async_form
-from praval._json import MAX_ARGUMENT_DEPTH, dumps, dumps_whole, flaw_in, loads_whole, mend, spelled
-from praval.errors import InvalidRequestError
+from praval._json import mend
+from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_name
+from praval.errors import AlreadyDecidedError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
-from praval.schemas.nodes import Unfit
-from praval.schemas.typed import json_schema_checker
+from praval.run.journal import ClaimedJournal
+from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
+from praval.run.records import DecisionMade
+from praval.run.state import advance_call
+from praval.run.stored_form import DamagedRecord, intervention_in, relisting_of, text_of
+from praval.run.stored_request import StoredRequest
+from praval.store.location import StoreLocation
+from praval.store.log import ListingChanged
 
-if TYPE_CHECKING:
-    from praval.store.store import Store
+log = logging.getLogger("praval")
 
 
 class Approvals:
-    """`store` is a SQLite path or a `postgresql://` URL. The default is `PRAVAL_STORE`, else a file in the
-    user's data folder. `reviewer` defaults to the name of the operating system's user."""
+    """The paused runs of a store, for a program that has no model. Each method has an async form.
+
+    A `ModelRuntime` and an `Agent` have all of these methods too. Any of them raises `StoreError` if the
+    store cannot be used.
+
+    Args:
+        store: The path of a SQLite file, or a `postgresql://` URL. The default is `PRAVAL_STORE`, or else
+            a file in the user's data folder.
+
+    Example:
+        approvals = Approvals("runs.db")
+        for call in approvals.pending():
+            approvals.approve(call.id, reviewer="support")
+    """
 
     def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
-        location = os.fspath(store or os.environ.get("PRAVAL_STORE") or "")
-        # Fixed now, so that a later change of directory cannot point us at another store.
-        fixed = location if ":" in location or not location else os.path.abspath(os.path.expanduser(location))
-        self._location = fixed
-
-    @cached_property
-    def _store(self) -> "Store":
-        from platformdirs import user_data_path
-
-        from praval.store.databases import database_at
-        from praval.store.store import Store
-
-        return Store(
-            database_at(self._location or user_data_path("praval", appauthor=False) / "runs.sqlite3")
-        )
+        self.location = StoreLocation(store)
 
     def pending(self, run_id: str | None = None) -> list[Intervention]:
-        """Calls that wait for approval, and calls whose outcome is unknown, oldest first."""
-        return self._store.pending(run_id)
+        """List the calls that wait for a person.
+
+        Args:
+            run_id: Only this run's calls are listed. By default, those of every run are.
+
+        Returns:
+            Oldest first, the calls in state `pending`, to approve or reject, and those in state `unknown`,
+            to settle.
+
+        Example:
+            for call in runtime.pending():
+                print(call.id, call.tool_call.name, call.validated_arguments)
+        """
+        waiting, _ = self._waiting(run_id)
+        return waiting
 
     def intervention(self, id: str) -> Intervention:
-        """One call, in whatever state, with its decisions and its result."""
-        return self._store.get(id)
+        """Look up a call that waits or has waited for a person.
+
+        Args:
+            id: The `id` of the intervention.
+
+        Returns:
+            The call in its present state, with its `decisions` and, once it has one, its `result`.
+
+        Raises:
+            NotFoundError: The store has no such call.
+
+        Example:
+            assert runtime.intervention(call.id).state == "done"
+        """
+        store = self.location.open()
+        call = intervention_in(store.listing(id))
+        if call.state == "started":
+            self._recover(call.run_id)
+            call = intervention_in(store.listing(id))
+        return call
 
     def resumable(self) -> list[str]:
-        """The ids of unfinished runs that wait for nobody, with any that are being resumed right now."""
-        return self._store.resumable()
+        """List the runs that are ready to go on.
+
+        Returns:
+            Oldest first, the ids of the runs that have neither finished nor failed, and that wait for
+            nobody. A run that is being resumed right now is among them.
+
+        Example:
+            for run_id in runtime.resumable():
+                runtime.resume(run_id, tools=[refund])
+        """
+        waiting, damaged = self._waiting(None)
+        held_up = {call.run_id for call in waiting} | damaged
+        return [run_id for run_id in self.location.open().open_runs() if run_id not in held_up]
 
     def approve(
         self, id: str, *, arguments: dict[str, Any] | None = None, reviewer: str | None = None
     ) -> Intervention:
-        """`arguments` replace the model's. If they are invalid, this raises and the call stays pending."""
+        """Let a pending call run when its run is resumed.
+
+        Args:
+            id: The `id` of the intervention.
+            arguments: What the tool gets in place of the model's arguments. The model is told of the edit.
+            reviewer: Who decides. The default is the name of the operating system's user.
+
+        Returns:
+            The call, which is now `ready`.
+
+        Raises:
+            InvalidRequestError: The `arguments` do not fit the tool's schema. The call stays pending.
+            AlreadyDecidedError: Somebody has decided the call already.
+            NotFoundError: The store has no such call.
+
+        Example:
+            runtime.approve(call.id, arguments={"order": "B7", "amount": 5}, reviewer="support")
+        """
         if arguments is not None:
-            arguments = self._checked(self._store.get(id), arguments)
-
-        def change(call: Intervention) -> None:
-            call.decisions.append(Decision(action="approve", reviewer=_name(reviewer), arguments=arguments))
-            call.state = "ready"
-
-        return self._store.decide(id, "pending", change)
+            call = self.intervention(id)
+            request = StoredRequest(call.run_id, self.location.open().request_of(call.run_id))
+            name = call.tool_call.name
+            arguments = checked_edit(arguments, name, request.parameters_of(name))
+        return self._decide(
+            id, Decision(action="approve", reviewer=reviewer_name(reviewer), arguments=arguments)
+        )
 
     def reject(self, id: str, *, reason: str | None = None, reviewer: str | None = None) -> Intervention:
-        """The model is told `reason`."""
+        """Keep a pending call from running. When its run is resumed, the model is told so.
 
-        def change(call: Intervention) -> None:
-            call.decisions.append(Decision(action="reject", reviewer=_name(reviewer), reason=mend(reason)))
-            told = f"A reviewer rejected this call, so it did not run. {mend(reason or '')}".strip()
-            call.result, call.state = call.answer(told, is_error=True), "done"
+        Args:
+            id: The `id` of the intervention.
+            reason: Words for the model.
+            reviewer: Who decides. The default is the name of the operating system's user.
 
-        return self._store.decide(id, "pending", change)
+        Returns:
+            The call, which is now `done`.
+
+        Raises:
+            AlreadyDecidedError: Somebody has decided the call already.
+            NotFoundError: The store has no such call.
+
+        Example:
+            runtime.reject(call.id, reason="That order was refunded last week.")
+        """
+        reason = mend(reason)
+        decision = Decision(action="reject", reviewer=reviewer_name(reviewer), reason=reason)
+        told = f"A reviewer rejected this call, so it did not run. {reason or ''}".strip()
+        return self._decide(id, decision, told, is_error=True)
 
     def settle(
         self,
@@ -82,23 +158,48 @@ class Approvals:
         run_again: bool = False,
         reviewer: str | None = None,
     ) -> Intervention:
-        """Say what became of a call whose outcome is unknown: its result, its error, or that it never ran."""
-        if (result is not None) + (error is not None) + run_again != 1:
+        """Say what became of a call whose outcome is unknown. Give one of `result`, `error` and `run_again`.
+
+        Args:
+            id: The `id` of the intervention.
+            result: The call took effect, and the model is told this. It is text, or a value that JSON holds.
+            error: The call failed, and the model is told this.
+            run_again: The call never took effect, so the next resume runs it.
+            reviewer: Who decides. The default is the name of the operating system's user.
+
+        Returns:
+            The call, which is now `done`, or `ready` after `run_again`.
+
+        Raises:
+            InvalidRequestError: None or several of the three were given.
+            AlreadyDecidedError: Somebody has settled the call already.
+            NotFoundError: The store has no such call.
+
+        Example:
+            runtime.settle(call.id, result="Refunded 5.")
+        """
+        given = [result is not None, error is not None, bool(run_again)]
+        if given.count(True) != 1:
             raise InvalidRequestError("Settle with exactly one of result, error and run_again.")
-        content = mend(error) if error is not None else _as_result(result)
-
-        def change(call: Intervention) -> None:
-            call.decisions.append(
-                Decision(action="run_again" if run_again else "settle", reviewer=_name(reviewer))
-            )
-            call.state = "ready" if run_again else "done"
-            call.result = None if run_again else call.answer(content, is_error=error is not None)
-
-        return self._store.decide(id, "unknown", change)
+        name = reviewer_name(reviewer)
+        if run_again:
+            return self._decide(id, Decision(action="run_again", reviewer=name))
+        told = result_text(result) if error is None else mend(error)
+        return self._decide(id, Decision(action="settle", reviewer=name), told, is_error=error is not None)
 
     def prune(self, older_than: timedelta = timedelta(days=30)) -> int:
-        """Delete the runs that finished longer ago than that, and count them."""
-        return self._store.prune(time.time() - older_than.total_seconds())
+        """Delete old runs that have finished or failed. A run that can still go on is never deleted.
+
+        Args:
+            older_than: How long ago a run must have ended.
+
+        Returns:
+            The number of runs that were deleted.
+
+        Example:
+            runtime.prune(timedelta(days=7))
+        """
+        return self.location.open().prune(time.time() - older_than.total_seconds())
 
     apending = async_form(pending)
     aintervention = async_form(intervention)
@@ -108,48 +209,66 @@ class Approvals:
     asettle = async_form(settle)
     aprune = async_form(prune)
 
-    def _checked(self, call: Intervention, arguments: dict[str, Any]) -> dict[str, Any]:
-        from praval.schemas.finite import finite_schema
-        from praval.schemas.reading import read_arguments
+    def _decide(
+        self, id: str, decision: Decision, told: str | None = None, *, is_error: bool = False
+    ) -> Intervention:
+        """Of any number of people who decide at once, one succeeds. The model is `told` a call's result."""
+        while True:
+            call = self.intervention(id)
+            if decision.action not in CALL_MOVES[call.state]:
+                raise _wrong_state(call)
+            result = None if told is None else call.answer(told, is_error=is_error)
+            record = DecisionMade(call.id, decision, result)
+            decided = advance_call(call, record)
+            try:
+                self.location.open().decide(text_of(record), relisting_of(decided, replacing=call))
+            except ListingChanged:
+                continue  # The next look says who was faster.
+            return decided
 
-        tools = self._store.request_of(call.run_id)["tools"]
-        schema: dict[str, Any] = next(
-            (tool["parameters"] for tool in tools if tool["name"] == call.tool_call.name), {}
-        )
-        plain = _plain(arguments)
-        try:
-            if flaw := flaw_in(plain, MAX_ARGUMENT_DEPTH):
-                raise ValueError(f"they hold {flaw}.")
-            edited = mend(plain)
-            if isinstance(edited, dict):
-                edited = read_arguments(edited, schema)
-            check = json_schema_checker({**finite_schema(schema), "type": "object"})
-            checked: dict[str, Any] = check(edited)
-        except (ValueError, Unfit) as problem:
-            raise InvalidRequestError(
-                f"Those arguments do not fit {call.tool_call.name}: {problem}"
-            ) from None
-        return checked
+    def _waiting(self, run_id: str | None) -> tuple[list[Intervention], set[str]]:
+        """The calls that wait for a person, and the ids of the runs that cannot be read."""
+        damaged = self._recover(run_id)
+        waiting = []
+        for listing in self.location.open().waiting(run_id):
+            try:
+                call = intervention_in(listing)
+            except DamagedRecord as error:
+                log.warning("%s It is left out of this list.", error)
+                damaged.add(listing.run_id)
+                continue
+            is_retried_unasked = call.state == "unknown" and call.idempotent
+            if not is_retried_unasked:
+                waiting.append(call)
+        return waiting, damaged
+
+    def _recover(self, run_id: str | None) -> set[str]:
+        """Mark as unknown the calls that dead processes left running. Gives the runs that cannot be read."""
+        store = self.location.open()
+        damaged = set()
+        for abandoned in store.abandoned(run_id):
+            claim = store.claim_abandoned(abandoned)
+            if claim is None:
+                continue  # Somebody else has been faster.
+            try:
+                ClaimedJournal(abandoned, claim).close_blocking()
+            except DamagedRecord as error:
+                log.warning("%s", error)
+                damaged.add(abandoned)
+        return damaged
 
 
-def _plain(value: Any) -> Any:
-    """The value in the types of JSON."""
-    if flaw := flaw_in(value, allow_inf_nan=True):
-        raise InvalidRequestError(f"That value holds {flaw}, so it cannot be stored. Change it.")
-    try:
-        return loads_whole(dumps_whole(value))
-    except ValueError:
-        raise InvalidRequestError(f"A {type(value).__name__} cannot be written as JSON.") from None
-
-
-def _as_result(value: Any) -> str:
-    return mend(value) if isinstance(value, str) else dumps(spelled(_plain(value))).decode()
-
-
-def _name(reviewer: str | None) -> str:
-    import getpass
-
-    try:
-        return mend(reviewer or getpass.getuser())
-    except (KeyError, OSError):
-        return "unknown"
+def _wrong_state(call: Intervention) -> StoreError:
+    if call.state in WAITS_FOR_A_PERSON:
+        if call.state == "pending":
+            return StoreError(f"{call.id} is pending, not unknown; approve or reject it instead.")
+        return StoreError(f"{call.id} is unknown, not pending; settle it instead.")
+    if call.state == "started":
+        return AlreadyDecidedError(f"{call.id} is running now, so there is nothing to decide.")
+    if not call.decisions:
+        return AlreadyDecidedError(f"{call.id} needs no further decision.")
+    last = call.decisions[-1]
+    return AlreadyDecidedError(
+        f"{call.id} needs no further decision: {last.action}, by {last.reviewer} at "
+        f"{last.at:%Y-%m-%d %H:%M:%S} UTC."
+    )

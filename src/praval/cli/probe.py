@@ -43,7 +43,7 @@ def _runtime(provider: str, model: str, base_url: str | None) -> ModelRuntime:
 
 
 async def _ask(runtime: ModelRuntime, job: Job) -> Any:
-    return await run_job(runtime._setup, runtime._route, job)
+    return await run_job(runtime.assembly.setup, runtime.assembly.route, job)
 
 
 async def _probe(provider: str, model: str, base_url: str | None) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from praval._json import dumps
-from praval.approvals import Approvals
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import (
     AttemptRecord,
@@ -29,7 +28,6 @@ from praval.profiles import Explanation
 from praval.profiles.capabilities import checked_override
 from praval.profiles.validation import Review
 from praval.providers.base import Attempt, Provider
-from praval.tools import ToolPolicy
 from praval.wire.checked import CheckedRequest
 from praval.wire.pricing import request_bill, states_its_costs
 from praval.wire.turn import BYTES_PER_TOKEN, Turn
@@ -170,8 +168,6 @@ class Plan:
 class Setup:
     routes: tuple[Route, ...]
     """The model, then its fallbacks."""
-    policy: ToolPolicy
-    approvals: Approvals
     ledger: Ledger
     budget: Budget | None
     hedge_after: float | None

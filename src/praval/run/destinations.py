@@ -5,12 +5,13 @@ import ipaddress
 import logging
 import socket
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from praval.errors import InvalidRequestError
 from praval.policies.route import Route
 from praval.providers.address import Address
 from praval.providers.http import HttpProvider
+from praval.run.records import Destination
 
 log = logging.getLogger("praval")
 
@@ -18,58 +19,48 @@ _HEADERS_OF_OUR_OWN = {"user-agent", "accept-encoding"}
 _CONNECT_SECONDS = 3
 
 
-def noted(run_id: str, current: Route, routes: Sequence[Route]) -> dict[str, Any]:
-    """The entries of a run's progress that the other functions here read."""
-    entries: dict[str, Any] = {
-        "model": _name(current),
-        "destination": _digest(run_id, current),
-        "destinations": [_digest(run_id, route) for route in routes],
-    }
-    if address := _local_address(current):
-        entries["local_server"] = {
-            "port": address.port,
-            "rest": _digest_without_port(run_id, current, address),
-        }
-    return entries
+def destination_of(run_id: str, current: Route, routes: Sequence[Route]) -> Destination:
+    """What to store for a run that has these `routes`, and was last answered by `current`."""
+    allowed = [_digest(run_id, route) for route in routes]
+    destination = Destination(_name(current), _digest(run_id, current), allowed)
+    address = _local_address(current)
+    if address is None:
+        return destination
+    return replace(
+        destination, local_port=address.port, local_digest=_digest_without_port(run_id, current, address)
+    )
 
 
-def paused_on(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> Route | None:
+def paused_on(run_id: str, destination: Destination, routes: Sequence[Route]) -> Route | None:
     """The route that gave the run its last answer, if the runtime has it."""
+    wanted = destination.digest or destination.model
     for route in routes:
-        if "destination" in progress:
-            if _digest(run_id, route) == progress["destination"]:
-                return route
-        elif _name(route) == progress["model"]:  # The first release stored no address.
+        if _mark(run_id, destination, route) == wanted:
             return route
     return None
 
 
-def restarted_as(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> Route | None:
+def restarted_as(run_id: str, destination: Destination, routes: Sequence[Route]) -> Route | None:
     """The route to the run's local server, if that has come back on another port. This blocks."""
-    earlier = progress.get("local_server")
-    if earlier is None:
+    if destination.local_port is None:
         return None
     for route in routes:
         address = _local_address(route)
-        if address and _digest_without_port(run_id, route, address) == earlier["rest"]:
+        if address and _digest_without_port(run_id, route, address) == destination.local_digest:
             # While the old port still answers, the new one is another server.
-            return route if _is_closed(address.host, earlier["port"]) else None
+            return route if _is_closed(address.host, destination.local_port) else None
     return None
 
 
 def known_to_run(
-    run_id: str, progress: dict[str, Any], routes: Sequence[Route], current: Route
+    run_id: str, destination: Destination, routes: Sequence[Route], current: Route
 ) -> tuple[Route, ...]:
     """Those of the runtime's routes that the run had too. It may fall back to no other."""
-    if "destinations" in progress:
-        known = [route for route in routes if _digest(run_id, route) in progress["destinations"]]
-    else:
-        attempts = progress["response"].get("attempts", ())
-        tried = {progress["model"], *(f"{attempt['provider']}:{attempt['model']}" for attempt in attempts)}
-        known = [route for route in routes if _name(route) in tried]
+    known = [route for route in routes if _mark(run_id, destination, route) in destination.allowed]
     if current not in known:
         known.insert(0, current)
-    if others := [_name(route) for route in routes if route not in known]:
+    others = [_name(route) for route in routes if route not in known]
+    if others:
         log.warning(
             "%s did not have %s, so it is not sent there. To allow that, pass accept_changed_model=True.",
             run_id,
@@ -78,14 +69,19 @@ def known_to_run(
     return tuple(known)
 
 
-def refusal(run_id: str, progress: dict[str, Any], routes: Sequence[Route]) -> InvalidRequestError:
+def refusal(run_id: str, destination: Destination, routes: Sequence[Route]) -> InvalidRequestError:
     names = [_name(route) for route in routes]
-    has = "has that model at another address" if progress["model"] in names else f"has {', '.join(names)}"
+    has = "has that model at another address" if destination.model in names else f"has {', '.join(names)}"
     return InvalidRequestError(
-        f"{run_id} paused on {progress['model']}, and this runtime {has}. Resume it with the model and "
+        f"{run_id} paused on {destination.model}, and this runtime {has}. Resume it with the model and "
         "address that it had, or pass accept_changed_model=True to send its conversation here. "
         "The run is unharmed."
     )
+
+
+def _mark(run_id: str, destination: Destination, route: Route) -> str:
+    """How this destination would refer to the route. The first release stored names, and no addresses."""
+    return _name(route) if destination.digest is None else _digest(run_id, route)
 
 
 def _name(route: Route) -> str:

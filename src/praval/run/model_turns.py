@@ -1,12 +1,22 @@
 """The model's side of a run: one finished assistant turn at a time."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from praval.errors import CapabilityError, RequestRejectedError, ToolChoiceError
-from praval.models import Downgrade, DowngradeEvent, ModelEvent, ModelRequest, ModelResponse, UsageEvent
+from praval.models import (
+    AttemptRecord,
+    Downgrade,
+    DowngradeEvent,
+    FinalEvent,
+    ModelEvent,
+    ModelRequest,
+    ModelResponse,
+    UsageEvent,
+)
 from praval.policies.attempts import Attempts, log
 from praval.policies.route import Plan, Route, Setup
 from praval.profiles.signatures import stamped
@@ -14,7 +24,7 @@ from praval.run.repairs import Repairs
 from praval.wire.turn import Turn
 
 if TYPE_CHECKING:
-    from praval.run.structured import Output
+    from praval.policies.telemetry import RunTrace
 
 MAX_CONTINUATIONS = 16
 _SMALLEST_WINDOW = 256
@@ -23,28 +33,44 @@ Batches = AsyncGenerator[list[ModelEvent], None]
 
 
 class ModelTurns:
-    answer: ModelResponse
-    closing_events: list[ModelEvent]
-    """Those of the latest turn that follow its `tool_call` events."""
-    prefer_stream = False
-    """Stream on the wire even if the caller does not, so that eager tools can start early."""
-    limited = False
-    """What cut the latest turn, if anything did, was the caller's own output limit."""
-
-    def __init__(self, setup: Setup, *, stream: bool) -> None:
-        self._setup, self.stream = setup, stream
-        self.route = setup.routes[0]
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        stream: bool,
+        prefer_stream: bool,
+        trace: "RunTrace | None",
+        claim_id: Callable[[str], bool] | None,
+        routes: tuple[Route, ...] | None = None,
+        current: Route | None = None,
+        spent: Sequence[AttemptRecord] = (),
+        downgrades: Sequence[Downgrade] = (),
+        turns_taken: int = 0,
+    ) -> None:
+        self._setup = setup if routes is None else replace(setup, routes=routes)
+        self.stream = stream
+        self.prefer_stream = prefer_stream
+        """Stream on the wire even if the caller does not, so that eager tools can start early."""
+        self.routes = self._setup.routes
+        self.route = current or self.routes[0]
         """A run stays with the model that last answered it, whose signatures its history holds."""
-        self._planned: Plan | None = None
-        self.attempts = Attempts(setup, visible=stream)
-        self.downgrades: list[Downgrade] = []
+        self.was_cut_by_own_limit = False
+        self._planned: tuple[ModelRequest, Plan] | None = None
+        self.attempts = Attempts(self._setup, visible=stream)
+        self.attempts.trace = trace
+        self.attempts.claim_id = claim_id
+        if spent:
+            self.attempts.start_from(list(spent))
+        self.downgrades = list(downgrades)
+        self._earlier_attempts = len(spent)
+        self._earlier_downgrades = len(downgrades)
         self._repairs = Repairs()
         self._has_tried_to_answer = False
-        self._turns_taken = 0
+        self._turns_taken = turns_taken
 
-    def plan_first(self, request: ModelRequest) -> None:
-        """Validate and encode the first turn's request now, or raise."""
-        self._planned = self._plan(request, self.route)
+    def check(self, request: ModelRequest) -> None:
+        """Validate and encode a request now, or raise."""
+        self._planned = (request, self._plan(request, self.route))
 
     def _plan(self, request: ModelRequest, route: Route, earlier: Turn | None = None) -> Plan:
         if self._has_tried_to_answer and route.profile.capabilities.schema_blocks_tools:
@@ -57,15 +83,25 @@ class ModelTurns:
 
     def unfinished(self) -> ModelResponse:
         turn = self.attempts.turn
-        return turn.response(failed=True) if turn else ModelResponse(finish_reason="incomplete")
+        return self._of_this_turn(
+            turn.response(failed=True) if turn else ModelResponse(finish_reason="incomplete")
+        )
 
-    async def next(self, request: ModelRequest, output: "Output | None") -> Batches:
-        """When this ends, `answer` is a turn that finished and that keeps to the request's tool choice."""
+    def _of_this_turn(self, response: ModelResponse) -> ModelResponse:
+        response.attempts = self.attempts.records[self._earlier_attempts :]
+        response.downgrades = self.downgrades[self._earlier_downgrades :]
+        return response
+
+    async def take(self, request: ModelRequest) -> Batches:
+        """Ends with a turn that finished and that keeps to the request's tool choice."""
         self.attempts.turn = None
         attempts = self.attempts
-        plan, self._planned = self._planned or self._plan(request, self.route), None
+        self._earlier_attempts = len(attempts.records)
+        self._earlier_downgrades = len(self.downgrades)
+        planned = self._planned
+        self._planned = None
+        plan = planned[1] if planned and planned[0] is request else self._plan(request, self.route)
         plan_on = partial(self._plan, request) if len(self._setup.routes) > 1 else None
-        partials = output.partials() if output and self.stream else None
         if plan.downgrades and (changes := self._report(plan.downgrades)):
             yield changes
         legs = 0
@@ -76,8 +112,6 @@ class ModelTurns:
                         if attempts.plan is not plan:
                             plan, self.route = attempts.plan, attempts.plan.route
                             events += self._report(plan.downgrades)
-                        if partials:
-                            partials.add_to(events)
                         yield events
             except (RequestRejectedError, CapabilityError) as refusal:
                 has_output = attempts.turn is not None and attempts.turn.size > 0
@@ -97,7 +131,7 @@ class ModelTurns:
             yield events
             plan = self._plan(request, self.route, turn)
 
-        self.answer, self.closing_events = turn.response(), events
+        self.answer = turn.response()
         if self.answer.messages[0].provider_state:
             target = self.route.provider.target
             self.answer.messages = [
@@ -106,15 +140,14 @@ class ModelTurns:
         self._turns_taken += 1
         # A first turn without calls may be "Let me look that up". Under the grammar it would invent the rest.
         self._has_tried_to_answer = self._turns_taken > 1 and not self.answer.tool_calls
-        self.limited = met_limit(plan.call.request, self.answer)
+        self.was_cut_by_own_limit = met_limit(plan.call.request, self.answer)
         if (choice := plan.call.request.tool_choice) and choice != "auto":
             _require_choice(choice, self.answer)
         if turn.unstreamed:
             events += self._report(
                 [Downgrade(setting="stream", action="emulate", reason="It did not stream.")]
             )
-        if partials:
-            partials.flush_to(events)
+        yield [*events, FinalEvent(self._of_this_turn(self.answer))]
 
     def _report(self, changes: Iterable[Downgrade]) -> list[ModelEvent]:
         known = set(self.downgrades)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from praval._concurrency import Alarm, Expired, Loop, current_loop, kept, task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
-from praval.run.driver import Run
+from praval.run.driver import Driver
 from praval.run.model_turns import Batches
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class EventStream:
         "run",
     )
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Driver) -> None:
         self.run = run
         self._batches: Batches | None = run.batches()
         self._ready: Iterator[ModelEvent] = iter(())
@@ -113,7 +113,9 @@ class EventStream:
         """The block lends the run a task group, so tools can start early and report as they finish."""
         if self.run.wants_task_group:
             self._lender = task_group()
-            self.run.lent = await self._lender.__aenter__()
+            group = await self._lender.__aenter__()
+            if self._batches is not None and self._loop is None:  # It has not been read yet.
+                self._batches = self.run.batches(group)
         return self
 
     async def __aexit__(self, *outcome: Any) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from praval._background import SYNC_CALLS, Outcome, Task
 from praval.models import ModelEvent, ModelResponse
-from praval.run.driver import Run
+from praval.run.driver import Driver
 from praval.runtime.stream import EventStream
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class SyncIterator(Generic[T]):
 
 
 class SyncEventStream(SyncIterator[ModelEvent]):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Driver) -> None:
         super().__init__(partial(_pump_events, run))
         self._run = run
 
@@ -124,7 +124,7 @@ class SyncEventStream(SyncIterator[ModelEvent]):
         self._run.report_end()  # Now, since the next turn may begin before the cancel has arrived.
 
 
-async def _pump_events(run: Run, feed: Feed[ModelEvent]) -> None:
+async def _pump_events(run: Driver, feed: Feed[ModelEvent]) -> None:
     async with EventStream(run) as stream:
         while (events := await stream.next_batch()) is not None:
             # A reader that stops at a call must find that it has not run, as with an async loop.

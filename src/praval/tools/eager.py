@@ -1,6 +1,7 @@
 """Start the calls of side-effect-free tools while the model is still writing the rest of its turn."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,24 +12,51 @@ from praval.tools.executor import Executor
 from praval.tools.results import Outcome
 from praval.wire.pieces import parse_arguments
 
-_ALWAYS_TRY_BELOW = 4096
+_ALWAYS_PARSE_BELOW = 4096
 
 
 @dataclass(slots=True)
 class EarlyCall:
-    call: ToolCall
-    """As the model wrote it."""
-    record: CallRecord
-    outcomes: list[Outcome] = field(default_factory=list)
+    """A call that was checked, and started if it could be, before its turn had finished."""
+
+    as_written: ToolCall
+    call: CallRecord
+    outcome: Outcome | None = None
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     ended: anyio.Event = field(default_factory=anyio.Event)
+
+    async def run(self, executor: Executor) -> None:
+        try:
+            with self.scope:
+                await executor.run(self.call, self._keep)
+        finally:
+            self.ended.set()
+
+    def _keep(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 @dataclass(slots=True)
 class _Arriving:
+    """The arguments of a call so far."""
+
     pieces: list[str] = field(default_factory=list)
     size: int = 0
-    next_try: int = 0
+    next_parse_at: int = 0
+
+    def add(self, piece: str) -> dict[str, Any] | None:
+        """Gives the arguments once they are whole."""
+        self.pieces.append(piece)
+        self.size += len(piece)
+        # A failed parse puts off the next one for long arguments, so that parsing costs linear time in all.
+        is_too_soon = _ALWAYS_PARSE_BELOW < self.size < self.next_parse_at
+        if is_too_soon or not piece.rstrip().endswith("}"):
+            return None
+        try:
+            return parse_arguments("".join(self.pieces))
+        except ValueError:
+            self.next_parse_at = self.size + self.size // 16
+            return None
 
 
 class EagerCalls:
@@ -37,13 +65,15 @@ class EagerCalls:
     Ids only tie together the pieces of a call within one attempt, where the turn has made them unique.
     """
 
-    def __init__(self, executor: Executor, group: TaskGroup) -> None:
+    def __init__(self, executor: Executor, group: TaskGroup, *, is_stored: bool) -> None:
         self._executor = executor
+        self._toolbox = executor.toolbox
         self._group = group
+        self._is_stored = is_stored
         self._arriving: dict[str, _Arriving] = {}
         self._started: dict[str, EarlyCall] = {}
-        self._blocked = False
         self._taken: list[EarlyCall] = []
+        self._is_blocked = False
 
     def watch(self, events: list[ModelEvent]) -> None:
         for event in events:
@@ -52,48 +82,38 @@ class EagerCalls:
             elif event.type == "retry":
                 self.discard()
 
-    def take(self, call: ToolCall) -> EarlyCall | None:
+    def take(self, tool_call: ToolCall) -> EarlyCall | None:
         """The early start of this very call, if it had one."""
-        early = self._started.get(call.id)
-        if early is None or early.call != call:
+        early = self._started.get(tool_call.id)
+        if early is None or early.as_written != tool_call:
             return None
-        self._taken.append(self._started.pop(call.id))
+        self._taken.append(self._started.pop(tool_call.id))
         return early
 
     def discard(self) -> None:
+        """Cancel what is still running, and forget the calls that no round has taken."""
         for early in (*self._started.values(), *self._taken):
             early.scope.cancel()
         for early in self._started.values():
-            self._executor.discard(early.record)
+            self._toolbox.discard(early.call)
         self._arriving = {}
         self._started = {}
         self._taken = []
-        self._blocked = False
+        self._is_blocked = False
 
     def _add(self, event: ToolCallDeltaEvent) -> None:
-        tool = self._executor.tools.get(event.name)
-        self._blocked = self._blocked or bool(tool and tool.alone)  # What follows it must wait for it.
-        if tool is None or not tool.eager or self._blocked or event.id in self._started:
+        tool = self._toolbox.tools.get(event.name)
+        if tool is None:
             return
-        arriving = self._arriving.setdefault(event.id, _Arriving())
-        arriving.pieces.append(event.delta)
-        arriving.size += len(event.delta)
-        # A failed parse puts off the next one for long arguments, so that parsing costs linear time in all.
-        if not event.delta.rstrip().endswith("}") or _ALWAYS_TRY_BELOW < arriving.size < arriving.next_try:
+        if tool.alone:
+            self._is_blocked = True  # What follows it must wait for it.
+        if not tool.eager or self._is_blocked or event.id in self._started:
             return
-        try:
-            arguments = parse_arguments("".join(arriving.pieces))
-        except ValueError:
-            arriving.next_try = arriving.size + arriving.size // 16
+        arguments = self._arriving.setdefault(event.id, _Arriving()).add(event.delta)
+        if arguments is None:
             return
-        call = ToolCall(id=event.id, name=event.name, arguments=arguments)
-        early = self._started[event.id] = EarlyCall(call, self._executor.triage(call))
-        if early.record.state == "ready":
-            self._group.start_soon(self._run, early)
-
-    async def _run(self, early: EarlyCall) -> None:
-        try:
-            with early.scope:
-                await self._executor.run(early.record, early.outcomes)
-        finally:
-            early.ended.set()
+        tool_call = ToolCall(id=event.id, name=event.name, arguments=arguments)
+        early = EarlyCall(tool_call, self._toolbox.triage(tool_call, is_stored=self._is_stored))
+        self._started[event.id] = early
+        if early.call.state == "ready":
+            self._group.start_soon(early.run, self._executor)

@@ -4,7 +4,8 @@ import inspect
 import math
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property
 from typing import Any
 
 import anyio
@@ -18,13 +19,13 @@ MAX_THREADS = 128
 
 
 class Execution:
-    """One try of one call. An outcome is appended the moment there is one, so a cancel cannot lose it."""
+    """One run of a tool's function. Its outcome is kept the moment there is one, so no cancel can lose it."""
 
-    def __init__(self, tool: Tool[Any], timeout: float | None, outcomes: list[Outcome]) -> None:
+    def __init__(self, tool: Tool[Any], timeout: float | None) -> None:
         self.tool = tool
-        self.outcomes = outcomes
+        self.outcomes: list[Outcome] = []
+        """Only the first counts. A thread that has timed out may add its own later."""
         self.thread_is_busy = False
-        self.leave_thread: Callable[[], None] = lambda: None
         self._timeout = timeout
         self._deadline = math.inf
         self._scope = anyio.CancelScope()
@@ -32,7 +33,8 @@ class Execution:
         self._unfinished: Any = None
         """What the function returned, if that has yet to be awaited."""
 
-    async def run(self, function: Callable[[], Any]) -> None:
+    async def run(self, function: Callable[[], Any], leave_thread: Callable[[], None]) -> None:
+        """`leave_thread` is called when a sync function has returned, since what follows needs no thread."""
         with self._scope:
             try:
                 if self.tool.is_async:
@@ -41,7 +43,7 @@ class Execution:
                     self._unfinished = function()
                 else:
                     await in_thread(self._run_in_thread, function)
-                    self.leave_thread()
+                    leave_thread()
                 if self._unfinished is not None:
                     await self._finish_on_loop(self._unfinished)
             except OutOfTime:
@@ -111,28 +113,27 @@ class Threads:
     """The threads of one run. Each run has its own, so a tool that starts a run never waits for itself."""
 
     def __init__(self) -> None:
-        self._free: anyio.Semaphore | None = None
         self._overdue: list[Execution] = []
 
+    @cached_property
+    def _free(self) -> anyio.Semaphore:
+        return anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+
     @asynccontextmanager
-    async def place_for(self, execution: Execution) -> AsyncIterator[None]:
+    async def place_for(self, execution: Execution) -> AsyncIterator[Callable[[], None]]:
+        """Wait for a free thread if the tool needs one. Gives a function that frees it early."""
         if execution.tool.is_async:
-            yield
+            yield lambda: None
             return
-        free = self._free = self._free or anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-        await free.acquire()
-
-        def leave() -> None:
-            execution.leave_thread = lambda: None
-            free.release()
-
-        execution.leave_thread = leave
-        try:
-            yield
-        finally:
-            if execution.thread_is_busy and execution.outcomes and execution.outcomes[0].error:
-                self._overdue.append(execution)
-            execution.leave_thread()
+        await self._free.acquire()
+        with ExitStack() as place:
+            place.callback(self._free.release)
+            try:
+                yield place.close
+            finally:
+                has_timed_out = bool(execution.outcomes and execution.outcomes[0].error)
+                if execution.thread_is_busy and has_timed_out:
+                    self._overdue.append(execution)
 
     def obstacle_to(self, tool: Tool[Any]) -> str | None:
         """Why a tool may not start while threads that timed out are still running."""

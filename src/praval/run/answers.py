@@ -1,0 +1,93 @@
+"""Judge a finished turn, and tell which failures another resume could not mend."""
+
+from typing import Any, NamedTuple
+
+from praval._json import MAX_ARGUMENT_DEPTH
+from praval.errors import (
+    BudgetExceededError,
+    ContextWindowError,
+    IncompleteAnswerError,
+    InvalidRequestError,
+    InvalidResponseError,
+    PravalError,
+    RequestRejectedError,
+    StructuredOutputError,
+    ToolChoiceError,
+    ToolRoundLimitError,
+)
+from praval.models import Budget, ModelMessage, ModelResponse
+from praval.run.assignment import Assignment
+from praval.run.structured import Output
+from praval.wire.openai_chat.refused_output import check_handed_over
+
+_CAUSED_BY_THE_RUN = (
+    ToolRoundLimitError,
+    StructuredOutputError,
+    ToolChoiceError,
+    ContextWindowError,
+    RequestRejectedError,
+    InvalidRequestError,
+)
+
+
+class Misfit(NamedTuple):
+    """Why an answer does not fit the response schema, in words that the model can act on."""
+
+    problem: str
+
+    def correction(self) -> ModelMessage:
+        text = f"That answer does not fit the schema: {self.problem}\nReply with the corrected JSON alone."
+        return ModelMessage(role="user", content=text)
+
+    def error(self) -> StructuredOutputError:
+        return StructuredOutputError(f"The answer does not fit response_schema: {self.problem}")
+
+
+def parse(answer: ModelResponse, output: Output) -> Any:
+    """The answer's value, or a `Misfit`. An answer that was cut raises, since it would be cut again."""
+    if answer.finish_reason != "stop":
+        message = f"The answer ended with {answer.finish_reason!r}, so it is not whole."
+        if answer.finish_reason == "length":
+            message += " Raise max_output_tokens."
+        raise StructuredOutputError(message)
+    try:
+        return output.parse(answer.content)
+    except ValueError as error:
+        return Misfit(str(error))
+
+
+def require_usable_calls(answer: ModelResponse, assignment: Assignment) -> None:
+    """Refuse a faulty call that would go back to the caller, where no round could tell the model of it."""
+    if not assignment.runs_calls:
+        for call in answer.tool_calls:
+            if call.malformed_arguments is not None:
+                raise InvalidResponseError(
+                    f"The arguments of a call to {call.name!r} are not a JSON object, or hold a number that "
+                    f"is not finite or more than {MAX_ARGUMENT_DEPTH} levels of nesting."
+                )
+    check_handed_over(answer, assignment.request.tools, assignment.tools)
+
+
+def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
+    """The response's text. Raises where a bare string would hide that it is not a whole answer."""
+    reason = response.finish_reason
+    if reason == "stop" or (reason == "length" and was_cut_by_own_limit):
+        return response.content
+    message = (
+        f"{response.provider}:{response.model} gave no whole answer: it ended with {reason!r} "
+        f"({response.refusal or response.raw_finish_reason})."
+    )
+    if reason == "length":
+        message += " Shorten the prompt, or set max_output_tokens to accept a cut answer."
+    elif response.tool_calls:
+        message += " Use `invoke`, or an agent's `generate`, and answer the response's `tool_calls`."
+    error = IncompleteAnswerError(message)
+    error.partial = response
+    raise error
+
+
+def would_recur(error: PravalError, budget: Budget | None) -> bool:
+    """Whether the cause lies in the run and its settings, and not in an outage, a key or the store."""
+    if isinstance(error, BudgetExceededError):
+        return budget is not None and budget.scope == "run"
+    return isinstance(error, _CAUSED_BY_THE_RUN)

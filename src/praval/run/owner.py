@@ -1,0 +1,56 @@
+"""What a run and the agent that it belongs to tell each other."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from praval.errors import PravalError
+from praval.models import ModelMessage
+
+
+class Origin(NamedTuple):
+    """Where a run comes from. It is stored with the run, so that an agent can take it back."""
+
+    agent: str | None = None
+    history_span: tuple[int, int] = (0, 0)
+    """Where the agent's earlier turns lie in the request's messages."""
+    own_fields: Collection[str] = ()
+    """Those that were set for this run alone, which the agent's defaults may not replace at a resume."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a run ended, in this process."""
+
+    run_id: str
+    sent: list[ModelMessage]
+    """The messages of its request."""
+    origin: Origin
+    added: list[ModelMessage]
+    finish_reason: str
+    error: PravalError | None
+    is_whole: bool
+    """It finished. Otherwise it paused, failed or was cancelled."""
+    was_resumed: bool
+    is_news: bool
+    """False if it had finished before, and this only read its answer again."""
+
+
+class Owner(Protocol):
+    """An agent's side of one run."""
+
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        """The request fields that a resume has unless it is given others."""
+
+    def claim_id(self, call_id: str, /) -> bool:
+        """Reserve a call's id, unless a run beside this one has it."""
+
+    def on_start(self) -> None:
+        """Called before anything is sent. It may refuse the run by raising."""
+
+    def on_end(self, ending: Ending | None, /) -> None:
+        """Called once, however the run ends. There is no ending if a stored run could not be opened."""

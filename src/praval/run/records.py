@@ -1,0 +1,202 @@
+"""The records of a run's log. Each says one thing that has happened, and none is ever changed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from praval.models import AttemptRecord, Decision, Downgrade, ModelMessage, ModelResponse
+from praval.models.interventions import CallRecord
+from praval.tools.keys import KeyChanges
+
+# The model's side
+
+
+@dataclass(frozen=True, slots=True)
+class ModelAnswered:
+    """A turn has finished. The answer has that turn's own message, attempts and downgrades."""
+
+    answer: ModelResponse
+
+
+@dataclass(frozen=True, slots=True)
+class TurnFailed:
+    """A turn failed or was cancelled. It adds nothing to the history, but its attempts may be billed."""
+
+    attempts: list[AttemptRecord]
+    downgrades: list[Downgrade] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasked:
+    """The answer does not fit the response schema, and the model is told why."""
+
+    correction: ModelMessage
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerDropped:
+    """The answer that a run failed on leaves the history, so that a resume asks for another."""
+
+
+# A round
+
+
+@dataclass(frozen=True, slots=True)
+class RoundOpened:
+    """The answer's calls have been checked. Each is ready, pending, external, or done with an error."""
+
+    calls: list[CallRecord]
+
+
+@dataclass(frozen=True, slots=True)
+class RoundEnded:
+    """Every call has its result, and the results join the history."""
+
+
+# One call of the round
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionMade:
+    """A person has decided. A rejection or a settlement brings the `result` that the model is told."""
+
+    call_id: str
+    decision: Decision
+    result: ModelMessage | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    """The tool is about to run. In a stored run, this is on disk first."""
+
+    call_id: str
+    changes: dict[str, Any] = field(default_factory=dict)
+    """The fields of the call that its last check has changed, such as the key of an edited call."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallWithdrawn:
+    """The tool did not run after all, because of a cancel or because its start could not be stored."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallFinished:
+    """The call has a result: the tool's own, or the reason why it was not run."""
+
+    call_id: str
+    result: ModelMessage
+    may_have_run: bool = False
+    was_stopped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CallLost:
+    """The call had started when its run was cancelled or its process died, so its outcome is unknown."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallRetried:
+    """A lost call is ready again without a person's word, because its tool is idempotent."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallHeld:
+    """A lost call waits for a person after all, because its tool is gone or no longer idempotent."""
+
+    call_id: str
+
+
+# The run as a whole
+
+
+@dataclass(frozen=True, slots=True)
+class RunFinished:
+    """The run has its last answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunFailed:
+    """The run cannot go on with the settings that it has."""
+
+    error: str
+    """The name of the error's class. Its text may quote a prompt or a secret."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunReopened:
+    """Somebody has resumed a failed run, perhaps with other settings."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunImported:
+    """The records before this one sum up a run of format 1, which kept totals and no log."""
+
+    rounds: int
+    reasks: int
+    old_keys: dict[str, str] | None
+    """If the first release stored it, the keys of its calls of unknown outcome, by its own fingerprints."""
+
+
+# What a later process needs in order to go on
+
+
+@dataclass(frozen=True, slots=True)
+class KeysChanged:
+    """Idempotency keys were given out, or calls have timed out."""
+
+    changes: KeyChanges
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """Where a run is being sent. Addresses are digests, since a path or a query may hold a secret."""
+
+    model: str
+    digest: str | None = None
+    """Of the route that last answered. The first release stored none."""
+    allowed: list[str] = field(default_factory=list)
+    """The routes that the run may fall back to: their digests, or their names if it has no `digest`."""
+    local_port: int | None = None
+    """Set for a keyless server on this machine, which may come back on another port."""
+    local_digest: str | None = None
+    """Of that server's address without its port."""
+
+
+@dataclass(frozen=True, slots=True)
+class DestinationChanged:
+    """The run has been stored, or another model has answered it."""
+
+    destination: Destination
+
+
+@dataclass(frozen=True, slots=True)
+class SpanChanged:
+    """The run is traced under this span, which the next resume links back to."""
+
+    span: list[str]
+
+
+CallMove = DecisionMade | CallStarted | CallWithdrawn | CallFinished | CallLost | CallRetried | CallHeld
+"""The records that move one call."""
+
+Record = (
+    ModelAnswered
+    | TurnFailed
+    | Reasked
+    | AnswerDropped
+    | RoundOpened
+    | RoundEnded
+    | CallMove
+    | RunFinished
+    | RunFailed
+    | RunReopened
+    | RunImported
+    | KeysChanged
+    | DestinationChanged
+    | SpanChanged
+)

@@ -1,0 +1,143 @@
+"""Open a stored run: claim it, fold its log, and check that this runtime may go on with it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from praval._concurrency import in_thread
+from praval.errors import InvalidRequestError
+from praval.policies.route import Route
+from praval.policies.tracing import trace_for
+from praval.run import destinations, first_release
+from praval.run.journal import ClaimedJournal, to_the_end
+from praval.run.model_turns import ModelTurns
+from praval.run.opening import OpenRun, RunSettings, executor_for
+from praval.run.owner import Owner
+from praval.run.records import KeysChanged
+from praval.run.responses import history_so_far
+from praval.run.state import RunState, fold, resumption
+from praval.run.stored_request import StoredRequest
+from praval.store.log import ListingChanged
+from praval.tools.keys import RunKeys
+
+
+class StoredRun:
+    """A run that somebody has asked to resume, with `fields`. Nothing is read until `open`."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        run_id: str,
+        fields: Mapping[str, Any],
+        owner: Owner | None,
+        *,
+        stream: bool,
+    ) -> None:
+        if "messages" in fields:
+            raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
+        self.id = run_id
+        self.trace = trace_for(settings.setup.telemetry)
+        self._settings = settings
+        self._fields = dict(fields)
+        self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
+        self._accept_changed_model = self._fields.pop("accept_changed_model", False)
+        self._owner = owner
+        self._stream = stream
+
+    async def open(self) -> OpenRun:
+        """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
+        while True:
+            request, journal = await to_the_end(self._claim)
+            try:
+                return await self._open(request, journal)
+            except ListingChanged:
+                # A person has settled a lost call just as we were about to retry it. Their word stands.
+                await journal.close()
+            except BaseException:
+                await journal.close()
+                raise
+
+    def _claim(self) -> tuple[StoredRequest, ClaimedJournal]:
+        store = self._settings.store.open()
+        request = StoredRequest(self.id, store.request_of(self.id))
+        return request, ClaimedJournal(self.id, store.claim(self.id))
+
+    async def _open(self, request: StoredRequest, journal: ClaimedJournal) -> OpenRun:
+        state = journal.state
+        has_finished = state.phase == "finished"
+        owner = self._owner
+        self._require_owner(request.origin.agent)
+        routes, current = await self._routes_for(state)
+        assignment = request.assignment(
+            self._fields,
+            owner.defaults if owner else {},
+            self._settings.tool_policy,
+            accept_changed_tools=self._accept_changed_tools,
+            has_finished=has_finished,
+        )
+        keys = RunKeys.restored(state.key_changes)
+        executor = executor_for(self.id, assignment, self._settings, keys, self.trace)
+        turns = ModelTurns(
+            self._settings.setup,
+            stream=self._stream,
+            prefer_stream=executor.toolbox.has_eager_tools,
+            trace=self.trace,
+            claim_id=owner.claim_id if owner else None,
+            routes=routes,
+            current=current,
+            spent=state.attempts,
+            downgrades=state.downgrades,
+            turns_taken=state.rounds + state.reasks,
+        )
+        run = OpenRun(
+            self.id, self._settings, request.origin, assignment, journal, turns, executor, self.trace
+        )
+        if self.trace and state.span:
+            self.trace.link_to(state.span)
+        if not has_finished:
+            await _take_up(run, keys)
+        return run
+
+    def _require_owner(self, stored_agent: str | None) -> None:
+        agent = self._owner.origin.agent if self._owner else None
+        if agent is not None and agent != stored_agent:
+            raise InvalidRequestError(
+                f"{self.id} belongs to {stored_agent or 'no agent'}, not {agent}. Resume it there."
+            )
+
+    async def _routes_for(self, state: RunState) -> tuple[tuple[Route, ...], Route]:
+        """The routes that the run may use, and the one that it goes on with."""
+        routes = self._settings.setup.routes
+        if state.phase == "finished":  # It sends nothing, so any runtime may read its answer.
+            return routes, routes[0]
+        destination = state.destination
+        assert destination is not None
+        current = destinations.paused_on(self.id, destination, routes)
+        if self._accept_changed_model:
+            return routes, current or routes[0]
+        if current is None:
+            current = await in_thread(destinations.restarted_as, self.id, destination, routes)
+        if current is None:
+            raise destinations.refusal(self.id, destination, routes)
+        return destinations.known_to_run(self.id, destination, routes, current), current
+
+
+async def _take_up(run: OpenRun, keys: RunKeys) -> None:
+    """Write down that the run goes on, unless its next request would be refused."""
+    journal = run.journal
+    tools = run.assignment.tools
+    opening = resumption(journal.state, [name for name, tool in tools.items() if tool.idempotent])
+    state = fold(opening, journal.state)
+    # Now, so that no approved tool runs for a model that could never be told its result.
+    will_ask_again = state.answer is None or bool(state.answer.tool_calls)
+    if will_ask_again:
+        history = history_so_far(state, runs_calls=True)
+        run.turns.check(run.assignment.request_after(history, has_called=True))
+
+    for record in opening:
+        journal.note(record)
+    if state.old_keys is not None:
+        first_release.carry_keys_over(state, tools, keys)
+        changes = keys.take_changes()
+        if changes is not None:
+            journal.note(KeysChanged(changes))
+    await journal.save()

@@ -1,0 +1,246 @@
+"""A run is a fold over its log: `advance` gives the state after a record, and `next_action` what to do.
+
+Nothing here does I/O, reads a clock or draws a random number, and no state is ever changed in place. So a
+log gives the same state in any process, and another thread may read a state while the run goes on.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, assert_never
+
+from praval.models import AttemptRecord, Downgrade, ModelMessage, ModelResponse
+from praval.models.interventions import CallRecord
+from praval.run import records
+from praval.run.moves import CALL_MOVES, RUN_MOVES, WAITS_FOR_A_PERSON, IllegalMove, Phase
+from praval.run.records import CallMove, Destination, Record
+from praval.tools.keys import KeyChanges
+
+C = TypeVar("C", bound=CallRecord)
+
+Action = Literal[
+    "ask_model",
+    "check_answer",
+    "open_round",
+    "refuse_round",
+    "run_calls",
+    "end_round",
+    "finish",
+    "pause",
+    "stop",
+]
+
+
+class RunState(NamedTuple):
+    """All that a run's records add up to. The request is not here, since it never changes."""
+
+    phase: Phase = "asking"
+    messages: tuple[ModelMessage, ...] = ()
+    """What the run has added to the request's messages. An open round's results are still in `calls`."""
+    answer: ModelResponse | None = None
+    """The latest turn, until the model is asked again."""
+    calls: Mapping[str, CallRecord] = {}
+    """Those of the open round, in call order, by our own ids. A model may give two calls one id."""
+    listed: frozenset[str] = frozenset()
+    """The ids among them that wait or have waited for a person."""
+    rounds: int = 0
+    reasks: int = 0
+    attempts: tuple[AttemptRecord, ...] = ()
+    downgrades: tuple[Downgrade, ...] = ()
+    failure: str | None = None
+    key_changes: tuple[KeyChanges, ...] = ()
+    old_keys: dict[str, str] | None = None
+    """Those of `RunImported`, until a resume has carried them over into `key_changes`."""
+    destination: Destination | None = None
+    span: list[str] | None = None
+
+    def calls_in(self, *states: str) -> list[CallRecord]:
+        return [call for call in self.calls.values() if call.state in states]
+
+    def results(self) -> tuple[ModelMessage, ...]:
+        """Those that the open round has so far, in call order."""
+        return tuple(call.result for call in self.calls.values() if call.result is not None)
+
+
+START = RunState()
+
+
+def fold(log: Iterable[Record], state: RunState = START) -> RunState:
+    for record in log:
+        state = advance(state, record)
+    return state
+
+
+def advance(state: RunState, record: Record) -> RunState:
+    """The state after one more record. Raises `IllegalMove`."""
+    phase = RUN_MOVES[state.phase].get(type(record))
+    if phase is None:
+        raise IllegalMove(f"A run that is {state.phase} cannot take {type(record).__name__}.")
+    if state.failure is not None and not isinstance(record, records.RunReopened):
+        raise IllegalMove(f"A run that has failed cannot take {type(record).__name__}.")
+    return state._replace(phase=phase, **_changes(state, record))
+
+
+def _changes(state: RunState, record: Record) -> dict[str, Any]:
+    """The fields of the state, besides its phase, that a record changes."""
+    match record:
+        case records.ModelAnswered(answer):
+            return {
+                "answer": answer,
+                "messages": (*state.messages, *answer.messages),
+                "attempts": state.attempts + tuple(answer.attempts),
+                "downgrades": state.downgrades + tuple(answer.downgrades),
+            }
+        case records.RunFinished():
+            return _finished(state)
+        case records.RoundOpened(calls):
+            return {
+                "calls": {call.id: call for call in calls},
+                "listed": frozenset(call.id for call in calls if call.state in WAITS_FOR_A_PERSON),
+                "rounds": state.rounds + 1,
+            }
+        case (
+            records.CallStarted()
+            | records.CallFinished()
+            | records.DecisionMade()
+            | records.CallWithdrawn()
+            | records.CallLost()
+            | records.CallRetried()
+            | records.CallHeld()
+        ):
+            return _call_moved(state, record)
+        case records.RoundEnded():
+            _require_calls_in(state, "done")
+            return _round_closed(state) | {"answer": None}
+        case records.TurnFailed(attempts, downgrades):
+            return {
+                "attempts": state.attempts + tuple(attempts),
+                "downgrades": state.downgrades + tuple(downgrades),
+            }
+        case records.Reasked(correction):
+            return {"answer": None, "messages": (*state.messages, correction), "reasks": state.reasks + 1}
+        case records.AnswerDropped():
+            return {"answer": None, "messages": state.messages[:-1]}
+        case records.RunFailed(error):
+            return {"failure": error}
+        case records.RunReopened():
+            return {"failure": None}
+        case records.RunImported(rounds, reasks, old_keys):
+            # Format 1 listed every call, whether or not it ever waited.
+            listed = frozenset(state.calls)
+            return {"rounds": rounds, "reasks": reasks, "old_keys": old_keys, "listed": listed}
+        case records.KeysChanged(changes):
+            return {"key_changes": (*state.key_changes, changes), "old_keys": None}
+        case records.DestinationChanged(destination):
+            return {"destination": destination}
+        case records.SpanChanged(span):
+            return {"span": span}
+    assert_never(record)
+
+
+def _finished(state: RunState) -> dict[str, Any]:
+    if not state.calls:
+        return {}
+    _require_calls_in(state, "done", "external")
+    assert state.answer is not None
+    # The caller is handed only the calls that it has to answer.
+    external = [call.tool_call for call in state.calls_in("external")]
+    return _round_closed(state) | {"answer": state.answer.model_copy(update={"tool_calls": external})}
+
+
+def _round_closed(state: RunState) -> dict[str, Any]:
+    return {"messages": state.messages + state.results(), "calls": {}, "listed": frozenset()}
+
+
+def _require_calls_in(state: RunState, *states: str) -> None:
+    for call in state.calls.values():
+        if call.state not in states:
+            raise IllegalMove(f"A round cannot end while {call.id} is {call.state}.")
+
+
+def _call_moved(state: RunState, record: CallMove) -> dict[str, Any]:
+    if record.call_id not in state.calls:
+        raise IllegalMove(f"The open round has no call {record.call_id}.")
+    call = advance_call(state.calls[record.call_id], record)
+    changes: dict[str, Any] = {"calls": {**state.calls, call.id: call}}
+    if call.state in WAITS_FOR_A_PERSON:
+        changes["listed"] = state.listed | {call.id}
+    return changes
+
+
+def advance_call(call: C, record: CallMove) -> C:
+    """The call after one more record. Raises `IllegalMove`."""
+    move = record.decision.action if isinstance(record, records.DecisionMade) else type(record)
+    next_state = CALL_MOVES[call.state].get(move)
+    if next_state is None:
+        raise IllegalMove(f"{call.id} is {call.state}, and cannot take {type(record).__name__}.")
+    changes: dict[str, Any] = {"state": next_state}
+    match record:
+        case records.CallStarted():
+            changes |= record.changes
+        case records.CallFinished():
+            changes["result"] = record.result
+            changes["may_have_run"] = record.may_have_run
+            changes["was_stopped"] = record.was_stopped
+        case records.DecisionMade():
+            changes["decisions"] = [*call.decisions, record.decision]
+            changes["result"] = record.result
+        case records.CallRetried() if not call.idempotent:
+            raise IllegalMove(f"{call.id} is not idempotent, so only a person may have it run again.")
+        case records.CallHeld():
+            changes["idempotent"] = False
+    return call.model_copy(update=changes)
+
+
+def next_action(state: RunState, *, runs_calls: bool, max_rounds: int) -> Action:
+    """What the driver does next. Unless it `runs_calls`, every call goes back to the caller."""
+    if state.phase == "finished" or state.failure is not None:
+        return "stop"
+    if state.phase == "asking":
+        return "ask_model"
+    if state.phase == "calling":
+        return _next_in_round(state)
+    assert state.answer is not None
+    if not state.answer.tool_calls:
+        return "check_answer"
+    if not runs_calls:
+        return "finish"
+    return "open_round" if state.rounds < max_rounds else "refuse_round"
+
+
+def _next_in_round(state: RunState) -> Action:
+    states = {call.state for call in state.calls.values()}
+    if "started" in states:
+        raise IllegalMove("A call that has started must finish, or be lost, before the run goes on.")
+    if "unknown" in states:
+        return "pause"
+    if "pending" in states:
+        # Calls that need nobody run before the pause. After it, the round's approvals are one unit.
+        has_paused = any(call.decisions for call in state.calls.values())
+        return "run_calls" if "ready" in states and not has_paused else "pause"
+    if "ready" in states:
+        return "run_calls"
+    return "finish" if "external" in states else "end_round"
+
+
+def interruption(state: RunState) -> list[Record]:
+    """The records that a cancel or a crash makes true: nobody will see the running calls end."""
+    return [records.CallLost(call.id) for call in state.calls_in("started")]
+
+
+def resumption(state: RunState, idempotent_tools: Iterable[str]) -> list[Record]:
+    """The records with which a resume begins, given the tools that may now safely run twice."""
+    opening: list[Record] = []
+    if state.failure is not None:
+        opening.append(records.RunReopened())
+        # The caller was told that this answer is void, and that its calls did not run. So they never do.
+        if state.phase == "answered":
+            opening.append(records.AnswerDropped())
+    opening += interruption(state)
+    repeatable = set(idempotent_tools)
+    for call in state.calls_in("started", "unknown"):
+        if not call.idempotent:
+            continue
+        if call.tool_call.name in repeatable:
+            opening.append(records.CallRetried(call.id))
+        else:
+            opening.append(records.CallHeld(call.id))
+    return opening

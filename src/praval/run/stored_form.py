@@ -1,0 +1,157 @@
+"""Records as a store keeps them (format 2): one JSON object each, named by its `type`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from praval._json import dumps_whole, loads_whole
+from praval.errors import StoreError
+from praval.models import Intervention, ModelResponse
+from praval.models.interventions import CallRecord
+from praval.run import first_release, records
+from praval.run.moves import IllegalMove
+from praval.run.records import Record
+from praval.run.state import RunState, advance, fold
+from praval.store.log import Listing, Relisting, Status, Version, Write
+
+# These names are in users' stores, so they stay as they are when a class is renamed.
+_KINDS: dict[str, type] = {
+    "model_answered": records.ModelAnswered,
+    "turn_failed": records.TurnFailed,
+    "reasked": records.Reasked,
+    "answer_dropped": records.AnswerDropped,
+    "round_opened": records.RoundOpened,
+    "round_ended": records.RoundEnded,
+    "decision_made": records.DecisionMade,
+    "call_started": records.CallStarted,
+    "call_withdrawn": records.CallWithdrawn,
+    "call_finished": records.CallFinished,
+    "call_lost": records.CallLost,
+    "call_retried": records.CallRetried,
+    "call_held": records.CallHeld,
+    "run_finished": records.RunFinished,
+    "run_failed": records.RunFailed,
+    "run_reopened": records.RunReopened,
+    "keys_changed": records.KeysChanged,
+    "destination_changed": records.DestinationChanged,
+    "span_changed": records.SpanChanged,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, IllegalMove)
+
+
+class DamagedRecord(StoreError):
+    """Only the run that it belongs to is affected."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(f"The stored record of {id} is damaged. Restore it from a backup, or delete it.")
+
+
+def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
+    """What takes a store that holds the state `saved` through these records."""
+    state = saved
+    latest: dict[str, CallRecord] = {}
+    for record in unsaved:
+        state = advance(state, record)
+        for call_id in _calls_in(record):
+            if call_id in state.listed:
+                latest[call_id] = state.calls[call_id]
+    relistings = []
+    for call in latest.values():
+        as_listed = saved.calls[call.id] if call.id in saved.listed else None
+        relistings.append(relisting_of(call, replacing=as_listed))
+    status = _status_of(state)
+    new_status = None if status == _status_of(saved) else status
+    return Write([text_of(record) for record in unsaved], relistings, new_status)
+
+
+def _calls_in(record: Record) -> list[str]:
+    if isinstance(record, records.RoundOpened):
+        return [call.id for call in record.calls]
+    if isinstance(record, records.CallMove):
+        return [record.call_id]
+    return []
+
+
+def _status_of(state: RunState) -> Status:
+    if state.phase == "finished":
+        return "finished"
+    return "open" if state.failure is None else "failed"
+
+
+def relisting_of(call: CallRecord, *, replacing: CallRecord | None) -> Relisting:
+    listing = Listing(call.id, call.run_id, _version_of(call), as_text(call.model_dump()))
+    return Relisting(listing, None if replacing is None else _version_of(replacing))
+
+
+def _version_of(call: CallRecord) -> Version:
+    return Version(call.state, len(call.decisions))
+
+
+def intervention_in(listing: Listing) -> Intervention:
+    try:
+        return Intervention.model_validate(loads_whole(listing.text))
+    except _UNREADABLE:
+        raise DamagedRecord(listing.id) from None
+
+
+def text_of(record: Record) -> str:
+    kind: type = type(record)
+    fields = _adapter_of(kind).dump_python(record, exclude_defaults=True)
+    if isinstance(record, records.ModelAnswered):
+        # An answer mostly repeats its own message, and a long one should be stored once.
+        for name, value in _as_in_message(record.answer).items():
+            if getattr(record.answer, name) == value:
+                fields["answer"].pop(name, None)
+            else:
+                fields["answer"].setdefault(name, getattr(record.answer, name))
+    return as_text({"type": _NAMES[kind], **fields})
+
+
+def state_in(run_id: str, texts: Iterable[str]) -> RunState:
+    """Fold a stored log."""
+    try:
+        return fold(_records_in(texts))
+    except _UNREADABLE:
+        raise DamagedRecord(run_id) from None
+
+
+def _records_in(texts: Iterable[str]) -> Iterator[Record]:
+    for text in texts:
+        fields = loads_whole(text)
+        name = fields.pop("type")
+        if name == "run_imported":
+            yield from first_release.records_of(fields["progress"], fields["calls"])
+            continue
+        record = _adapter_of(_KINDS[name]).validate_python(fields)
+        if isinstance(record, records.ModelAnswered):
+            repeated = _as_in_message(record.answer)
+            left_out = {name: value for name, value in repeated.items() if name not in fields["answer"]}
+            record = records.ModelAnswered(record.answer.model_copy(update=left_out))
+        yield record
+
+
+def _as_in_message(answer: ModelResponse) -> dict[str, Any]:
+    message = answer.messages[-1]
+    return {"content": message.text, "reasoning": message.reasoning, "tool_calls": list(message.tool_calls)}
+
+
+@cache
+def _adapter_of(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def as_text(value: Any) -> str:
+    try:
+        return dumps_whole(value).decode()
+    except ValueError as error:
+        raise StoreError(f"The run cannot be stored: {error}. Keep such objects in `deps`.") from None
+
+
+def object_in(id: str, text: str) -> dict[str, Any]:
+    try:
+        return dict(loads_whole(text))
+    except _UNREADABLE:
+        raise DamagedRecord(id) from None

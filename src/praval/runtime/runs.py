@@ -1,0 +1,56 @@
+"""Where the runs of a runtime begin, for the runtime itself and for the agents that use it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from praval.models import ModelMessage, ModelRequest
+from praval.profiles import Explanation
+from praval.run.assignment import assignment_for
+from praval.run.driver import Driver
+from praval.run.opening import RunSettings, open_new
+from praval.run.owner import Owner
+from praval.run.resuming import StoredRun
+from praval.runtime.assembly import Assembly
+from praval.store.location import StoreLocation
+from praval.tools import ToolPolicy
+
+Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
+"""A user's message, a whole request, or a list of messages. Keywords beside it set request fields."""
+
+
+class Runs:
+    """Makes drivers. None of this does I/O: a run begins when its driver is first read."""
+
+    def __init__(self, assembly: Assembly, tool_policy: ToolPolicy, store: StoreLocation) -> None:
+        self._assembly = assembly
+        self._settings = RunSettings(assembly.setup, tool_policy, store)
+
+    def new(
+        self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, owner: Owner | None = None
+    ) -> Driver:
+        """Raises `InvalidRequestError` if the model cannot be asked this."""
+        return Driver(open_new(self._settings, self._request(prompt, fields), owner, stream=stream), owner)
+
+    def resumed(
+        self, run_id: str, fields: Mapping[str, Any], *, stream: bool, owner: Owner | None = None
+    ) -> Driver:
+        return Driver(StoredRun(self._settings, run_id, fields, owner, stream=stream), owner)
+
+    def explain(self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool) -> Explanation:
+        """The model's profile, with what would be refused or changed in a new run."""
+        assignment = assignment_for(self._request(prompt, fields), self._settings.tool_policy)
+        review = self._assembly.route.review(assignment.request, stream=stream)
+        problems = (*review.invalid, *review.unsupported)
+        return replace(review.profile, problems=problems, downgrades=tuple(review.downgrades))
+
+    def _request(self, prompt: Prompt, fields: Mapping[str, Any]) -> ModelRequest:
+        if not isinstance(prompt, ModelRequest):
+            request = ModelRequest(messages=prompt, **fields)
+        elif fields:
+            request = prompt.replace(**fields)
+        else:
+            request = prompt
+        if request.provider_options:
+            self._assembly.check_options(request.provider_options)
+        return request
