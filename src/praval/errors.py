@@ -34,17 +34,31 @@ ToolError is for tools to raise: the model is shown its text.
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable
+from importlib.metadata import requires
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    # The only import that points back. An error holds a response, and making one's parts can raise an error.
     from praval.models import Intervention, ModelResponse
 
 
 class PravalError(Exception):
-    """`partial` holds the output, turns and usage of the run so far, once a run has started."""
+    """The base of every error that Praval raises. Each can be pickled, and none holds a key.
+
+    Example:
+        ```python
+        try:
+            response = runtime.invoke(history, tools=tools)
+        except PravalError as error:
+            if error.partial is not None:
+                history += error.partial.messages
+        ```
+    """
 
     partial: ModelResponse | None = None
+    """The output, messages and usage of the run so far, or `None` if no run had started."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default would call __init__ again, with arguments that subclasses do not take.
@@ -52,33 +66,58 @@ class PravalError(Exception):
 
 
 class ConfigurationError(PravalError):
+    """A name, an address, a setting or a file is wrong, or a key or an extra is missing."""
+
     @classmethod
     def missing_extra(cls, feature: str, extra: str) -> ConfigurationError:
         """Names the extra's own packages, so that the command works wherever Praval came from."""
-        import shlex
-        from importlib.metadata import requires
-
-        listed = (line.partition(";") for line in requires("praval-runtime") or ())
-        packages = [package.strip() for package, _, marker in listed if marker.strip("'\"").endswith(extra)]
+        packages = []
+        for requirement in requires("praval-runtime") or ():
+            package, _, marker = requirement.partition(";")
+            if marker.strip("'\"").endswith(extra):
+                packages.append(package.strip())
         return cls(f"{feature} needs the {extra} extra. Run: pip install {shlex.join(packages)}")
 
 
 class InvalidRequestError(PravalError, ValueError):
-    """`problems` has one sentence for each thing to change."""
+    """The input was refused before anything was sent. `problems` has a sentence for each thing to change."""
 
     def __init__(self, problems: str | Iterable[str]) -> None:
         self.problems = [problems] if isinstance(problems, str) else list(problems)
-        listed = "".join(f"\n- {problem}" for problem in self.problems)
-        many = f"The request has {len(self.problems)} problems:{listed}"
-        super().__init__(self.problems[0] if len(self.problems) == 1 else many)
+        if len(self.problems) == 1:
+            message = self.problems[0]
+        else:
+            listed = "".join(f"\n- {problem}" for problem in self.problems)
+            message = f"The request has {len(self.problems)} problems:{listed}"
+        super().__init__(message)
 
 
 class CapabilityError(InvalidRequestError):
-    pass
+    """The model cannot do what the request asks. `ModelRuntime.explain` shows what it can do."""
 
 
 class ProviderError(PravalError):
-    """`retry_after` is the wait in seconds that the provider asked for; `code` is its name for the error."""
+    """The provider failed, or its answer cannot be trusted. An adapter raises this or a subclass.
+
+    Each argument but the message becomes an attribute, and the runtime adds the name of the `provider`.
+
+    Args:
+        message: What went wrong.
+        status: The HTTP status.
+        code: The provider's own name for the error.
+        request_id: The provider's id for the request, which its support will ask for.
+        retry_after: The wait in seconds that the provider asked for.
+        retryable: Whether another attempt may succeed. Each subclass has its default.
+        partial: What had arrived.
+
+    Example:
+        ```python
+        try:
+            runtime.invoke("Hello")
+        except ProviderError as error:
+            print(error.provider, error.status, error.code, error.request_id)
+        ```
+    """
 
     retryable = False
 
@@ -105,10 +144,12 @@ class ProviderError(PravalError):
 
 
 class AuthenticationError(ProviderError):
-    pass
+    """The key is missing or wrong, or has no permission for this."""
 
 
 class RateLimitError(ProviderError):
+    """The provider asks for fewer requests or tokens for now. `retry_after` may say for how long."""
+
     retryable = True
 
 
@@ -117,7 +158,7 @@ class QuotaExceededError(ProviderError):
 
 
 class ContextWindowError(ProviderError):
-    pass
+    """The prompt is too long for the model. Shorten the history."""
 
 
 class TooLargeForRateLimitError(ContextWindowError, RateLimitError):
@@ -131,10 +172,14 @@ class RequestRejectedError(ProviderError):
 
 
 class ProviderUnavailableError(ProviderError):
+    """The provider cannot be reached, has no capacity, or failed on its own side."""
+
     retryable = True
 
 
 class ProviderTimeoutError(ProviderError):
+    """The provider took too long. If one of the runtime's `Timeouts` ended the wait, `code` names it."""
+
     retryable = True
 
 
@@ -145,7 +190,7 @@ class IncompleteStreamError(ProviderError):
 
 
 class InvalidResponseError(ProviderError):
-    pass
+    """The reply is malformed, too large or unusable."""
 
 
 class ToolChoiceError(InvalidResponseError):
@@ -153,23 +198,33 @@ class ToolChoiceError(InvalidResponseError):
 
 
 class IncompleteAnswerError(PravalError):
-    """`partial.finish_reason` says why the answer is not whole."""
+    """A method that gives a string met a refusal, a filter or a limit. See `partial.finish_reason`."""
 
 
 class StructuredOutputError(PravalError):
-    """`partial.content` is the last answer."""
+    """The answer does not fit `response_schema`, even after re-asks. `partial.content` is the last one."""
 
 
 class ToolRoundLimitError(PravalError):
-    pass
+    """The model was still calling tools after `max_tool_rounds`. `partial` has the rounds so far."""
 
 
 class BudgetExceededError(PravalError):
-    pass
+    """The budget is used up, so the next request was not sent. `partial` has the run so far."""
 
 
 class InterventionRequired(PravalError):
-    """Decide the `interventions`, then call `resume(run_id, tools=...)`."""
+    """The run `run_id` has paused, and is in the store. Decide its `interventions`, then resume it.
+
+    Example:
+        ```python
+        try:
+            response = runtime.invoke("Refund order 7.", tools=[refund])
+        except InterventionRequired as paused:
+            runtime.approve(paused.interventions[0].id, reviewer="ada")
+            response = runtime.resume(paused.run_id, tools=[refund])
+        ```
+    """
 
     def __init__(self, run_id: str, interventions: list[Intervention]) -> None:
         needs = {"pending": "needs approval", "unknown": "outcome unknown"}
@@ -182,15 +237,15 @@ class InterventionRequired(PravalError):
 
 
 class StoreError(PravalError):
-    pass
+    """The run store failed, or refused what was asked of it."""
 
 
 class NotFoundError(StoreError):
-    pass
+    """The store has no run or intervention with this id."""
 
 
 class AlreadyDecidedError(StoreError):
-    pass
+    """The call no longer waits for this decision, since another came first."""
 
 
 class RunBusyError(StoreError):
@@ -198,16 +253,25 @@ class RunBusyError(StoreError):
 
 
 class ReefError(PravalError):
-    pass
+    """A message between agents was not sent, or not answered."""
 
 
 class ReefTimeoutError(ReefError, TimeoutError):
-    pass
+    """No answer to a request came in time."""
 
 
 class HandlerError(ReefError):
-    pass
+    """The handler of a request failed."""
 
 
 class ToolError(Exception):
-    """Raise this in a tool to tell the model what went wrong. Of other exceptions it sees only the type."""
+    """Raise this in a tool to tell the model what went wrong. Of other exceptions it sees only the type.
+
+    Example:
+        ```python
+        def stock(sku: str) -> int:
+            if sku not in shelves:
+                raise ToolError("There is no such product.")
+            return shelves[sku]
+        ```
+    """

@@ -3,6 +3,7 @@
 from praval.models.adapters import Adapter, AsyncAdapter, SyncAdapter, TextAdapter
 from praval.models.content import ContentPart, MediaSource
 from praval.models.costs import AttemptRecord, Price
+from praval.models.event_reader import event_from_json
 from praval.models.events import (
     ApprovalRequiredEvent,
     DeltaEvent,
@@ -20,7 +21,8 @@ from praval.models.events import (
 )
 from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
-from praval.models.request import CacheSetting, ModelRequest, ReasoningLevel, ToolSpec
+from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions, ResumeOptions
+from praval.models.request import ModelRequest, ToolSpec
 from praval.models.response import (
     Downgrade,
     Embeddings,
@@ -62,6 +64,8 @@ __all__ = [
     "ProviderState",
     "ReasoningDeltaEvent",
     "ReasoningLevel",
+    "RequestOptions",
+    "ResumeOptions",
     "Retry",
     "RetryEvent",
     "Speech",
@@ -78,4 +82,5 @@ __all__ = [
     "Transcript",
     "Usage",
     "UsageEvent",
+    "event_from_json",
 ]

@@ -35,6 +35,8 @@ class Draft:
 
 
 class HistoryReader:
+    """Give it each item of one history with `add`, and then read `drafts` and `cache`."""
+
     def __init__(self) -> None:
         self.drafts: list[Draft] = []
         self.cache: Literal["short", "long"] | None = None
@@ -46,7 +48,7 @@ class HistoryReader:
         """The id and the name of each open call that came without an id."""
 
     def add(self, position: int, given: Any) -> None:
-        """Raises `ValueError` with the cure."""
+        """Read one item of the history. Raises `ValueError` with the cure."""
         self._position = position
         fields = fields_of(given)
         if fields is None:
@@ -69,9 +71,11 @@ class HistoryReader:
             raise ValueError(_why_no_message(fields))
 
     def end_turn(self) -> None:
+        """Something else has come between, so the next output item begins a new turn."""
         self._open_turn = None
 
     def take_cache_mark(self, fields: Fields) -> None:
+        """Remove a cache mark from the fields, and note in `cache` what it asked for."""
         match fields.pop("cache_control", None) or fields.pop("prompt_cache_breakpoint", None):
             case {"ttl": "1h"}:
                 self.cache = "long"
@@ -79,6 +83,7 @@ class HistoryReader:
                 self.cache = self.cache or "short"
 
     def _add_output_item(self, item: Fields) -> None:
+        """Add an item of the Responses API to the assistant's turn that it is a piece of."""
         if self._open_turn is None:
             self._open_turn = Draft(self._position, {"role": "assistant", "content": [], "tool_calls": []})
             self.drafts.append(self._open_turn)
@@ -100,7 +105,10 @@ class HistoryReader:
             raise ValueError(
                 "a spoken reply cannot be sent back; put its transcript in content, and remove audio"
             )
-        _add_reasoning(draft, next((given[name] for name in _REASONING_FIELDS if given.get(name)), None))
+        for name in _REASONING_FIELDS:
+            if given.get(name):
+                _add_reasoning(draft, given[name])
+                break  # Any others repeat it.
         calls = self._calls(given)
         blocks = [*_parts_in(given.pop("thinking_blocks", None)), *self._parts(given.get("content"))]
         if refusal := given.pop("refusal", None):
@@ -151,6 +159,7 @@ class HistoryReader:
         return parts
 
     def _calls(self, message: Fields) -> list[Any]:
+        """Take the calls out of a message, and give an id to each that has none."""
         calls = _parts_in(message.pop("tool_calls", None))
         if function := fields_of(message.pop("function_call", None)):
             calls.append({"function": function})
@@ -170,6 +179,7 @@ class HistoryReader:
         return calls
 
     def _link_result(self, message: Fields) -> None:
+        """Give a result that has no id that of the first open call to its tool."""
         message["role"] = "tool"
         name = message.pop("tool_name", message.get("name"))
         if message.get("tool_call_id"):
@@ -209,12 +219,15 @@ def _keep_signatures(draft: Draft, message: Fields, blocks: list[Any], calls: li
         draft.signed_by = "gemini" if any(signatures) else None
         draft.items = [{"text": text} for text in texts]
         for signature in signatures:
-            draft.items.append({"functionCall": {}, **({"thoughtSignature": signature} if signature else {})})
+            item: Fields = {"functionCall": {}}
+            if signature:
+                item["thoughtSignature"] = signature
+            draft.items.append(item)
     elif thinking and all(block.get("signature") or block.get("data") for block in thinking):
         draft.signed_by = "anthropic"
         draft.items = [_anthropic_block(block) for block in blocks]
-        uses_among_blocks = sum(block.get("type") == "tool_use" for block in dicts)
-        draft.items += [{"type": "tool_use"} for _ in calls[uses_among_blocks:]]
+        uses_among_blocks = [block for block in dicts if block.get("type") == "tool_use"]
+        draft.items += [{"type": "tool_use"} for _ in calls[len(uses_among_blocks) :]]
     elif calls and message.get("reasoning_content"):  # DeepSeek wants its plain words back with the calls.
         draft.signed_by = "deepseek"
         draft.items = [{"reasoning_in": "reasoning_content"}]
@@ -234,6 +247,7 @@ def _take_signature(call: Any) -> str | None:
 
 
 def gemini_signature(call: Any) -> str | None:
+    """The signature on a call, where Gemini's own OpenAI endpoint or litellm puts it."""
     match call:
         case {"extra_content": {"google": {"thought_signature": str(signature)}}}:
             return signature
@@ -254,6 +268,7 @@ def _replayable(value: Any) -> Any:
 
 
 def _parts_in(given: Any) -> list[Any]:
+    """A list's items, with each dict or SDK object as fields that are ours to change."""
     if given is None:
         return []
     if isinstance(given, Iterator):
@@ -261,7 +276,11 @@ def _parts_in(given: Any) -> list[Any]:
         raise ValueError("an iterator inside a message can be read only once; give a list")
     if not isinstance(given, list | tuple):
         raise ValueError(f"text or a list was expected, not {type(given).__name__}; write it as text")
-    return [item if isinstance(item, ContentPart) else fields_of(item) or item for item in given]
+    parts = []
+    for item in given:
+        fields = None if isinstance(item, ContentPart) else fields_of(item)
+        parts.append(fields or item)
+    return parts
 
 
 def _text_in(given: Any) -> str:
@@ -274,7 +293,9 @@ def _text_in(given: Any) -> str:
 
 
 def _add_reasoning(draft: Draft, *thoughts: Any) -> None:
-    if texts := [_text_in(thought) for thought in (draft.fields.get("reasoning"), *thoughts) if thought]:
+    earlier = draft.fields.get("reasoning")
+    texts = [_text_in(thought) for thought in (earlier, *thoughts) if thought]
+    if texts:
         draft.fields["reasoning"] = "\n\n".join(texts)
 
 

@@ -71,6 +71,7 @@ def _named(name: str) -> str:
 
 
 def _function(given: Any) -> Fields:
+    """A `ToolSpec`'s fields from the declaration of one function."""
     fields = fields_of(given) or {}
     name = fields.pop("name", None)
     if not isinstance(name, str):
@@ -79,9 +80,10 @@ def _function(given: Any) -> Fields:
     if not isinstance(description, str):
         raise ValueError(f"the description of {name} must be a string")
     function: Fields = {"name": name, "description": description}
-    if key := next((key for key in _SCHEMA_KEYS if key in fields), None):
-        function["parameters"] = _parameters(name, fields.pop(key))
-    if key == "inputSchema":
+    schema_key = next((key for key in _SCHEMA_KEYS if key in fields), None)
+    if schema_key is not None:
+        function["parameters"] = _parameters(name, fields.pop(schema_key))
+    if schema_key == "inputSchema":
         fields = {key: value for key, value in fields.items() if key not in _ABOUT_AN_MCP_TOOL}
     if fields.get("type") == "function":
         del fields["type"]
@@ -111,13 +113,15 @@ def _from_gemini_schema(given: Mapping[str, Any]) -> Fields:
     if "anyOf" in schema:
         schema["anyOf"] = [_from_gemini_schema(option) for option in schema["anyOf"]]
     if "properties" in schema:
-        schema["properties"] = {name: _from_gemini_schema(s) for name, s in schema["properties"].items()}
+        properties = schema["properties"].items()
+        schema["properties"] = {name: _from_gemini_schema(inner) for name, inner in properties}
     if schema.pop("nullable", False):
         return {"anyOf": [schema, {"type": "null"}]}
     return schema
 
 
 def _require_empty(rest: Mapping[Any, Any]) -> None:
+    """Refuse the keys that nothing has read, since they would be dropped without a word."""
     if rest.get("cache_control"):
         raise ValueError(CACHE_CURE)
     if unknown := sorted(str(key) for key, value in rest.items() if value):

@@ -1,5 +1,6 @@
 """One name for each media type, whatever a file, an extension or a user calls it."""
 
+import mimetypes
 import re
 
 _ALIASES = {
@@ -37,6 +38,7 @@ _EXTENSIONS = {"md": "text/markdown", "csv": "text/csv", "webp": "image/webp", "
 
 
 def canonical_type(mime_type: str) -> str:
+    """The usual name of a type, without parameters. Raises `ValueError` for what is no media type."""
     bare = mime_type.partition(";")[0].strip().lower()
     if not re.fullmatch(r"[a-z0-9.+-]+/[a-z0-9.+_-]+", bare):
         raise ValueError("`mime_type` must look like 'image/png'")
@@ -44,13 +46,16 @@ def canonical_type(mime_type: str) -> str:
 
 
 def type_from_signature(data: bytes, kind: str) -> str | None:
+    """The type that a file's first bytes show, for a part of this `kind`."""
     signatures = _SIGNATURES + _AUDIO_CONTAINERS if kind == "audio" else _SIGNATURES
-    return next((name for pattern, name in signatures if re.match(pattern, data[:16], re.DOTALL)), None)
+    for pattern, mime_type in signatures:
+        if re.match(pattern, data[:16], re.DOTALL):
+            return mime_type
+    return None
 
 
 def type_from_name(name: str, kind: str) -> str | None:
-    import mimetypes
-
+    """The type that a file's extension suggests, for a part of this `kind`."""
     extension = name.rpartition(".")[2].lower()
     guess = _EXTENSIONS.get(extension) or mimetypes.guess_type(f"a.{extension}")[0]
     if guess and kind == "audio":

@@ -1,6 +1,7 @@
 """Turn pydantic's findings into sentences that name the cause and the cure."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 from pydantic import ValidationError
 
@@ -21,11 +22,12 @@ _ELSEWHERE = {
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else all of them."""
-    from difflib import get_close_matches
-
     names = sorted(known)
-    close = [_ELSEWHERE[name]] if _ELSEWHERE.get(name) in names else get_close_matches(name.lower(), names, 1)
-    return f"Did you mean {close[0]!r}?" if close else f"Known names: {', '.join(names) or 'none'}."
+    if _ELSEWHERE.get(name) in names:
+        return f"Did you mean {_ELSEWHERE[name]!r}?"
+    if close := get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Known names: {', '.join(names) or 'none'}."
 
 
 def describe(error: ValidationError, fields: Iterable[str] = ()) -> list[str]:
@@ -41,8 +43,14 @@ def describe(error: ValidationError, fields: Iterable[str] = ()) -> list[str]:
         else:
             message = finding["msg"].removeprefix("Value error, ").rstrip(".")
             findings.setdefault(where, f"{where}: {message}." if where else f"{message}.")
-    parents = {where[:cut] for where in findings for cut, mark in enumerate(where) if mark in ".["}
+    # A finding about a part says more than those about what holds it.
+    parents = {parent for where in findings for parent in _parents_of(where)}
     return [sentence for where, sentence in findings.items() if where not in parents]
+
+
+def _parents_of(where: str) -> list[str]:
+    """For `a.b[0]`, these are `a` and `a.b`."""
+    return [where[:position] for position, mark in enumerate(where) if mark in ".["]
 
 
 def _names_a_branch(step: int | str) -> bool:

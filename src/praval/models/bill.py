@@ -28,6 +28,8 @@ class ModelPass:
 
 @dataclass(frozen=True, slots=True)
 class Bill:
+    """What, besides its tokens, decides the cost of one attempt."""
+
     stated: str | None = None
     """The provider's own figure in US dollars. It is text, so that JSON keeps every digit."""
     terms: Terms = field(default_factory=dict)

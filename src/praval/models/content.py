@@ -20,7 +20,16 @@ MediaSource = bytes | bytearray | memoryview | os.PathLike[str] | str
 
 
 class ContentPart(BaseModel):
-    """One part of a message. Media has either `data`, which is base64 in JSON, or a `url`."""
+    """One part of a message: text, an image, a file or audio. Make one with `image`, `file` or `audio`.
+
+    Media has either `data`, which is base64 in JSON, or a `url`. One part may hold 128 MiB.
+
+    Example:
+        ```python
+        content = ["What does this show?", ContentPart.image(Path("chart.png"))]
+        response = runtime.invoke([{"role": "user", "content": content}])
+        ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -35,18 +44,83 @@ class ContentPart(BaseModel):
 
     @classmethod
     def from_text(cls, text: str) -> Self:
+        """Make a text part. In a message's list of parts, a plain string does the same.
+
+        Args:
+            text: What it says.
+
+        Returns:
+            A part of the type `text`.
+
+        Example:
+            ```python
+            caption = ContentPart.from_text("Sales by month")
+            ```
+        """
         return cls(type="text", text=text)
 
     @classmethod
     def image(cls, source: MediaSource, mime_type: str | None = None) -> Self:
+        """Make an image part.
+
+        Args:
+            source: Bytes, a `pathlib.Path`, a URL or a data URL. A string is never read as a path.
+            mime_type: Such as `"image/png"`. By default it is told from the data, or else from the name.
+
+        Returns:
+            A part of the type `image`. A path is read now, and a URL is left for the provider to fetch.
+
+        Raises:
+            InvalidRequestError: The source cannot be read, is empty or too large, or is not an image.
+
+        Example:
+            ```python
+            chart = ContentPart.image(Path("chart.png"))
+            ```
+        """
         return cls._media("image", source, mime_type, None)
 
     @classmethod
     def audio(cls, source: MediaSource, mime_type: str | None = None) -> Self:
+        """Make an audio part.
+
+        Args:
+            source: Bytes, a `pathlib.Path`, a URL or a data URL. A string is never read as a path.
+            mime_type: Such as `"audio/wav"`. By default it is told from the data, or else from the name.
+
+        Returns:
+            A part of the type `audio`.
+
+        Raises:
+            InvalidRequestError: The source cannot be read, is empty or too large, or is not audio.
+
+        Example:
+            ```python
+            question = ContentPart.audio(Path("question.wav"))
+            ```
+        """
         return cls._media("audio", source, mime_type, None)
 
     @classmethod
     def file(cls, source: MediaSource, mime_type: str | None = None, *, filename: str | None = None) -> Self:
+        """Make a part of a document, such as a PDF or a text file.
+
+        Args:
+            source: Bytes, a `pathlib.Path`, a URL or a data URL. A string is never read as a path.
+            mime_type: Such as `"text/csv"`. By default it is told from the data, or else from the name.
+            filename: The name that the model is shown. The default is that of the path.
+
+        Returns:
+            A part of the type `file`, or `image` or `audio` if the file turns out to be one.
+
+        Raises:
+            InvalidRequestError: The source cannot be read, is empty or too large, or is of no known type.
+
+        Example:
+            ```python
+            report = ContentPart.file(Path("report.pdf"))
+            ```
+        """
         return cls._media("file", source, mime_type, filename)
 
     @classmethod
@@ -65,7 +139,19 @@ class ContentPart(BaseModel):
             raise InvalidRequestError(describe(error)) from None
 
     def decoded(self) -> str:
-        """The data of a text file."""
+        """Read the data of a text file.
+
+        Returns:
+            The data as text, or `""` for a part that has none.
+
+        Raises:
+            InvalidRequestError: The data is not UTF-8.
+
+        Example:
+            ```python
+            print(ContentPart.file(Path("notes.md")).decoded())
+            ```
+        """
         try:
             return (self.data or b"").decode("utf-8-sig")
         except UnicodeDecodeError:
@@ -75,10 +161,14 @@ class ContentPart(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _settle(cls, given: Any) -> Any:
+        """Accept a string or another client's shape, and work out the data and the type of media."""
         if isinstance(given, str):
             return {"type": "text", "text": given}
-        if isinstance(given, ContentPart) or (written := fields_of(given)) is None:
+        if isinstance(given, ContentPart):
             return given
+        written = fields_of(given)
+        if written is None:
+            return given  # Pydantic says what is wrong with it.
         fields = own_part(written)
         if fields.get("type") == "text":
             if fields.get("text") is None or fields.get("data") or fields.get("url"):
@@ -94,10 +184,12 @@ class ContentPart(BaseModel):
 
 
 def read_file(path: Path) -> bytes:
+    """Raises `InvalidRequestError` for a file that cannot be read, or is too large for a part."""
     try:
         with path.open("rb") as file:
             # Reading to the limit outright would reserve that much memory for the smallest file.
-            data = file.read(min(os.fstat(file.fileno()).st_size or MAX_PART_BYTES, MAX_PART_BYTES) + 1)
+            size = os.fstat(file.fileno()).st_size or MAX_PART_BYTES  # A pipe tells no size.
+            data = file.read(min(size, MAX_PART_BYTES) + 1)
     except OSError as error:
         raise InvalidRequestError(f"Cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_PART_BYTES:
@@ -106,23 +198,37 @@ def read_file(path: Path) -> bytes:
 
 
 def _settle_source(fields: dict[str, Any]) -> None:
-    data, url = fields.get("data"), fields.get("url")
-    if (data is None) == (url is None) or fields.get("text") is not None:
+    """Leave media with either bytes in `data` or an http(s) address in `url`."""
+    has_data = fields.get("data") is not None
+    url = fields.get("url")
+    has_one_source = has_data != (url is not None)
+    if not has_one_source or fields.get("text") is not None:
         raise ValueError(f"a part of type {fields['type']!r} needs either `data` or `url`, and no `text`")
-    if url is not None and not isinstance(url, str):
+    if has_data:
+        fields["data"] = _as_bytes(fields["data"])
+    elif not isinstance(url, str):
         raise ValueError(f"give bytes, a Path or a URL, not {type(url).__name__}")
-    if url is not None and url[:5].lower() == "data:":
-        header, _, payload = url[5:].partition(",")
-        data = payload if header.lower().endswith(";base64") else unquote_to_bytes(payload)
-        fields.update(url=None, mime_type=fields.get("mime_type") or header.partition(";")[0] or None)
-    elif url is not None:
+    elif url[:5].lower() == "data:":
+        _unpack_data_url(fields, url)
+    else:
         address = urlsplit(url)
         if address.scheme not in ("http", "https") or not address.netloc:
             raise ValueError(
                 "a string must be an http(s) URL or a data URL, and is never read as a path; "
                 "for a local file pass pathlib.Path(...)"
             )
-        return
+
+
+def _unpack_data_url(fields: dict[str, Any], url: str) -> None:
+    header, _, payload = url[len("data:") :].partition(",")
+    is_base64 = header.lower().endswith(";base64")
+    fields["data"] = _as_bytes(payload if is_base64 else unquote_to_bytes(payload))
+    fields["url"] = None
+    fields["mime_type"] = fields.get("mime_type") or header.partition(";")[0] or None
+
+
+def _as_bytes(data: Any) -> bytes:
+    """A string is taken for base64, in either of its alphabets."""
     if isinstance(data, str):
         try:
             data = base64.b64decode("".join(data.split()), altchars=b"-_", validate=True)
@@ -132,23 +238,33 @@ def _settle_source(fields: dict[str, Any]) -> None:
         raise ValueError("the data is empty or is not bytes")
     if len(data) > MAX_PART_BYTES:
         raise ValueError(f"one part may hold at most {MAX_PART_BYTES >> 20} MiB; shrink or split it")
-    fields["data"] = data
+    return data
 
 
 def _settle_type(fields: dict[str, Any]) -> None:
-    kind, data = fields["type"], fields.get("data")
+    """Set `mime_type` from what was declared, the data or the name, and check that it suits the part."""
+    kind = fields["type"]
+    data = fields.get("data")
     declared = canonical_type(str(fields["mime_type"])) if fields.get("mime_type") else None
     found = type_from_signature(data, kind) if data else None
+    # Text may begin like any other file, and video has the same containers as audio.
     if declared and found and declared != found and not declared.startswith(("text/", "video/")):
         raise ValueError(f"the data is {found}, not {declared}; correct `mime_type` or leave it out")
+
     # Content outranks the name, since files are often saved under the wrong extension.
     name = str(fields.get("filename") or urlsplit(fields.get("url") or "").path)
-    mime_type = fields["mime_type"] = declared or found or type_from_name(name, kind)
-    if mime_type is None and data:
-        raise ValueError(f"cannot tell what kind of {kind} this is; pass `mime_type`")
-    if mime_type and kind == "file" and mime_type.startswith(("image/", "audio/")):
-        fields["type"] = mime_type.partition("/")[0]
-    if mime_type and kind != "file" and not mime_type.startswith(f"{kind}/"):
+    mime_type = declared or found or type_from_name(name, kind)
+    fields["mime_type"] = mime_type
+    if mime_type is None:
+        if data:
+            raise ValueError(f"cannot tell what kind of {kind} this is; pass `mime_type`")
+        return
+
+    family = mime_type.partition("/")[0]
+    if kind == "file":
+        if family in ("image", "audio"):
+            fields["type"] = family
+    elif family != kind:
         if data or declared:
             raise ValueError(f"{mime_type} is not {kind}; use ContentPart.file or correct `mime_type`")
         fields["mime_type"] = None  # The URL of an image may well end in .php.

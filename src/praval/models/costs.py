@@ -10,7 +10,7 @@ from praval.models.bill import PLAIN, Bill, ModelPass, Terms, Units
 from praval.models.usage import Usage
 
 if TYPE_CHECKING:
-    from praval.models.price_list import Listing
+    from praval.models.price_list import ListedPrice
 
 Rate = Decimal | float | int
 
@@ -19,8 +19,19 @@ Rate = Decimal | float | int
 class Price:
     """US dollars for a million tokens, on any service tier and at any length of prompt.
 
-    A rate that is left out is that of the kind it belongs to: `long_cache_write` falls back on
-    `cache_write`, `audio_output` on `output`, and the others on `input`.
+    Args:
+        input: For the prompt.
+        output: For the answer and the reasoning.
+        cache_read: For input that was cached. The default is `input`.
+        cache_write: For input that is put in the cache. The default is `input`.
+        long_cache_write: The same with `prompt_cache="long"`. The default is `cache_write`.
+        audio_input: For audio in the prompt. The default is `input`.
+        audio_output: For audio in the answer. The default is `output`.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("ollama:qwen3", price=Price(input=0.10, output=0.40))
+        ```
     """
 
     input: Rate
@@ -41,18 +52,21 @@ class Tariff:
     """The model that answered, then the one that was asked for if its name differs."""
     price: Price | None = None
 
-    def listing(self, terms: Terms, at: float) -> "Listing | None":
-        from praval.models.price_list import find_listing
+    def listed_price(self, terms: Terms, at: float) -> "ListedPrice | None":
+        """What genai-prices has for the model on these terms, at the time `at`."""
+        if self.provider is None:
+            return None
+        from praval.models.price_list import find_price  # It loads genai-prices, which is slow to import.
 
-        return None if self.provider is None else find_listing(self.provider, self.models, terms, at)
+        return find_price(self.provider, self.models, terms, at)
 
-    def cost(self, counts: Units, terms: Terms, at: float, calls: int = 1) -> Decimal | None:
-        """`counts` may be the sum of several `calls`, if the prompts of all lie in one price tier."""
+    def cost(self, counts: Units, terms: Terms, at: float, attempts: int = 1) -> Decimal | None:
+        """`counts` may be the sum of several `attempts`, if the prompts of all lie in one price tier."""
         # A `Price` is for tokens, so it cannot tell the cost of seconds or characters.
         if self.price is not None and not counts.keys() & {"audio_seconds", "input_characters"}:
             return _own_cost(self.price, counts)
-        listing = self.listing(terms, at)
-        return None if listing is None else listing.cost(counts, calls)
+        listed = self.listed_price(terms, at)
+        return None if listed is None else listed.cost(counts, attempts)
 
 
 @dataclass(slots=True)
@@ -82,7 +96,8 @@ class AttemptRecord:
         price = self.tariff.price
         if bill.stated is not None:
             return Decimal(bill.stated)
-        if not self.may_be_billed or (price is not None and not any(astuple(price))):
+        is_free = price is not None and not any(astuple(price))
+        if is_free or not self.may_be_billed:
             return Decimal()
         if bill.unpriced:
             return None
@@ -91,6 +106,7 @@ class AttemptRecord:
 
     @property
     def may_be_billed(self) -> bool:
+        """False for an attempt that the provider rejected, or never got."""
         return self.outcome == "ok" or bool(self.charged.total_tokens or self.bill.unpriced)
 
     def _cost_of_pass(self, one: ModelPass) -> Decimal | None:
@@ -100,11 +116,12 @@ class AttemptRecord:
     def _cost_of_fees(self) -> Decimal | None:
         if not self.bill.fees:
             return Decimal()
-        listing = self.tariff.listing({}, self.started_at)
-        return None if listing is None else listing.cost(self.bill.fees)
+        listed = self.tariff.listed_price({}, self.started_at)
+        return None if listed is None else listed.cost(self.bill.fees)
 
 
 def billed_tokens(usage: Usage) -> Units:
+    """The counts that are paid for, with those of the cache kept within the input that they are part of."""
     inputs, outputs = usage.billed
     reads = min(usage.cache_read_tokens, inputs) if usage.billed_input_tokens is None else 0
     return {
@@ -126,13 +143,14 @@ def total(costs: Iterable[Decimal | None]) -> Decimal | None:
 
 
 def _own_cost(price: Price, counts: Units) -> Decimal:
+    """The cost at a user's own rates. Each token is counted once, under the narrowest kind it is of."""
     reads = counts["cache_read_tokens"]
     writes = counts["cache_write_tokens"]
     uncached = counts["input_tokens"] - reads - writes
-    long_writes = min(
-        counts.get("cache_write_1h_tokens", 0) + counts.get("cache_write_12h_tokens", 0), writes
-    )
-    heard = min(counts.get("input_audio_tokens", 0) - counts.get("cache_audio_read_tokens", 0), uncached)
+    reported_long_writes = counts.get("cache_write_1h_tokens", 0) + counts.get("cache_write_12h_tokens", 0)
+    long_writes = min(reported_long_writes, writes)
+    uncached_audio = counts.get("input_audio_tokens", 0) - counts.get("cache_audio_read_tokens", 0)
+    heard = min(uncached_audio, uncached)
     spoken = min(counts.get("output_audio_tokens", 0), counts["output_tokens"])
     amounts = (
         (uncached - heard, _first(price.input)),
@@ -147,4 +165,5 @@ def _own_cost(price: Price, counts: Units) -> Decimal:
 
 
 def _first(*rates: Rate | None) -> Decimal:
+    """The first rate that is set. It goes through text, so that the float 0.1 is exactly a tenth."""
     return Decimal(str(next(rate for rate in rates if rate is not None)))

@@ -3,10 +3,16 @@
 These are plain slotted classes because one is made for every token.
 """
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from types import GenericAlias
-from typing import Any, Generic, Literal
+from typing import Any, ClassVar, Generic, Literal
 
+from pydantic import ConfigDict
+
+from praval._json import loads
+from praval.errors import InvalidRequestError
+from praval.models._strict_json import write_object
 from praval.models.content import ContentPart
 from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
@@ -14,8 +20,58 @@ from praval.models.response import ModelResponse, Parsed
 from praval.models.usage import Usage
 
 
+class _Event:
+    """What all events share: they can be written as JSON."""
+
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    # A tool's exception would otherwise keep `ModelEvent` from being a field of a pydantic model.
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
+
+    def to_json(self) -> str:
+        """Write the event as JSON, which `praval.models.event_from_json` reads back.
+
+        Returns:
+            One line of strict JSON in ASCII: an object with the event's `type` and its fields. Media is
+            base64. Of a tool's result it has only what the model was shown.
+
+        Raises:
+            InvalidRequestError: The event holds an object that has no JSON form, such as one that a
+                validator of yours put in `parsed`.
+
+        Example:
+            ```python
+            async for event in runtime.astream("Name a river."):
+                await websocket.send_text(event.to_json())
+            ```
+        """
+        try:
+            return write_object(self._to_write())
+        except (ValueError, RecursionError) as error:
+            # The cause's text stays out of ours, since it may be that of a user's serializer.
+            raise InvalidRequestError(
+                f"This {type(self).__name__} holds a value that JSON cannot. Give its type a serializer."
+            ) from error
+
+    def _to_write(self) -> dict[str, Any]:
+        """The fields for `to_json`, with `type` first."""
+        names = ["type", *(own.name for own in fields(self) if own.init)]
+        return {name: _dumped(getattr(self, name)) for name in names}
+
+
+def _dumped(value: Any) -> Any:
+    """Our models in pydantic's Python mode, since its JSON mode turns infinity into null."""
+    if isinstance(value, list):
+        return [_dumped(item) for item in value]
+    if isinstance(value, ContentPart | Intervention | ToolCall | Usage):
+        return value.model_dump()
+    return value
+
+
 @dataclass(slots=True)
-class StartEvent:
+class StartEvent(_Event):
+    """The first event of every stream. The request is valid, and goes to `provider` and `model`."""
+
     run_id: str
     provider: str
     model: str
@@ -23,20 +79,24 @@ class StartEvent:
 
 
 @dataclass(slots=True)
-class DeltaEvent:
+class DeltaEvent(_Event):
+    """The next piece of the answer's text."""
+
     delta: str
     type: Literal["delta"] = field(default="delta", init=False)
 
 
 @dataclass(slots=True)
-class ReasoningDeltaEvent:
+class ReasoningDeltaEvent(_Event):
+    """The next piece of the model's reasoning, or of the provider's summary of it."""
+
     delta: str
     type: Literal["reasoning_delta"] = field(default="reasoning_delta", init=False)
 
 
 @dataclass(slots=True)
-class ToolCallDeltaEvent:
-    """A piece of a call's JSON arguments, for display. The turn may still fail."""
+class ToolCallDeltaEvent(_Event):
+    """A piece of the JSON arguments of the call `id` to the tool `name`, for display. The turn may fail."""
 
     id: str
     name: str
@@ -45,7 +105,7 @@ class ToolCallDeltaEvent:
 
 
 @dataclass(slots=True)
-class ToolCallEvent:
+class ToolCallEvent(_Event):
     """A whole call, sent only once its turn has finished normally."""
 
     tool_call: ToolCall
@@ -53,20 +113,42 @@ class ToolCallEvent:
 
 
 @dataclass(slots=True)
-class ToolResultEvent:
-    """`content` is what the model is told. `value` is what the tool returned, and `error` what it raised."""
+class ToolResultEvent(_Event):
+    """A call has ended, and this is its result."""
 
     tool_call: ToolCall
     content: str | list[ContentPart]
+    """What the model is told."""
     is_error: bool
     value: Any = None
+    """What the tool returned. `to_json` has it only if it is plain JSON that `content` shows in full."""
     error: BaseException | None = None
+    """What the tool raised. `to_json` leaves it out, since its text may hold secrets."""
     type: Literal["tool_result"] = field(default="tool_result", init=False)
+
+    def _to_write(self) -> dict[str, Any]:
+        return {
+            "type": self.type,
+            "tool_call": _dumped(self.tool_call),
+            "content": _dumped(self.content),
+            "is_error": self.is_error,
+            "value": self._value_as_shown(),
+        }
+
+    def _value_as_shown(self) -> Any:
+        """It is made from `content`, so it cannot hold what was cut or hidden from the model."""
+        if not isinstance(self.content, str) or self.value is None:
+            return None
+        with suppress(Exception):  # The text may be no JSON, and an array refuses to be compared.
+            shown = self.content if isinstance(self.value, str) else loads(self.content)
+            if shown == self.value:
+                return shown
+        return None
 
 
 @dataclass(slots=True)
-class ApprovalRequiredEvent:
-    """The run is in the store. A `final` whose reason is `paused` follows."""
+class ApprovalRequiredEvent(_Event):
+    """The run is in the store, and waits for the `interventions`. A `final` with `paused` follows."""
 
     run_id: str
     interventions: list[Intervention]
@@ -74,7 +156,7 @@ class ApprovalRequiredEvent:
 
 
 @dataclass(slots=True)
-class PartialEvent:
+class PartialEvent(_Event):
     """The structured answer so far, as JSON values that have not been validated."""
 
     partial: Any
@@ -82,8 +164,8 @@ class PartialEvent:
 
 
 @dataclass(slots=True)
-class UsageEvent:
-    """The usage of one finished model call, and who answered it."""
+class UsageEvent(_Event):
+    """The usage of one finished turn, and who answered it."""
 
     usage: Usage
     provider: str = ""
@@ -92,7 +174,7 @@ class UsageEvent:
 
 
 @dataclass(slots=True)
-class RetryEvent:
+class RetryEvent(_Event):
     """Attempt number `attempt` goes to `provider` and `model` in `delay` seconds, because of `error`.
 
     Only after a `reask`, which follows an invalid structured answer, does earlier text become void.
@@ -108,7 +190,9 @@ class RetryEvent:
 
 
 @dataclass(slots=True)
-class DowngradeEvent:
+class DowngradeEvent(_Event):
+    """The model cannot take `setting`, so the runtime drops or emulates it. `reason` says why."""
+
     setting: str
     action: Literal["drop", "emulate"]
     reason: str
@@ -126,12 +210,19 @@ class _CheckableAlias(GenericAlias):
 
 
 @dataclass(slots=True)
-class FinalEvent(Generic[Parsed]):
+class FinalEvent(_Event, Generic[Parsed]):
+    """The last event of a stream that did not fail. Its `response` is what `invoke` would have returned."""
+
     response: ModelResponse[Parsed]
     type: Literal["final"] = field(default="final", init=False)
 
     def __class_getitem__(cls, parsed: Any) -> GenericAlias:
         return _CheckableAlias(cls, parsed)
+
+    def _to_write(self) -> dict[str, Any]:
+        # `parsed` is of the user's type, whose own rules for JSON apply.
+        response = self.response.model_dump(exclude={"parsed"}) | {"parsed": self.response.parsed}
+        return {"type": self.type, "response": response}
 
 
 ModelEvent = (
@@ -148,3 +239,4 @@ ModelEvent = (
     | DowngradeEvent
     | FinalEvent[Parsed]
 )
+"""Any event. Test its `type` to narrow it. In a `ModelEvent[City]`, the final `parsed` is a `City`."""

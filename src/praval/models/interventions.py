@@ -1,4 +1,4 @@
-"""The life of a tool call, and the points in it where a person decides."""
+"""What is known about a tool call, and what a person has decided about it."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -8,15 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from praval.models.messages import ModelMessage, ToolCall
 
 CallState = Literal["pending", "ready", "started", "unknown", "done", "external"]
-"""The legal moves:
-
-pending -> ready     approved          ready   -> started   recorded before the tool runs
-pending -> done      rejected          started -> done      recorded after it
-unknown -> done      settled           started -> unknown   its process died, or it was cancelled
-unknown -> ready     settled as not run, or the tool is idempotent
-
-An `external` call belongs to a `ToolSpec`, and goes back to the caller.
-"""
+"""A `pending` call waits for approval. An `unknown` one was started and not seen to end. An `external` one
+belongs to a `ToolSpec`, and goes back to the caller."""
 
 
 def _now() -> datetime:
@@ -24,6 +17,8 @@ def _now() -> datetime:
 
 
 class Decision(BaseModel):
+    """What a `reviewer` decided about a call, when, and why."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     action: Literal["approve", "reject", "settle", "run_again"]
@@ -35,9 +30,12 @@ class Decision(BaseModel):
 
 
 class CallRecord(BaseModel):
+    """All that a run knows about one call. It is stored, so its fields cannot change without a migration."""
+
     model_config = ConfigDict(defer_build=True)
 
     id: str
+    """Ours, for `approve`, `reject` and `settle`. The model's id for the call is `tool_call.id`."""
     run_id: str
     tool_call: ToolCall
     """The call, with its arguments as they were read: JSON that came inside a string has been decoded."""
@@ -53,6 +51,7 @@ class CallRecord(BaseModel):
     idempotent: bool = False
     decisions: list[Decision] = Field(default_factory=list)
     result: ModelMessage | None = None
+    """What the model is told, once the call is done."""
     may_have_run: bool = False
     """It timed out and could not be stopped."""
     was_stopped: bool = False
@@ -60,7 +59,11 @@ class CallRecord(BaseModel):
 
     @property
     def edited_arguments(self) -> dict[str, Any] | None:
-        return next((made.arguments for made in self.decisions if made.arguments is not None), None)
+        """What a reviewer put in place of the model's arguments, or `None`."""
+        for decision in self.decisions:
+            if decision.arguments is not None:
+                return decision.arguments
+        return None
 
     @property
     def final_arguments(self) -> dict[str, Any]:
@@ -69,8 +72,17 @@ class CallRecord(BaseModel):
         return self.tool_call.arguments if edited is None else edited
 
     def answer(self, content: Any, *, is_error: bool) -> ModelMessage:
+        """The `tool` message that would give the model `content` as this call's result."""
         return ModelMessage(role="tool", tool_call_id=self.tool_call.id, content=content, is_error=is_error)
 
 
 class Intervention(CallRecord):
-    """A call that needs a person: in state `pending` for approval, in state `unknown` to be settled."""
+    """A call that needs a person: in state `pending` for approval, in state `unknown` to be settled.
+
+    Example:
+        ```python
+        for waiting in runtime.pending():
+            print(waiting.tool_call.name, waiting.validated_arguments)
+            runtime.approve(waiting.id, reviewer="ada")
+        ```
+    """

@@ -26,7 +26,14 @@ from praval.models.content import ContentPart
 
 
 class ToolCall(BaseModel):
-    """A call that a model made. `malformed_arguments` is set if what it wrote is not a JSON object."""
+    """A call that a model made to the tool `name`. A `tool` message with its `id` answers it.
+
+    Example:
+        ```python
+        for call in response.tool_calls:
+            history.append({"role": "tool", "tool_call_id": call.id, "content": weigh(**call.arguments)})
+        ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,6 +41,7 @@ class ToolCall(BaseModel):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
     malformed_arguments: str | None = None
+    """What the model wrote, if that is not a JSON object. `arguments` is then empty."""
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +55,7 @@ class ToolCall(BaseModel):
 
 
 def _arguments_in(written: Any) -> dict[str, Any]:
+    """The field of a `ToolCall` that holds these arguments, which may still be JSON text."""
     if not isinstance(written, str):
         return {"arguments": written}
     try:
@@ -72,8 +81,10 @@ class ProviderState(BaseModel):
 
 
 def checksum_of(text: str, calls: Sequence[ToolCall]) -> int:
+    """The `checksum` for the `ProviderState` of a turn with this text and these calls."""
     # Arguments are left out: they are replayed from the calls, and JSON tools rewrite numbers such as 2.0.
-    return zlib.crc32(json.dumps([text, *([call.id, call.name] for call in calls)]).encode())
+    named_calls = [[call.id, call.name] for call in calls]
+    return zlib.crc32(json.dumps([text, *named_calls]).encode())
 
 
 if TYPE_CHECKING:
@@ -84,15 +95,35 @@ else:
     # Unions rather than validator functions, so that a plain message is checked without entering Python.
     _first_match = Field(union_mode="left_to_right")
     _developer = Annotated[Literal["developer"], AfterValidator(lambda _: "system")]
+    _no_content = Annotated[None, AfterValidator(lambda _: "")]
+    _no_calls = Annotated[None, AfterValidator(lambda _: [])]
     Role = Annotated[Literal["system", "user", "assistant", "tool"] | _developer, _first_match]
-    Content = Annotated[
-        StrictStr | list[ContentPart] | Annotated[None, AfterValidator(lambda _: "")], _first_match
-    ]
-    ToolCalls = Annotated[list[ToolCall] | Annotated[None, AfterValidator(lambda _: [])], _first_match]
+    Content = Annotated[StrictStr | list[ContentPart] | _no_content, _first_match]
+    ToolCalls = Annotated[list[ToolCall] | _no_calls, _first_match]
 
 
 class ModelMessage(BaseModel):
-    """One turn. A `tool` message answers the call `tool_call_id` of the assistant turn before it."""
+    """One message of a history. Wherever one is wanted, a dict with the same fields will do.
+
+    Args:
+        role: `"system"`, `"user"`, `"assistant"` or `"tool"`.
+        content: Text, or a list of strings and `ContentPart`s.
+        tool_calls: The calls of an assistant's turn.
+        tool_call_id: The call that a `tool` message answers, from the assistant's turn before it.
+        name: Who is speaking, where several share a role.
+        is_error: Whether a `tool` message reports a failure.
+        reasoning: What the model thought before an assistant's turn.
+        provider_state: The provider's own record of an assistant's turn. Keep it with the message.
+
+    Raises:
+        InvalidRequestError: A field is unknown or has a wrong value.
+
+    Example:
+        ```python
+        history = [ModelMessage(role="system", content="Be brief."), ModelMessage(role="user", content="Hi")]
+        history += runtime.invoke(history).messages
+        ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -126,6 +157,7 @@ class ModelMessage(BaseModel):
 
         @classmethod
         def model_validate(cls, obj, **options):
+            """As pydantic's, but it also reads a message in another client's shape."""
             try:
                 return super().model_validate(obj, **options)
             except ValidationError:
@@ -136,12 +168,16 @@ class ModelMessage(BaseModel):
     @property
     def text(self) -> str:
         """The text parts, one to a line."""
-        content = self.content
-        return content if isinstance(content, str) else "\n".join(p.text for p in content if p.text)
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.content if part.text)
 
     @property
     def media(self) -> list[ContentPart]:
-        return [] if isinstance(self.content, str) else [p for p in self.content if p.type != "text"]
+        """The parts that are not text."""
+        if isinstance(self.content, str):
+            return []
+        return [part for part in self.content if part.type != "text"]
 
     def items_for(self, provider: str) -> list[dict[str, Any]] | None:
         """The provider's own record of this turn, if it wrote the turn and nobody has edited it since."""
@@ -152,6 +188,7 @@ class ModelMessage(BaseModel):
 
 
 def _init_from_any_shape(self: ModelMessage, /, **fields: Any) -> None:
+    """Make the message from our own fields, or else from those of another client."""
     try:
         BaseModel.__init__(self, **fields)
     except ValidationError as error:
@@ -174,7 +211,10 @@ def is_message(item: Any) -> bool:
     """Whether `item` is meant as a message, in any client's shape, and not as a part of one."""
     if isinstance(item, ModelMessage):
         return True
-    if isinstance(item, str | ContentPart) or (fields := fields_of(item)) is None:
+    if isinstance(item, str | ContentPart):
+        return False
+    fields = fields_of(item)
+    if fields is None:
         return False
     return "role" in fields or fields.get("type") in ("reasoning", "function_call", "function_call_output")
 
@@ -211,10 +251,12 @@ def read_history(history: Iterable[Any], reader: HistoryReader) -> list[ModelMes
             problems += [f"messages[{draft.position}].{finding}" for finding in findings]
     if problems:
         raise InvalidRequestError(problems)
-    return [message for _, message in sorted(placed, key=lambda pair: pair[0])]
+    placed.sort(key=lambda pair: pair[0])
+    return [message for _, message in placed]
 
 
 def _validated(draft: Draft) -> ModelMessage:
+    """The draft as a message, with a lone text as a string and its signatures kept."""
     message = _PLAIN_MESSAGE.validate_python(draft.fields)
     changes: dict[str, Any] = {}
     if len(message.content) <= 1 and not message.media:
@@ -228,6 +270,7 @@ def _validated(draft: Draft) -> ModelMessage:
 
 
 def _read_one(given: Any) -> ModelMessage:
+    """One message in any client's shape. Its problems name no position, since it has none."""
     try:
         messages = as_messages([given])
     except InvalidRequestError as error:

@@ -1,4 +1,4 @@
-"""Prices from genai-prices, which is slow to import and so is loaded when the first one is needed.
+"""Prices from genai-prices, which is slow to import. So this file is loaded when the first is needed.
 
 It prices whatever it knows and passes over the rest. Here, anything that it lacks makes the price unknown.
 """
@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import genai_prices
+from genai_prices.types import ModelPrice, PriceCalculation, TieredPrices, Usage
 
 from praval.models.bill import Terms, Units
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, PriceCalculation
 
 _LISTED_AS = {
     "openai-chat": "openai",
@@ -37,21 +37,20 @@ _BEFORE_OPENAIS_PREMIUM = re.compile(r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|text-|w
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class ListedPrice:
     """The rates of one model, at one time and on one set of terms."""
 
-    found: "PriceCalculation"
+    found: PriceCalculation
     premium: Decimal
 
-    def cost(self, counts: Units, calls: int = 1) -> Decimal | None:
-        """`counts` may be the sum of several `calls`, if the prompts of all lie in one price tier."""
-        from genai_prices.types import ModelPrice, Usage
-
+    def cost(self, counts: Units, attempts: int = 1) -> Decimal | None:
+        """`counts` may be the sum of several `attempts`, if the prompts of all lie in one price tier."""
         counts = dict(counts)
-        rates = self._rates(Decimal(counts.get("input_tokens", 0)) / calls)
+        rates = self._rates(Decimal(counts.get("input_tokens", 0)) / attempts)
         if "requests_kcount" in rates:
-            rates["requests_kcount"] *= calls
-        if (written := counts.pop("cache_write_12h_tokens", 0)) and "cache_write_mtok" in rates:
+            rates["requests_kcount"] *= attempts
+        written = counts.pop("cache_write_12h_tokens", 0)
+        if written and "cache_write_mtok" in rates:
             counts["cache_write_1h_tokens"] = written  # It is the list's only name for a long write.
             rates["cache_write_1h_mtok"] = rates["input_mtok"] * _TWELVE_HOUR_WRITE_FACTOR
         if not self._covers(counts, rates):
@@ -63,8 +62,7 @@ class Listing:
             return None  # The counts contradict each other, or do not say how they overlap.
 
     def _rates(self, prompt_tokens: Decimal) -> dict[str, Any]:
-        from genai_prices.types import TieredPrices
-
+        """Each rate at the tier that a prompt of this length is in, with the premium."""
         rates = {}
         for name, rate in vars(self.found.model_price).items():
             if isinstance(rate, TieredPrices):
@@ -75,6 +73,7 @@ class Listing:
         return rates
 
     def _covers(self, counts: Units, rates: dict[str, Any]) -> bool:
+        """Whether there is a rate for everything that was used."""
         if not rates:
             return not any(counts.get(unit) for unit in ("web_searches", "storage_searches"))  # It is free.
         needed = {_RATE_OF[unit] for unit, amount in counts.items() if amount and unit in _RATE_OF}
@@ -84,7 +83,7 @@ class Listing:
         return needed <= rates.keys() if needed else "input_mtok" in rates
 
 
-def find_listing(provider: str, models: tuple[str, ...], terms: Terms, at: float) -> Listing | None:
+def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) -> ListedPrice | None:
     """`models` is the model that answered, then the one that was asked for if its name differs."""
     provider = _LISTED_AS.get(provider, provider)
     time = datetime.fromtimestamp(at, UTC)
@@ -98,17 +97,15 @@ def find_listing(provider: str, models: tuple[str, ...], terms: Terms, at: float
     if context and not _lists_terms(found, context, time):
         return None
     has_premium = region and not _BEFORE_OPENAIS_PREMIUM.match(found.model.id)
-    return Listing(found, _REGIONAL_PREMIUM if has_premium else Decimal(1))
+    return ListedPrice(found, _REGIONAL_PREMIUM if has_premium else Decimal(1))
 
 
 def _first_listed(
     provider: str, names: tuple[str, ...], context: Terms, time: datetime
-) -> "PriceCalculation | None":
-    from genai_prices import Usage, calc_price
-
+) -> PriceCalculation | None:
     for name in names:
         try:
-            return calc_price(
+            return genai_prices.calc_price(
                 Usage(), name, provider_id=provider, genai_request_timestamp=time, price_context=context
             )
         except LookupError:
@@ -128,8 +125,9 @@ def _names_to_try(models: tuple[str, ...]) -> tuple[str, ...]:
     return models if is_snapshot or is_label else (answered,)
 
 
-def _lists_terms(found: "PriceCalculation", context: Terms, time: datetime) -> bool:
-    model: ModelInfo = found.model
+def _lists_terms(found: PriceCalculation, context: Terms, time: datetime) -> bool:
+    """Whether the list prices these very terms. For others it gives its standard rates without a word."""
+    model = found.model
     if not any(model is own for own in found.provider.models):
         return False  # A reseller, such as Azure, is listed with the maker's standard rates only.
     listed: Terms = {}

@@ -1,8 +1,8 @@
 """What a caller asks of a model, in terms that mean the same on every provider."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
 
@@ -11,14 +11,24 @@ from praval.models._foreign_messages import HistoryReader
 from praval.models._foreign_tools import choice_in, functions_in
 from praval.models._validation import describe
 from praval.models.messages import ModelMessage, read_history
-
-ReasoningLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-CacheSetting = Literal["short", "long"]
+from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool that the caller runs. `parameters` is the JSON Schema of its arguments."""
+    """A tool that you run yourself. A run ends with the model's calls to it in `response.tool_calls`.
+
+    Args:
+        name: What the model calls it.
+        description: What the model is told about it.
+        parameters: The JSON Schema of its arguments. The default takes none.
+
+    Example:
+        ```python
+        weigh = ToolSpec("weigh", "Weigh what is on the scale.")
+        calls = runtime.invoke("How heavy is it?", tools=[weigh]).tool_calls
+        ```
+    """
 
     name: str
     description: str = ""
@@ -28,10 +38,36 @@ class ToolSpec:
 
 
 ToolLike = ToolSpec | Callable[..., Any] | Mapping[str, Any]
+"""Anything that may stand in `tools`."""
+
+Messages = str | Iterable[ModelMessage | Mapping[str, Any] | BaseModel]
+"""What the user says, or a history in our shape or in another client's."""
+
+
+class RequestChanges(RequestOptions, total=False):
+    """The keywords of `ModelRequest.replace`."""
+
+    messages: Messages
 
 
 class ModelRequest(BaseModel):
-    """A setting left at `None` is not sent, so the provider's own default applies."""
+    """What to ask of a model. It cannot be changed, and `replace` makes a copy that differs.
+
+    A setting left at `None` is not sent, so the provider's own default applies.
+
+    Args:
+        messages: A user's message as a string, or a history of `ModelMessage`s, dicts or an SDK's objects.
+        **options: Any other field. `RequestOptions` describes each.
+
+    Raises:
+        InvalidRequestError: A field is unknown or has a wrong value. Its `problems` list them all.
+
+    Example:
+        ```python
+        request = ModelRequest(messages="Name a river.", max_output_tokens=100)
+        response = runtime.invoke(request)
+        ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
 
@@ -62,30 +98,7 @@ class ModelRequest(BaseModel):
 
     if TYPE_CHECKING:
 
-        def __init__(
-            self,
-            *,
-            messages: str | Iterable[ModelMessage | Mapping[str, Any] | BaseModel],
-            tools: Sequence[ToolLike] = (),
-            tool_choice: str | None = None,
-            response_schema: Any = None,
-            reasoning: ReasoningLevel | int | None = None,
-            temperature: float | None = None,
-            top_p: float | None = None,
-            top_k: int | None = None,
-            presence_penalty: float | None = None,
-            frequency_penalty: float | None = None,
-            seed: int | None = None,
-            stop: str | Sequence[str] | None = None,
-            max_output_tokens: int | None = None,
-            prompt_cache: CacheSetting | bool | None = None,
-            max_tool_rounds: int = 20,
-            max_reasks: int = 1,
-            capabilities: Mapping[str, Any] | None = None,
-            provider_options: Mapping[str, Mapping[str, Any]] | None = None,
-            metadata: Mapping[str, Any] | None = None,
-            deps: Any = None,
-        ) -> None: ...
+        def __init__(self, *, messages: Messages, **options: Unpack[RequestOptions]) -> None: ...
 
     else:
 
@@ -97,26 +110,46 @@ class ModelRequest(BaseModel):
                 fields["messages"] = list(messages)  # It may have to be read twice.
             if "tools" in fields and isinstance(fields["tools"], Iterator):
                 fields["tools"] = list(fields["tools"])
+
             # Plain messages are checked without entering Python. Other shapes cost a second pass.
             try:
                 super().__init__(**fields)
                 return
             except ValidationError:
                 pass
+
             fields, unreadable = _read_foreign_shapes(fields)
             try:
                 super().__init__(**fields)
             except ValidationError as error:
                 problems = describe(error, ModelRequest.model_fields)
-                if unreadable:
-                    problems = unreadable + [p for p in problems if not p.startswith("messages")]
+                if unreadable:  # The reader's words about the messages are clearer than pydantic's.
+                    others = [problem for problem in problems if not problem.startswith("messages")]
+                    problems = unreadable + others
                 raise InvalidRequestError(problems) from None
             if unreadable:
                 raise InvalidRequestError(unreadable)
 
-    def replace(self, /, **changes: Any) -> "ModelRequest":
-        """A validated copy with some fields changed."""
-        return ModelRequest(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
+    def replace(self, /, **changes: Unpack[RequestChanges]) -> "ModelRequest":
+        """Make a copy with some fields changed.
+
+        Args:
+            **changes: `messages`, or any of `RequestOptions`.
+
+        Returns:
+            The new request, validated as a whole.
+
+        Raises:
+            InvalidRequestError: A field is unknown or has a wrong value.
+
+        Example:
+            ```python
+            shorter = request.replace(max_output_tokens=20)
+            ```
+        """
+        fields = {name: getattr(self, name) for name in self.model_fields_set}
+        fields.update(changes)
+        return ModelRequest(**fields)
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -138,12 +171,22 @@ class ModelRequest(BaseModel):
     @field_validator("stop", mode="before")
     @classmethod
     def _stop_as_list(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop or None
+        if isinstance(stop, str):
+            return [stop]
+        return stop or None
 
     @field_validator("prompt_cache", mode="before")
     @classmethod
     def _cache_from_bool(cls, cache: Any) -> Any:
-        return "short" if cache is True else cache or None
+        if cache is True:
+            return "short"
+        return cache or None
+
+    @field_validator("capabilities", mode="before")
+    @classmethod
+    def _capabilities_as_dict(cls, given: Any) -> Any:
+        """A `Capabilities` overrides only what was set on it, as it does on a runtime."""
+        return given.model_dump(exclude_unset=True) if isinstance(given, BaseModel) else given
 
 
 def _read_foreign_shapes(fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -169,6 +212,7 @@ def _read_foreign_shapes(fields: dict[str, Any]) -> tuple[dict[str, Any], list[s
 
 
 def _as_tools(tool: Any) -> list[Any]:
+    """One dict may declare several functions, as Gemini's do."""
     if isinstance(tool, ToolSpec) or callable(tool):
         return [tool]
     return [ToolSpec(**function) for function in functions_in(tool)]

@@ -15,7 +15,7 @@ from praval.models.usage import UNREPORTED, Usage
 FinishReason = Literal[
     "stop", "tool_calls", "length", "refusal", "content_filter", "paused", "other", "incomplete"
 ]
-"""`other` is a reason that Praval does not know. `incomplete` appears only in a partial response."""
+"""Why a turn ended. `other` is a reason that Praval does not know. Only a `partial` is `incomplete`."""
 
 Parsed = TypeVar("Parsed", default=Any, covariant=True)
 """The type of a structured answer. Write `ModelResponse[Parsed]` with this very variable: for any other,
@@ -23,7 +23,7 @@ and for `Any`, pydantic builds a subclass, which slows the import."""
 
 
 class Downgrade(BaseModel):
-    """Something that the downgrade policy let the runtime change."""
+    """A `setting` that the model cannot take, and that the downgrade policy let us drop or emulate."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -33,25 +33,48 @@ class Downgrade(BaseModel):
 
 
 class ModelResponse(BaseModel, Generic[Parsed]):
-    """The last turn of a run, with the usage and the `messages` of all its turns."""
+    """The last turn of a run, with the usage and the `messages` of all its turns.
+
+    A run with `response_schema=City` gives a `ModelResponse[City]`, whose `parsed` is a `City`. The brackets
+    are for type checkers: the object is a plain `ModelResponse`, and that name alone means any response.
+
+    Example:
+        ```python
+        response = runtime.invoke("Describe Paris.", response_schema=City)
+        print(response.parsed.name, response.usage.total_tokens, response.cost)
+        history += response.messages
+        ```
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     content: str = ""
+    """The text of the answer."""
     reasoning: str = ""
+    """The model's reasoning, as far as the provider shows it."""
     refusal: str | None = None
+    """The model's words, if it declined."""
     parsed: Parsed = None  # type: ignore[assignment]
+    """The answer as `response_schema` validated it. Whatever its type says, it is `None` until there is an
+    answer: in a `partial`, and when `finish_reason` is `paused` or `tool_calls`."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
+    """The calls that wait for a result."""
     usage: Usage = UNREPORTED
+    """The tokens of all the run's attempts."""
     finish_reason: FinishReason = "stop"
     raw_finish_reason: str | None = None
+    """The provider's own word for `finish_reason`."""
     provider: str = ""
     model: str = ""
+    """The model that answered, which may be a fallback."""
     id: str | None = None
+    """The provider's id for the last turn."""
     run_id: str = ""
     messages: list[ModelMessage] = Field(default_factory=list)
+    """The turns and results that the run added. Append them to your history to go on."""
     downgrades: list[Downgrade] = Field(default_factory=list)
     attempts: list[AttemptRecord] = Field(default_factory=list, repr=False)
+    """Every request that was sent, also those that failed or were cancelled."""
 
     @property
     def cost(self) -> Decimal | None:
@@ -61,15 +84,19 @@ class ModelResponse(BaseModel, Generic[Parsed]):
 
 @dataclass(frozen=True, slots=True)
 class MapResult(Generic[Parsed]):
-    """Of the request at position `index`: either its `response` or its `error`."""
+    """What `map` gives for one request: either its `response` or its `error`, and the other is `None`."""
 
     index: int
+    """The request's position in the input, from 0."""
     request: Any
+    """The request as it was given."""
     response: ModelResponse[Parsed] | None
     error: PravalError | None
 
 
-class _Result(BaseModel):
+class _JobResult(BaseModel):
+    """What the results of embeddings, transcription and speech share."""
+
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     usage: Usage = UNREPORTED
@@ -79,19 +106,24 @@ class _Result(BaseModel):
 
     @property
     def cost(self) -> Decimal | None:
+        """US dollars for every attempt, or `None` if a price is unknown."""
         return total(attempt.cost for attempt in self.attempts)
 
 
-class Embeddings(_Result):
-    """One vector for each input, in input order."""
+class Embeddings(_JobResult):
+    """What `embed` gives: one of `vectors` for each input, in input order."""
 
     vectors: list[list[float]] = Field(repr=False)
 
 
-class Transcript(_Result):
+class Transcript(_JobResult):
+    """What `transcribe` gives: the `text` that was spoken."""
+
     text: str
 
 
-class Speech(_Result):
+class Speech(_JobResult):
+    """What `speak` gives: the `data` of an audio file of the type `mime_type`."""
+
     data: bytes = Field(repr=False)
     mime_type: str

@@ -9,11 +9,14 @@ from praval.errors import ConfigurationError
 
 
 def require_positive(settings: Any, *names: str, allow_zero: bool = False, optional: bool = True) -> None:
+    """Raise `ConfigurationError` unless each of these attributes is a positive number."""
     for name in names:
         value = getattr(settings, name)
         if value is None and optional:
             continue
-        if not isinstance(value, int | float | Decimal) or not (value >= 0 if allow_zero else value > 0):
+        is_number = isinstance(value, int | float | Decimal)
+        in_range = is_number and (value > 0 or (allow_zero and value == 0))
+        if not in_range:
             bound = "zero or more" if allow_zero else "above zero"
             raise ConfigurationError(
                 f"{type(settings).__name__}({name}={value!r}) must be a number, {bound}."
@@ -22,9 +25,21 @@ def require_positive(settings: Any, *names: str, allow_zero: bool = False, optio
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """`attempts` counts the first request too. The delay doubles up to `max_delay`, with jitter.
+    """How often, and after how long, a request is sent again when it fails in a way that may pass.
 
-    A provider's own wait hint is always honoured; one above `max_wait` fails the call at once.
+    Args:
+        attempts: The most requests for one turn, the first among them. 1 turns retries off.
+        initial_delay: The seconds before the first retry. The delay then doubles, with jitter.
+        max_delay: The longest that the delay grows.
+        max_wait: A provider's own wait hint is always honoured. One above this fails at once.
+
+    Raises:
+        ConfigurationError: A value is not a number, or is out of range.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", retry=Retry(attempts=5))
+        ```
     """
 
     attempts: int = 3
@@ -39,12 +54,21 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Timeouts:
-    """`None` turns a timeout off.
+    """How many seconds to wait for a provider before `ProviderTimeoutError`. `None` turns one off.
 
-    `first_event` runs from the start of an attempt; for a call that does not stream, that event is the
-    answer. `idle` is the longest silence after that, twice as long until output begins; pings reset it.
-    `total` bounds one model call
-    with all its retries; tools and later rounds do not count against it.
+    Args:
+        connect: For DNS, TCP and TLS.
+        first_event: From the start of an attempt. Without streaming, that event is the whole answer.
+        idle: The longest silence after that, and twice as long until output begins. Pings reset it.
+        total: For one turn with all its retries. Tools and later turns do not count against it.
+
+    Raises:
+        ConfigurationError: A value is not a number above zero.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", timeouts=Timeouts(idle=60))
+        ```
     """
 
     connect: float | None = 10.0
@@ -58,9 +82,22 @@ class Timeouts:
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """One quota. Runtimes that are given the same object share it.
+    """One quota, which requests wait for. Runtimes that are given the same object share it.
 
-    With `shared`, a Redis URL, so do all processes that use the same `name`, which defaults to the numbers.
+    Args:
+        requests_per_minute: The most requests that start in a minute.
+        tokens_per_minute: The most tokens that they use in a minute.
+        concurrency: The most requests in flight.
+        shared: A Redis URL. All processes that use it with the same `name` then share the quota.
+        name: The quota's name in Redis. The default is made from the numbers.
+
+    Raises:
+        ConfigurationError: A number is not above zero, or `shared` is no Redis URL or lacks its extra.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", limits=Limits(requests_per_minute=500))
+        ```
     """
 
     requests_per_minute: float | None = None
@@ -76,6 +113,7 @@ class Limits:
 
 
 def require_redis(url: str, user: str) -> None:
+    """Raise `ConfigurationError` unless Redis can be used at `url`. `user` names the feature that asks."""
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise ConfigurationError(f"{user} takes a URL such as redis://host:6379.")
     if not find_spec("redis"):
@@ -84,7 +122,22 @@ def require_redis(url: str, user: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """No request is sent once one of these is used up. `cost` is in US dollars."""
+    """What may be spent. Once one amount is used up, the next request raises `BudgetExceededError`.
+
+    Args:
+        tokens: Input and output tokens together.
+        cost: US dollars. The model's price must be known.
+        requests: Attempts, also those that fail.
+        scope: Whether the amounts hold for each `"run"`, or for all the runs of the `"runtime"`.
+
+    Raises:
+        ConfigurationError: An amount is negative, or the scope is unknown.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", budget=Budget(cost=0.50))
+        ```
+    """
 
     tokens: int | None = None
     cost: Decimal | float | None = None
@@ -99,7 +152,20 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Breaker:
-    """After `failures` failed attempts in a row, a model that has a fallback is skipped for `cooldown`."""
+    """When to skip a model that keeps failing, and go straight to its fallback.
+
+    Args:
+        failures: How many attempts in a row must fail.
+        cooldown: For how many seconds the model is then skipped.
+
+    Raises:
+        ConfigurationError: A value is not a number above zero.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", fallbacks=["ollama:qwen3"], breaker=Breaker(failures=2))
+        ```
+    """
 
     failures: int = 5
     cooldown: float = 30.0
@@ -110,9 +176,18 @@ class Breaker:
 
 @dataclass(frozen=True, slots=True)
 class Telemetry:
-    """OpenTelemetry's global providers are used unless others are given.
+    """Where OpenTelemetry spans and metrics go, and whether they hold what was said.
 
-    `capture_content` defaults to OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.
+    Args:
+        tracer_provider: In place of the global one.
+        meter_provider: In place of the global one.
+        capture_content: Whether spans hold messages, arguments and results. The default is the variable
+            OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", telemetry=Telemetry(capture_content=True))
+        ```
     """
 
     tracer_provider: Any = None

@@ -8,7 +8,14 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 
 
 class Usage(BaseModel):
-    """Input includes cache reads and writes, and output includes reasoning, on every provider."""
+    """Counts of tokens. On every provider, input includes cache reads and writes, and output reasoning.
+
+    Example:
+        ```python
+        both = first.usage + second.usage
+        print(both.input_tokens, both.output_tokens, both.complete)
+        ```
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -25,22 +32,34 @@ class Usage(BaseModel):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     @property
     def billed(self) -> tuple[int, int]:
         """The input and output tokens that are paid for."""
-        inputs, outputs = self.billed_input_tokens, self.billed_output_tokens
-        return (
-            self.input_tokens if inputs is None else inputs,
-            self.output_tokens if outputs is None else outputs,
-        )
+        inputs = self.input_tokens if self.billed_input_tokens is None else self.billed_input_tokens
+        outputs = self.output_tokens if self.billed_output_tokens is None else self.billed_output_tokens
+        return inputs, outputs
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage.sum((self, other))
 
     @staticmethod
     def sum(usages: Iterable["Usage"]) -> "Usage":
+        """Add up any number of usages.
+
+        Args:
+            usages: The parts.
+
+        Returns:
+            Their sum, which is `complete` only if every part is.
+
+        Example:
+            ```python
+            total = Usage.sum(response.usage for response in responses)
+            ```
+        """
         parts = list(usages)
         differs = any(part.billed_input_tokens is not None for part in parts)
         return Usage(

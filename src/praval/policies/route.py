@@ -191,7 +191,7 @@ class Setup:
                 f"{asked.unpriced} on {target} has no known price, so a budget in money cannot hold. "
                 "Budget in tokens."
             )
-        if tariff.price is None and tariff.listing(asked.terms, time.time()) is None:
+        if tariff.price is None and tariff.listed_price(asked.terms, time.time()) is None:
             terms = "".join(f" with {name}={value!r}" for name, value in asked.terms.items())
             raise ConfigurationError(
                 f"{target}{terms} has no known price, so a budget in money cannot hold. "

@@ -1,0 +1,106 @@
+"""The keywords that set a request's fields, as a type checker sees them.
+
+They say what may be given. `ModelRequest` says what that becomes, and a test holds the two to the same names.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, Literal
+
+from pydantic import BaseModel
+from typing_extensions import TypedDict, TypeForm
+
+from praval.models.response import Parsed
+
+ReasoningLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How hard a model should think before it answers."""
+
+CacheSetting = Literal["short", "long"]
+"""How long the provider should keep a prompt in its cache."""
+
+
+class CommonOptions(TypedDict, total=False):
+    """Every option but `response_schema`, whose type decides that of the result."""
+
+    # Not a narrower type, since mypy takes a list of two different functions for a list of objects.
+    tools: Iterable[object]
+    """Functions and `@tool`s, which the runtime runs, and `ToolSpec`s or dicts, whose calls you answer."""
+    tool_choice: str | Mapping[str, Any] | None
+    """`"auto"`, `"none"`, `"required"`, or the name of the one tool to call."""
+    max_tool_rounds: int
+    """How many rounds of calls one run may have. The default is 20."""
+    deps: Any
+    """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
+    max_reasks: int
+    """How often an answer that misses `response_schema` is sent back for correction. The default is 1."""
+    reasoning: ReasoningLevel | Literal["none"] | int | None
+    """A level, a budget in tokens, `True` for the model's usual effort, or `False` for none."""
+    prompt_cache: CacheSetting | bool | None
+    """Ask the provider to cache the prompt. `True` means `"short"`."""
+    temperature: float | None
+    """Higher values make the answer more random."""
+    top_p: float | None
+    """Choose among the likeliest tokens that make up this share of the probability."""
+    top_k: int | None
+    """Choose among this many of the likeliest tokens."""
+    presence_penalty: float | None
+    """Discourage each token that has appeared already."""
+    frequency_penalty: float | None
+    """Discourage each token by how often it has appeared."""
+    seed: int | None
+    """Ask for the same answer to the same request."""
+    stop: str | Sequence[str] | None
+    """Texts that end the answer."""
+    max_output_tokens: int | None
+    """The most tokens that one turn may have."""
+    capabilities: Mapping[str, Any] | BaseModel | None
+    """What the model can do, in place of what its profile says: a dict or a `Capabilities`."""
+    provider_options: Mapping[str, Mapping[str, Any]] | None
+    """Extra fields for the payload, by provider, as in `{"openai": {"service_tier": "flex"}}`."""
+    metadata: Mapping[str, Any] | None
+    """For you, your tools and your adapters. It is not sent to the provider."""
+
+
+class RequestOptions(CommonOptions, total=False):
+    """The keywords of `invoke`, `stream` and the rest: every field of a `ModelRequest` but `messages`.
+
+    Use it to have your own dicts and wrappers checked too.
+
+    Example:
+        ```python
+        def ask(question: str, **options: Unpack[RequestOptions]) -> str:
+            return runtime.generate_text(question, **options)
+        ```
+    """
+
+    response_schema: TypeForm[Any] | Mapping[str, Any] | None
+    """A type or a JSON Schema that the answer must fit. The validated answer is `response.parsed`."""
+
+
+class TypedOptions(CommonOptions, Generic[Parsed]):
+    """The options of a request whose `response_schema` is a type.
+
+    A method has one overload for these and one for `RequestOptions`. A single signature will not do, since
+    mypy reads `A | B` and `Literal[...]` as types only where nothing but a `TypeForm` is expected.
+    """
+
+    response_schema: TypeForm[Parsed]
+    """The type that the answer must have. The validated answer is `response.parsed`."""
+
+
+class _ResumeFlags(TypedDict, total=False):
+    accept_changed_tools: bool
+    """Go on even if `tools` are not the ones that the run had."""
+    accept_changed_model: bool
+    """Go on even if this runtime lacks the model and the address that the run had."""
+
+
+class CommonResumeOptions(CommonOptions, _ResumeFlags):
+    """`CommonOptions` for going on with a run."""
+
+
+class ResumeOptions(RequestOptions, _ResumeFlags):
+    """The keywords of `resume`: `RequestOptions`, `accept_changed_tools` and `accept_changed_model`."""
+
+
+class TypedResumeOptions(TypedOptions[Parsed], _ResumeFlags):
+    """`TypedOptions` for going on with a run."""
