@@ -110,7 +110,7 @@ def _withheld(ending: Ending, messages: Messages, results: Messages) -> Messages
 
 
 class AgentTurn:
-    """One exchange of an agent with its user. It is the `Owner` of that exchange's run."""
+    """One exchange of an agent with its user. It is the `RunOwner` of that exchange's run."""
 
     def __init__(
         self,

@@ -1,7 +1,5 @@
 """How a turn joins a history, so that the next turn is always accepted, and how a history is trimmed."""
 
-import itertools
-
 from praval.agent.open_calls import Messages, messages_of, stand_ins, unsigned, waiting_turn, without
 from praval.models import ModelMessage
 
@@ -9,7 +7,10 @@ from praval.models import ModelMessage
 def append_turn(history: Messages, before: Messages, turn: Messages) -> None:
     """`before` is the history that the turn was asked on. Another turn may have joined it since."""
     history += stand_ins(history)
-    history += turn if history == before else _with_own_ids(unsigned(turn), history)
+    if history == before:
+        history += turn
+    else:
+        history += _with_own_ids(unsigned(turn), history)
 
 
 def place_turn(history: Messages, before: Messages, turn: Messages, run_id: str, *, is_news: bool) -> None:
@@ -25,7 +26,9 @@ def place_turn(history: Messages, before: Messages, turn: Messages, run_id: str,
     later = history[places[-1] + 1 :]
     if later and later[0].role == "tool":
         return  # The caller has answered the turn's last calls, so the history is ahead of the run.
-    turn = _with_own_ids(turn if earlier == before else unsigned(turn), earlier + later)
+    if earlier != before:
+        turn = unsigned(turn)
+    turn = _with_own_ids(turn, earlier + later)
     if later:
         turn += stand_ins(turn)
     if unsigned(turn) != unsigned(history[places[0] : places[-1] + 1]):
@@ -46,6 +49,7 @@ def remove_continued_turns(history: Messages, said: Messages) -> None:
 
 
 def _bare(messages: Messages) -> Messages:
+    """Without what a copy of a turn may lack."""
     return [message.model_copy(update={"provider_state": None, "run_id": None}) for message in messages]
 
 
@@ -53,20 +57,29 @@ def _with_own_ids(turn: Messages, others: Messages) -> Messages:
     """Turns that did not see each other may have the same call ids, which providers refuse."""
     answered = {message.tool_call_id for message in turn}
     taken = {call.id for message in others for call in message.tool_calls}
-    clashes = taken & answered & {call.id for message in turn for call in message.tool_calls}
+    made = {call.id for message in turn for call in message.tool_calls}
+    # A call that is still open keeps its id, since the caller has been told it.
+    clashes = made & answered & taken
     if not clashes:
         return turn
-    new = {
-        id: next(name for n in itertools.count(2) if (name := f"{id}_{n}") not in taken | answered)
-        for id in clashes
-    }
+    in_use = taken | answered
+    new_ids = {call_id: _unused_id(call_id, in_use) for call_id in clashes}
+    return [_with_ids_replaced(message, new_ids) for message in turn]
 
-    def renamed(message: ModelMessage) -> ModelMessage:
-        calls = [call.model_copy(update={"id": new.get(call.id, call.id)}) for call in message.tool_calls]
-        id = message.tool_call_id
-        return message.model_copy(update={"tool_calls": calls, "tool_call_id": id and new.get(id, id)})
 
-    return [renamed(message) for message in turn]
+def _unused_id(call_id: str, in_use: set[str | None]) -> str:
+    number = 2
+    while f"{call_id}_{number}" in in_use:
+        number += 1
+    return f"{call_id}_{number}"
+
+
+def _with_ids_replaced(message: ModelMessage, new_ids: dict[str, str]) -> ModelMessage:
+    calls = [call.model_copy(update={"id": new_ids.get(call.id, call.id)}) for call in message.tool_calls]
+    answers = message.tool_call_id
+    if answers in new_ids:
+        answers = new_ids[answers]
+    return message.model_copy(update={"tool_calls": calls, "tool_call_id": answers})
 
 
 def last_turns(history: Messages, count: int) -> Messages:
@@ -74,4 +87,6 @@ def last_turns(history: Messages, count: int) -> Messages:
     starts = [position for position, message in enumerate(history) if message.role == "user"]
     if count >= len(starts):
         return list(history)
-    return unsigned(history[starts[-count] :]) if count > 0 else []
+    if count <= 0:
+        return []
+    return unsigned(history[starts[-count] :])

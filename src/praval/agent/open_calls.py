@@ -17,6 +17,8 @@ _NO_RESULT_YET = "No result yet. The application has this call, and may still an
 
 
 class WaitingTurn(NamedTuple):
+    """Where a waiting turn lies in a history."""
+
     start: int
     end: int
     calls: list[ToolCall]
@@ -25,7 +27,11 @@ class WaitingTurn(NamedTuple):
 
 def unsigned(messages: Messages) -> Messages:
     """Some providers sign a turn together with all before it, and refuse the signature once that changes."""
-    return [m.model_copy(update={"provider_state": None}) if m.provider_state else m for m in messages]
+    return [_without_state(message) for message in messages]
+
+
+def _without_state(message: ModelMessage) -> ModelMessage:
+    return message.model_copy(update={"provider_state": None}) if message.provider_state else message
 
 
 def stand_ins(history: Messages) -> Messages:
@@ -66,16 +72,17 @@ def waiting_turn(history: Messages, call_ids: Collection[str | None]) -> Waiting
 
 
 def is_answered(history: Messages, call_id: str | None) -> bool:
+    """Whether the history has a real result for this call, and not only a stand-in."""
     is_known = any(message.tool_call_id == call_id for message in history)
     return is_known and waiting_turn(history, [call_id]) is None
 
 
 def _start_of_turn(history: Messages, position: int) -> int:
     run_id = history[position].run_id
-    while position and history[position].role != "user":
+    while position > 0 and history[position].role != "user":
         position -= 1
     # One turn may hold several user messages.
-    while position:
+    while position > 0:
         earlier = history[position - 1]
         same_run = run_id is not None and earlier.run_id == run_id
         if earlier.role != "user" and not same_run:
@@ -94,6 +101,7 @@ def messages_of(history: Messages, turn: WaitingTurn) -> Messages:
 
 
 def without(history: Messages, turn: WaitingTurn) -> Messages:
+    """What followed the turn was signed together with it, and so loses its signatures."""
     return history[: turn.start] + unsigned(history[turn.end :])
 
 

@@ -231,9 +231,13 @@ class Actions:
             turn = self._run.turns.unfinished()
             if turn.attempts or turn.downgrades:
                 last_records.append(records.TurnFailed(turn.attempts, turn.downgrades))
-        is_stuck = error is not None and answers.would_recur(error, self._run.settings.setup.budget)
-        if is_stuck and journal.state.phase != "finished":
+        budget = self._run.settings.setup.budget
+        if error is not None and journal.state.phase != "finished" and answers.would_recur(error, budget):
             last_records.append(records.RunFailed(type(error).__name__))
+            error.add_note(
+                f"{self._run.id} is marked as failed, and has left `resumable()`. Resume it by its id, with "
+                "other settings."
+            )
         await journal.close(last_records)
 
 

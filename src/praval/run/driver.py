@@ -11,7 +11,7 @@ from praval.run import answers
 from praval.run.actions import Actions
 from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
-from praval.run.owner import Ending, Owner
+from praval.run.owner import Ending, RunOwner
 from praval.run.responses import interventions_of, response_of
 from praval.run.resuming import StoredRun
 from praval.run.state import START, Action, next_action
@@ -36,7 +36,7 @@ _BRIEF_ACTIONS = {
 class Driver:
     """Asks the run's state what to do next, and has `Actions` do it, until the run finishes or pauses."""
 
-    def __init__(self, source: OpenRun | StoredRun, owner: Owner | None) -> None:
+    def __init__(self, source: OpenRun | StoredRun, owner: RunOwner | None) -> None:
         self._source = source
         self._owner = owner
         self._has_begun = False

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from praval._json import loads
 
 # A fence that a sentence only mentions is followed by words, and not by a new line or a value.
-_OPENING = re.compile(
-    r"""(?<![`~]) (?:`{3,}+|~{3,}+) [ \t]*+ (?P<language>json[c5]?|[a-z][\w+#-]*+)? [ \t]*+
-        (?:\w++=[^\s`~]++[ \t]*+)*+
-        (?=[\r\n{\["\d-]|(?:true|false|null)\b)""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_OPENING = r"""(?ix)
+    (?<![`~]) (?:`{3,}+|~{3,}+) [ \t]*+ (?P<language>json[c5]?|[a-z][\w+#-]*+)? [ \t]*+
+    (?:\w++=[^\s`~]++[ \t]*+)*+
+    (?=[\r\n{\["\d-]|(?:true|false|null)\b)"""
 # A string is passed over whole, since it may hold a fence. It ends with its line at the latest.
-_REST_OF_BLOCK = re.compile(r'(?P<body>(?:[^"`~]++|"(?:[^"\\\n]++|\\.)*+"?|(?!```|~~~)[`~])*+)[`~]*+')
+_REST_OF_BLOCK = r'(?P<body>(?:[^"`~]++|"(?:[^"\\\n]++|\\.)*+"?|(?!```|~~~)[`~])*+)[`~]*+'
 
 
 class _Piece(NamedTuple):
+    """A code block of an answer, or the words between two."""
+
     text: str
     language: str | None
     """`None` for the words around the blocks."""
@@ -34,15 +34,17 @@ def json_in(answer: str) -> str:
         return answer
     if _spelled_alike(answer) is not None:
         return answer
-    pieces = list(_pieces(answer))
-    found: dict[str, str] = {}
-    for piece in pieces:
+    found: dict[str, str] = {}  # By spelling, so that a value which is given twice counts once.
+    for piece in _pieces(answer):
         spelling = _spelled_alike(piece.text)
         if piece.says_json:
             # Even a broken block counts: it may be the answer, and the sound one only an example.
             found[spelling or piece.text] = piece.text
-        elif spelling is not None and (piece.language is not None or spelling.startswith(("{", "["))):
-            found[spelling] = piece.text
+        elif spelling is not None:
+            # Outside a block, a bare number or a quotation is more likely a part of a sentence.
+            is_in_a_block = piece.language is not None
+            if is_in_a_block or spelling.startswith(("{", "[")):
+                found[spelling] = piece.text
     if len(found) > 1:
         raise ValueError(f"It has {len(found)} pieces of JSON that differ, and must have one.")
     return next(iter(found.values()), answer)
@@ -59,9 +61,12 @@ def json_so_far(answer: str) -> str:
 
 
 def _pieces(answer: str) -> Iterator[_Piece]:
+    # Compiled on first use, and then from re's own cache, so that importing Praval does not pay for them.
+    openings = re.compile(_OPENING)
+    rest_of_block = re.compile(_REST_OF_BLOCK)
     position = 0
-    while opening := _OPENING.search(answer, position):
-        block = _REST_OF_BLOCK.match(answer, opening.end())
+    while opening := openings.search(answer, position):
+        block = rest_of_block.match(answer, opening.end())
         assert block is not None
         yield _Piece(answer[position : opening.start()], None)
         if block["body"].strip():

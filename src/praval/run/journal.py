@@ -62,6 +62,7 @@ class ClaimedJournal(Journal):
         self._queued: deque[Write] = deque()
         """A write stays here until it has succeeded, so that after a failure it is tried before any other."""
         self._writing = threading.Lock()
+        self._failure: StoreError | None = None
 
     @cached_property
     def _saving(self) -> anyio.Lock:
@@ -70,11 +71,19 @@ class ClaimedJournal(Journal):
     async def save(self) -> None:
         # One save at a time, or a large round would hold a thread for each call. Whoever is next writes
         # the records of all who wait, so calls that start together share one commit.
+        earlier_failure = self._failure
         with anyio.CancelScope(shield=True):
             async with self._saving:
+                if self._failure is not None and self._failure is not earlier_failure:
+                    # The store has just been given its time. Each waiting call must not give it that again.
+                    raise self._failure
                 self._queue()
-                if self._queued:
-                    await in_thread(self._write_queued)
+                try:
+                    if self._queued:
+                        await in_thread(self._write_queued)
+                except StoreError as error:
+                    self._failure = error
+                    raise
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
         await to_the_end(lambda: self.close_blocking(last_records))

@@ -11,7 +11,7 @@ from praval.run import writable
 from praval.run.assignment import Assignment, assignment_for
 from praval.run.journal import Journal
 from praval.run.model_turns import ModelTurns
-from praval.run.owner import Origin, Owner
+from praval.run.owner import Origin, RunOwner
 from praval.store.location import StoreLocation
 from praval.tools import ToolPolicy
 from praval.tools.context import KeySource, key_source
@@ -49,7 +49,9 @@ class OpenRun:
     trace: "RunTrace | None"
 
 
-def open_new(settings: RunSettings, request: ModelRequest, owner: Owner | None, *, stream: bool) -> OpenRun:
+def open_new(
+    settings: RunSettings, request: ModelRequest, owner: RunOwner | None, *, stream: bool
+) -> OpenRun:
     """Validate and encode the request, or raise. There is no I/O."""
     run_id = f"run_{os.urandom(12).hex()}"
     assignment = assignment_for(request, settings.tool_policy)

@@ -36,7 +36,7 @@ class Ending:
     """False if it had finished before, and this only read its answer again."""
 
 
-class Owner(Protocol):
+class RunOwner(Protocol):
     """An agent's side of one run."""
 
     @property

@@ -11,7 +11,7 @@ from praval.run import destinations, first_release
 from praval.run.journal import ClaimedJournal, to_the_end
 from praval.run.model_turns import ModelTurns
 from praval.run.opening import OpenRun, RunSettings, executor_for
-from praval.run.owner import Owner
+from praval.run.owner import RunOwner
 from praval.run.records import KeysChanged
 from praval.run.responses import history_so_far
 from praval.run.state import RunState, fold, resumption
@@ -28,7 +28,7 @@ class StoredRun:
         settings: RunSettings,
         run_id: str,
         fields: Mapping[str, Any],
-        owner: Owner | None,
+        owner: RunOwner | None,
         *,
         stream: bool,
     ) -> None:

@@ -20,7 +20,7 @@ from praval.schemas.nodes import Schema, rewrite, with_root_inlined
 from praval.schemas.typed import json_schema_checker
 
 _WRAPPER = "value"
-_WRAPPED = re.compile(r'\s*\{\s*"value"\s*:(.*)\}\s*', re.DOTALL)
+_WRAPPED = r'(?s)\s*\{\s*"value"\s*:(.*)\}\s*'
 _ALWAYS_PARSE_BELOW = 2048
 
 
@@ -29,9 +29,12 @@ class Output:
     """Providers want an object at the root, so any other schema is asked for as `{"value": ...}`."""
 
     schema: Schema
+    """What the model is asked for."""
     wrapped: bool
     check: Callable[[str | bytes], Any]
+    """Gives the value of a JSON text, or raises."""
     original: Schema
+    """The caller's own schema, without the wrapper."""
 
     def partials(self) -> "Partials":
         return Partials(self)
@@ -39,7 +42,8 @@ class Output:
     def parse(self, answer: str) -> Any:
         """Raises `ValueError` with what the model should correct."""
         text = json_in(answer)
-        if self.wrapped and (inner := _WRAPPED.fullmatch(text)) and len(loads(text)) == 1:
+        inner = re.fullmatch(_WRAPPED, text) if self.wrapped else None
+        if inner and len(loads(text)) == 1:
             text = inner[1]  # Cut out as text, since parsing and writing it again would round its numbers.
         try:
             return self.check(text)
@@ -79,9 +83,11 @@ def _from_type(kind: Any) -> Output:
 @lru_cache(maxsize=256)
 def _from_schema(written: bytes) -> Output:
     schema = loads(written)
-    if "schema" in schema and schema.get("type") in (None, "json_schema"):
+    # People paste the whole `response_format` of OpenAI's API, which as a schema would allow anything.
+    may_be_an_envelope = schema.get("type") in (None, "json_schema")
+    if may_be_an_envelope and "schema" in schema:
         raise ValueError("it is an envelope; pass what is under its 'schema' key")
-    if "json_schema" in schema and schema.get("type") in (None, "json_schema"):
+    if may_be_an_envelope and "json_schema" in schema:
         raise ValueError("it is an envelope; pass what is under its keys 'json_schema' and then 'schema'")
     check = json_schema_checker(schema, formats=True)
     return _output(schema, lambda text: check(_value_in(text)))
@@ -89,23 +95,29 @@ def _from_schema(written: bytes) -> Output:
 
 def _value_in(text: str | bytes) -> Any:
     value = loads(text)
-    if flaw := flaw_in(value):
+    flaw = flaw_in(value)
+    if flaw is not None:
         raise ValueError(f"It holds {flaw}.")
     return mend(value)
 
 
 def _output(schema: Schema, check: Callable[[str | bytes], Any]) -> Output:
     root = with_root_inlined(schema)
-    if root.get("type") == "object" or ("properties" in root and "type" not in root):
-        return Output(schema if "type" in root else {"type": "object", **schema}, False, check, schema)
+    if root.get("type") == "object":
+        return Output(schema, wrapped=False, check=check, original=schema)
+    if "properties" in root and "type" not in root:
+        return Output({"type": "object", **schema}, wrapped=False, check=check, original=schema)
+
+    # Definitions stay at the root, where the references to them point.
     inner = rewrite(schema, _repointed)
     definitions = {key: inner.pop(key) for key in ("$id", "$defs", "definitions") if key in inner}
     inner.pop("$schema", None)
     wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **definitions}
-    return Output(wrapper, True, check, schema)
+    return Output(wrapper, wrapped=True, check=check, original=schema)
 
 
 def _repointed(node: Schema, path: str) -> Schema:
+    """A reference into the schema must follow it down into the wrapper."""
     reference = node.get("$ref", "")
     is_pointer = reference == "#" or reference.startswith("#/")
     if is_pointer and not reference.startswith(("#/$defs/", "#/definitions/")):
@@ -123,7 +135,8 @@ class Partials:
     def __init__(self, output: Output) -> None:
         self._wrapped = output.wrapped
         self._pieces: list[str] = []
-        self._size = self._parsed_size = 0
+        self._size = 0
+        self._parsed_size = 0
         self._last: Any = None
 
     def add_to(self, events: list[ModelEvent]) -> None:
@@ -131,7 +144,8 @@ class Partials:
             if event.type == "delta":
                 self._pieces.append(event.delta)
                 self._size += len(event.delta)
-        if self._size < _ALWAYS_PARSE_BELOW or self._size - self._parsed_size > self._parsed_size // 16:
+        has_grown = self._size - self._parsed_size > self._parsed_size // 16
+        if has_grown or self._size < _ALWAYS_PARSE_BELOW:
             self.flush_to(events)
 
     def flush_to(self, events: list[ModelEvent]) -> None:
@@ -140,7 +154,7 @@ class Partials:
         self._parsed_size = self._size
         text = "".join(self._pieces)
         self._pieces = [text]
-        with suppress(ValueError, TypeError, KeyError):
+        with suppress(ValueError, TypeError, KeyError):  # There is nothing to show yet.
             value = from_json(json_so_far(text), allow_partial="trailing-strings")
             if not isinstance(value, dict):
                 return  # A sentence may begin with a number, a quotation or a bracket.

@@ -9,7 +9,7 @@ from praval.profiles import Explanation
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.opening import RunSettings, open_new
-from praval.run.owner import Owner
+from praval.run.owner import RunOwner
 from praval.run.resuming import StoredRun
 from praval.runtime.assembly import Assembly
 from praval.store.location import StoreLocation
@@ -27,13 +27,13 @@ class Runs:
         self._settings = RunSettings(assembly.setup, tool_policy, store)
 
     def new(
-        self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, owner: Owner | None = None
+        self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, owner: RunOwner | None = None
     ) -> Driver:
         """Raises `InvalidRequestError` if the model cannot be asked this."""
         return Driver(open_new(self._settings, self._request(prompt, fields), owner, stream=stream), owner)
 
     def resumed(
-        self, run_id: str, fields: Mapping[str, Any], *, stream: bool, owner: Owner | None = None
+        self, run_id: str, fields: Mapping[str, Any], *, stream: bool, owner: RunOwner | None = None
     ) -> Driver:
         return Driver(StoredRun(self._settings, run_id, fields, owner, stream=stream), owner)
 

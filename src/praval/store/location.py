@@ -3,6 +3,8 @@
 import os
 from functools import cached_property
 
+from platformdirs import user_data_path
+
 from praval.store.log import Store
 from praval.store.opening import store_at
 
@@ -25,6 +27,4 @@ class StoreLocation:
 
 
 def _default_path() -> str:
-    from platformdirs import user_data_path  # It is heavy, and most runs never pause.
-
     return str(user_data_path("praval", appauthor=False) / "runs.sqlite3")
