@@ -1,174 +1,188 @@
-"""Event loops on threads of their own, started on first use: one for sync calls, one for shared services."""
+"""Everything that runs outside a block of the caller's. No other module starts a bare task or a thread.
+
+- The two background loops, `SYNC_CALLS` and `SERVICES`. Each starts on first use and ends with the process.
+  Every task on them is in the task group of their `Portal`.
+- The clean-up of what was dropped without being closed, which has no block left to run in: `Droppable` for
+  async generators, and `close_in_thread` for sync ones.
+- The work behind `async for` over an `amap` that was not entered with `async with`. Its requests must go on
+  while the loop's body runs, and a plain loop gives them no block. The iterator owns that one task instead,
+  and cancels it when it is closed or dropped.
+"""
 
 import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
-from queue import SimpleQueue
-from typing import Any, Generic, NamedTuple, TypeVar
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import anyio
-from anyio.from_thread import BlockingPortal
 
-from praval._concurrency import current_loop
+from praval._concurrency import Loop, current_loop
+from praval._portal import CLOSING_SECONDS, Latch, Portal, open_portal
 from praval.errors import ConfigurationError
 
 T = TypeVar("T")
 
-_CLOSING_SECONDS = 1.0
-
-
-class _Running(NamedTuple):
-    portal: BlockingPortal
-    loop: asyncio.AbstractEventLoop
-    thread: threading.Thread
-
-
-async def _serve(started: Future[_Running]) -> None:
-    async with BlockingPortal() as portal:
-        started.set_result(_Running(portal, asyncio.get_running_loop(), threading.current_thread()))
-        await portal.sleep_until_stopped()
+_pinned: set[object] = set()
+"""What the garbage collector must leave alone."""
 
 
 class Background:
+    """An asyncio loop on a daemon thread."""
+
     def __init__(self, name: str) -> None:
         self._name = name
-        self._starting = threading.Lock()
-        self._inherited: list[_Running | None] = []
-        self.running: _Running | None = None
+        self._portal: Portal | None = None
+        self._election = threading.Lock()
+        """Taken only by the new threads, which no Ctrl-C reaches."""
         atexit.register(self._stop)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
 
     @property
-    def reachable(self) -> bool:
-        """The loop has been started, and this thread may wait for it."""
-        return self.running is not None and self.running.thread is not threading.current_thread()
+    def running(self) -> Portal | None:
+        """The loop's portal, if the loop has been started and has not ended."""
+        portal = self._portal
+        return portal if portal is not None and portal.is_open else None
 
-    def start(self) -> _Running:
+    @property
+    def reachable(self) -> bool:
+        """The loop is running, and this thread may wait for it."""
+        portal = self.running
+        return portal is not None and portal.thread is not threading.current_thread()
+
+    def portal(self) -> Portal:
+        """Start the loop if need be: on first use, or after a tool has cancelled every task on it."""
         if self.running is None:
-            with self._starting:
-                if self.running is None:
-                    started: Future[_Running] = Future()
-                    threading.Thread(
-                        target=anyio.run, args=(_serve, started), name=self._name, daemon=True
-                    ).start()
-                    self.running = started.result()
-        return self.running
+            started = Latch()
+            threading.Thread(target=self._run, args=(started,), name=self._name, daemon=True).start()
+            started.block()
+        if self._portal is None:
+            raise ConfigurationError("Cannot start an event loop in a thread. Its traceback says why.")
+        return self._portal
 
     def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Block until `function` has run there. Ctrl-C cancels it."""
-        task: Task[T] = Task(self)
-        try:
-            task.start(function)
-            outcome: Outcome[T] = task.take()
-        except BaseException:
-            task.cancel(wait=True)
-            raise
-        return outcome.unwrap()
+        return self.portal().call(function)
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        # Without the caller's context variables, which may say that the running library is trio.
-        return Context().run(asyncio.run_coroutine_threadsafe, work, self.start().loop)
+    async def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Await `function` there, from any asyncio or trio loop. A cancel reaches it."""
+        return await self.portal().run(function)
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` there, from any asyncio or trio loop. A cancel reaches it."""
-        future, loop, done = self.submit(work), current_loop(), anyio.Event()
-        future.add_done_callback(lambda _: loop.call_soon(done.set))
+    def _run(self, started: Latch) -> None:
         try:
-            await done.wait()
-        except BaseException:
-            future.cancel()
-            raise
-        return future.result()
+            with suppress(asyncio.CancelledError):
+                anyio.run(self._serve, started)
+        finally:
+            started.set()
+
+    async def _serve(self, started: Latch) -> None:
+        async with open_portal(_stopped) as portal:
+            # Callers hold no lock while they start a thread, so several may. The first one serves them all.
+            with self._election:
+                if self.running is not None:
+                    return
+                self._portal = portal
+            started.set()
+            await anyio.sleep_forever()
 
     def _forget(self) -> None:
-        # The parent's loop is kept alive but never touched: closing it would unregister the parent's sockets.
-        self._inherited.append(self.running)
-        self.running, self._starting = None, threading.Lock()
+        if self._portal is not None:
+            keep_for_the_parent(self._portal)
+        self._portal = None
+        self._election = threading.Lock()
 
     def _stop(self) -> None:
-        running, self.running = self.running, None
-        if running is not None:
-            stopping = running.portal.stop(cancel_remaining=True)
-            running.loop.call_soon_threadsafe(running.loop.create_task, stopping)
-            running.thread.join(_CLOSING_SECONDS)
+        portal = self.running
+        if portal is not None:
+            portal.call_soon(portal.close)
+            portal.thread.join(CLOSING_SECONDS)
+
+
+def _stopped() -> Exception:
+    return ConfigurationError("The call was cancelled, or Python is exiting.")
 
 
 SERVICES = Background("praval-services")
 """For libraries that speak only asyncio. It runs no user code, so nothing can block it."""
 SYNC_CALLS = Background("praval")
+"""Runs the async form of each sync call."""
 
 
-class Outcome(Generic[T]):
-    def __init__(self, value: T | None = None, error: BaseException | None = None) -> None:
-        self._value, self._error = value, error
-
-    def unwrap(self) -> T:
-        if self._error is not None:
-            try:
-                raise self._error
-            finally:
-                self._error = None  # Or this frame and the error would keep each other alive.
-        return self._value  # type: ignore[return-value]
+def keep_for_the_parent(inherited: object) -> None:
+    """In a forked child, never collect this. Closing it would unregister the parent's sockets."""
+    _pinned.add(inherited)
 
 
-class Task(Generic[T]):
-    """Async work on a background loop, with the caller's context variables. Its `Outcome` ends `queue`."""
+def start_without_block(
+    loop: Loop, function: Callable[[], Coroutine[Any, Any, None]], on_end: Callable[[], object]
+) -> None:
+    """Start a task on the running loop, outside any task group. `function` must not raise.
 
-    def __init__(self, background: Background) -> None:
-        self._background, self._home = background, background.start()
-        if not background.reachable:
-            raise ConfigurationError(
-                "A sync call was made from async code that a sync call is running, and would wait for "
-                "itself. Await the async form there, such as `ainvoke`."
-            )
-        self.queue: SimpleQueue[Any] = SimpleQueue()
-        self._scope: anyio.CancelScope | None = None
-        self._cancelled = False
-        self._working = threading.Lock()
+    `on_end` is called however the task ends, also if asyncio cancels it before its first step.
+    """
+    if loop.library == "asyncio":
+        task = asyncio.create_task(function())
+        _pinned.add(task)  # The loop holds its tasks weakly.
+        task.add_done_callback(_pinned.discard)
+        task.add_done_callback(lambda _: on_end())
+        return
 
-    @property
-    def _inherited(self) -> bool:
-        return self._home is not self._background.running
+    import trio  # It is an extra.
 
-    def start(self, function: Callable[[], Awaitable[T]]) -> None:
-        self._home.portal.start_task_soon(self._run, function)
-
-    async def _run(self, function: Callable[[], Awaitable[T]]) -> None:
-        outcome: Outcome[T] = Outcome(
-            error=ConfigurationError("The call was cancelled, or Python is exiting.")
-        )
+    async def run() -> None:
         try:
-            with self._working, anyio.CancelScope() as self._scope:
-                if not self._cancelled:
-                    outcome = Outcome(await function())
-        except asyncio.CancelledError:
-            raise
-        except BaseException as error:  # Even SystemExit belongs to the caller; here it would end the loop.
-            outcome = Outcome(error=error)
+            await function()
         finally:
-            self.queue.put(outcome)
-            del outcome
+            on_end()
 
-    def take(self) -> Any:
-        if self._inherited:
-            raise ConfigurationError("This stream belongs to the parent of a forked process. Start another.")
-        return self.queue.get()
+    try:
+        trio.lowlevel.spawn_system_task(run, context=copy_context())
+    except RuntimeError:  # The run is ending, and will close the generators that are left.
+        on_end()
 
-    def call_soon(self, function: Callable[[], object]) -> None:
-        if not self._inherited:
-            with suppress(RuntimeError):
-                self._home.loop.call_soon_threadsafe(function)
 
-    def cancel(self, *, wait: bool) -> None:
-        self._cancelled = True
-        if self._scope is not None:
-            self.call_soon(self._scope.cancel)
-            waitable = wait and not self._inherited and self._background.reachable
-            if waitable and self._working.acquire(timeout=_CLOSING_SECONDS):
-                self._working.release()
+class Droppable(Generic[T]):
+    """An async generator that is closed on its own loop even if its owner is simply dropped.
+
+    Until it ends it is safe from the cycle collector. Otherwise, where the owner is part of a cycle, the
+    loop's own finalizer would close the generator a second time.
+    """
+
+    __slots__ = ("generator", "loop")
+
+    def __init__(self, generator: AsyncGenerator[T, None]) -> None:
+        self.generator = generator
+        self.loop = current_loop()
+        _pinned.add(generator)
+
+    def release(self) -> None:
+        """The generator has ended, or its loop has."""
+        _pinned.discard(self.generator)
+
+    async def aclose(self) -> None:
+        """Close it now, on its own loop."""
+        self.release()
+        await self.generator.aclose()
+
+    def close_soon(self) -> None:
+        """Safe from any thread and from `__del__`."""
+        if self.loop.is_inherited:
+            return  # It stays pinned, since its sockets are the parent's.
+        if not self.loop.call_soon(partial(start_without_block, self.loop, self._close, self.release)):
+            self.release()
+
+    async def _close(self) -> None:
+        # Nobody is left to tell, and an error in a trio system task would end the whole program.
+        with suppress(Exception):
+            await self.aclose()
+
+
+def close_in_thread(close: Callable[[], object]) -> None:
+    """Close a sync iterator that was left in the middle of a step. That may block for any time."""
+    with suppress(RuntimeError):  # No thread starts while the interpreter exits.
+        threading.Thread(target=close, name="praval-close", daemon=True).start()

@@ -1,16 +1,16 @@
 """The few event-loop operations that anyio lacks, or makes too costly to use once per token."""
 
 import asyncio
-import contextvars
 import math
 import os
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+
+import anyio
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -19,116 +19,120 @@ T = TypeVar("T")
 
 
 class Expired(Exception):
-    """A wait under an `Alarm` reached its deadline, or was interrupted."""
+    """A wait under an `Alarm` reached its deadline."""
 
 
 class Alarm(Protocol):
-    """Bounds one wait at a time: `with alarm.until(deadline): await ...` raises `Expired`."""
+    """Bounds one wait at a time: `with alarm.until(deadline): await ...` raises `Expired`.
 
-    def until(self, deadline: float) -> Self: ...
+    Each wait is a cancel scope, so a shield inside it holds. Never yield from a generator inside one.
+    """
+
+    def until(self, deadline: float) -> Self:
+        """Set the deadline of the next wait, on the clock of `Loop.now`."""
+
     def __enter__(self) -> None: ...
+
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None: ...
-    def interrupt(self) -> None:
-        """End the current wait now."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Drop the timer. Call this after the last wait."""
 
 
 class Loop(ABC):
     """The running asyncio loop or trio run."""
 
-    __slots__ = ("_pid", "key", "now")
-    is_asyncio: bool
+    __slots__ = ("_pid", "key", "new_scope", "now")
 
-    def __init__(self, key: object, now: Callable[[], float]) -> None:
-        self.key, self.now, self._pid = key, now, os.getpid()
+    library: str
+    """Either "asyncio" or "trio"."""
+
+    def __init__(
+        self, key: object, now: Callable[[], float], new_scope: "Callable[[], anyio.CancelScope]"
+    ) -> None:
+        self.key = key
+        """The same object for every `Loop` that stands for this loop."""
+        self.now = now
+        self.new_scope = new_scope
+        """`anyio.CancelScope`, without its search for the running library."""
+        self._pid = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """This is a forked process, and the loop and its sockets belong to the parent."""
+        return self._pid != os.getpid()
+
+    @property
+    @abstractmethod
+    def was_closed_by_hand(self) -> bool:
+        """It has ended, perhaps without closing its async generators as `asyncio.run` and `trio.run` do."""
 
     @abstractmethod
-    def alarm(self) -> Alarm: ...
+    def alarm(self) -> Alarm:
+        """A new alarm, for any number of waits in a row."""
 
     @abstractmethod
     def call_soon(self, function: Callable[[], object]) -> bool:
-        """Safe from any thread. Gives `False` if the loop has ended."""
-
-    @abstractmethod
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Start a task outside any task group, with the caller's context. It must not raise."""
-
-    def close_soon(self, generator: AsyncGenerator[Any, None]) -> None:
-        """Close a generator on this loop. Safe from any thread and from `__del__`."""
-        # In a forked child it stays kept for good, since its sockets are the parent's.
-        if self._pid == os.getpid() and not self.call_soon(partial(self.spawn, partial(_close, generator))):
-            kept.discard(generator)
+        """Have the loop call `function`. Safe from any thread. Gives `False` if the loop has ended."""
 
 
 def current_loop() -> Loop:
-    loop = asyncio._get_running_loop()
+    """The loop of the running task."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
     # Trio in guest mode runs on an asyncio loop, but outside any asyncio task.
-    if loop is not None and asyncio.current_task(loop) is not None:
-        return _AsyncioLoop(loop)
-    return _TrioLoop()
-
-
-def running_loop_key() -> object:
-    """The `key` of the loop that this thread runs, if any."""
-    trio = sys.modules.get("trio")
-    return (
-        trio.lowlevel.current_trio_token()
-        if trio and trio.lowlevel.in_trio_run()
-        else asyncio._get_running_loop()
-    )
-
-
-def is_own_failure(error: BaseException) -> bool:
-    """A user's function failed, called `sys.exit`, or awaited something cancelled. The task may go on."""
-    if isinstance(error, Exception | SystemExit):
-        return True
-    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-    return task is not None and not task.cancelling()
-
-
-kept: set[object] = set()
-"""What the cycle collector must leave alone: closing tasks, and started generators that their owner will
-close. In a cycle, the loop's own finalizer would close such a generator a second time."""
+    if task is None:
+        return _TrioLoop()
+    return _AsyncioLoop(task.get_loop())
 
 
 class _AsyncioLoop(Loop):
     __slots__ = ("_loop",)
-    is_asyncio = True
+    library = "asyncio"
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(loop, loop.time)
+        super().__init__(loop, loop.time, _asyncio_scope_class())
         self._loop = loop
 
+    @property
+    def was_closed_by_hand(self) -> bool:
+        return self._loop.is_closed()
+
     def alarm(self) -> Alarm:
-        return _AsyncioAlarm(self._loop)
+        return _AsyncioAlarm(self._loop, self.new_scope)
 
     def call_soon(self, function: Callable[[], object]) -> bool:
-        with suppress(RuntimeError):
+        try:
             self._loop.call_soon_threadsafe(function)
-            return True
-        return False
+        except RuntimeError:
+            return False
+        return True
 
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        task = self._loop.create_task(function())
-        kept.add(task)
-        task.add_done_callback(kept.discard)
+
+@cache
+def _asyncio_scope_class() -> "type[anyio.CancelScope]":
+    return type(anyio.CancelScope())
 
 
 class _AsyncioAlarm:
-    """One timer, re-armed only when it rings too early, instead of a new timer for each wait."""
+    """A scope with a deadline would set and cancel a timer for each token. This keeps one timer instead.
 
-    __slots__ = ("_cancels", "_deadline", "_loop", "_rang", "_rings_at", "_task", "_timer")
+    Deadlines mostly move later, so the timer is left alone, and set again if it turns out to ring too early.
+    """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    __slots__ = ("_deadline", "_loop", "_new_scope", "_rings_at", "_scope", "_timer")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, new_scope: "Callable[[], anyio.CancelScope]") -> None:
         self._loop = loop
-        self._task: asyncio.Task[Any] | None = None
+        self._new_scope = new_scope
+        self._scope: anyio.CancelScope | None = None
         self._timer: asyncio.Handle | None = None
-        self._deadline = self._rings_at = math.inf
-        self._cancels = 0
-        self._rang = False
+        self._deadline = math.inf
+        self._rings_at = math.inf
 
     def until(self, deadline: float) -> Self:
         self._deadline = deadline
@@ -139,68 +143,67 @@ class _AsyncioAlarm:
         return self
 
     def __enter__(self) -> None:
-        task = self._task = asyncio.current_task(self._loop)
-        assert task is not None
-        self._cancels = task.cancelling()
+        self._scope = self._new_scope().__enter__()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        task, self._task = self._task, None
-        if self._rang and task is not None:
-            self._rang = False
-            if task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
-                raise Expired from None
+        scope = self._scope
+        self._scope = None
+        if scope is not None and scope.__exit__(kind, error, trace):
+            raise Expired from None
 
     def _ring(self) -> None:
         # After a blocked loop, data and timer arrive in the same pass. Let the reader wake first.
-        self._timer = self._loop.call_soon(self._check)
+        self._timer = self._loop.call_soon(self._expire_or_set_again)
 
-    def _check(self) -> None:
-        due, self._rings_at = self._rings_at, math.inf
-        if self._task is None:
-            return
-        if self._deadline <= due:
-            self.interrupt()
+    def _expire_or_set_again(self) -> None:
+        rang_for = self._rings_at
+        self._rings_at = math.inf
+        if self._scope is None:
+            return  # Nobody waits. The next wait sets the timer.
+        if self._deadline <= rang_for:
+            self._scope.cancel()
         else:
             self.until(self._deadline)
-
-    def interrupt(self) -> None:
-        if self._task is not None and not self._rang:
-            self._rang = True
-            self._task.cancel()
 
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-            self._timer, self._rings_at = None, math.inf
+            self._timer = None
+            self._rings_at = math.inf
 
 
 class _TrioLoop(Loop):
     __slots__ = ("_token", "_trio")
-    is_asyncio = False
+    library = "trio"
 
     def __init__(self) -> None:
-        import trio
+        import trio  # It is an extra.
 
-        self._trio, self._token = trio, trio.lowlevel.current_trio_token()
-        super().__init__(self._token, trio.current_time)
+        self._trio = trio
+        self._token = trio.lowlevel.current_trio_token()
+        new_scope: Any = trio.CancelScope
+        super().__init__(self._token, trio.current_time, new_scope)
+
+    @property
+    def was_closed_by_hand(self) -> bool:
+        return False
 
     def alarm(self) -> Alarm:
         return _TrioAlarm(self._trio.CancelScope)
 
     def call_soon(self, function: Callable[[], object]) -> bool:
-        with suppress(self._trio.RunFinishedError):
+        try:
             self._token.run_sync_soon(function)
-            return True
-        return False
-
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        with suppress(RuntimeError):  # The run is ending, and will close the generators that are left.
-            self._trio.lowlevel.spawn_system_task(function, context=contextvars.copy_context())
+        except self._trio.RunFinishedError:
+            return False
+        return True
 
 
 class _TrioAlarm:
+    """Trio's deadlines are cheap, so each wait has its own."""
+
     __slots__ = ("_new_scope", "_scope")
 
     def __init__(self, new_scope: Any) -> None:
@@ -217,48 +220,46 @@ class _TrioAlarm:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        # Trio's scope also gives a true value when nothing was raised.
         if self._scope.__exit__(kind, error, trace) and kind is not None:
             raise Expired from None
-
-    def interrupt(self) -> None:
-        if self._scope is not None:
-            self._scope.cancel()
 
     def close(self) -> None:
         pass
 
 
-async def _close(generator: AsyncGenerator[Any, None]) -> None:
-    # Nobody is left to tell, and an error in a trio system task would end the whole program.
-    with suppress(Exception):
-        await generator.aclose()
-    kept.discard(generator)
+def is_own_failure(error: BaseException) -> bool:
+    """A user's function failed, called `sys.exit`, or awaited something cancelled. The task may go on."""
+    if isinstance(error, Exception | SystemExit):
+        return True
+    if not isinstance(error, asyncio.CancelledError):
+        return False
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Run without anyio's cap of 40 threads. On a cancel the thread is left to finish, as it must be."""
-    import anyio.to_thread
+
+    def boxed() -> tuple[T]:
+        return (function(*args),)  # Trio refuses a function that returns a coroutine.
 
     limiter = anyio.CapacityLimiter(1)
-    # In a tuple, since trio refuses a function that returns a coroutine.
-    return (
-        await anyio.to_thread.run_sync(lambda: (function(*args),), abandon_on_cancel=True, limiter=limiter)
-    )[0]
+    (value,) = await anyio.to_thread.run_sync(boxed, abandon_on_cancel=True, limiter=limiter)
+    return value
 
 
-def first_error(group: BaseException) -> BaseException:
-    while isinstance(group, BaseExceptionGroup):
-        group = next(
-            (error for error in group.exceptions if isinstance(error, Exception)), group.exceptions[0]
-        )
-    return group
+def first_error(error: BaseException) -> BaseException:
+    """The first error inside any nesting of exception groups. A real failure comes before a cancel."""
+    while isinstance(error, BaseExceptionGroup):
+        failures = [member for member in error.exceptions if isinstance(member, Exception)]
+        error = failures[0] if failures else error.exceptions[0]
+    return error
 
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator["TaskGroup"]:
     """A task group that raises the first failure itself, never an exception group."""
-    import anyio
-
     error: BaseException | None = None
     try:
         async with anyio.create_task_group() as group:
@@ -268,6 +269,7 @@ async def task_group() -> AsyncIterator["TaskGroup"]:
                 error = raised
                 group.cancel_scope.cancel()
     except BaseExceptionGroup as errors:
-        error = error or first_error(errors)
+        if error is None:
+            error = first_error(errors)
     if error is not None:
         raise error

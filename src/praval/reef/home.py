@@ -1,95 +1,81 @@
-"""The loop and task group that a Reef lives in, reachable from any other loop or thread."""
+"""The block that a Reef lives in: its handlers' tasks, and the portal by which other loops reach them."""
 
-import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
-from anyio.abc import TaskGroup
 
-from praval._background import Outcome
-from praval._concurrency import Loop, current_loop, task_group
-from praval.errors import ReefError
+from praval._concurrency import task_group
+from praval._portal import Portal, open_portal
+from praval.errors import ReefTimeoutError
+from praval.reef.carrier import Carrier, not_open
+from praval.reef.handlers import Subscriber
+from praval.reef.spore import Spore
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
-Step = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Home:
-    def __init__(self) -> None:
-        self.loop: Loop | None = None
-        self._group: TaskGroup | None = None
-        self._life: AbstractAsyncContextManager[None] | None = None
-        self._visits: set[anyio.CancelScope] = set()
+    """Call `run` from anywhere. The methods below it touch the carrier, and so must be called through it."""
 
-    async def enter(self, open: Step, wind_down: Step, close: Step) -> None:
-        if self._life is not None:
-            raise ReefError("A Reef is entered once. Make another.")
-        self._life = self._live(open, wind_down, close)
-        await self._life.__aenter__()
-
-    async def exit(self, *outcome: Any) -> bool | None:
-        assert self._life is not None
-        return await self._life.__aexit__(*outcome)
+    def __init__(self, carrier: Carrier) -> None:
+        self.portal: Portal | None = None
+        self._carrier = carrier
+        self._workers: TaskGroup | None = None
+        self._subscribers: list[Subscriber] = []
+        self._is_closing = False
 
     @asynccontextmanager
-    async def _live(self, open: Step, wind_down: Step, close: Step) -> AsyncIterator[None]:
-        try:
-            await open()
-            async with task_group() as self._group:
-                self.loop = current_loop()
-                yield
-                await wind_down()
-        finally:
-            self.loop = None
-            for visit in list(self._visits):
-                visit.cancel()
-            with anyio.CancelScope(shield=True):
-                await close()
-
-    def start_soon(self, function: Step) -> None:
-        assert self._group is not None
-        self._group.start_soon(function)
+    async def opened(self) -> AsyncIterator[None]:
+        # The portal is outside the workers' group, so that the last handlers can still use it from threads.
+        async with (
+            self._carrier.connected(),
+            open_portal(not_open) as self.portal,
+            task_group() as self._workers,
+        ):
+            yield
+            if self._carrier.drains_on_exit:
+                await self._carrier.until_quiet()
+            self._is_closing = True
+            while self._subscribers:
+                self._subscribers.pop().stop()
 
     async def run(self, function: Callable[[], Awaitable[T]]) -> T:
-        """Await `function` at home. A sync agent's tools, for one, call from another loop."""
-        home, here = self.loop, current_loop()
-        if home is None:
-            raise _not_open()
-        if here.key is home.key:
-            return await function()
+        """Await `function` on the Reef's own loop. A sync agent's tools, for one, call from another."""
+        if self.portal is None:
+            raise not_open()
+        return await self.portal.run(function)
 
-        outcomes: list[Outcome[T]] = []
-        scopes: list[anyio.CancelScope] = []
-        done, left = anyio.Event(), False
+    async def subscribe(self, subscriber: Subscriber, channels: Collection[str], concurrency: int) -> None:
+        assert self._workers is not None
+        await self._carrier.join(subscriber.name, channels)
+        if self._is_closing:
+            raise not_open()  # Nobody would stop its workers, and the block would wait for them forever.
+        self._subscribers.append(subscriber)
+        subscriber.start(self._workers, concurrency)
 
-        async def visit() -> None:
-            with anyio.CancelScope() as scope:
-                scopes.append(scope)
-                self._visits.add(scope)
-                try:
-                    if self.loop is not None and not left:
-                        outcomes.append(Outcome(await function()))
-                except Exception as error:
-                    outcomes.append(Outcome(error=error))
-                finally:
-                    self._visits.discard(scope)
-                    here.call_soon(done.set)
+    async def unsubscribe(self, subscriber: Subscriber, channels: Collection[str]) -> None:
+        if subscriber in self._subscribers:
+            self._subscribers.remove(subscriber)
+            subscriber.stop()
+            await self._carrier.leave(subscriber.name, channels)
 
-        # An empty context, since this one may name the wrong async library.
-        if not contextvars.Context().run(home.call_soon, lambda: home.spawn(visit)):
-            raise _not_open()
-        try:
-            await done.wait()
-        except BaseException:
-            left = True
-            home.call_soon(lambda: scopes[0].cancel() if scopes else None)
-            raise
-        if not outcomes:
-            raise _not_open()
-        return outcomes[0].unwrap()
-
-
-def _not_open() -> ReefError:
-    return ReefError("The Reef is not open. Use it inside `async with Reef() as reef:`.")
+    async def deliver(self, spores: list[Spore], timeout: float | None) -> None:
+        """Those with room get theirs first, so that one full mailbox holds up no other."""
+        blocked = [spore for spore in spores if not await self._carrier.put(spore, wait=False)]
+        if not blocked:
+            return
+        with anyio.move_on_after(timeout):
+            while blocked:
+                await self._carrier.put(blocked[0], wait=True)
+                blocked.pop(0)
+            return
+        names = ", ".join(spore.recipient for spore in blocked)
+        raise ReefTimeoutError(
+            f"The mailbox of {names} stayed full for {timeout:g} s, so it did not get the message. "
+            "Check that it has subscribed, or raise its concurrency or the mailbox_size."
+        )

@@ -2,56 +2,122 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
-from typing import Any
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 import anyio
 from anyio.lowlevel import checkpoint
 
 from praval.errors import ReefError
-from praval.reef.spore import Failure, Spore, Worker
+from praval.reef.carrier import Answer, Worker
+from praval.reef.spore import Failure, Spore
 
-_MOST_FAILURES_KEPT = 1000
-_STEPS_PER_CHECKPOINT = 64  # Handing the loop over at each message would cost more than the message.
+_MOST_FAILURES = 1000
+_STEPS_PER_CHECKPOINT = 64
+"""Handing the loop over at each message would cost more than the message."""
 
 
 class _Mailbox:
+    """The messages of one name. A message takes up room until its handler has ended."""
+
     def __init__(self, size: int) -> None:
         self.spores: deque[Spore] = deque()
-        self.room = anyio.Semaphore(size, fast_acquire=True)
-        self.filled = anyio.Semaphore(0, fast_acquire=True)
-        self.subscriptions = 0
-        self.users = 0
+        self._room = anyio.Semaphore(size, fast_acquire=True)
+        self._filled = anyio.Semaphore(0, fast_acquire=True)
+        self._subscriptions = 0
+        self._users = 0
         """Senders and workers that are waiting on it, or that hold one of its messages."""
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._subscriptions > 0 or self._users > 0
+
+    @property
+    def has_work(self) -> bool:
+        return self._subscriptions > 0 and bool(self.spores)
+
+    def count_subscriptions(self, change: int) -> None:
+        self._subscriptions += change
+
+    async def put(self, spore: Spore, *, wait: bool) -> bool:
+        if self._room.value > 0:
+            self._room.acquire_nowait()
+        elif not wait:
+            return False
+        else:
+            self._users += 1
+            try:
+                await self._room.acquire()
+            finally:
+                self._users -= 1
+        self.spores.append(spore)
+        self._filled.release()
+        return True
+
+    async def take(self, worker: Worker) -> Spore | None:
+        """Call `done` after each message that this gives."""
+        if self._filled.value > 0:
+            self._filled.acquire_nowait()
+        else:
+            self._users += 1
+            with worker.idle() as idle:
+                await self._filled.acquire()
+            self._users -= 1
+            if idle.cancelled_caught:
+                return None
+        self._users += 1
+        return self.spores.popleft()
+
+    def done(self) -> None:
+        self._room.release()
+        self._users -= 1
+
+
+class _Requester:
+    """Somebody who waits for a handler's answer."""
+
+    def __init__(self) -> None:
+        self._answer: Answer = {}
+        self._answered = anyio.Event()
+
+    def tell(self, answer: Answer) -> None:
+        self._answer = answer
+        self._answered.set()
+
+    async def answer(self) -> Answer:
+        await self._answered.wait()
+        return self._answer
 
 
 class InProcess:
+    """The `Carrier` of a Reef that has no URL."""
+
     drains_on_exit = True
 
     def __init__(self, mailbox_size: int) -> None:
         self._mailboxes: dict[str, _Mailbox] = defaultdict(lambda: _Mailbox(mailbox_size))
         self._channels: dict[str, Counter[str]] = defaultdict(Counter)
-        self._replies: dict[str, tuple[anyio.Event, list[Any]]] = {}
-        self._failures: deque[Failure] = deque(maxlen=_MOST_FAILURES_KEPT)
-        self._busy = self._steps = 0
+        """For each channel, how many subscriptions each name has on it."""
+        self._requesters: dict[str, _Requester] = {}
+        self._failures: deque[Failure] = deque(maxlen=_MOST_FAILURES)
+        self._running_handlers = 0
+        self._steps = 0
         self._lull: anyio.Event | None = None
+        """There only while somebody waits until all is quiet."""
 
-    async def open(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        pass
+    def connected(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
 
     async def join(self, name: str, channels: Collection[str]) -> None:
-        self._mailboxes[name].subscriptions += 1
+        self._mailboxes[name].count_subscriptions(+1)
         for channel in channels:
             self._channels[channel][name] += 1
 
     async def leave(self, name: str, channels: Collection[str]) -> None:
-        self._mailboxes[name].subscriptions -= 1
+        self._mailboxes[name].count_subscriptions(-1)
         for channel in channels:
             members = self._channels[channel]
             members[name] -= 1
-            if not members[name]:
+            if members[name] == 0:
                 del members[name]
             if not members:
                 del self._channels[channel]
@@ -63,76 +129,59 @@ class InProcess:
 
     async def put(self, spore: Spore, *, wait: bool) -> bool:
         await self._share_the_loop()
-        mailbox = self._mailboxes[spore.recipient]
-        if mailbox.room.value:
-            mailbox.room.acquire_nowait()
-        elif not wait:
-            return False
-        else:
-            mailbox.users += 1
-            try:
-                await mailbox.room.acquire()
-            except BaseException:
-                self._stop_using(spore.recipient)
-                raise
-            mailbox.users -= 1
-        mailbox.spores.append(spore)
-        mailbox.filled.release()
-        return True
+        try:
+            return await self._mailboxes[spore.recipient].put(spore, wait=wait)
+        except BaseException:
+            self._forget_if_unused(spore.recipient)
+            raise
 
     async def take(self, worker: Worker) -> Spore | None:
         await self._share_the_loop()
-        if worker.stopping:
+        if worker.is_stopping:
             return None
-        mailbox = self._mailboxes[worker.name]
-        mailbox.users += 1
-        if mailbox.filled.value:
-            mailbox.filled.acquire_nowait()
+        spore = await self._mailboxes[worker.name].take(worker)
+        if spore is None:
+            self._forget_if_unused(worker.name)
         else:
-            with anyio.CancelScope() as worker.idle:
-                await mailbox.filled.acquire()
-            if worker.idle.cancelled_caught:
-                self._stop_using(worker.name)
-                return None
-        self._busy += 1
-        return mailbox.spores.popleft()
+            self._running_handlers += 1
+        return spore
 
-    async def finish(self, worker: Worker, spore: Spore, reply: Any, failure: Failure | None) -> None:
+    async def finish(
+        self, worker: Worker, spore: Spore, answer: Answer | None, failure: Failure | None
+    ) -> None:
         if failure is not None:
             self._failures.append(failure)
-        if spore.reply_to in self._replies:
-            arrived, box = self._replies[spore.reply_to]
-            box.append(reply)
-            arrived.set()
+        if answer is not None and spore.reply_to in self._requesters:
+            self._requesters[spore.reply_to].tell(answer)
         self.abandon(worker)
 
     def abandon(self, worker: Worker) -> None:
-        self._mailboxes[worker.name].room.release()
-        self._stop_using(worker.name)
-        self._busy -= 1
+        self._mailboxes[worker.name].done()
+        self._forget_if_unused(worker.name)
+        self._running_handlers -= 1
         self._note_lull()
 
-    async def reply_to(self, spore: Spore) -> Any:
+    async def request(self, spore: Spore) -> Answer:
         assert spore.reply_to is not None
-        arrived, box = self._replies[spore.reply_to] = anyio.Event(), list[Any]()
+        requester = _Requester()
+        self._requesters[spore.reply_to] = requester
         try:
             await self.put(spore, wait=True)
-            await arrived.wait()
+            return await requester.answer()
         finally:
-            del self._replies[spore.reply_to]
+            del self._requesters[spore.reply_to]
             self._forget_if_unused(spore.recipient)
-        return box[0]
 
     async def until_quiet(self) -> None:
         while True:
             await checkpoint()  # A sender that has just been given room has yet to use it.
             if self._is_quiet():
                 break
-            self._lull = self._lull or anyio.Event()
+            if self._lull is None:
+                self._lull = anyio.Event()
             await self._lull.wait()
-        if stranded := [
-            name for name, mailbox in self._mailboxes.items() if any(map(self._matters, mailbox.spores))
-        ]:
+        stranded = [name for name, mailbox in self._mailboxes.items() if self._has_live_messages(mailbox)]
+        if stranded:
             raise ReefError(
                 f"Messages wait for {', '.join(map(repr, stranded))}, to which nobody has subscribed. "
                 "Check the name, or subscribe first."
@@ -141,25 +190,19 @@ class InProcess:
     async def failures(self) -> list[Failure]:
         return list(self._failures)
 
-    def _matters(self, spore: Spore) -> bool:
-        """The sender of a request that timed out has already been told."""
-        return spore.reply_to is None or spore.reply_to in self._replies
+    def _has_live_messages(self, mailbox: _Mailbox) -> bool:
+        """A request that timed out does not count, since its sender has already been told."""
+        return any(spore.reply_to is None or spore.reply_to in self._requesters for spore in mailbox.spores)
 
     def _is_quiet(self) -> bool:
-        return not self._busy and not any(
-            box.spores and box.subscriptions for box in self._mailboxes.values()
-        )
-
-    def _stop_using(self, name: str) -> None:
-        self._mailboxes[name].users -= 1
-        self._forget_if_unused(name)
+        if self._running_handlers > 0:
+            return False
+        return not any(mailbox.has_work for mailbox in self._mailboxes.values())
 
     def _forget_if_unused(self, name: str) -> None:
         """Names may come and go without end, such as one for each session."""
         mailbox = self._mailboxes.get(name)
-        if mailbox is None or mailbox.subscriptions or mailbox.users:
-            return
-        if not any(map(self._matters, mailbox.spores)):
+        if mailbox is not None and not mailbox.is_in_use and not self._has_live_messages(mailbox):
             del self._mailboxes[name]
 
     def _note_lull(self) -> None:
@@ -169,5 +212,5 @@ class InProcess:
 
     async def _share_the_loop(self) -> None:
         self._steps += 1
-        if not self._steps % _STEPS_PER_CHECKPOINT:
+        if self._steps % _STEPS_PER_CHECKPOINT == 0:
             await checkpoint()

@@ -1,27 +1,36 @@
 """Many requests from a lazy iterable, a bounded number at a time."""
 
-import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import anyio
 
-from praval._background import SYNC_CALLS
+from praval._background import start_without_block
 from praval._concurrency import current_loop, is_own_failure, task_group
+from praval._portal import Latch
 from praval.errors import ConfigurationError, PravalError
 from praval.models import MapResult, ModelResponse
+from praval.models.response import Parsed
 from praval.providers.base import is_fault_of_a_test
-from praval.runtime.sync_stream import Feed, SyncIterator
+from praval.runtime.pump import Feed, Pumped
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
 Invoke = Callable[[Any], Awaitable[ModelResponse]]
+Requests = Iterable[Any] | AsyncIterable[Any]
+
+_END = object()
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
+    """How many requests run at once, and whether their results keep the order of the input."""
+
     concurrency: int
     ordered: bool
 
@@ -35,43 +44,107 @@ class Shape:
         return self.concurrency * (4 if self.ordered else 2)
 
 
-class _Work:
+class _Dispatcher:
     """The tasks and their results. It knows nothing of the iterator, so that dropping that can stop it."""
 
-    def __init__(self, invoke: Invoke, requests: Iterable[Any] | AsyncIterable[Any], shape: Shape) -> None:
-        self._invoke, self._requests, self._shape = invoke, requests, shape
-        self._room = anyio.Semaphore(shape.window, fast_acquire=True)
+    def __init__(self, invoke: Invoke, requests: Requests, shape: Shape) -> None:
+        self._invoke = invoke
+        self._requests = requests
+        self._ordered = shape.ordered
+        self._loop = current_loop()
+        self._window = anyio.Semaphore(shape.window, fast_acquire=True)
         self._slots = anyio.Semaphore(shape.concurrency, fast_acquire=True)
-        self._done: dict[int, MapResult] = {}
-        self._finished = self._taken = 0
-        self._news = anyio.Event()
+        self._results: dict[int, MapResult] = {}
+        """Those that the reader has yet to take, by their place in the output."""
+        self._started = 0
+        self._finished = 0
+        self._taken = 0
+        self._has_read_all = False
         self._failure: BaseException | None = None
-        self.scope, self.ended = anyio.CancelScope(), anyio.Event()
+        """What the reader gets once it has had the results."""
+        self._news = anyio.Event()
+        self._scope = anyio.CancelScope()
+        self._has_begun = False
+        self._was_stopped = False
+        self._ended = anyio.Event()
 
-    async def run(self) -> None:
+    def start(self, group: "TaskGroup | None") -> None:
+        if group is None:
+            start_without_block(self._loop, self._run, self._end)
+        else:
+            group.start_soon(self._run)
+
+    async def stop(self) -> None:
+        """Cancel the requests, and wait until they have closed."""
+        self._was_stopped = True
+        self._scope.cancel()
+        if not self._has_begun:
+            self._end()  # Its task may never run, so it cannot be waited for. If it does, it ends at once.
+            return
+        with anyio.CancelScope(shield=True):
+            await self._ended.wait()
+
+    def stop_soon(self) -> None:
+        """Safe from any thread and from `__del__`."""
+        self._loop.call_soon(self._scope.cancel)
+
+    async def next_result(self) -> MapResult | None:
+        """Gives `None` at the end."""
+        while self._taken not in self._results:
+            if self._ended.is_set():
+                self._raise_unless_whole()
+                return None
+            await self._news.wait()
+            self._news = anyio.Event()
+        result = self._results.pop(self._taken)
+        self._taken += 1
+        self._window.release()
+        return result
+
+    def _raise_unless_whole(self) -> None:
+        failure = self._failure
+        self._failure = None
+        if failure is not None:
+            raise failure
+        is_whole = self._has_read_all and self._finished == self._started
+        if not is_whole and not self._was_stopped:
+            raise _cancelled()  # Somebody cancelled our tasks, but not the reader.
+
+    async def _run(self) -> None:
+        self._has_begun = True
         try:
-            with self.scope:
-                async with task_group() as group, aclosing(_each(self._requests)) as requests:
-                    index = 0
-                    try:
-                        await self._make_room()
-                        async for request in requests:
-                            group.start_soon(self._answer, index, request)
-                            index += 1
-                            await self._make_room()
-                    except Exception as error:  # The iterable failed. What it gave is still answered.
-                        self._failure = error
+            with self._scope:
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                async with task_group() as group:
+                    await self._start_requests(group)
         except Exception as error:
             self._failure = error
         finally:
-            self.ended.set()
-            self._news.set()
+            self._end()
+
+    def _end(self) -> None:
+        self._ended.set()
+        self._news.set()
+
+    async def _start_requests(self, group: "TaskGroup") -> None:
+        async with aclosing(_each(self._requests)) as requests:
+            try:
+                # Room comes first, so that no request is taken from the iterable only to wait.
+                await self._make_room()
+                async for request in requests:
+                    group.start_soon(self._answer, self._started, request)
+                    self._started += 1
+                    await self._make_room()
+                self._has_read_all = True
+            except Exception as error:  # The iterable failed. What it gave is still answered.
+                self._failure = error
 
     async def _make_room(self) -> None:
-        await self._room.acquire()
+        await self._window.acquire()
         await self._slots.acquire()
 
     async def _answer(self, index: int, request: Any) -> None:
+        result: MapResult
         try:
             result = MapResult(index, request, await self._invoke(request), None)
         except PravalError as error:
@@ -83,25 +156,13 @@ class _Work:
                 raise
             else:  # A test has failed, or the program is ending. That is for the reader, not for one row.
                 self._failure = error
-                self.scope.cancel()
+                self._scope.cancel()
                 return
-        self._done[index if self._shape.ordered else self._finished] = result
+        place = index if self._ordered else self._finished
+        self._results[place] = result
         self._finished += 1
         self._slots.release()
         self._news.set()
-
-    async def next(self) -> MapResult | None:
-        while self._taken not in self._done:
-            if self.ended.is_set():
-                failure, self._failure = self._failure, None
-                if failure is not None:
-                    raise failure
-                return None
-            await self._news.wait()
-            self._news = anyio.Event()
-        self._taken += 1
-        self._room.release()
-        return self._done.pop(self._taken - 1)
 
 
 def as_row_error(error: BaseException) -> PravalError:
@@ -113,7 +174,12 @@ def as_row_error(error: BaseException) -> PravalError:
     return wrapped
 
 
-async def _each(requests: Iterable[Any] | AsyncIterable[Any]) -> Any:
+def _cancelled() -> PravalError:
+    """Ending quietly would let the missing results pass unnoticed."""
+    return PravalError("A cancel or timeout ended this map. Start another for the rest.")
+
+
+async def _each(requests: Requests) -> AsyncGenerator[Any, None]:
     if isinstance(requests, AsyncIterable):
         async for request in requests:
             yield request
@@ -122,90 +188,131 @@ async def _each(requests: Iterable[Any] | AsyncIterable[Any]) -> Any:
             yield request
 
 
-class MapResults:
-    """Its requests are cancelled on leaving `async with`, on `aclose()`, or when it is dropped."""
+class MapResults(Generic[Parsed]):
+    """One `MapResult` for each request, as `amap` gives them.
 
-    def __init__(self, invoke: Invoke, requests: Iterable[Any] | AsyncIterable[Any], shape: Shape) -> None:
-        self._make: Callable[[], _Work] | None = partial(_Work, invoke, requests, shape)
-        self._work: _Work | None = None
-        self._cancelled = False
+    Nothing is sent until the first result is asked for. From then on the requests go on while the body of
+    your loop runs. A request that fails has its `error` set and stops no other. An error of the iterable
+    itself is raised from the loop, after the results of all that it gave.
+
+    The requests still running are cancelled on leaving `async with`, on `aclose()`, or when the last
+    reference is dropped. Inside `async with`, that block owns their tasks.
+
+    Example:
+        async with runtime.amap(prompts, concurrency=32) as results:
+            async for result in results:
+                print(result.index, result.error or result.response.content)
+    """
+
+    def __init__(self, invoke: Invoke, requests: Requests, shape: Shape) -> None:
+        self._new_dispatcher = partial(_Dispatcher, invoke, requests, shape)
+        self._dispatcher: _Dispatcher | None = None
+        self._block = AsyncExitStack()
+        self._group: TaskGroup | None = None
+        self._is_closed = False
+        self._was_cancelled = False
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> MapResult:
-        if self._cancelled:  # Ending quietly would let the missing results pass unnoticed.
-            raise PravalError("A cancel or timeout ended this map. Start another for the rest.")
-        if self._make is not None:
-            self._loop, self._work, self._make = current_loop(), self._make(), None
-            # A plain loop has no block to own a task group, so this object owns the one task that has it.
-            self._loop.spawn(self._work.run)
+    async def __anext__(self) -> MapResult[Parsed]:
+        if self._was_cancelled:
+            raise _cancelled()
+        if self._is_closed:
+            raise StopAsyncIteration
+        if self._dispatcher is None:
+            self._dispatcher = self._new_dispatcher()
+            self._dispatcher.start(self._group)
         try:
-            result = await self._work.next() if self._work else None
+            result = await self._dispatcher.next_result()
         except BaseException as error:
-            self._cancelled = not isinstance(error, Exception)
+            self._was_cancelled = not isinstance(error, Exception)
             await self.aclose()
             raise
         if result is None:
-            self._work = None
+            await self.aclose()
             raise StopAsyncIteration
         return result
 
     async def aclose(self) -> None:
-        work, self._work, self._make = self._work, None, None
-        if work is not None:
-            work.scope.cancel()
-            with anyio.CancelScope(shield=True):
-                await work.ended.wait()
+        """Cancel the requests that are running, wait until they have closed, and start no more.
+
+        It is safe from any task of the same loop, and more than once.
+        """
+        self._is_closed = True
+        dispatcher = self._dispatcher
+        self._dispatcher = None
+        if dispatcher is not None:
+            await dispatcher.stop()
 
     async def __aenter__(self) -> Self:
+        self._group = await self._block.enter_async_context(task_group())
+        self._block.push_async_callback(self.aclose)
         return self
 
-    async def __aexit__(self, *outcome: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, *exception: Any) -> None:
+        if await self._block.__aexit__(*exception):
+            # Our task was cancelled from outside, for which the group cancelled the body of the block.
+            raise _cancelled() from None
 
     def __del__(self) -> None:
-        if self._work is not None:
-            self._loop.call_soon(self._work.scope.cancel)
+        if self._dispatcher is not None:
+            self._dispatcher.stop_soon()
+
+
+class _Inbox:
+    """Carries requests from the caller's thread to the loop of sync calls."""
+
+    def __init__(self) -> None:
+        self._requests: deque[Any] = deque()
+        self._filled = Latch()
+
+    def put(self, request: Any) -> None:
+        self._requests.append(request)
+        self._filled.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        while not self._requests:
+            self._filled = Latch()
+            if not self._requests:  # One may have come while the old latch was still in place.
+                await self._filled.wait()
+        request = self._requests.popleft()
+        if request is _END:
+            raise StopAsyncIteration
+        return request
 
 
 def map_blocking(invoke: Invoke, requests: Iterable[Any], shape: Shape) -> Generator[MapResult, None, None]:
     """The iterable is read in the caller's thread, since it may block, or belong to that thread."""
-    inbox: deque[Any] = deque()
-    filled, end, failure = asyncio.Event(), object(), None
-
-    async def handed_over() -> AsyncIterator[Any]:
-        while True:
-            while not inbox:
-                await filled.wait()
-                filled.clear()
-            if (request := inbox.popleft()) is end:
-                return
-            yield request
+    inbox = _Inbox()
+    failure: Exception | None = None
 
     async def pump(feed: Feed[MapResult]) -> None:
-        async with MapResults(invoke, handed_over(), shape) as results:
-            async for result in results:
+        mapped: MapResults = MapResults(invoke, inbox, shape)
+        async with mapped:
+            async for result in mapped:
                 await feed.put([result])
 
-    def hand_over(request: Any) -> None:
-        inbox.append(request)
-        SYNC_CALLS.start().loop.call_soon_threadsafe(filled.set)
-
-    with SyncIterator(pump) as results:
+    with closing(Pumped(pump)) as results:
         results.start()
-        waiting, remaining = 0, iter(requests)
+        remaining = iter(requests)
+        unanswered = 0
         while True:
             try:
-                request = next(remaining, end)
-            except Exception as error:
-                request, failure = end, error
-            hand_over(request)
-            if request is end:
+                request = next(remaining, _END)
+            except Exception as error:  # What it gave is still answered.
+                request = _END
+                failure = error
+            inbox.put(request)
+            if request is _END:
                 break
-            waiting += 1
-            while waiting >= shape.window or (waiting and results.has_more()):
-                waiting -= 1
+            unanswered += 1
+            # Results that are ready go first, since the next request may be long in coming.
+            while unanswered >= shape.window or (unanswered > 0 and results.has_more()):
+                unanswered -= 1
                 yield next(results)
         yield from results
     if failure is not None:

@@ -1,46 +1,64 @@
 """The async face of a run: iterate it, or enter it with `async with`."""
 
-import math
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Self
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, Generic, Self
 
-from praval._concurrency import Alarm, Expired, Loop, current_loop, kept, task_group
+import anyio
+
+from praval._background import Droppable
+from praval._concurrency import task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
+from praval.models.response import Parsed
 from praval.run.driver import Driver
-from praval.run.model_turns import Batches
 
 if TYPE_CHECKING:
-    import anyio
     from anyio.abc import TaskGroup
 
 
-class EventStream:
-    """The request closes on leaving `async with`, on `aclose()`, or when the last reference is dropped."""
+class EventStream(Generic[Parsed]):
+    """The events of one run, as `astream` gives them: one `start`, the events, and one `final`.
+
+    Nothing is sent until the first event is read, and the run goes only as fast as its reader. A failure is
+    raised from the loop in place of `final`. The request closes on leaving `async with`, on `aclose()`, or
+    when the last reference is dropped, so `break` out of a plain `async for` is safe.
+
+    Inside `async with`, tools may also start early, and each result is reported as soon as it is there.
+
+    Example:
+        async with runtime.astream("Name a city.") as events:
+            async for event in events:
+                if event.type == "delta":
+                    print(event.delta, end="")
+    """
 
     __slots__ = (
         "__weakref__",
-        "_alarm",
         "_batches",
-        "_cancelled",
-        "_left",
-        "_lender",
-        "_loop",
+        "_block",
+        "_group",
+        "_has_ended",
+        "_read_ended",
         "_reading",
         "_ready",
+        "_was_cancelled",
         "run",
     )
 
     def __init__(self, run: Driver) -> None:
         self.run = run
-        self._batches: Batches | None = run.batches()
-        self._ready: Iterator[ModelEvent] = iter(())
-        self._loop: Loop | None = None
-        self._alarm: Alarm | None = None
-        self._reading = self._cancelled = False
-        self._left: anyio.Event | None = None
-        self._lender: AbstractAsyncContextManager[TaskGroup] | None = None
+        self._batches: Droppable[list[ModelEvent[Parsed]]] | None = None
+        """Made at the first read, when it is known whether there is a block."""
+        self._ready: Iterator[ModelEvent[Parsed]] = iter(())
+        """What is left of the latest batch."""
+        self._block: AsyncExitStack | None = None
+        self._group: TaskGroup | None = None
+        self._reading: anyio.CancelScope | None = None
+        """The scope of the read in progress, by which another task can close the stream."""
+        self._read_ended: anyio.Event | None = None
+        self._has_ended = False
+        self._was_cancelled = False
 
     @property
     def partial(self) -> ModelResponse:
@@ -50,7 +68,7 @@ class EventStream:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> ModelEvent:
+    async def __anext__(self) -> ModelEvent[Parsed]:
         while True:
             for event in self._ready:
                 return event
@@ -59,76 +77,80 @@ class EventStream:
                 raise StopAsyncIteration
             self._ready = iter(events)
 
-    async def next_batch(self) -> list[ModelEvent] | None:
-        """The events that have arrived together, or `None` at the end."""
-        batches = self._batches
-        if batches is None:
-            if self._cancelled:
+    async def next_batch(self) -> list[ModelEvent[Parsed]] | None:
+        """Wait for the next events. Use either this or `async for`, and not both.
+
+        Returns:
+            The events that have arrived together, or `None` at the end.
+
+        Raises:
+            PravalError: The run failed, a cancel ended an earlier read, or another task is reading.
+        """
+        if self._has_ended:
+            if self._was_cancelled:
                 # Ending quietly would let a cut answer pass for a whole one.
                 raise PravalError("A cancel or timeout ended this stream. Start another, or use `partial`.")
             return None
-        if self._reading:
+        if self._reading is not None:
             raise PravalError("Another task is reading this stream. A stream has one reader at a time.")
-        if self._alarm is None:
-            self._loop = current_loop()
-            self._alarm = self._loop.alarm()
-            kept.add(batches)
-        self._reading = True
+        if self._batches is None:
+            self._batches = Droppable(self.run.batches(self._group))
+        batches = self._batches
         try:
-            with self._alarm.until(math.inf):
-                events = await batches.__anext__()
-            if self._batches is not None:
+            with batches.loop.new_scope() as self._reading:
+                events = await batches.generator.__anext__()
+            if not self._has_ended:
                 return events
-            await batches.aclose()  # Closed by another task just as these events came.
-        except (StopAsyncIteration, Expired):
-            self._batches = None
+            await batches.aclose()  # Another task closed the stream, perhaps just as these events came.
+        except StopAsyncIteration:
+            self._has_ended = True
         except BaseException as error:
-            self._batches, self._cancelled = None, not isinstance(error, Exception)
+            self._has_ended = True
+            self._was_cancelled = not isinstance(error, Exception)
             raise
         finally:
-            self._reading = False
-            if self._batches is None:
-                kept.discard(batches)
-            if self._left is not None:
-                self._left.set()
+            self._reading = None
+            if self._has_ended:
+                batches.release()
+                if self._read_ended is not None:
+                    self._read_ended.set()
         return None
 
     async def aclose(self) -> None:
-        """Safe from any task of the same loop. A task that is reading the stream sees it end."""
-        batches, self._batches, self._ready = self._batches, None, iter(())
-        if batches is None:
-            return
-        if not self._reading:
-            kept.discard(batches)
-            await batches.aclose()
-            return
-        import anyio
+        """Close the request and stop the run. `partial` keeps what has arrived.
 
-        assert self._alarm is not None
-        self._left = anyio.Event()
-        self._alarm.interrupt()
-        await self._left.wait()
+        It is safe from any task of the same loop, and more than once. A task that is reading the stream sees
+        it end. Work that an adapter or a tool has shielded is waited for.
+        """
+        was_running = not self._has_ended
+        self._has_ended = True
+        self._ready = iter(())
+        if self._batches is None or not was_running:
+            return
+        if self._reading is not None:
+            # A generator that is running cannot be closed, so its reader does that.
+            self._read_ended = anyio.Event()
+            self._reading.cancel()
+            await self._read_ended.wait()
+        else:
+            await self._batches.aclose()
 
     async def __aenter__(self) -> Self:
-        """The block lends the run a task group, so tools can start early and report as they finish."""
         if self.run.wants_task_group:
-            self._lender = task_group()
-            group = await self._lender.__aenter__()
-            if self._batches is not None and self._loop is None:  # It has not been read yet.
-                self._batches = self.run.batches(group)
+            self._block = AsyncExitStack()
+            self._group = await self._block.enter_async_context(task_group())
         return self
 
-    async def __aexit__(self, *outcome: Any) -> bool | None:
-        lender, self._lender = self._lender, None
-        try:
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        block = self._block
+        self._block = None
+        if block is None:
             await self.aclose()
-        except BaseException as error:
-            if lender is None or not await lender.__aexit__(type(error), error, error.__traceback__):
-                raise
-            return True
-        return await lender.__aexit__(*outcome) if lender else None
+            return None
+        block.push_async_callback(self.aclose)  # Before the group ends, or it would wait for running tools.
+        return await block.__aexit__(*exception)
 
     def __del__(self) -> None:
-        if self._batches is not None and self._loop is not None:
+        if self._batches is not None and not self._has_ended:
             self.run.report_end()  # Now, since the next turn may begin before the loop gets to the closing.
-            self._loop.close_soon(self._batches)
+            self._batches.close_soon()

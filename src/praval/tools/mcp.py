@@ -4,14 +4,16 @@ import asyncio
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from contextvars import Context
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any, Self
-
-import anyio
+from typing import TYPE_CHECKING, Any, Self
 
 from praval._background import SERVICES
+from praval._concurrency import task_group
+from praval._portal import Stay
 from praval.errors import ConfigurationError, ToolError
 from praval.models import ToolSpec
 from praval.schemas.nodes import Unfit
@@ -21,14 +23,33 @@ from praval.tools.mcp_results import error_text, value_of
 from praval.tools.mcp_session import NOT_CONNECTED, Session, SessionExpired
 from praval.tools.tool import Approval, Tool
 
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+
 _LONGEST_NAME = 64
 _DIGEST_LENGTH = 8
 
 
 class MCPServer:
-    """A URL, or a command and its arguments. Inside `with` or `async with`, `tools` has its tools.
+    """The tools of one MCP server, which are in `tools` inside `with` or `async with`.
 
     The connection lives on a background loop, so the tools work from asyncio, trio and sync calls alike.
+    They run under the same policy and approvals as any other tool.
+
+    Args:
+        target: An http(s) URL, or a command and its arguments as a list.
+        headers: Sent with each HTTP request. Their values are redacted from errors.
+        env: Variables for the command. Their values are redacted too.
+        prefix: Put before each tool's name, to keep the tools of two servers apart.
+        requires_approval: As for `tool`, and for every tool of the server.
+        timeout: The seconds that each call may take.
+
+    Raises:
+        ConfigurationError: The `mcp` extra is missing or, on entering, the server cannot be used.
+
+    Example:
+        async with MCPServer(["python", "shop.py"], prefix="shop_") as server:
+            response = await runtime.ainvoke("What is in stock?", tools=server.tools)
     """
 
     def __init__(
@@ -41,82 +62,119 @@ class MCPServer:
         requires_approval: Approval = False,
         timeout: float | None = None,
     ) -> None:
-        if not target or (isinstance(target, str) and not target.startswith(("http://", "https://"))):
+        is_other_text = isinstance(target, str) and not target.startswith(("http://", "https://"))
+        if not target or is_other_text:
             raise ConfigurationError("Give MCPServer an http(s) URL, or a command as a list of arguments.")
         if not find_spec("mcp"):
             raise ConfigurationError.missing_extra("MCP", "mcp")
         self._new_session = partial(Session, target, dict(headers or {}), dict(env or {}))
         self._prefix = prefix
         self._options: dict[str, Any] = {"requires_approval": requires_approval, "timeout": timeout}
+        self._stays: list[Stay[None]] = []
+        """One for each block that has been entered and not left."""
+        self._connections: list[_Connection] = []
+        self.tools: list[Tool[Any]] = []
+
+    async def __aenter__(self) -> Self:
+        stay = Stay(SERVICES.portal(), self._connected(), Context())
+        await stay.aenter()
+        self._stays.append(stay)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._stays:
+            await self._stays.pop().aleave()
+
+    def __enter__(self) -> Self:
+        stay = Stay(SERVICES.portal(), self._connected(), Context())
+        stay.enter()
+        self._stays.append(stay)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._stays:
+            self._stays.pop().leave()
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[None]:
+        """The block on the services loop that owns the task of each session."""
+        async with task_group() as group:
+            connection = _Connection(self._new_session, group)
+            self._connections.append(connection)
+            try:
+                self.tools = self._tools_from(await connection.open())
+                yield
+            finally:
+                self._connections.remove(connection)
+                connection.close()
+
+    def _tools_from(self, listed: list[Any]) -> list[Tool[Any]]:
+        by_name = {tool.name: tool for tool in listed}
+        plain = {name: _plain_name(self._prefix + name) for name in by_name}
+        uses = Counter(plain.values())
+        usable = _usable_names(self._prefix, plain, uses)
+        return [
+            RemoteTool(
+                ToolSpec(usable[name], tool.description or "", tool.input_schema),
+                partial(self._call, name),
+                remote_name=name,
+                has_namesake=uses[plain[name]] > 1,
+                **self._options,
+            )
+            for name, tool in by_name.items()
+        ]
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        """A tool from an earlier block works again once the server has been entered anew."""
+        if not self._connections:
+            raise ToolError(NOT_CONNECTED)
+        return await self._connections[-1].call(name, arguments)
+
+
+class _Connection:
+    """One session after another, as the server lets them expire. It lives on the services loop."""
+
+    def __init__(self, new_session: Callable[[], Session], group: "TaskGroup") -> None:
+        self._new_session = new_session
+        self._group = group
         self._session: Session | None = None
         self._unclosed: list[Session] = []
         """The session in use, and expired ones that still wait for an answer."""
         self._renewing = asyncio.Lock()
-        self.tools: list[Tool[Any]] = []
 
-    async def __aenter__(self) -> Self:
-        await SERVICES.run(self._open())
-        return self
+    async def open(self) -> list[Any]:
+        """Gives the server's tools."""
+        self._session = await self._start_session()
+        return self._session.listed
 
-    async def __aexit__(self, *outcome: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await SERVICES.run(self._close())
-
-    def __enter__(self) -> Self:
-        SERVICES.call(self._open)
-        return self
-
-    def __exit__(self, *outcome: object) -> None:
-        SERVICES.call(self._close)
-
-    async def _open(self) -> None:
-        session = await self._start_session()
-        listed = {tool.name: tool for tool in session.listed}
-        plain = {name: _plain_name(self._prefix + name) for name in listed}
-        uses = Counter(plain.values())
-        names = _usable_names(self._prefix, plain, uses)
-        try:
-            self.tools = [
-                RemoteTool(
-                    ToolSpec(names[name], tool.description or "", tool.input_schema),
-                    partial(self._call, name),
-                    remote_name=name,
-                    has_namesake=uses[plain[name]] > 1,
-                    **self._options,
-                )
-                for name, tool in listed.items()
-            ]
-        except ConfigurationError:
-            await self._close()
-            raise
-        self._session = session
-        self._renewing = asyncio.Lock()
-
-    async def _start_session(self) -> Session:
-        session = self._new_session()
-        self._unclosed = [*(other for other in self._unclosed if not other.is_closed), session]
-        await session.open()
-        return session
-
-    async def _close(self) -> None:
+    def close(self) -> None:
+        """Tell every session to end. The group waits for them."""
         self._session = None
-        await asyncio.gather(*(session.close() for session in self._unclosed))
+        for session in self._unclosed:
+            session.close()
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        session = self._connected()
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        session = self._current_session()
         try:
             result = await session.call(name, arguments)
         except SessionExpired:
             await self._replace(session)
-            result = await self._connected().call(name, arguments)
+            result = await self._current_session().call(name, arguments)
         if result.get("isError"):
             raise ToolError(session.redact(error_text(result)))
         return value_of(result)
 
-    def _connected(self) -> Session:
+    def _current_session(self) -> Session:
         if self._session is None:
             raise ToolError(NOT_CONNECTED)
         return self._session
+
+    async def _start_session(self) -> Session:
+        session = self._new_session()
+        self._unclosed = [other for other in self._unclosed if not other.has_ended]
+        self._unclosed.append(session)
+        await session.open(self._group)
+        return session
 
     async def _replace(self, expired: Session) -> None:
         """Of the calls that find a session expired, the first opens the next one."""
@@ -138,14 +196,14 @@ class RemoteTool(Tool[Any]):
     def __init__(
         self,
         spec: ToolSpec,
-        send: Callable[[dict[str, Any]], Coroutine[Any, Any, Any]],
+        send: Callable[[dict[str, Any]], Awaitable[Any]],
         *,
         remote_name: str,
         has_namesake: bool,
         **options: Any,
     ) -> None:
         async def call(**arguments: Any) -> Any:
-            return await SERVICES.run(send(arguments))
+            return await SERVICES.run(partial(send, arguments))
 
         super().__init__(call, name=spec.name, **options)
         self.stoppable = False  # The server may go on with a call that we have cancelled.
@@ -170,6 +228,7 @@ class RemoteTool(Tool[Any]):
 
 
 def _plain_name(name: str) -> str:
+    """Providers take only letters, digits, `_` and `-`, and some want a letter or `_` first."""
     return re.sub(r"^(?=[\d-]|\Z)|[^A-Za-z0-9_-]", "_", name)[:_LONGEST_NAME]
 
 
@@ -179,7 +238,8 @@ def _usable_names(prefix: str, plain: dict[str, str], uses: Counter[str]) -> dic
     names = {}
     for name in sorted(plain):
         usable = plain[name]
-        if uses[usable] > 1 and usable != prefix + name:
+        was_changed = usable != prefix + name
+        if uses[usable] > 1 and was_changed:
             usable = _with_digest(usable, name)
             while usable in taken:
                 usable = _with_digest(plain[name], usable)

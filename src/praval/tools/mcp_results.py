@@ -32,16 +32,21 @@ def value_of(result: dict[str, Any]) -> Any:
 
 
 def error_text(result: dict[str, Any]) -> str:
-    lines = [
-        part.text if part.type == "text" else f"[The error came with {part.mime_type}, which is not shown.]"
-        for part in _parts(result)
-    ]
-    return "\n".join(line for line in lines if line) or "The tool failed."
+    """What the model is told of a result that the server marked as an error."""
+    lines = []
+    for part in _parts(result):
+        if part.type != "text":
+            lines.append(f"[The error came with {part.mime_type}, which is not shown.]")
+        elif part.text:
+            lines.append(part.text)
+    return "\n".join(lines) or "The tool failed."
 
 
 def _parts(result: dict[str, Any]) -> list[ContentPart]:
     content = result.get("content") or []
-    blocks = [_as_block(item) for item in (content if isinstance(content, list) else [content])]
+    if not isinstance(content, list):
+        content = [content]
+    blocks = [_as_block(item) for item in content]
     shown = [block for block in blocks if _is_for_the_model(block)]
     parts = [_part(block) for block in shown]
     structured = result.get("structuredContent")
@@ -67,11 +72,10 @@ def _says_no_more(structured: Any, shown: list[Block], blocks: list[Block]) -> b
     """Servers are asked to repeat their structured content as text, and each SDK has its own way."""
     if any(_spells(block, structured) for block in shown):
         return True
-    value = structured
-    if isinstance(structured, dict) and len(structured) == 1:
-        value = next((structured[key] for key in _WRAPPERS if key in structured), structured)
+    value = _unwrapped(structured)
     if any(_spells(block, value) for block in shown):
         return True
+    # Or there is one block for each item of a list.
     items = value if isinstance(value, list) else [value]
     if not blocks or len(items) != len(blocks):
         return False
@@ -81,7 +85,16 @@ def _says_no_more(structured: Any, shown: list[Block], blocks: list[Block]) -> b
     )
 
 
+def _unwrapped(structured: Any) -> Any:
+    if isinstance(structured, dict) and len(structured) == 1:
+        for key in _WRAPPERS:
+            if key in structured:
+                return structured[key]
+    return structured
+
+
 def _spells(block: Block, value: Any) -> bool:
+    """The block's text is `value`, as it is or as JSON."""
     text = _payload(block).get("text")
     if not isinstance(text, str):
         return False
@@ -89,7 +102,8 @@ def _spells(block: Block, value: Any) -> bool:
         return text == value
     with suppress(ValueError, RecursionError):
         if isinstance(value, dict):  # It may follow a summary in the same block.
-            return bool(json.JSONDecoder().raw_decode(text, text.index("{"))[0] == value)
+            written, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+            return bool(written == value)
         return bool(json.loads(text) == value)
     return False
 
@@ -104,6 +118,7 @@ def _is_copy(item: Any, block: Block) -> bool:
 
 
 def _payload(block: Block) -> Block:
+    """An embedded resource has its text or data one level down."""
     resource = block.get("resource")
     return resource if isinstance(resource, dict) else block
 

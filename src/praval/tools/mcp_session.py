@@ -1,15 +1,14 @@
 """One session with an MCP server. It tells a call that was refused from one that may have run."""
 
-import asyncio
 import re
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
+import anyio
 from pydantic import ValidationError
 
 from praval._concurrency import first_error
@@ -17,6 +16,9 @@ from praval._secrets import Secrets
 from praval.errors import ConfigurationError, ToolError
 from praval.models.content import MAX_PART_BYTES
 from praval.tools.results import OutcomeUnknown
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
 NOT_CONNECTED = "The MCP server is not connected. The call did not run."
 
@@ -30,7 +32,7 @@ class SessionExpired(ToolError):
 
 
 @dataclass(slots=True)
-class _Exchange:
+class _Observed:
     """What the SDK sees of a call and does not pass on."""
 
     response: Any = None
@@ -38,11 +40,11 @@ class _Exchange:
     result: dict[str, Any] | None = None
 
 
-_exchange: ContextVar[_Exchange | None] = ContextVar("praval_mcp_exchange", default=None)
+_observed: ContextVar[_Observed | None] = ContextVar("praval_mcp_call", default=None)
 
 
 class Session:
-    """All of its methods run on one asyncio loop."""
+    """It is opened once. All of its methods run on the services loop."""
 
     def __init__(self, target: str | Sequence[str], headers: dict[str, str], env: dict[str, str]) -> None:
         self._target = target
@@ -51,66 +53,70 @@ class Session:
         self._secrets = Secrets([*headers.values(), *env.values()])
         self._client: Any = None
         self._pipe: Any = None
-        self._holder: asyncio.Task[None] | None = None
-        self._closing = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._opened = anyio.Event()
+        """Set once the session is open, or has failed to open."""
+        self._failure_to_open: Exception | None = None
+        self._closing = anyio.Event()
         self._calls = 0
         self._retired = False
         self._latest_status = 0
+        self.has_ended = False
         self.listed: list[Any] = []
 
-    @property
-    def is_closed(self) -> bool:
-        return self._holder is not None and self._holder.done()
-
-    async def open(self) -> None:
-        opened: Future[None] = Future()
-        self._holder = asyncio.create_task(self._hold(opened), context=Context())
+    async def open(self, group: "TaskGroup") -> None:
+        """The SDK's client must be entered and left by one task, which this starts in `group`."""
+        # In an empty context, since that of a call would mark the session's own requests as the call's.
+        Context().run(group.start_soon, self._hold)
         try:
-            await asyncio.wait_for(asyncio.wrap_future(opened), _CONNECT_SECONDS)
-        except BaseException as error:
-            self._holder.cancel()
-            if isinstance(error, TimeoutError):
-                raise ConfigurationError(
-                    f"The MCP server {self._name} did not answer in {_CONNECT_SECONDS} s."
-                ) from None
-            raise
+            with anyio.move_on_after(_CONNECT_SECONDS):
+                await self._opened.wait()
+        finally:
+            if not self._opened.is_set():
+                self._scope.cancel()
+        if self._failure_to_open is not None:
+            raise self._failure_to_open
+        if self._client is None:
+            raise ConfigurationError(f"The MCP server {self._name} did not answer in {_CONNECT_SECONDS} s.")
 
-    async def close(self) -> None:
+    def close(self) -> None:
+        """Tell the session's task to take its leave of the server."""
         self._closing.set()
-        if self._holder is not None:
-            await asyncio.wait([self._holder])
 
     def retire(self) -> None:
         """Close once the calls in flight are answered, or their outcome would be unknown."""
         self._retired = True
-        if not self._calls:
-            self._closing.set()
+        if self._calls == 0:
+            self.close()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """The result as the server wrote it. Any failure is a `ToolError`."""
         process_has_ended = self._pipe is not None and not self._pipe.statistics().open_send_streams
         if self._client is None or self._closing.is_set() or process_has_ended:
             raise ToolError(NOT_CONNECTED)
-        exchange = _Exchange()
-        _exchange.set(exchange)
+        observed = _Observed()
+        _observed.set(observed)
         self._calls += 1
         try:
             await self._client.call_tool(name, arguments)
         except Exception as error:
-            is_only_odd = isinstance(error, ValidationError) and exchange.result is not None
+            # The SDK refuses a result that is not quite to the protocol, but the tool has run all the same.
+            is_only_odd = isinstance(error, ValidationError) and observed.result is not None
             if not is_only_odd:
-                raise self._failure(error, exchange.response) from None
+                raise self._failure(error, observed.response) from None
         finally:
             self._calls -= 1
             if self._retired:
                 self.retire()
-        assert exchange.result is not None
-        return exchange.result
+        assert observed.result is not None
+        return observed.result
 
     def redact(self, text: str) -> str:
         return self._secrets.redact(text)
 
     def _failure(self, error: Exception, response: Any) -> ToolError:
+        """What the model is told of a call that failed: that it did not run, or that it may have."""
+        # These come with the extra.
         import httpx2
         from mcp import MCPError
         from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, REQUEST_TIMEOUT
@@ -128,11 +134,8 @@ class Session:
             return OutcomeUnknown(
                 f"The MCP call got HTTP {response.status_code} and no result: outcome unknown."
             )
-        if isinstance(error, MCPError) and error.code not in (
-            CONNECTION_CLOSED,
-            REQUEST_TIMEOUT,
-            PARSE_ERROR,
-        ):
+        no_answer_codes = (CONNECTION_CLOSED, REQUEST_TIMEOUT, PARSE_ERROR)
+        if isinstance(error, MCPError) and error.code not in no_answer_codes:
             return ToolError(said)
         return OutcomeUnknown(f"The MCP call failed ({type(error).__name__}): outcome unknown.")
 
@@ -143,35 +146,36 @@ class Session:
             return self._target[0]
         return re.sub(r"//[^/]*@", "//", self._target.partition("?")[0])
 
-    async def _hold(self, opened: Future[None]) -> None:
-        """The SDK's client must be entered and left by one task."""
-        from mcp import Client
-
-        with tempfile.TemporaryFile("w+", errors="replace") as complaints:
+    async def _hold(self) -> None:
+        with self._scope, tempfile.TemporaryFile("w+", errors="replace") as complaints:
             try:
-                transport = (
-                    self._over_http() if isinstance(self._target, str) else self._over_pipes(complaints)
-                )
-                # The SDK would discard a result that misses its outputSchema, though the tool has run.
-                async with Client(
-                    transport, validate_tool_results=False, middleware=[_note_result]
-                ) as client:
-                    self.listed = await _all_tools(client)
-                    self._client = client
-                    opened.set_result(None)
-                    await self._closing.wait()
+                await self._stay_connected(complaints)
             except Exception as errors:
-                error = first_error(errors)
-                complaints.seek(0)
-                last_words = self.redact(complaints.read(2**20))[-500:]
-                cause = f"{type(error).__name__}: {error} {last_words}".strip()
-                failure = ConfigurationError(
-                    f"Cannot use the MCP server {self._name}. {self._refusal()}{cause}"
-                )
-                if not opened.done():
-                    opened.set_exception(self._secrets.clean(failure))
+                if not self._opened.is_set():
+                    self._failure_to_open = self._cannot_use(first_error(errors), complaints)
             finally:
                 self._client = None
+                self.has_ended = True
+                self._opened.set()
+
+    async def _stay_connected(self, complaints: IO[str]) -> None:
+        from mcp import Client  # It is an extra.
+
+        transport = self._over_http() if isinstance(self._target, str) else self._over_pipes(complaints)
+        # The SDK would discard a result that misses its outputSchema, though the tool has run.
+        async with Client(transport, validate_tool_results=False, middleware=[_note_result]) as client:
+            self.listed = await _all_tools(client)
+            self._client = client
+            self._opened.set()
+            await self._closing.wait()
+
+    def _cannot_use(self, error: BaseException, complaints: IO[str]) -> Exception:
+        """`complaints` is the standard error of a server that was started from a command."""
+        complaints.seek(0)
+        last_words = self.redact(complaints.read(2**20))[-500:]
+        cause = f"{type(error).__name__}: {error} {last_words}".strip()
+        failure = ConfigurationError(f"Cannot use the MCP server {self._name}. {self._refusal()}{cause}")
+        return self._secrets.clean(failure)
 
     async def _note_status(self, response: Any) -> None:
         if response.request.method == "POST":
@@ -186,6 +190,7 @@ class Session:
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
+        # These come with the extra.
         import httpx2
         from mcp.client.streamable_http import streamable_http_client
 
@@ -205,7 +210,7 @@ class Session:
 
     @asynccontextmanager
     async def _over_pipes(self, complaints: IO[str]) -> AsyncIterator[Any]:
-        from mcp import StdioServerParameters, stdio_client
+        from mcp import StdioServerParameters, stdio_client  # It is an extra.
 
         command, *arguments = map(str, self._target)
         process = StdioServerParameters(command=command, args=arguments, env=self._env or None)
@@ -215,28 +220,31 @@ class Session:
 
 
 async def _note_result(message: Any, call_next: Any) -> Any:
-    exchange = _exchange.get()
-    if exchange is None or message.method != "tools/call":
+    """Middleware that keeps a call's result as it came, before the SDK validates it."""
+    observed = _observed.get()
+    if observed is None or message.method != "tools/call":
         return await call_next(message)
     # The SDK sends a call again when the server asks for that.
-    exchange.response = None
-    exchange.result = None
-    exchange.result = await call_next(message)
-    return exchange.result
+    observed.response = None
+    observed.result = None
+    observed.result = await call_next(message)
+    return observed.result
 
 
 async def _note_response(response: Any) -> None:
     """Only the first counts. Later ones answer what the SDK sends while the call runs."""
-    exchange = _exchange.get()
-    if exchange is not None and (exchange.response is None or exchange.response.is_redirect):
-        exchange.response = response
+    observed = _observed.get()
+    if observed is not None and (observed.response is None or observed.response.is_redirect):
+        observed.response = response
 
 
 def _has_lost_the_session(response: Any, said: str) -> bool:
     if "mcp-session-id" not in response.request.headers:
         return False
     # The protocol asks for 404. Servers that follow the TypeScript SDK's examples answer 400.
-    return bool(response.status_code == 404 or (response.status_code == 400 and "session id" in said.lower()))
+    if response.status_code == 400:
+        return "session id" in said.lower()
+    return bool(response.status_code == 404)
 
 
 def _is_an_answer(response: Any) -> bool:
@@ -250,6 +258,7 @@ async def _all_tools(client: Any) -> list[Any]:
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
-        if not (cursor := page.next_cursor):
+        cursor = page.next_cursor
+        if not cursor:
             return tools
     raise ValueError(f"its list of tools has more than {_MOST_PAGES} pages")

@@ -3,49 +3,51 @@
 import sys
 import threading
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from praval._concurrency import Loop, current_loop, kept
+from praval._background import Droppable
+from praval._concurrency import Loop, current_loop
 from praval.errors import ConfigurationError
 from praval.transport.exchange import Client
 
 if TYPE_CHECKING:
     import httpx
+    import httpx2
+
+    HttpClient: TypeAlias = httpx.AsyncClient | httpx2.AsyncClient
+    """What `http_client=` takes."""
+else:
+    HttpClient = Any  # Neither library is imported until it is used, and httpx2 may not be installed.
 
 
 class _Opened(NamedTuple):
     client: Client
-    loop: Loop
-    keeper: AsyncGenerator[None, None]
+    keeper: Droppable[None]
+    """Closing this closes the client."""
 
 
 class Clients:
-    def __init__(self, http_client: "httpx.AsyncClient | None" = None) -> None:
+    """Gives each loop its client: the caller's own if there is one, and otherwise one of ours."""
+
+    def __init__(self, http_client: HttpClient | None = None) -> None:
         self._opened: dict[object, _Opened] = {}
+        """By the key of each loop. Other threads change it too, so it is copied before any iteration."""
         self._callers: Client | None = None
         self.callers_own = http_client is not None
         if http_client is not None:
-            import httpx
-
-            from praval.transport.on_httpx import CallersClient
-
-            if not isinstance(http_client, httpx.AsyncClient):
-                raise ConfigurationError(
-                    f"http_client must be an httpx.AsyncClient, also for sync calls, not {type(http_client)}."
-                )
-            self._callers = CallersClient(http_client)
+            self._callers = _wrap(http_client)
 
     async def on(self, loop: Loop) -> Client:
+        """The client for the running loop."""
         if self._callers is not None:
             return self._callers
         opened = self._opened.get(loop.key)
         if opened is None:
             self._forget_closed_loops()
             client = _new_client(loop)
-            keeper = _keep(client, self._opened, loop.key)
-            opened = self._opened[loop.key] = _Opened(client, loop, keeper)
-            kept.add(keeper)
-            await anext(keeper)
+            opened = _Opened(client, Droppable(_keep(client, self._opened, loop.key)))
+            self._opened[loop.key] = opened
+            await anext(opened.keeper.generator)
         return opened.client
 
     async def aclose(self) -> None:
@@ -53,13 +55,14 @@ class Clients:
         opened = self._opened.pop(current_loop().key, None)
         self.close_soon()
         if opened is not None:
-            kept.discard(opened.keeper)
             await opened.keeper.aclose()
 
     def close_soon(self) -> None:
+        """Ask every loop to close its client. Safe from any thread."""
         for key in list(self._opened):
-            if opened := self._opened.pop(key, None):
-                opened.loop.close_soon(opened.keeper)
+            opened = self._opened.pop(key, None)
+            if opened is not None:
+                opened.keeper.close_soon()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit the loops have closed their own, and this module's globals may already be gone.
@@ -67,13 +70,27 @@ class Clients:
             self.close_soon()
 
     def _forget_closed_loops(self) -> None:
-        for key in list(self._opened):
-            if getattr(key, "is_closed", bool)() and (opened := self._opened.pop(key, None)):
-                kept.discard(opened.keeper)
+        for key, opened in self._opened.copy().items():
+            if opened.keeper.loop.was_closed_by_hand:
+                self._opened.pop(key, None)
+                opened.keeper.release()
+
+
+def _wrap(http_client: HttpClient) -> Client:
+    import httpx
+
+    from praval.transport.on_httpx import CallersClient
+
+    if not isinstance(http_client, httpx.AsyncClient):
+        raise ConfigurationError(
+            f"http_client must be an httpx.AsyncClient, also for sync calls, not {type(http_client)}."
+        )
+    return CallersClient(http_client)
 
 
 def _new_client(loop: Loop) -> Client:
-    if loop.is_asyncio:
+    # Each of these libraries is slow to import, and a program needs only one.
+    if loop.library == "asyncio":
         from praval.transport.on_aiohttp import AiohttpClient
 
         return AiohttpClient()
@@ -88,5 +105,5 @@ async def _keep(client: Client, opened: dict[object, _Opened], key: object) -> A
         yield
     finally:
         if key in opened and opened[key].client is client:
-            kept.discard(opened.pop(key).keeper)
+            opened.pop(key).keeper.release()
         await client.aclose()

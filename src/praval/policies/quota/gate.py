@@ -5,124 +5,153 @@ import heapq
 import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from aiolimiter import AsyncLimiter
+import anyio
 
 from praval._background import SERVICES
 from praval.models import Limits
+from praval.policies.quota.lease import BURST_SECONDS, CREDIT_SECONDS, HEADROOM, Lease
 
 if TYPE_CHECKING:
-    from praval.policies.quota.quota import Quota, Ticket
     from praval.policies.quota.shared import SharedQuota
 
-HEADROOM = 0.98
-"""Requests that leave evenly do not arrive evenly, so the pace stays just under the quota."""
-BURST_SECONDS = 0.015
-"""A bucket of a whole minute would admit two minutes' worth in the first. This only absorbs late timers."""
-CREDIT_SECONDS = 1.0
 _RECHECK_SECONDS = 0.1
+"""A learned pace may quicken while somebody waits for it."""
+
+
+class Pacer(Protocol):
+    """The pace that was learned from the provider's replies. The gate asks from the services loop."""
+
+    def pace_delay(self) -> float:
+        """The seconds until the next attempt may be sent."""
+
+    def note_send(self) -> int | None:
+        """An attempt is being sent. Gives its number in the pace."""
 
 
 class Gate:
-    def __init__(self, limits: Limits | None) -> None:
+    """Lets attempts through one at a time, in the order in which they asked, as the limits allow."""
+
+    def __init__(self, limits: Limits | None, pacer: Pacer) -> None:
+        self._pacer = pacer
+        self._is_limited = limits is not None
         self._line = _Line()
-        self._concurrency = limits and limits.concurrency
-        self._leases: dict[object, int] = {}
-        """The tokens that each admitted attempt was charged."""
+        self._asking: set[Lease] = set()
+        """Those whose callers are waiting. Their own threads add and remove them."""
+        self._admitted: set[Lease] = set()
         self._slot_freed = asyncio.Event()
-        self._requests = (
-            _bucket(limits.requests_per_minute) if limits and limits.requests_per_minute else None
-        )
-        self._tokens = _TokenLedger(limits.tokens_per_minute) if limits and limits.tokens_per_minute else None
+        self._slots: int | None = None
+        self._requests: _Rate | None = None
+        self._tokens: _Rate | None = None
         self._shared: SharedQuota | None = None
-        if limits is not None and limits.shared:
-            from praval.policies.quota import shared
+        if limits is None:
+            return
+        self._slots = limits.concurrency
+        if limits.requests_per_minute:
+            self._requests = _Rate(limits.requests_per_minute)
+        if limits.tokens_per_minute:
+            self._tokens = _Rate(limits.tokens_per_minute)
+        if limits.shared:
+            from praval.policies.quota import shared  # It needs redis, which is an extra.
 
             self._shared = shared.SharedQuota(limits)
 
-    async def pass_through(self, quota: "Quota", ticket: "Ticket", lease: object) -> None:
-        async with self._line.front(ticket.asked_at):
-            charged = ticket.charged
-            try:
-                if self._shared:
-                    # First, or this process would not be in the shared line while its own limits held it.
-                    await _wait_for_pace(quota)
-                    await self._shared.admit(lease, charged, ticket.asked_at, self._line.next_asked_at)
-                await self._wait_for_own_limits(quota)
-                if ticket.lease is not lease:
-                    return  # Its caller has left.
-                self._leases[lease] = charged
-            finally:
-                if self._shared and lease not in self._leases:
-                    self._shared.release(lease, -charged)
-            if self._tokens:
-                self._tokens.charge(charged)
-            with quota.lock:
-                ticket.send = quota.pace.send(monotonic(), len(quota.queued))
-            if quota.limits is None:
-                del self._leases[lease]
+    async def admit(self, lease: Lease) -> int | None:
+        """Wait, from any loop, until the attempt may be sent. Gives what the pacer's `note_send` gave.
 
-    async def _wait_for_own_limits(self, quota: "Quota") -> None:
-        while self._concurrency and len(self._leases) >= self._concurrency:
+        Call `release` afterwards, also if this is cancelled: the attempt may have been admitted just then.
+        """
+        self._asking.add(lease)
+        try:
+            return await SERVICES.run(partial(self._pass_through, lease))
+        finally:
+            self._asking.discard(lease)
+
+    def release(self, lease: Lease, used_tokens: int) -> None:
+        """Free the attempt's slot, and settle its estimate against what it used. Safe from any thread."""
+        services = SERVICES.running
+        if self._is_limited and services is not None:
+            services.call_soon(partial(self._release, lease, used_tokens))
+
+    async def _pass_through(self, lease: Lease) -> int | None:
+        async with self._line.front(lease.asked_at):
+            try:
+                if self._shared is not None:
+                    # First, or this process would not be in the shared line while its own limits held it.
+                    await self._wait_for_pace()
+                    await self._shared.admit(lease, self._line.next_asked_at)
+                await self._wait_for_own_limits()
+                if lease not in self._asking:
+                    return None  # Its caller has left, and its `release` may have come and gone.
+                self._charge(lease)
+            finally:
+                if self._shared is not None and lease not in self._admitted:
+                    self._shared.release(lease, used_tokens=0)
+            return self._pacer.note_send()
+
+    async def _wait_for_own_limits(self) -> None:
+        while self._slots is not None and len(self._admitted) >= self._slots:
             self._slot_freed.clear()
             await self._slot_freed.wait()
-        await _wait_for_pace(quota)
-        if self._tokens:
-            await self._tokens.paid_up.wait()
-        if self._requests:
-            await self._requests.acquire()
+        await self._wait_for_pace()
+        if self._tokens is not None:
+            await self._tokens.until_paid()
+        if self._requests is not None:
+            await self._requests.until_paid()
 
-    def release_soon(self, lease: object, used_tokens: int) -> None:
-        if (running := SERVICES.running) is not None:
-            running.loop.call_soon_threadsafe(self._release, lease, used_tokens)
+    async def _wait_for_pace(self) -> None:
+        while (delay := self._pacer.pace_delay()) > 0:
+            await anyio.sleep(min(delay, _RECHECK_SECONDS))
 
-    def _release(self, lease: object, used_tokens: int) -> None:
-        if (charged := self._leases.pop(lease, None)) is None:
+    def _charge(self, lease: Lease) -> None:
+        if self._is_limited:
+            self._admitted.add(lease)
+        if self._requests is not None:
+            self._requests.charge(1)
+        if self._tokens is not None:
+            self._tokens.charge(lease.tokens)
+
+    def _release(self, lease: Lease, used_tokens: int) -> None:
+        if lease not in self._admitted:
             return
+        self._admitted.remove(lease)
         self._slot_freed.set()
-        if self._tokens:
-            self._tokens.charge(used_tokens - charged)
-        if self._shared:
-            self._shared.release(lease, used_tokens - charged)
+        if self._tokens is not None:
+            self._tokens.charge(used_tokens - lease.tokens)
+        if self._shared is not None:
+            self._shared.release(lease, used_tokens)
 
 
-async def _wait_for_pace(quota: "Quota") -> None:
-    while True:
-        with quota.lock:
-            delay = quota.pace.delay(monotonic())
-        if delay <= 0:
-            return
-        await asyncio.sleep(min(delay, _RECHECK_SECONDS))
-
-
-def _bucket(per_minute: float) -> AsyncLimiter:
-    rate = per_minute / 60 * HEADROOM
-    size = 1 + rate * BURST_SECONDS
-    return AsyncLimiter(size, size / rate)
+class _Place(NamedTuple):
+    asked_at: float
+    tie_breaker: int
+    called: asyncio.Future[None]
 
 
 class _Line:
-    """A lock that goes to whoever asked first. aiolimiter alone would serve a large request last."""
+    """A lock that goes to whoever asked first, so that a retry keeps its place."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._tie_breaker = itertools.count()
-        self._taken = False
+        self._waiting: list[_Place] = []
+        """A heap. The places of callers who have left stay in it until they come up."""
+        self._tie_breakers = itertools.count()
+        self._is_taken = False
 
     @asynccontextmanager
     async def front(self, asked_at: float) -> AsyncIterator[None]:
-        if self._taken:
-            turn = asyncio.get_running_loop().create_future()
-            heapq.heappush(self._waiting, (asked_at, next(self._tie_breaker), turn))
+        if self._is_taken:
+            called = asyncio.get_running_loop().create_future()
+            heapq.heappush(self._waiting, _Place(asked_at, next(self._tie_breakers), called))
             try:
-                await turn
+                await called
             except asyncio.CancelledError:
-                if not turn.cancelled():
+                if not called.cancelled():  # It was given the front just as it left.
                     self._hand_on()
                 raise
-        self._taken = True
+        self._is_taken = True
         try:
             yield
         finally:
@@ -130,40 +159,49 @@ class _Line:
 
     def next_asked_at(self) -> float | None:
         """When the caller behind the one in front came, if there is one."""
-        while self._waiting and self._waiting[0][2].done():
-            heapq.heappop(self._waiting)
-        return self._waiting[0][0] if self._waiting else None
+        self._drop_those_who_left()
+        return self._waiting[0].asked_at if self._waiting else None
 
     def _hand_on(self) -> None:
-        while self._waiting:
-            if not (turn := heapq.heappop(self._waiting)[2]).done():
-                turn.set_result(None)
-                return
-        self._taken = False
+        self._drop_those_who_left()
+        if self._waiting:
+            heapq.heappop(self._waiting).called.set_result(None)
+        else:
+            self._is_taken = False
+
+    def _drop_those_who_left(self) -> None:
+        while self._waiting and self._waiting[0].called.done():
+            heapq.heappop(self._waiting)
 
 
-class _TokenLedger:
-    """A request goes once the tokens of those before it are paid for. A refund becomes credit."""
+class _Rate:
+    """A debt that time pays off. An attempt goes once those before it are paid for. A refund is credit."""
 
     def __init__(self, per_minute: float) -> None:
-        self._bucket = _bucket(per_minute)
+        self._per_second = per_minute / 60 * HEADROOM
+        self._most_saved = self._per_second * BURST_SECONDS
+        """The credit that builds up by itself while nothing is sent."""
         self._most_credit = per_minute / 60 * CREDIT_SECONDS
-        self._debt = 0.0
-        self._paying: asyncio.Task[None] | None = None
-        self.paid_up = asyncio.Event()
-        self.paid_up.set()
+        self._debt = -self._most_saved
+        self._reckoned_at = monotonic()
+        self._refunded = asyncio.Event()
 
-    def charge(self, tokens: float) -> None:
-        self._debt = max(self._debt + tokens, -self._most_credit)
-        if self._debt <= 0:
-            self.paid_up.set()
-            return
-        self.paid_up.clear()
-        if self._paying is None or self._paying.done():
-            self._paying = asyncio.create_task(self._pay())
+    def charge(self, amount: float) -> None:
+        self._debt = max(self._reckon() + amount, -self._most_credit)
+        if amount < 0:
+            self._refunded.set()
 
-    async def _pay(self) -> None:
-        while self._debt > 0:
-            installment = min(self._debt, self._bucket.max_rate / 2)
-            await self._bucket.acquire(installment)
-            self.charge(-installment)
+    async def until_paid(self) -> None:
+        while (debt := self._reckon()) > 0:
+            self._refunded.clear()
+            with anyio.move_on_after(debt / self._per_second):
+                await self._refunded.wait()
+
+    def _reckon(self) -> float:
+        """Take off what the time since the last reckoning has paid, and give the debt."""
+        now = monotonic()
+        if self._debt > -self._most_saved:
+            paid = (now - self._reckoned_at) * self._per_second
+            self._debt = max(self._debt - paid, -self._most_saved)
+        self._reckoned_at = now
+        return self._debt

@@ -6,18 +6,16 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 from praval._concurrency import Expired, Loop
 from praval.errors import InvalidRequestError, ProviderTimeoutError, RateLimitError
 from praval.models import Limits
+from praval.policies.quota.gate import Gate
 from praval.policies.quota.headers import has_quota_headers, low_quotas
+from praval.policies.quota.lease import Lease
 from praval.policies.quota.pace import Pace
 from praval.wire.turn import Turn
-
-if TYPE_CHECKING:
-    from praval.policies.quota.gate import Gate
 
 _WINDOW_SECONDS = 65.0  # A quota that is counted by the minute may refuse everything for that long.
 _GRACE_SECONDS = 5.0
@@ -37,7 +35,7 @@ class Ticket:
         """Gives an estimate of the input, and the output limit if there is one."""
         self.sent_at: float | None = None
         self.send: int | None = None
-        self.lease: object = None
+        self.lease: Lease | None = None
         self.charged = self.free_refusals = 0
 
 
@@ -78,9 +76,6 @@ class Quota:
 
     async def admit(self, ticket: Ticket, loop: Loop, deadline: float, longest_pause: float) -> None:
         """Wait in line. A pause that the caller cannot sit out fails at once."""
-        from praval._background import SERVICES
-        from praval.policies.quota.gate import Gate
-
         if (pause := self.pace.paused_until - monotonic()) > min(longest_pause, deadline - loop.now()):
             message = f"The provider has asked for a wait, of which {pause:.1f} s remain. Nothing was sent."
             raise RateLimitError(message, retry_after=pause, retryable=False)
@@ -88,13 +83,13 @@ class Quota:
             inputs, output_limit = ticket.count_tokens()
             ticket.charged = inputs + int(min(output_limit or math.inf, self._usual_output))
         with self.lock:
-            gate = self._gate = self._gate or Gate(self.limits)
-        lease = ticket.lease = object()
+            gate = self._gate = self._gate or Gate(self.limits, self)
+        ticket.lease = Lease(ticket.asked_at, ticket.charged)
         alarm = loop.alarm()
         self.queued.add(ticket)
         try:
             with alarm.until(deadline):
-                await SERVICES.run(gate.pass_through(self, ticket, lease))
+                ticket.send = await gate.admit(ticket.lease)
         except BaseException as error:
             self.release(ticket, 0)
             if isinstance(error, Expired):
@@ -107,6 +102,14 @@ class Quota:
             alarm.close()
             self.queued.discard(ticket)
         ticket.sent_at = monotonic()
+
+    def pace_delay(self) -> float:
+        with self.lock:
+            return self.pace.delay(monotonic())
+
+    def note_send(self) -> int | None:
+        with self.lock:
+            return self.pace.send(monotonic(), len(self.queued))
 
     def taken(self) -> None:
         """The provider has begun to answer a request."""
@@ -151,7 +154,7 @@ class Quota:
         if lease is not None and self._gate is not None and self.limits is not None:
             if output_tokens:
                 self._usual_output += (output_tokens - self._usual_output) / 4
-            self._gate.release_soon(lease, used_tokens)
+            self._gate.release(lease, used_tokens)
 
 
 _quotas: WeakSet[Quota] = WeakSet()

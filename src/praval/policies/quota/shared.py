@@ -12,20 +12,20 @@ import logging
 import math
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
+import anyio
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from praval._background import SERVICES
-from praval._concurrency import kept
+from praval._background import SERVICES, keep_for_the_parent
 from praval.models import Limits
-from praval.policies.quota.gate import BURST_SECONDS, CREDIT_SECONDS, HEADROOM
+from praval.policies.quota.lease import BURST_SECONDS, CREDIT_SECONDS, HEADROOM, Lease
 
 log = logging.getLogger("praval")
 
@@ -43,6 +43,8 @@ _KEY_SECONDS = 86400
 _DOWN_SECONDS = 5.0
 _ANSWER_SECONDS = 1.0
 
+# Every script has the same keys: the times at which each rate is next due, the slots with their expiry, the
+# line, and the time at which each place in that line lapses.
 _PRELUDE = f"""
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -96,128 +98,144 @@ if token_seconds > 0 then set('tokens', math.max(tokens, turn - {CREDIT_SECONDS}
 if next_waited then stand(next_waited) end
 return {{1, tostring(math.max(turn - now, 0))}}
 """
+# Arguments: the seconds of tokens to add or refund, and the lease.
 _RELEASE = f"""{_PRELUDE}
 redis.call('ZREM', KEYS[2], ARGV[2])
 if tonumber(ARGV[1]) ~= 0 then set('tokens', due('tokens', 0) + ARGV[1]) end
 """
+# Arguments: the leases.
 _RENEW = f"""{_PRELUDE}
 for _, lease in ipairs(ARGV) do hold(lease) end
 """
 
 
+class _Booking(NamedTuple):
+    """What `_ADMIT` answers."""
+
+    is_booked: bool
+    wait: float
+
+
 class SharedQuota:
-    """While Redis is down, each process keeps to the limits by itself."""
+    """It lives on the services loop. While Redis is down, each process keeps to the limits by itself."""
 
     def __init__(self, limits: Limits) -> None:
         name = limits.name or f"{limits.requests_per_minute}-{limits.tokens_per_minute}-{limits.concurrency}"
         self._keys = [f"praval:limits:{{{name}}}:{kind}" for kind in ("due", "slots", "line", "deadlines")]
         self._process = os.urandom(8).hex()
-        self._request_seconds, self._token_seconds = (
-            60 / HEADROOM / rate if rate else 0
-            for rate in (limits.requests_per_minute, limits.tokens_per_minute)
-        )
+        self._request_seconds = _seconds_for_one(limits.requests_per_minute)
+        self._token_seconds = _seconds_for_one(limits.tokens_per_minute)
         self._slots = limits.concurrency or 0
         self._redis = Redis.from_url(limits.shared or "", retry=Retry(NoBackoff(), 0), max_connections=2**20)
         weakref.finalize(self, _disconnect, self._redis, os.getpid()).atexit = False
-        self._leases: dict[object, str] = {}
-        """The name on Redis of each attempt that has been admitted."""
-        self._chores: set[asyncio.Task[Any]] = set()
-        self._renewing: asyncio.Task[None] | None = None
+        self._names: dict[Lease, str] = {}
+        """The name on Redis of each lease that has been booked."""
+        self._is_renewing = False
         self._renewal = asyncio.Lock()
         self._slot_freed = asyncio.Event()
         self._down_until = 0.0
 
-    async def admit(
-        self, lease: object, tokens: int, asked_at: float, next_asked_at: Callable[[], float | None]
-    ) -> None:
-        """Wait for the turn of this process's oldest caller. `next_asked_at` is of the one behind it."""
+    async def admit(self, lease: Lease, next_asked_at: Callable[[], float | None]) -> None:
+        """Wait until this process's oldest caller may go. `next_asked_at` is of the one behind it.
+
+        Call `release` afterwards, also if this is cancelled.
+        """
         name = os.urandom(8).hex()
-        token_seconds = tokens * self._token_seconds
-        fixed = (self._request_seconds, token_seconds, self._slots, name, self._process)
-
-        expected_turn = math.inf
-
-        async def ask() -> tuple[bool, float]:
-            now = monotonic()
-            behind = next_asked_at()
-            next_waited = "" if behind is None else now - behind
-            # The first release books its turns however far ahead, and would take every one. A caller that
-            # was first in line and has lost its turn therefore does the same.
-            was_passed_over = "1" if now > expected_turn else ""
-            answer = await self._run(_ADMIT, *fixed, now - asked_at, next_waited, was_passed_over)
-            return (True, 0.0) if answer is None else (bool(answer[0]), float(answer[1]))
-
-        async def undo(asking: Awaitable[tuple[bool, float]]) -> None:
-            was_booked, _ = await asking
-            if was_booked:
-                await self._give_back(name, -token_seconds)
-
+        expected_at = math.inf
         while True:
             self._slot_freed.clear()
-            asking = asyncio.create_task(ask())
-            try:
-                is_booked, wait = await asyncio.shield(asking)
-            except asyncio.CancelledError:
-                self._start_chore(undo(asking))
-                raise
-            if is_booked:
+            # The first release books its turns however far ahead, and would take every one. A caller that
+            # was first in line and has lost its turn therefore does the same.
+            was_passed_over = monotonic() > expected_at
+            # Without the answer we would not know whether there is a booking to give back.
+            with anyio.CancelScope(shield=True):
+                booking = await self._book(lease, name, next_asked_at(), was_passed_over)
+            if booking.is_booked:
                 break
-            expected_turn = min(expected_turn, monotonic() + wait) if wait else math.inf
-            pause = min(max(wait - _BOOKING_SECONDS, _POLL_SECONDS), _LONGEST_POLL_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._slot_freed.wait()
-        self._leases[lease] = name
-        if self._slots and (self._renewing is None or self._renewing.done()):
-            self._renewing = asyncio.create_task(self._renew())
-        await asyncio.sleep(wait)
+            is_first_in_line = booking.wait > 0
+            expected_at = min(expected_at, monotonic() + booking.wait) if is_first_in_line else math.inf
+            pause = max(booking.wait - _BOOKING_SECONDS, _POLL_SECONDS)
+            with anyio.move_on_after(min(pause, _LONGEST_POLL_SECONDS)):
+                await self._slot_freed.wait()
+        self._names[lease] = name
+        if self._slots and not self._is_renewing:
+            self._is_renewing = True
+            _start_chore(self._renew)
+        await anyio.sleep(booking.wait)
 
-    def release(self, lease: object, extra_tokens: int) -> None:
-        if (name := self._leases.pop(lease, None)) is not None:
-            self._start_chore(self._give_back(name, extra_tokens * self._token_seconds))
+    def release(self, lease: Lease, used_tokens: int) -> None:
+        """Free the lease's slot, and settle its estimate against what it used."""
+        name = self._names.pop(lease, None)
+        extra_seconds = (used_tokens - lease.tokens) * self._token_seconds
+        if name is not None and (self._slots or extra_seconds):
+            _start_chore(partial(self._give_back, name, extra_seconds))
 
-    def _start_chore(self, work: Coroutine[Any, Any, None]) -> None:
-        chore = asyncio.create_task(work)
-        self._chores.add(chore)
-        chore.add_done_callback(self._chores.discard)
+    async def _book(self, lease: Lease, name: str, behind: float | None, was_passed_over: bool) -> _Booking:
+        now = monotonic()
+        answer = await self._run(
+            _ADMIT,
+            self._request_seconds,
+            lease.tokens * self._token_seconds,
+            self._slots,
+            name,
+            self._process,
+            now - lease.asked_at,
+            "" if behind is None else now - behind,
+            "1" if was_passed_over else "",
+        )
+        if answer is None:
+            return _Booking(is_booked=True, wait=0.0)
+        return _Booking(is_booked=bool(answer[0]), wait=float(answer[1]))
 
-    async def _give_back(self, name: str, token_seconds: float) -> None:
-        if not (self._slots or token_seconds):
-            return
+    async def _give_back(self, name: str, extra_seconds: float) -> None:
         async with self._renewal:
             pass  # A renewal that is on its way would take the slot again.
-        await self._run(_RELEASE, token_seconds, name)
+        await self._run(_RELEASE, extra_seconds, name)
         self._slot_freed.set()
 
     async def _renew(self) -> None:
         """The slots of a dead process expire. Those that Redis has lost, or missed while down, come back."""
-        while True:
-            await asyncio.sleep(_RENEW_SECONDS)
-            async with self._renewal:
-                if not self._leases:
-                    return
-                await self._run(_RENEW, *self._leases.values())
+        try:
+            while True:
+                await anyio.sleep(_RENEW_SECONDS)
+                async with self._renewal:
+                    if not self._names:
+                        return
+                    await self._run(_RENEW, *self._names.values())
+        finally:
+            self._is_renewing = False
 
     async def _run(self, script: str, *arguments: Any) -> Any:
+        """Gives `None` if Redis is down."""
         if monotonic() < self._down_until:
             return None
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            with anyio.fail_after(_ANSWER_SECONDS):
                 running: Awaitable[Any] = self._redis.register_script(script)(self._keys, arguments)
                 return await running
         except (RedisError, OSError) as error:
-            known, self._down_until = monotonic() < self._down_until, monotonic() + _DOWN_SECONDS
-            if known:
-                return None
-            log.warning(
-                "Redis failed (%s), so for now each process keeps the limits alone.", type(error).__name__
-            )
+            is_news = monotonic() >= self._down_until
+            self._down_until = monotonic() + _DOWN_SECONDS
+            if is_news:
+                kind = type(error).__name__
+                log.warning("Redis failed (%s), so for now each process keeps the limits alone.", kind)
             return None
 
 
+def _seconds_for_one(per_minute: float | None) -> float:
+    return 60 / HEADROOM / per_minute if per_minute else 0
+
+
+def _start_chore(chore: Callable[[], Awaitable[object]]) -> None:
+    """The services loop's block owns these. A quota has none, since any number of runtimes may share it."""
+    services = SERVICES.running
+    if services is not None:
+        services.start_soon(chore)
+
+
 def _disconnect(redis: Redis, owner: int) -> None:
-    """A quota has no `close`, since any number of runtimes may share it. It ends with its `Limits`."""
-    if owner != os.getpid():
-        kept.add(redis)  # Its sockets are the parent's.
-    elif SERVICES.running is not None:
-        SERVICES.submit(redis.aclose())
+    """A quota has no `close` either. It ends with its `Limits`."""
+    if owner == os.getpid():
+        _start_chore(redis.aclose)
+    else:
+        keep_for_the_parent(redis)
