@@ -1,6 +1,8 @@
 import pytest
 
 from praval.store.opening import store_at
+from tests.store.helpers import sql
+from tests.store.servers import own_postgres
 
 
 @pytest.fixture
@@ -15,3 +17,17 @@ def runs(location):
     opened = store_at(location)
     yield opened
     opened.close()
+
+
+@pytest.fixture(scope="module")
+def _own_server():
+    with own_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_own_server):
+    """A running server with an empty database, which the test may stop."""
+    _own_server.start()
+    sql(_own_server.url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return _own_server

@@ -79,3 +79,18 @@ def hear(child):
 
 def tell(child):
     print(file=child.stdin, flush=True)
+
+
+def load(location, fixture):
+    """Put a dump of format 1 in place of whatever is there, set up as the release would have it."""
+    script = (ROOT / "tests" / "fixtures" / fixture).read_text()
+    if is_postgres(location):
+        for (table,) in sql(location, "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
+            sql(location, f"DROP TABLE {table}")
+        with closing(connect(location)) as connection:
+            connection.execute(script)
+        return
+    for ending in ("", "-wal", "-shm", "-journal"):
+        Path(location + ending).unlink(missing_ok=True)
+    with closing(connect(location)) as connection:
+        connection.executescript(f"PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; {script}")

@@ -78,7 +78,7 @@ class Owner:
             # The new fence matches as well, in case the statement runs twice.
             is_ours = self.database.change(
                 """UPDATE praval_runs SET owner = ?, fence = ?
-                WHERE number = ? AND fence IN (?, ?) AND status IN ('open', 'failed')""",
+                WHERE number = ? AND fence IN (?, ?) AND status NOT IN ('finished', 'pruned')""",
                 *(self._id, fence, run.number, run.fence, fence),
             )
         except BaseException:

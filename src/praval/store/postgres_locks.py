@@ -20,7 +20,7 @@ _LOOK_SECONDS = 0.05
 _DEAD_AFTER_SECONDS = 1.0
 _DEAD_AFTER_RESTART_SECONDS = 5.0
 """Longer, since every client of the server is connecting again."""
-_VERDICT_LASTS_SECONDS = 1.0
+_VERDICT_LASTS_SECONDS = 60
 
 _HELD = """
     SELECT owner FROM (
@@ -52,17 +52,22 @@ class AdvisoryLocks:
         self._pool.retrying(attempt)
 
     def dead(self, owners: Iterable[int]) -> set[int]:
-        missing = self._pool.run(partial(_without_lock, set(owners)))
-        if not missing:
+        asked = set(owners)
+        missing = self._pool.run(partial(_without_lock, asked))
+        for owner in asked - missing:
+            self._found_dead.pop(owner, None)  # It was only cut off, and is back.
+        if all(self._is_known_dead(owner) for owner in missing):
             return missing
         # One thread watches at a time, so that the pool has connections left for writes.
         with self._watching:
-            recently = time.monotonic() - _VERDICT_LASTS_SECONDS
-            self._found_dead = {owner: at for owner, at in self._found_dead.items() if at > recently}
-            if not missing.issubset(self._found_dead):
+            if not all(self._is_known_dead(owner) for owner in missing):
                 missing = self._pool.run(partial(_stay_without_lock, missing))
-            self._found_dead.update(dict.fromkeys(missing, time.monotonic()))
+                self._found_dead.update(dict.fromkeys(missing, time.monotonic()))
         return missing
+
+    def _is_known_dead(self, owner: int) -> bool:
+        found_at = self._found_dead.get(owner)
+        return found_at is not None and time.monotonic() - found_at < _VERDICT_LASTS_SECONDS
 
     def close(self) -> None:
         with self._taking:

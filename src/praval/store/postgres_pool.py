@@ -67,15 +67,11 @@ class Pool:
 
     def run(self, work: Callable[[psycopg.Connection], T], *, retry: bool = True) -> T:
         """Do `work` on a pooled connection. It must be safe to do twice."""
-        began = time.monotonic()
 
         def attempt() -> T:
-            nonlocal began
-            try:
-                with self._turns, self._connection(began) as connection:
-                    return work(connection)
-            finally:
-                began = time.monotonic()
+            asked_at = time.monotonic()
+            with self._turns, self._connection(asked_at) as connection:
+                return work(connection)
 
         return self.retrying(attempt, retry=retry)
 

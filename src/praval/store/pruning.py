@@ -5,25 +5,26 @@ a process that dies half-way leaves nothing visible, and the next one to prune f
 """
 
 from praval.store.claims import Owner, RunRow
-from praval.store.database import PLACES_PER_RUN, Database, new_token
+from praval.store.database import PLACES_PER_RUN, Database, Row, new_token
 
 _RUNS_AT_ONCE = 500
 
 _IS_OLD = "status IN ('finished', 'failed') AND updated < ?"
-_MARK = "UPDATE praval_runs SET status = 'pruned', owner = NULL, fence = ?"
+_IS_DUE = f"owner IS NULL AND {_IS_OLD}"
 
 
 def prune_runs(owner: Owner, before: float) -> int:
     """Delete the unclaimed runs that finished or failed before that time, and count them."""
     database = owner.database
+    _delete_marked(database)
     _free_abandoned(owner, before)
-    total = 0
-    while True:
-        count = _mark_some(database, before)
+    count = 0
+    while due := database.rows(
+        f"SELECT number FROM praval_runs WHERE {_IS_DUE} LIMIT ?", before, _RUNS_AT_ONCE
+    ):
+        count += _mark(database, due, before)
         _delete_marked(database)
-        if count == 0:
-            return total
-        total += count
+    return count
 
 
 def _free_abandoned(owner: Owner, before: float) -> None:
@@ -40,13 +41,14 @@ def _free_abandoned(owner: Owner, before: float) -> None:
         )
 
 
-def _mark_some(database: Database, before: float) -> int:
+def _mark(database: Database, runs: list[Row], before: float) -> int:
+    """Mark those of the runs that nobody has claimed since they were read, and count them."""
     fence = new_token()
-    is_due = f"owner IS NULL AND {_IS_OLD}"
-    # The outer test is made again on a row that somebody claims while the statement runs.
+    # The new fence matches as well, so that the count is right if the statement runs twice.
     return database.change(
-        f"{_MARK} WHERE {is_due} AND number IN (SELECT number FROM praval_runs WHERE {is_due} LIMIT ?)",
-        *(fence, before, before, _RUNS_AT_ONCE),
+        f"""UPDATE praval_runs SET status = 'pruned', fence = ?
+        WHERE number IN ({_as_list(runs)}) AND (fence = ? OR {_IS_DUE})""",
+        *(fence, fence, before),
     )
 
 
@@ -55,7 +57,7 @@ def _delete_marked(database: Database) -> None:
     if not marked:
         return
     # The same runs in each statement, or one that another process marks meanwhile would lose only its row.
-    numbers = ", ".join(str(int(number)) for (number,) in marked)
+    numbers = _as_list(marked)
     database.change(
         f"""DELETE FROM praval_records WHERE place IN (
             SELECT place FROM praval_runs JOIN praval_records
@@ -65,3 +67,8 @@ def _delete_marked(database: Database) -> None:
     database.change(f"DELETE FROM praval_listings WHERE run IN ({numbers})")
     database.change(f"DELETE FROM praval_requests WHERE run IN ({numbers})")
     database.change(f"DELETE FROM praval_runs WHERE number IN ({numbers})")
+
+
+def _as_list(runs: list[Row]) -> str:
+    """The runs' numbers, for SQL's `IN`."""
+    return ", ".join(f"{number:d}" for (number,) in runs)
