@@ -65,7 +65,13 @@ class Route:
         capabilities = review.profile.capabilities
         on_the_wire = review.stream or (prefer_stream and capabilities.native_streaming)
         call = CheckedRequest(
-            review.request, capabilities, on_the_wire, review.schema, earlier, review.stream
+            review.request,
+            review.transcript,
+            capabilities,
+            on_the_wire,
+            review.schema,
+            earlier,
+            review.stream,
         )
         plan = Plan(self, self.provider.prepare(call), call, review.downgrades)
         if self.quota.limits is not None and self.quota.limits.tokens_per_minute:

@@ -1,20 +1,20 @@
 """Reshape a well-formed conversation into one that the model accepts, losing nothing that was said.
 
-These steps change only what is sent. The caller's history stays as it is.
+These steps change only what is sent. The caller's history stays as it is. A step that is marked as a
+`Rewrite` is given one section of the history at a time, and the others need all of it.
 """
 
 import itertools
 import re
 
-from praval._json import dumps
+from praval._json import dumps, spelled
 from praval.models import ContentPart, Downgrade, ModelMessage, ModelRequest, ToolCall
 from praval.models.messages import checksum_of
 from praval.profiles.history import TOOL_NAME, History, is_blank, parts_of
 from praval.profiles.media import can_be_shown, described, with_notes_for
 from praval.profiles.resolution import Explanation, Target
 from praval.profiles.signatures import used_hosted_tools, without_foreign_state, without_stale_thinking
-
-Messages = list[ModelMessage]
+from praval.profiles.transcript import Messages, Rewrite, Transcript
 
 _NO_ANSWER = ModelMessage(role="assistant", content="(no answer)")
 _ACKNOWLEDGEMENT = ModelMessage(role="assistant", content="OK")
@@ -23,81 +23,125 @@ _RESULTS_ARE_TEXT = ("chat", "cohere_chat", "ollama_chat")
 _SPEAKER_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def fit(request: ModelRequest, history: History, profile: Explanation) -> tuple[Messages, list[Downgrade]]:
-    """The messages to send, and what the model will not see of them.
+def fit(
+    transcript: Transcript, history: History, request: ModelRequest, profile: Explanation
+) -> tuple[Transcript, list[Downgrade]]:
+    """What to send, and what the model will not see of it.
 
     No downgrade policy is asked: the caller cannot correct what a model or a tool has said, so a refusal
     would end the conversation for good.
     """
     target = profile.target
     capabilities = profile.capabilities
-    messages = request.messages
+    traits = history.traits
     downgrades: list[Downgrade] = []
-    if history.has_tool_media:
-        messages = _without_unseen_media(messages, profile, downgrades)
-    if history.has_state:
-        messages = without_foreign_state(messages, target, capabilities)
-    if history.has_calls and not capabilities.tools:
-        messages = _with_calls_as_text(messages)
+    if "odd_numbers" in traits:
+        transcript = transcript.rewritten(_with_numbers_spelled)
+    if "tool_media" in traits:
+        downgrades += itertools.chain.from_iterable(transcript.map(_unseen_media_downgrades, profile))
+        if downgrades:
+            transcript = transcript.rewritten(_without_unseen_media, profile)
+    if "state" in traits:
+        transcript = without_foreign_state(transcript, target, capabilities)
+    if history.call_ids and not capabilities.tools:
+        transcript = transcript.rewritten(_with_calls_as_text)
         reason = f"{target} is not known to support tools, so earlier calls and results are shown as text."
         downgrades.append(Downgrade(setting="tools", action="emulate", reason=reason))
     elif history.has_odd_calls:
-        messages = _with_valid_calls(messages)
+        transcript = transcript.with_messages(_with_valid_calls(transcript.messages))
     if target.endpoint != "adapter":
-        messages = _in_a_providers_terms(messages, history, profile)
-    if history.late_system and capabilities.system_messages == "first":
-        messages = _with_system_first(messages)
-    if "alternating_roles" in capabilities.history_rules:
-        messages = _with_alternating_roles(messages)
-    if "single_calls" in capabilities.history_rules:
-        messages = _with_single_calls(messages)
-    if "bound_thinking" in capabilities.history_rules and history.has_state:
-        fresh = without_stale_thinking(messages, request, target)
-        if fresh is not None:
-            messages = fresh
+        transcript = _in_a_providers_terms(transcript, history, target)
+    transcript = _in_a_templates_order(transcript, history, profile)
+    if "state" in traits and "bound_thinking" in capabilities.history_rules:
+        fresh = without_stale_thinking(transcript, request, target)
+        if fresh is not transcript:
+            transcript = fresh
             reason = f"{target} ties its earlier thinking to tools or messages that have changed since."
             downgrades.append(Downgrade(setting="provider_state", action="drop", reason=reason))
-    return messages, downgrades
+    return transcript, downgrades
 
 
-def _in_a_providers_terms(messages: Messages, history: History, profile: Explanation) -> Messages:
+def _in_a_providers_terms(transcript: Transcript, history: History, target: Target) -> Transcript:
     """An adapter is left to make these choices for the service behind it."""
-    target = profile.target
-    if history.has_blanks:
-        messages = _without_blanks(messages, target)
-    if history.has_names:
+    if "blanks" in history.traits:
+        transcript = transcript.rewritten(_without_blanks, target)
+    if "names" in history.traits:
         # Other hosts refuse the field, or pass it to a chat template that ignores it.
         has_name_field = target.endpoint == "chat" and target.table == "openai"
-        messages = _with_names_in_text(messages, has_name_field=has_name_field)
-    if history.has_tool_media and target.endpoint in _RESULTS_ARE_TEXT:
-        messages = _with_result_media_moved(messages)
-    return messages
+        transcript = transcript.rewritten(_with_names_in_text, has_name_field=has_name_field)
+    if "tool_media" in history.traits and target.endpoint in _RESULTS_ARE_TEXT:
+        transcript = transcript.rewritten(_with_result_media_moved)
+    return transcript
 
 
-def _without_unseen_media(messages: Messages, profile: Explanation, downgrades: list[Downgrade]) -> Messages:
+def _in_a_templates_order(transcript: Transcript, history: History, profile: Explanation) -> Transcript:
+    """Chat templates refuse roles in an order that they were not written for."""
+    capabilities = profile.capabilities
+    must_alternate = "alternating_roles" in capabilities.history_rules
+    if "late_system" in history.traits:
+        if capabilities.system_messages == "first":
+            transcript = transcript.with_messages(_with_one_system_text(transcript.messages))
+        elif must_alternate:
+            system_first = sorted(transcript.messages, key=lambda message: message.role != "system")
+            transcript = transcript.with_messages(system_first)
+    if must_alternate:
+        transcript = _with_the_user_first(transcript.rewritten(_with_alternating_roles))
+    if "single_calls" in capabilities.history_rules:
+        transcript = transcript.rewritten(_with_single_calls)
+    return transcript
+
+
+@Rewrite
+def _with_numbers_spelled(messages: Messages) -> Messages:
+    """Infinity or NaN in an earlier call goes as "inf" or "nan", as a refusal would end the conversation."""
     fitted = []
     for message in messages:
-        media = message.media if message.role == "tool" else []
-        if unseen := [part for part in media if not can_be_shown(part, profile)]:
+        if message.tool_calls:
+            calls = [c.model_copy(update={"arguments": spelled(c.arguments)}) for c in message.tool_calls]
+            message = message.model_copy(update={"tool_calls": calls})
+        fitted.append(message)
+    return fitted
+
+
+def _unseen_media(message: ModelMessage, profile: Explanation) -> list[ContentPart]:
+    if message.role != "tool":
+        return []
+    return [part for part in message.media if not can_be_shown(part, profile)]
+
+
+def _unseen_media_downgrades(messages: Messages, profile: Explanation) -> list[Downgrade]:
+    downgrades = []
+    for message in messages:
+        if unseen := _unseen_media(message, profile):
             what = "; ".join(map(described, unseen))
             reason = (
                 f"{profile.target} cannot be shown what call {message.tool_call_id!r} returned ({what}), "
                 "and is told so."
             )
             downgrades.append(Downgrade(setting="tool_result", action="drop", reason=reason))
+    return downgrades
+
+
+@Rewrite
+def _without_unseen_media(messages: Messages, profile: Explanation) -> Messages:
+    fitted = []
+    for message in messages:
+        if unseen := _unseen_media(message, profile):
             message = with_notes_for(message, unseen)
         fitted.append(message)
     return fitted
 
 
+@Rewrite
 def _with_result_media_moved(messages: Messages) -> Messages:
     """The media of a round's results follows them, in one user message."""
     fitted = []
-    for are_results, run in itertools.groupby(messages, key=lambda message: message.role == "tool"):
+    for are_results, group in itertools.groupby(messages, key=lambda message: message.role == "tool"):
         moved: list[ContentPart] = []
-        for message in run:
-            if are_results and (media := message.media):
-                moved += [ContentPart.from_text(f"Attachments of tool call {message.tool_call_id}:"), *media]
+        for message in group:
+            if are_results and message.media:
+                moved.append(ContentPart.from_text(f"Attachments of tool call {message.tool_call_id}:"))
+                moved += message.media
                 text = message.text or "See the attachments that follow."
                 message = message.model_copy(update={"content": text})
             fitted.append(message)
@@ -106,6 +150,7 @@ def _with_result_media_moved(messages: Messages) -> Messages:
     return fitted
 
 
+@Rewrite
 def _without_blanks(messages: Messages, target: Target) -> Messages:
     """Most providers refuse a turn with nothing in it."""
     fitted = []
@@ -120,24 +165,33 @@ def _without_blanks(messages: Messages, target: Target) -> Messages:
     return fitted
 
 
+@Rewrite
 def _with_names_in_text(messages: Messages, *, has_name_field: bool) -> Messages:
     """A tool result's name is left out, since its call already has it."""
     fitted = []
     for message in messages:
-        name = message.name
-        if name and message.role != "tool" and not (has_name_field and _SPEAKER_NAME.fullmatch(name)):
-            content = message.content
-            label = ContentPart.from_text(f"{name}:")
-            named = f"{name}: {content}" if isinstance(content, str) else [label, *content]
-            message = message.model_copy(update={"content": named, "name": None})
+        if message.name and message.role != "tool":
+            fits_the_field = has_name_field and _SPEAKER_NAME.fullmatch(message.name)
+            if not fits_the_field:
+                message = _with_name_in_text(message)
         fitted.append(message)
     return fitted
+
+
+def _with_name_in_text(message: ModelMessage) -> ModelMessage:
+    content = message.content
+    if isinstance(content, str):
+        content = f"{message.name}: {content}"
+    else:
+        content = [ContentPart.from_text(f"{message.name}:"), *content]
+    return message.model_copy(update={"content": content, "name": None})
 
 
 def _with_valid_calls(messages: Messages) -> Messages:
     """Give each call a name that providers take in a history, and an id that no other call has."""
     all_ids = {call.id for message in messages for call in message.tool_calls}
-    spare_ids = (id for number in itertools.count() if (id := f"call_{number}") not in all_ids)
+    numbered_ids = (f"call_{number}" for number in itertools.count())
+    spare_ids = (id for id in numbered_ids if id not in all_ids)
     used: set[str] = set()
     new_ids: dict[str | None, str] = {}
     fitted = []
@@ -157,7 +211,9 @@ def _renamed(call: ToolCall, id: str) -> ToolCall:
     name = call.name
     if not TOOL_NAME.fullmatch(name):
         name = re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_-]", "_", name)[:64]
-    return call if (id, name) == (call.id, call.name) else call.model_copy(update={"id": id, "name": name})
+    if id == call.id and name == call.name:
+        return call
+    return call.model_copy(update={"id": id, "name": name})
 
 
 def _with_calls(message: ModelMessage, calls: list[ToolCall]) -> ModelMessage:
@@ -170,6 +226,7 @@ def _with_calls(message: ModelMessage, calls: list[ToolCall]) -> ModelMessage:
     return message.model_copy(update={"tool_calls": calls, "provider_state": state})
 
 
+@Rewrite
 def _with_calls_as_text(messages: Messages) -> Messages:
     """For a model that has no tools, in a conversation that used some."""
     names: dict[str | None, str] = {}
@@ -180,56 +237,70 @@ def _with_calls_as_text(messages: Messages) -> Messages:
             lines = [f"[Called {c.name} with {dumps(c.arguments).decode()}]" for c in message.tool_calls]
             message = ModelMessage(role="assistant", content="\n".join([message.text, *lines]).lstrip())
         elif message.role == "tool":
-            outcome = "Error from" if message.is_error else "Result of"
-            text = f"[{outcome} {names[message.tool_call_id]}]\n{message.text}"
+            label = "Error from" if message.is_error else "Result of"
+            text = f"[{label} {names[message.tool_call_id]}]\n{message.text}"
             message = ModelMessage(role="user", content=[text, *message.media] if message.media else text)
         fitted.append(message)
     return fitted
 
 
+@Rewrite
 def _with_single_calls(messages: Messages) -> Messages:
     """For chat templates that take one call in a turn: each call is followed by its own result."""
-    turn_of: dict[str | None, ModelMessage] = {}
-    said = ""
+    waiting: dict[str | None, ToolCall] = {}
+    unsaid = ""
     fitted = []
     for message in messages:
         if len(message.tool_calls) > 1:
-            turn_of = {c.id: ModelMessage(role="assistant", tool_calls=[c]) for c in message.tool_calls}
-            said = message.text
+            waiting = {call.id: call for call in message.tool_calls}
+            unsaid = message.text
             continue
-        if message.role == "tool" and message.tool_call_id in turn_of:
-            fitted.append(turn_of.pop(message.tool_call_id).model_copy(update={"content": said}))
-            said = ""
+        if message.role == "tool" and message.tool_call_id in waiting:
+            call = waiting.pop(message.tool_call_id)
+            fitted.append(ModelMessage(role="assistant", content=unsaid, tool_calls=[call]))
+            unsaid = ""
         fitted.append(message)
     return fitted
 
 
-def _with_system_first(messages: Messages) -> Messages:
+def _with_one_system_text(messages: Messages) -> Messages:
     text = "\n\n".join(message.text for message in messages if message.role == "system")
     rest = [message for message in messages if message.role != "system"]
-    return [ModelMessage(role="system", content=text), *rest] if text else rest
+    if not text:
+        return rest
+    return [ModelMessage(role="system", content=text), *rest]
 
 
+@Rewrite
 def _with_alternating_roles(messages: Messages) -> Messages:
-    """The user speaks first, nobody speaks twice in a row, and the model answers each round of results."""
-    system = [message for message in messages if message.role == "system"]
-    turns: Messages = []
-    spoken = (message for message in messages if message.role != "system")
-    for role, group in itertools.groupby(spoken, key=lambda message: message.role):
-        run = list(group)
-        if role == "user" and turns and turns[-1].role == "tool":
-            turns.append(_ACKNOWLEDGEMENT)
-        turns += run if role == "tool" else [_joined(run)]
-    if not turns or turns[0].role != "user":
-        turns.insert(0, _OPENING)
-    return system + turns
+    """Nobody speaks twice in a row, and the model answers each round of results."""
+    fitted: Messages = []
+    for role, group in itertools.groupby(messages, key=lambda message: message.role):
+        if role == "user" and fitted and fitted[-1].role == "tool":
+            fitted.append(_ACKNOWLEDGEMENT)
+        if role in ("system", "tool"):
+            fitted += group
+        else:
+            fitted.append(_joined(list(group)))
+    return fitted
 
 
-def _joined(run: Messages) -> ModelMessage:
-    """Only the last turn of a run can have calls, since a result follows each call."""
-    if len(run) == 1:
-        return run[0]
-    content: str | list[ContentPart] = "\n\n".join(message.text for message in run if message.text)
-    if any(message.media for message in run):
-        content = [part for message in run for part in parts_of(message)]
-    return ModelMessage(role=run[0].role, content=content, tool_calls=run[-1].tool_calls)
+def _with_the_user_first(transcript: Transcript) -> Transcript:
+    messages = transcript.messages
+    system = list(itertools.takewhile(lambda message: message.role == "system", messages))
+    rest = messages[len(system) :]
+    if rest and rest[0].role == "user":
+        return transcript
+    return transcript.with_messages([*system, _OPENING, *rest])
+
+
+def _joined(turns: Messages) -> ModelMessage:
+    """Of one speaker's turns in a row, only the last can have calls, since a result follows each call."""
+    if len(turns) == 1:
+        return turns[0]
+    content: str | list[ContentPart]
+    if any(message.media for message in turns):
+        content = [part for message in turns for part in parts_of(message)]
+    else:
+        content = "\n\n".join(message.text for message in turns if message.text)
+    return ModelMessage(role=turns[0].role, content=content, tool_calls=turns[-1].tool_calls)

@@ -1,104 +1,156 @@
 """Check the shape of a conversation, and note what in it may need fitting to a model."""
 
 import re
+from typing import Literal
 
+from praval._json import flaw_in, may_be_flawed
 from praval.models import ContentPart, ModelMessage
+from praval.profiles.transcript import Messages, Transcript
 
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_MAX_HISTORY_DEPTH = 240
+"""Of a call's arguments: all that the first release took from a model, and less than pydantic can write."""
+
+Trait = Literal[
+    "blanks",  # An answer or a system text says nothing.
+    "late_system",  # A system message is not the first message.
+    "names",  # A message names its speaker.
+    "odd_names",  # A call has a name that no tool could have.
+    "odd_numbers",  # A call's arguments may hold infinity or NaN.
+    "state",  # A turn has its provider's own record.
+    "tool_media",
+    "user_media",
+]
 
 
 class History:
-    """One pass over the messages, which skips plain text turns quickly."""
+    """What is wrong with some messages, and what they have besides plain turns of text."""
 
-    def __init__(self, messages: list[ModelMessage]) -> None:
-        self.problems: list[str] = []
-        self.user_media: list[tuple[str, ContentPart]] = []
-        self.has_tool_media = False
-        self.has_blanks = False
-        self.has_names = False
-        self.has_state = False
-        self.late_system = False
-        self._calls: list[tuple[str, str]] = []
-        waiting: dict[str, int] = {}
-        for index, message in enumerate(messages):
-            role = message.role
-            content = message.content
-            if role == "tool":
-                self._answer(index, message, waiting)
-            elif waiting:
-                self._unanswered(waiting)
-            if role == "system" and index:
-                self.late_system = True
-            if message.tool_calls:
-                self._open_calls(index, message, waiting)
-            if message.name:
-                self.has_names = True
-            if message.provider_state:
-                self.has_state = True
-            if type(content) is not str:
-                self._parts(index, message)
-            elif not content or content.isspace():
-                self._blank(index, message)
-        self._unanswered(waiting)
-
-    @property
-    def has_calls(self) -> bool:
-        return bool(self._calls)
-
-    @property
-    def is_unusual(self) -> bool:
-        """It has more than plain turns of a user and an assistant, after one system message at most."""
-        return bool(self._calls) or self.has_blanks or self.has_names or self.has_state or self.late_system
+    def __init__(self, problems: list[str], traits: set[Trait], call_ids: list[str]) -> None:
+        self.problems = problems
+        self.traits = traits
+        self.call_ids = call_ids
 
     @property
     def has_odd_calls(self) -> bool:
         """Some call repeats an id of an earlier turn, or has a name that no tool could have."""
-        ids = {id for id, _ in self._calls}
-        names = {name for _, name in self._calls}
-        return len(ids) < len(self._calls) or not all(map(TOOL_NAME.fullmatch, names))
+        return "odd_names" in self.traits or len(set(self.call_ids)) < len(self.call_ids)
 
-    def _answer(self, index: int, message: ModelMessage, waiting: dict[str, int]) -> None:
-        if message.tool_call_id is None or waiting.pop(message.tool_call_id, None) is None:
-            self.problems.append(
-                f"messages[{index}] is a tool result, but its tool_call_id {message.tool_call_id!r} "
-                "answers no open call of the assistant turn before it; correct or remove it."
-            )
 
-    def _open_calls(self, index: int, message: ModelMessage, waiting: dict[str, int]) -> None:
+def history_of(transcript: Transcript) -> History:
+    if not transcript.is_remembered:
+        return _read(transcript.messages)
+    traits: set[Trait] = set()
+    call_ids: list[str] = []
+    for part in transcript.map(_read):
+        if part.problems:
+            return _read(transcript.messages)  # A problem must name its place in the whole history.
+        traits |= part.traits
+        call_ids += part.call_ids
+    return History([], traits, call_ids)
+
+
+def _read(messages: Messages) -> History:
+    return _Reader().read(messages)
+
+
+class _Reader:
+    """One pass over some messages, which skips plain text turns quickly."""
+
+    def __init__(self) -> None:
+        self._problems: list[str] = []
+        self._traits: set[Trait] = set()
+        self._call_ids: list[str] = []
+        self._call_names: set[str] = set()
+        self._waiting: dict[str, int] = {}
+        """The calls that have no result yet, each with the index of its message."""
+
+    def read(self, messages: Messages) -> History:
+        waiting = self._waiting
+        for index, message in enumerate(messages):
+            role = message.role
+            content = message.content
+            if role == "tool":
+                self._note_result(index, message)
+            elif waiting:
+                self._note_unanswered()
+            if role == "system" and index > 0:
+                self._traits.add("late_system")
+            if message.tool_calls:
+                self._note_calls(index, message)
+            if message.name:
+                self._traits.add("names")
+            if message.provider_state:
+                self._traits.add("state")
+            if type(content) is not str:
+                self._note_parts(index, message)
+            elif not content or content.isspace():
+                self._note_blank(index, message)
+        if self._call_ids:
+            self._note_unanswered()
+            self._check_calls(messages)
+        return History(self._problems, self._traits, self._call_ids)
+
+    def _note_result(self, index: int, message: ModelMessage) -> None:
+        if message.tool_call_id in self._waiting:
+            del self._waiting[message.tool_call_id]
+            return
+        self._problems.append(
+            f"messages[{index}] is a tool result, but its tool_call_id {message.tool_call_id!r} "
+            "answers no open call of the assistant turn before it; correct or remove it."
+        )
+
+    def _note_calls(self, index: int, message: ModelMessage) -> None:
         if message.role != "assistant":
-            self.problems.append(f"messages[{index}] has tool_calls; only an assistant message may.")
+            self._problems.append(f"messages[{index}] has tool_calls; only an assistant message may.")
         for call in message.tool_calls:
-            if call.id in waiting:
-                self.problems.append(f"messages[{index}] has two calls with the id {call.id!r}; rename one.")
-            waiting[call.id] = index
-            self._calls.append((call.id, call.name))
+            if call.id in self._waiting:
+                self._problems.append(f"messages[{index}] has two calls with the id {call.id!r}; rename one.")
+            self._waiting[call.id] = index
+            self._call_ids.append(call.id)
+            self._call_names.add(call.name)
 
-    def _unanswered(self, waiting: dict[str, int]) -> None:
-        for call_id, index in waiting.items():
-            self.problems.append(
+    def _note_unanswered(self) -> None:
+        for call_id, index in self._waiting.items():
+            self._problems.append(
                 f"Call {call_id!r} in messages[{index}] has no result; follow it with a message "
                 f"of role 'tool' and tool_call_id={call_id!r}."
             )
-        waiting.clear()
+        self._waiting.clear()
 
-    def _blank(self, index: int, message: ModelMessage) -> None:
+    def _check_calls(self, messages: Messages) -> None:
+        if not all(map(TOOL_NAME.fullmatch, self._call_names)):
+            self._traits.add("odd_names")
+        if not may_be_flawed([call.arguments for message in messages for call in message.tool_calls]):
+            return
+        self._traits.add("odd_numbers")
+        for index, message in enumerate(messages):
+            for call in message.tool_calls:
+                if flaw := flaw_in(call.arguments, _MAX_HISTORY_DEPTH, allow_inf_nan=True):
+                    self._problems.append(
+                        f"messages[{index}]: the arguments of the call to {call.name!r} hold {flaw}. "
+                        "Change them."
+                    )
+
+    def _note_blank(self, index: int, message: ModelMessage) -> None:
         if message.role == "user":
-            self.problems.append(f"messages[{index}] is empty; give it content or remove it.")
+            self._problems.append(f"messages[{index}] is empty; give it content or remove it.")
         elif message.role != "tool" and not message.tool_calls:
-            self.has_blanks = True
+            self._traits.add("blanks")
 
-    def _parts(self, index: int, message: ModelMessage) -> None:
+    def _note_parts(self, index: int, message: ModelMessage) -> None:
         if not message.text.strip() and not message.media:
-            self._blank(index, message)
+            self._note_blank(index, message)
         for position, part in enumerate(message.content):
-            if isinstance(part, ContentPart) and part.type != "text":
+            if not isinstance(part, ContentPart) or part.type == "text":
+                continue
+            if message.role == "user":
+                self._traits.add("user_media")
+            elif message.role == "tool":
+                self._traits.add("tool_media")
+            else:
                 where = f"messages[{index}].content[{position}]"
-                if message.role == "user":
-                    self.user_media.append((where, part))
-                elif message.role == "tool":
-                    self.has_tool_media = True
-                else:
-                    self.problems.append(f"{where} is {part.type}; move it to a user or tool message.")
+                self._problems.append(f"{where} is {part.type}; move it to a user or tool message.")
 
 
 def is_blank(message: ModelMessage) -> bool:

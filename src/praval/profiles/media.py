@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from praval.errors import InvalidRequestError
 from praval.models import ContentPart, ModelMessage
+from praval.profiles.findings import lacking
 from praval.profiles.resolution import Explanation
 
 
@@ -14,7 +15,7 @@ def media_problems(part: ContentPart, profile: Explanation) -> Iterator[str]:
     model = profile.target
     if part.url and part.type not in capabilities.media_by_url:
         yield f"{model} takes no {part.type} by URL, and Praval never downloads one; pass bytes or a Path."
-    elif part.url and model.endpoint == "messages" and _is_text(part):
+    elif part.url and model.endpoint == "messages" and is_text_file(part):
         yield f"{model} takes no {part.mime_type} by URL; pass bytes or a Path."
     accepted = capabilities.media_types
     if part.mime_type and not any(fnmatchcase(part.mime_type, pattern) for pattern in accepted):
@@ -24,12 +25,30 @@ def media_problems(part: ContentPart, profile: Explanation) -> Iterator[str]:
         yield f"it has {len(part.data):,} bytes and {model} takes at most {limit:,}; shrink or split it."
 
 
+def user_media_problems(messages: list[ModelMessage], profile: Explanation) -> list[str]:
+    """Why the model cannot be shown what the user has attached."""
+    problems = []
+    for index, message in enumerate(messages):
+        if message.role != "user" or isinstance(message.content, str):
+            continue
+        for position, part in enumerate(message.content):
+            if part.type == "text":
+                continue
+            where = f"messages[{index}].content[{position}]"
+            capability = f"{part.type}_input"
+            if getattr(profile.capabilities, capability):
+                problems += [f"{where}: {problem}" for problem in media_problems(part, profile)]
+            else:
+                problems.append(f"{where}: {lacking(profile, capability, f'{part.type} input')}.")
+    return problems
+
+
 def can_be_shown(part: ContentPart, profile: Explanation) -> bool:
     """For a part of a tool's result, which nobody can correct once it is in the history."""
     if not getattr(profile.capabilities, f"{part.type}_input") or any(media_problems(part, profile)):
         return False
     try:
-        if _is_text(part):
+        if is_text_file(part):
             part.decoded()
     except InvalidRequestError:
         return False
@@ -37,8 +56,13 @@ def can_be_shown(part: ContentPart, profile: Explanation) -> bool:
 
 
 def described(part: ContentPart) -> str:
-    size = f"{len(part.data):,} bytes" if part.data else None
-    return ", ".join(filter(None, (part.filename, part.mime_type or part.type, size)))
+    """A part's name, type and size, as far as they are known."""
+    facts = [part.mime_type or part.type]
+    if part.filename:
+        facts.insert(0, part.filename)
+    if part.data:
+        facts.append(f"{len(part.data):,} bytes")
+    return ", ".join(facts)
 
 
 def with_notes_for(message: ModelMessage, hidden: list[ContentPart]) -> ModelMessage:
@@ -54,5 +78,5 @@ def _note(part: ContentPart) -> ContentPart:
     return ContentPart.from_text(f"[The tool returned an attachment that you cannot be shown: {what}.]")
 
 
-def _is_text(part: ContentPart) -> bool:
+def is_text_file(part: ContentPart) -> bool:
     return (part.mime_type or "").startswith("text/")

@@ -5,13 +5,14 @@ A provider refuses those that it cannot verify, so each turn is stamped with wha
 
 import zlib
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from praval._json import dumps
-from praval.models import ModelMessage, ModelRequest, ProviderState
+from praval.models import ModelMessage, ModelRequest, ProviderState, ToolSpec
 from praval.profiles.capabilities import Capabilities
 from praval.profiles.resolution import Target
+from praval.profiles.transcript import Messages, Rewrite, Transcript
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -30,54 +31,129 @@ def issuer_of(target: Target) -> int | None:
 
 
 def stamped(
-    message: ModelMessage, request: ModelRequest, target: Target, capabilities: Capabilities
+    message: ModelMessage,
+    transcript: Transcript,
+    request: ModelRequest,
+    target: Target,
+    capabilities: Capabilities,
 ) -> ModelMessage:
-    """`message` is the answer to `request`, as that was sent."""
+    """`message` is the answer to `request`, as that was sent, and `transcript` is that request's."""
     state = message.provider_state
     if state is None or target.address is None:
         return message
     prefix = None
     if "bound_thinking" in capabilities.history_rules and has_thinking(message):
-        prefix = _preamble_checksum(request, target)
-        for earlier in request.messages:
-            prefix = _extended(prefix, earlier)
+        prefix = _chain_of(transcript, request, target)[-1].checksum
     stamps = {"issuer": issuer_of(target), "prefix": prefix}
     return with_state(message, state.model_copy(update=stamps))
 
 
-def without_foreign_state(
-    messages: list[ModelMessage], target: Target, capabilities: Capabilities
-) -> list[ModelMessage]:
+def with_state(message: ModelMessage, state: ProviderState | None) -> ModelMessage:
+    return message.model_copy(update={"provider_state": state})
+
+
+def without_foreign_state(transcript: Transcript, target: Target, capabilities: Capabilities) -> Transcript:
     """State that has no stamp, which an adapter's never has, is left to the provider to judge."""
     if target.endpoint == "responses" and not capabilities.reasoning:
-        return [with_state(m, None) if _items(m, ("reasoning",)) else m for m in messages]
-    ours = (None, issuer_of(target))
-    return [
-        with_state(m, None) if m.provider_state and m.provider_state.issuer not in ours else m
-        for m in messages
-    ]
+        return transcript.rewritten(_without_reasoning_items)
+    return transcript.rewritten(_without_other_issuers, issuer_of(target))
 
 
-def without_stale_thinking(
-    messages: list[ModelMessage], request: ModelRequest, target: Target
-) -> list[ModelMessage] | None:
-    """For models that tie thinking to everything before it. Gives `None` if none of it is stale."""
-    fresh = []
-    changed = False
-    prefix = _preamble_checksum(request, target)
+@Rewrite
+def _without_reasoning_items(messages: Messages) -> Messages:
+    fitted = []
+    for message in messages:
+        if _has_item(message, ("reasoning",)):
+            message = with_state(message, None)
+        fitted.append(message)
+    return fitted
+
+
+@Rewrite
+def _without_other_issuers(messages: Messages, issuer: int | None) -> Messages:
+    fitted = []
     for message in messages:
         state = message.provider_state
-        if state is not None and state.prefix not in (None, prefix):
-            items = [item for item in state.items if item.get("type") not in _THINKING]
-            message = with_state(message, state.model_copy(update={"items": items}))
-            changed = True
-        fresh.append(message)
-        prefix = _extended(prefix, message)
-    return fresh if changed else None
+        if state is not None and state.issuer not in (None, issuer):
+            message = with_state(message, None)
+        fitted.append(message)
+    return fitted
+
+
+def without_stale_thinking(transcript: Transcript, request: ModelRequest, target: Target) -> Transcript:
+    """For models that tie thinking to everything before it. Gives `transcript` itself if none is stale."""
+    replacements: list[Messages | None] = []
+    for section, link in zip(transcript.sections, _chain_of(transcript, request, target), strict=True):
+        replacements.append(section.once(_without_thinking_at, link.stale) if link.stale else None)
+    return transcript.with_sections(replacements)
+
+
+@Rewrite
+def _without_thinking_at(messages: Messages, positions: list[int]) -> Messages:
+    fitted = list(messages)
+    for position in positions:
+        state = messages[position].provider_state
+        assert state is not None
+        items = [item for item in state.items if item.get("type") not in _THINKING]
+        fitted[position] = with_state(messages[position], state.model_copy(update={"items": items}))
+    return fitted
+
+
+class _Link(NamedTuple):
+    """One section's part in the checksum that runs through a request."""
+
+    stale: list[int]
+    """The positions of the turns that were stamped with another prefix than they now have."""
+    checksum: int
+    """Of everything up to the section's end, once those turns have lost their thinking."""
+
+
+def _chain_of(transcript: Transcript, request: ModelRequest, target: Target) -> list[_Link]:
+    options = (request.provider_options or {}).get(target.provider, {})
+    preamble = dumps([options.get("tools"), options.get("system")], repr)
+    checksum = transcript.tools.once(_preamble_checksum, preamble)
+    chain = []
+    for section in transcript.sections:
+        link = section.once(_link, checksum)
+        checksum = link.checksum
+        chain.append(link)
+    return chain
+
+
+# Stored conversations hold these checksums, so what goes into them can never change.
+
+
+def _preamble_checksum(tools: list[ToolSpec], options: bytes) -> int:
+    """Of one JSON array: the tools, and then the items of the array `options`."""
+    return zlib.crc32(b"[" + dumps(tools, repr) + b"," + options.removeprefix(b"["))
+
+
+def _link(messages: Messages, checksum: int) -> _Link:
+    stale = []
+    for position, message in enumerate(messages):
+        state = message.provider_state
+        is_stale = state is not None and state.prefix not in (None, checksum)
+        if is_stale:
+            stale.append(position)
+        checksum = _extended(checksum, message, thinks=has_thinking(message) and not is_stale)
+    return _Link(stale, checksum)
+
+
+def _extended(checksum: int, message: ModelMessage, *, thinks: bool) -> int:
+    said = [message.role, message.text, message.tool_calls, message.tool_call_id, message.is_error, thinks]
+    checksum = zlib.crc32(dumps(said, repr), checksum)
+    for part in message.media:
+        checksum = zlib.crc32(part.data or dumps(part.url), checksum)
+    return checksum
 
 
 def has_thinking(message: ModelMessage) -> bool:
-    return bool(_items(message, _THINKING))
+    return _has_item(message, _THINKING)
+
+
+def _has_item(message: ModelMessage, kinds: tuple[str, ...]) -> bool:
+    state = message.provider_state
+    return state is not None and any(item.get("type") in kinds for item in state.items)
 
 
 def used_hosted_tools(message: ModelMessage, target: Target) -> bool:
@@ -87,35 +163,26 @@ def used_hosted_tools(message: ModelMessage, target: Target) -> bool:
     return bool(unsaid) and unsaid[-1] not in (*_THINKING, "reasoning")
 
 
-def calls_began_without_thinking(messages: list[ModelMessage], target: Target) -> bool:
+def calls_began_without_thinking(transcript: Transcript, target: Target) -> bool:
     """Whether the model is in the middle of tool calls that it did not begin with thinking of its own."""
     first = None
-    for message in reversed(messages):
-        if message.role == "user":
+    for section in reversed(transcript.sections):
+        user_spoke, position = section.once(_first_answer_since_the_user)
+        if position is not None:
+            first = section.items[position]
+        if user_spoke:
             break
-        if message.role == "assistant":
-            first = message
-    return first is not None and not (first.items_for(target.provider) and has_thinking(first))
+    if first is None:
+        return False
+    return not (first.items_for(target.provider) and has_thinking(first))
 
 
-def with_state(message: ModelMessage, state: ProviderState | None) -> ModelMessage:
-    return message.model_copy(update={"provider_state": state})
-
-
-def _items(message: ModelMessage, kinds: tuple[str, ...]) -> list[dict[str, Any]]:
-    state = message.provider_state
-    return [item for item in state.items if item.get("type") in kinds] if state else []
-
-
-def _preamble_checksum(request: ModelRequest, target: Target) -> int:
-    options = (request.provider_options or {}).get(target.provider, {})
-    return zlib.crc32(dumps([request.tools, options.get("tools"), options.get("system")], repr))
-
-
-def _extended(checksum: int, message: ModelMessage) -> int:
-    thinks = has_thinking(message)
-    said = [message.role, message.text, message.tool_calls, message.tool_call_id, message.is_error, thinks]
-    checksum = zlib.crc32(dumps(said, repr), checksum)
-    for part in message.media:
-        checksum = zlib.crc32(part.data or dumps(part.url), checksum)
-    return checksum
+def _first_answer_since_the_user(messages: Messages) -> tuple[bool, int | None]:
+    """Whether the user speaks in these messages, and the position of the first answer after that."""
+    answer = None
+    for position in reversed(range(len(messages))):
+        if messages[position].role == "user":
+            return True, answer
+        if messages[position].role == "assistant":
+            answer = position
+    return False, answer

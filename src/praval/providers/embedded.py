@@ -32,8 +32,8 @@ from praval.profiles import Target
 from praval.providers.base import Attempt, Waits
 from praval.providers.bridge import AdapterProvider
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import settings
 from praval.wire.turn import Turn
+from praval.wire.writing import settings
 
 _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "*token*", "*.jinja"]
 _SETTINGS = {

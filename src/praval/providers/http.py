@@ -31,10 +31,11 @@ from praval.transport.clients import Clients
 from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Codec, Job, Outgoing, codec_for, wire_for
+from praval.wire.codec import Job, Outgoing, wire_for
 from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
+from praval.wire.protocols import CODECS
 from praval.wire.stray_events import ErrorBody, unless_error
 from praval.wire.turn import Turn
 
@@ -50,9 +51,9 @@ class HttpProvider:
     def __init__(self, target: Target, service: Service, address: Address, clients: Clients) -> None:
         self.target, self.service, self.address, self.secrets = target, service, address, address.secrets
         self.destination = address.destination
-        self._wire = wire_for(target, service)
+        self._wire = wire_for(target, service.dialect)
         self.state_tag = self._wire.tag
-        self._codec: Codec = codec_for(service.endpoint)
+        self._codec = CODECS[service.endpoint]
         self._clients = clients
         self._needs_reason = None
         if _always_names_a_reason(target, address.host):

@@ -25,11 +25,9 @@ class Assignment:
     def request_after(self, added: Sequence[ModelMessage], *, has_called: bool) -> ModelRequest:
         """The request for the turn that follows the messages which the run has `added`."""
         request = self.request
-        history = [*request.messages, *added] if added else request.messages
-        history = writable.sendable_history(history)
-        if history is request.messages:
+        if not added:
             return request
-        changes: dict[str, object] = {"messages": history}
+        changes: dict[str, object] = {"messages": [*request.messages, *added]}
         if has_called and request.tool_choice != "none":
             changes["tool_choice"] = None  # A choice that stayed forced would never let the model answer.
         return request.model_copy(update=changes)

@@ -135,7 +135,13 @@ class ModelTurns:
         if self.answer.messages[0].provider_state:
             target = self.route.provider.target
             self.answer.messages = [
-                stamped(self.answer.messages[0], plan.call.request, target, plan.call.capabilities)
+                stamped(
+                    self.answer.messages[0],
+                    plan.call.transcript,
+                    plan.call.request,
+                    target,
+                    plan.call.capabilities,
+                )
             ]
         self._turns_taken += 1
         # A first turn without calls may be "Let me look that up". Under the grammar it would invent the rest.

@@ -1,20 +1,14 @@
 """See to it, before anything is sent or run, that JSON can hold what a request will send or store."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from praval._json import dumps_whole, flaw_in, may_be_flawed, spelled
+from praval._json import dumps_whole, flaw_in, may_be_flawed
 from praval.errors import InvalidRequestError
-from praval.models import ModelMessage, ModelRequest, ToolSpec
+from praval.models import ModelRequest, ToolSpec
+from praval.run.structured import Output, output_for
 from praval.schemas.finite import finite_schema
 from praval.schemas.nodes import Schema, Unfit
-
-if TYPE_CHECKING:
-    from praval.run.structured import Output
-
-_MAX_HISTORY_DEPTH = (
-    240  # All that the first release accepted from a model, and less than pydantic can write.
-)
 
 
 def require_sendable_options(options: Any) -> None:
@@ -25,6 +19,7 @@ def require_sendable_options(options: Any) -> None:
 
 
 def sendable_schema(schema: Schema, owner: str) -> Schema:
+    """The schema without infinity or NaN. `owner` names it in the error if it cannot do without them."""
     if not may_be_flawed(schema):
         return schema
     try:
@@ -33,9 +28,8 @@ def sendable_schema(schema: Schema, owner: str) -> Schema:
         raise InvalidRequestError(f"{owner} cannot be sent as JSON: {error}. Remove that.") from None
 
 
-def sendable_output(response_schema: Any) -> "Output":
-    from praval.run.structured import output_for
-
+def sendable_output(response_schema: Any) -> Output:
+    """How to ask for an answer of this type or schema, and how to read it."""
     if isinstance(response_schema, dict):
         return output_for(sendable_schema(response_schema, "response_schema"))
     output = output_for(response_schema)
@@ -48,26 +42,8 @@ def sendable_spec(spec: ToolSpec) -> ToolSpec:
     return spec if parameters is spec.parameters else replace(spec, parameters=parameters)
 
 
-def sendable_history(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Infinity or NaN in an earlier call goes as "inf" or "nan", as a refusal would end the conversation."""
-    arguments = [call.arguments for message in messages if message.tool_calls for call in message.tool_calls]
-    if not arguments or not may_be_flawed(arguments):
-        return messages
-    return [_with_finite_calls(message, position) for position, message in enumerate(messages)]
-
-
-def _with_finite_calls(message: ModelMessage, position: int) -> ModelMessage:
-    calls = []
-    for call in message.tool_calls:
-        if flaw := flaw_in(call.arguments, _MAX_HISTORY_DEPTH, allow_inf_nan=True):
-            raise InvalidRequestError(
-                f"messages[{position}]: the arguments of the call to {call.name!r} hold {flaw}. Change them."
-            )
-        calls.append(call.model_copy(update={"arguments": spelled(call.arguments)}))
-    return message.model_copy(update={"tool_calls": calls}) if calls else message
-
-
 def require_storable(request: ModelRequest) -> None:
+    """Otherwise the run would fail only at its first pause, when tools may have run already."""
     flaw = flaw_in(request.metadata, allow_inf_nan=True)
     if flaw is None:
         try:

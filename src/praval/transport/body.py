@@ -1,8 +1,8 @@
-"""Request bodies. Media is encoded slice by slice as it is sent, so it is never held twice."""
+"""Request bodies, held in pieces, so that neither large media nor a long history is copied whole."""
 
 import base64
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,17 +10,20 @@ from praval._json import dumps
 
 _SLICE = 3 * 2**16  # A multiple of 3, so that the base64 of slices can be joined.
 _SMALL = 2**19
+"""A body up to this size is sent in one write, and media up to this size may be remembered as base64."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Upload:
+    """A file in a form."""
+
     filename: str
     mime_type: str
     data: bytes
 
 
 class Base64:
-    """Stands in a payload for the string `prefix + base64(data)`."""
+    """Stands in a payload for the string `prefix + base64(data)`, which is made as it is sent."""
 
     __slots__ = ("data", "prefix")
 
@@ -29,7 +32,78 @@ class Base64:
         self.prefix = prefix
 
     def __len__(self) -> int:
+        """Of the base64 alone."""
         return (len(self.data) + 2) // 3 * 4
+
+
+Piece = bytes | Base64
+
+
+class Written:
+    """Stands in a payload's list for items that are JSON already. It must stand for one item at least."""
+
+    __slots__ = ("pieces",)
+
+    def __init__(self, pieces: list[Piece]) -> None:
+        self.pieces = pieces
+
+    @classmethod
+    def of(cls, items: list[Any]) -> Self:
+        if not items:
+            return cls([])
+        pieces = _json_pieces(items)
+        # An array begins and ends with text, from which the brackets go.
+        assert isinstance(pieces[0], bytes)
+        pieces[0] = pieces[0][1:]
+        assert isinstance(pieces[-1], bytes)
+        pieces[-1] = pieces[-1][:-1]
+        return cls([_encoded(piece) if len(piece) <= _SMALL else piece for piece in pieces])
+
+    @classmethod
+    def joined(cls, parts: Iterable["Written"]) -> Self:
+        pieces: list[Piece] = []
+        for part in parts:
+            if pieces and part.pieces:
+                pieces.append(b",")
+            pieces += part.pieces
+        return cls(pieces)
+
+
+def _encoded(piece: Piece) -> bytes:
+    return base64.b64encode(piece.data) if isinstance(piece, Base64) else piece
+
+
+def _json_pieces(payload: Any) -> list[Piece]:
+    """The JSON of a payload that may hold `Base64` and `Written`.
+
+    The serializer cannot be handed raw bytes. So it writes a string in the place of each, a random mark and a
+    number, and the text is then cut at the marks.
+    """
+    stand_ins: list[Base64 | Written] = []
+    mark = ""
+
+    def set_aside(value: Any) -> str:
+        nonlocal mark
+        if not isinstance(value, Base64 | Written):
+            raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+        mark = mark or os.urandom(16).hex()
+        stand_ins.append(value)
+        return f"{mark}{len(stand_ins) - 1}"
+
+    text = dumps(payload, set_aside)
+    if not stand_ins:
+        return [text]
+    first, *others = text.split(f'"{mark}'.encode())
+    pieces: list[Piece] = [first]
+    for other in others:
+        number, _, rest = other.partition(b'"')
+        stand_in = stand_ins[int(number)]
+        if isinstance(stand_in, Written):
+            pieces += stand_in.pieces
+        else:
+            pieces += [dumps(stand_in.prefix).removesuffix(b'"'), stand_in, b'"']
+        pieces.append(rest)
+    return pieces
 
 
 class Body:
@@ -37,55 +111,67 @@ class Body:
 
     __slots__ = ("_pieces", "content_type", "size", "whole")
 
-    def __init__(self, pieces: list[bytes | Base64], content_type: str) -> None:
+    def __init__(self, pieces: list[Piece], content_type: str) -> None:
         self._pieces = pieces
         self.content_type = content_type
         self.size = sum(map(len, pieces))
-        self.whole = b"".join(self._slices(_SMALL // 3 * 3)) if self.size <= _SMALL else None
+        self.whole = b"".join(map(_encoded, pieces)) if self.size <= _SMALL else None
 
     @classmethod
     def json(cls, payload: Any) -> Self:
-        media: dict[int, Base64] = {}
-        mark = ""
-
-        def set_aside(value: Any) -> str:
-            nonlocal mark
-            if not isinstance(value, Base64):
-                raise TypeError(f"{type(value).__name__} cannot be written as JSON")
-            mark = mark or os.urandom(16).hex()
-            media[id(value)] = value
-            return f"{value.prefix}{mark}{id(value)}{mark}"
-
-        written = dumps(payload, set_aside)
-        pieces = written.split(mark.encode()) if media else [written]
-        return cls([media[int(p)] if i % 2 else p for i, p in enumerate(pieces)], "application/json")
+        return cls(_json_pieces(payload), "application/json")
 
     @classmethod
     def form(cls, fields: Mapping[str, Any]) -> Self:
         """Multipart form data. Field names and file names are ours, never a user's."""
         boundary = os.urandom(16).hex()
-        pieces: list[bytes | Base64] = []
-        for name, given in fields.items():
-            label = f"{name}[]" if isinstance(given, list) else name
-            for value in given if isinstance(given, list) else [given]:
-                head = f"--{boundary}\r\nContent-Disposition: form-data; name={dumps(label).decode()}"
-                if isinstance(value, Upload):
-                    head += f'; filename="{value.filename}"\r\nContent-Type: {value.mime_type}'
-                    data = value.data
-                else:
-                    data = value.encode(errors="replace") if isinstance(value, str) else dumps(value)
-                pieces += [f"{head}\r\n\r\n".encode(), data, b"\r\n"]
-        return cls([*pieces, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}")
+        pieces: list[Piece] = []
+        for name, value in fields.items():
+            if isinstance(value, list):
+                for item in value:
+                    pieces += _form_field(f"{name}[]", item, boundary)
+            else:
+                pieces += _form_field(name, value, boundary)
+        pieces.append(f"--{boundary}--\r\n".encode())
+        return cls(pieces, f"multipart/form-data; boundary={boundary}")
 
     def __aiter__(self) -> "_Slices":
-        return _Slices(self._slices(_SLICE))
+        return _Slices(_slices(self._pieces))
 
-    def _slices(self, size: int) -> Iterator[bytes]:
-        for piece in self._pieces:
-            data = piece.data if isinstance(piece, Base64) else piece
-            for start in range(0, len(data), size):
-                part = data[start : start + size]
-                yield base64.b64encode(part) if isinstance(piece, Base64) else part
+
+def _form_field(name: str, value: Any, boundary: str) -> list[bytes]:
+    head = f"--{boundary}\r\nContent-Disposition: form-data; name={dumps(name).decode()}"
+    if isinstance(value, Upload):
+        head += f'; filename="{value.filename}"\r\nContent-Type: {value.mime_type}'
+        data = value.data
+    elif isinstance(value, str):
+        data = value.encode(errors="replace")
+    else:
+        data = dumps(value)
+    return [f"{head}\r\n\r\n".encode(), data, b"\r\n"]
+
+
+def _slices(pieces: list[Piece]) -> Iterator[bytes]:
+    """What to write, in sizes that are worth a system call and need little memory."""
+    waiting: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        for data in _cut(piece):
+            waiting.append(data)
+            size += len(data)
+            if size >= _SLICE:
+                yield b"".join(waiting)
+                waiting = []
+                size = 0
+    if size:
+        yield b"".join(waiting)
+
+
+def _cut(piece: Piece) -> Iterator[bytes]:
+    data = piece.data if isinstance(piece, Base64) else piece
+    for start in range(0, len(data), _SLICE):
+        part = data[start : start + _SLICE]
+        yield base64.b64encode(part) if isinstance(piece, Base64) else part
 
 
 class _Slices:

@@ -1,85 +1,118 @@
-"""Anthropic Messages."""
+"""Requests of Anthropic Messages."""
 
-from praval.models import ContentPart, ModelMessage, ToolCall
+from itertools import takewhile
+
+from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
+from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
-from praval.transport.framing import ServerSentEvents
-from praval.wire.anthropic.reply import MessagesDecoder
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire, function_of, result_parts, settings, wire_id
-
-Framing = ServerSentEvents
-Decoder = MessagesDecoder
+from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.writing import (
+    function_of,
+    result_parts,
+    same_names,
+    settings,
+    wire_id,
+    written_messages,
+    written_tools,
+)
 
 _CURRENT = {"anthropic-version": "2026-10-21"}
 _WITH_SAMPLING = {"anthropic-version": "2023-06-01"}  # The current version refuses sampling on every model.
-_SAMPLING = {name: name for name in ("temperature", "top_p", "top_k")}
+_SAMPLING = same_names("temperature", "top_p", "top_k")
+_TOOL_MODES = {"auto": "auto", "none": "none", "required": "any"}
 _ASSUMED_OUTPUT_LIMIT = 64_000
 _LONGEST_UNSTREAMED = 21_333  # More may take over ten minutes, which Anthropic allows only a stream.
 _CALL_ID = r"[A-Za-z0-9_-]+"
 
 
-def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
-    request, capabilities = call.request, call.capabilities
-    messages = request.messages
-    leading = next((i for i, message in enumerate(messages) if message.role != "system"), len(messages))
+def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+    request = checked.request
     sampling = settings(request, _SAMPLING)
-    limit = request.max_output_tokens or capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
-    turns = _turns(messages[leading:], wire)
-    if call.earlier:
-        turns.append({"role": "assistant", "content": _replayable(call.earlier.items)})
+    limit = request.max_output_tokens or checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
+    stream = checked.stream or limit > _LONGEST_UNSTREAMED
+    turns = written_messages(checked.transcript, _turns, wire.tag)
+    if checked.earlier:
+        turns.append({"role": "assistant", "content": _replayable(checked.earlier.items)})
     payload = {"model": wire.model, "max_tokens": limit, "messages": turns, **sampling}
-    if system := "\n\n".join(message.text for message in messages[:leading]):
+    if system := "\n\n".join(message.text for message in _opening_system(request.messages)):
         payload["system"] = system
-    if stream := call.stream or limit > _LONGEST_UNSTREAMED:
+    if stream:
         payload["stream"] = True
     if request.stop:
         payload["stop_sequences"] = request.stop
     if request.tools:
-        payload["tools"] = [function_of(tool, "input_schema") for tool in request.tools]
-    if choice := request.tool_choice:
-        kind = {"auto": "auto", "none": "none", "required": "any"}.get(choice)
-        payload["tool_choice"] = {"type": kind} if kind else {"type": "tool", "name": choice}
-    output: Json = {"format": {"type": "json_schema", "schema": call.schema.schema}} if call.schema else {}
-    if (reasoning := request.reasoning) == "off":
-        payload["thinking"] = {"type": capabilities.reasoning_off_word or "disabled"}
-    elif type(reasoning) is int:
-        payload["thinking"] = {"type": "enabled", "budget_tokens": reasoning}
-    elif reasoning:
-        payload["thinking"] = {"type": "adaptive", "display": "summarized"}
-        output |= {"effort": reasoning} if isinstance(reasoning, str) else {}
-    if output:
+        payload["tools"] = written_tools(checked.transcript, _tools)
+    if request.tool_choice in _TOOL_MODES:
+        payload["tool_choice"] = {"type": _TOOL_MODES[request.tool_choice]}
+    elif request.tool_choice:
+        payload["tool_choice"] = {"type": "tool", "name": request.tool_choice}
+    if request.reasoning is not None:
+        payload["thinking"] = _thinking(checked)
+    if output := _output_config(checked):
         payload["output_config"] = output
     if request.prompt_cache:
-        payload["cache_control"] = {
-            "type": "ephemeral",
-            "ttl": "1h" if request.prompt_cache == "long" else "5m",
-        }
+        # One mark for the whole request, which Anthropic moves along as the conversation grows.
+        lifetime = "1h" if request.prompt_cache == "long" else "5m"
+        payload["cache_control"] = {"type": "ephemeral", "ttl": lifetime}
     return Outgoing("/messages", payload, stream, headers=_WITH_SAMPLING if sampling else _CURRENT)
 
 
-def _turns(messages: list[ModelMessage], wire: Wire) -> list[Json]:
+def _thinking(checked: CheckedRequest) -> Json:
+    reasoning = checked.request.reasoning
+    if reasoning == "off":
+        return {"type": checked.capabilities.reasoning_off_word or "disabled"}
+    if type(reasoning) is int:
+        return {"type": "enabled", "budget_tokens": reasoning}
+    return {"type": "adaptive", "display": "summarized"}
+
+
+def _output_config(checked: CheckedRequest) -> Json:
+    config: Json = {}
+    if checked.schema:
+        config["format"] = {"type": "json_schema", "schema": checked.schema.schema}
+    reasoning = checked.request.reasoning
+    if isinstance(reasoning, str) and reasoning != "off":
+        config["effort"] = reasoning
+    return config
+
+
+def _tools(tools: list[ToolSpec]) -> list[Json]:
+    return [function_of(tool, "input_schema") for tool in tools]
+
+
+def _opening_system(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """These go in a field of their own. A later system message is an entry among the turns."""
+    return list(takewhile(lambda message: message.role == "system", messages))
+
+
+def _turns(messages: list[ModelMessage], tag: str) -> list[Json]:
+    spoken = messages[len(_opening_system(messages)) :]
     turns: list[Json] = []
-    results: list[Json] | None = None
+    results: list[Json] = []  # Those of one round share a user's turn.
     instructions: list[Json] = []
-    for message in messages:
-        if message.role == "tool":
-            if results is None:
-                turns.append({"role": "user", "content": (results := [])})
+    for message in spoken:
+        role = message.role
+        if role == "tool":
+            if not results:
+                turns.append({"role": "user", "content": results})
             results.append(_result(message))
             continue
-        results = None
-        plain = type(message.content) is str and not (message.tool_calls or message.provider_state)
-        turn = {"role": message.role, "content": message.content if plain else _blocks(message, wire)}
-        if message.role == "system":
+        if results:
+            results = []
+        is_plain = type(message.content) is str and not (message.tool_calls or message.provider_state)
+        turn = {"role": role, "content": message.content if is_plain else _blocks(message, tag)}
+        if role == "system":
             instructions.append(turn)
             continue
-        if instructions and message.role == "assistant":
+        if instructions and role == "assistant":
             _place(instructions, turns)
         turns.append(turn)
     _place(instructions, turns)
-    if turns[-1]["role"] == "assistant" and not messages[-1].tool_calls:
-        turns[-1]["content"] = messages[-1].text.rstrip()  # A prefill may not end in white space.
+    # Only the last section of a history can end with the assistant, and that is a prefill.
+    if turns and turns[-1]["role"] == "assistant" and not spoken[-1].tool_calls:
+        turns[-1]["content"] = spoken[-1].text.rstrip()  # It may not end in white space.
     return turns
 
 
@@ -91,11 +124,17 @@ def _place(instructions: list[Json], turns: list[Json]) -> None:
     instructions.clear()
 
 
-def _blocks(message: ModelMessage, wire: Wire) -> list[Json]:
-    if own := message.items_for(wire.tag):
-        calls = iter(message.tool_calls)
-        return [b | _tool_use(next(calls)) if b.get("type") == "tool_use" else b for b in _replayable(own)]
-    return _replayable([*map(_part, parts_of(message)), *map(_tool_use, message.tool_calls)])
+def _blocks(message: ModelMessage, tag: str) -> list[Json]:
+    own = message.items_for(tag)
+    if not own:
+        return _replayable([*map(_part, parts_of(message)), *map(_tool_use, message.tool_calls)])
+    calls = iter(message.tool_calls)
+    blocks = []
+    for block in _replayable(own):
+        if block.get("type") == "tool_use":
+            block = block | _tool_use(next(calls))  # The call's arguments may have been edited.
+        blocks.append(block)
+    return blocks
 
 
 def _replayable(blocks: list[Json]) -> list[Json]:
@@ -121,13 +160,17 @@ def _result(message: ModelMessage) -> Json:
 def _part(part: ContentPart) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
-    source: Json
-    if part.data is None:
-        source = {"type": "url", "url": part.url}
-    elif (part.mime_type or "").startswith("text/"):
-        source = {"type": "text", "media_type": "text/plain", "data": part.decoded()}
-    else:
-        source = {"type": "base64", "media_type": part.mime_type, "data": Base64(part.data)}
     if part.type == "image":
-        return {"type": "image", "source": source}
-    return {"type": "document", "source": source, **({"title": part.filename} if part.filename else {})}
+        return {"type": "image", "source": _source(part)}
+    document = {"type": "document", "source": _source(part)}
+    if part.filename:
+        document["title"] = part.filename
+    return document
+
+
+def _source(part: ContentPart) -> Json:
+    if part.data is None:
+        return {"type": "url", "url": part.url}
+    if is_text_file(part):
+        return {"type": "text", "media_type": "text/plain", "data": part.decoded()}
+    return {"type": "base64", "media_type": part.mime_type, "data": Base64(part.data)}

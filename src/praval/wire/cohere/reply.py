@@ -4,8 +4,8 @@ from typing import Any
 
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import cohere_names
 from praval.wire.cohere.billing import cohere_usage
+from praval.wire.cohere.names import cohere_names
 from praval.wire.decoder import Decoder, Json
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall

@@ -1,17 +1,15 @@
-"""Gemini generateContent."""
+"""Requests of Gemini generateContent."""
 
+from itertools import chain
 from urllib.parse import quote
 
-from praval.models import ContentPart, ModelMessage, ToolCall
+from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
-from praval.transport.body import Base64
-from praval.transport.framing import ServerSentEvents
+from praval.profiles.transcript import Transcript
+from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire, function_of, settings
-from praval.wire.gemini.reply import GeminiDecoder
-
-Framing = ServerSentEvents
-Decoder = GeminiDecoder
+from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.writing import function_of, settings, written_messages, written_tools
 
 _SETTINGS = {
     "temperature": "temperature",
@@ -23,50 +21,81 @@ _SETTINGS = {
     "presence_penalty": "presencePenalty",
     "frequency_penalty": "frequencyPenalty",
 }
+_TOOL_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _UNSIGNED_CALL = "skip_thought_signature_validator"
+"""The signature that Gemini takes for a call that another model made."""
 
 
 def model_path(model: str) -> str:
-    collection, _, name = (
-        model.partition("/") if model.startswith(("models/", "tunedModels/")) else ("models", "", model)
-    )
-    return f"{collection}/{quote(name, safe='')}"
+    """The model's part of a URL. A name may bring its collection with it."""
+    collection = "models"
+    if model.startswith(("models/", "tunedModels/")):
+        collection, _, model = model.partition("/")
+    return f"{collection}/{quote(model, safe='')}"
 
 
-def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
-    request = call.request
-    payload: Json = {"contents": _contents(request.messages, wire)}
-    if system := [{"text": m.text} for m in request.messages if m.role == "system" and m.text]:
+def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+    request = checked.request
+    transcript = checked.transcript
+    payload: Json = {"contents": _all_contents(transcript, wire.tag)}
+    if system := list(chain.from_iterable(transcript.map(_system_parts))):
         payload["systemInstruction"] = {"parts": system}
-    config = settings(request, _SETTINGS)
-    if call.schema:
-        config |= {"responseMimeType": "application/json", "responseJsonSchema": call.schema.schema}
-    if (reasoning := request.reasoning) == "off":
-        config["thinkingConfig"] = {"thinkingBudget": 0}
-    elif reasoning:
-        thinking = config["thinkingConfig"] = {"includeThoughts": True}
-        if reasoning is not True:
-            thinking |= (
-                {"thinkingLevel": reasoning.upper()}
-                if isinstance(reasoning, str)
-                else {"thinkingBudget": reasoning}
-            )
-    if config:
+    if config := _generation_config(checked):
         payload["generationConfig"] = config
     if request.tools:
-        declarations = [function_of(tool, "parametersJsonSchema") for tool in request.tools]
-        payload["tools"] = [{"functionDeclarations": declarations}]
-    if choice := request.tool_choice:
-        mode = {"auto": "AUTO", "none": "NONE", "required": "ANY"}.get(choice)
-        calling = {"mode": mode} if mode else {"mode": "ANY", "allowedFunctionNames": [choice]}
-        payload["toolConfig"] = {"functionCallingConfig": calling}
-    if call.earlier:
-        payload["continuationToken"] = call.earlier.continuation
-    method = "streamGenerateContent?alt=sse" if call.stream else "generateContent"
-    return Outgoing(f"/{model_path(wire.model)}:{method}", payload, call.stream)
+        payload["tools"] = [{"functionDeclarations": written_tools(transcript, _declarations)}]
+    if request.tool_choice:
+        payload["toolConfig"] = {"functionCallingConfig": _calling_config(request.tool_choice)}
+    if checked.earlier:
+        payload["continuationToken"] = checked.earlier.continuation
+    method = "streamGenerateContent?alt=sse" if checked.stream else "generateContent"
+    return Outgoing(f"/{model_path(wire.model)}:{method}", payload, checked.stream)
 
 
-def _contents(messages: list[ModelMessage], wire: Wire) -> list[Json]:
+def _generation_config(checked: CheckedRequest) -> Json:
+    config = settings(checked.request, _SETTINGS)
+    if checked.schema:
+        config["responseMimeType"] = "application/json"
+        config["responseJsonSchema"] = checked.schema.schema
+    if checked.request.reasoning is not None:
+        config["thinkingConfig"] = _thinking_config(checked.request.reasoning)
+    return config
+
+
+def _thinking_config(reasoning: str | int) -> Json:
+    if reasoning == "off":
+        return {"thinkingBudget": 0}
+    if reasoning is True:
+        return {"includeThoughts": True}
+    if isinstance(reasoning, str):
+        return {"includeThoughts": True, "thinkingLevel": reasoning.upper()}
+    return {"includeThoughts": True, "thinkingBudget": reasoning}
+
+
+def _calling_config(choice: str) -> Json:
+    if choice in _TOOL_MODES:
+        return {"mode": _TOOL_MODES[choice]}
+    return {"mode": "ANY", "allowedFunctionNames": [choice]}
+
+
+def _declarations(tools: list[ToolSpec]) -> list[Json]:
+    return [function_of(tool, "parametersJsonSchema") for tool in tools]
+
+
+def _system_parts(messages: list[ModelMessage]) -> list[Json]:
+    return [{"text": message.text} for message in messages if message.role == "system" and message.text]
+
+
+def _all_contents(transcript: Transcript, tag: str) -> list[Json | Written]:
+    """Gemini takes calls only in a turn that follows the user's, so the user must speak first."""
+    contents = written_messages(transcript, _contents, tag)
+    speakers = (message.role for message in transcript.messages if message.role != "system")
+    if next(speakers, None) == "assistant":
+        contents.insert(0, {"role": "user", "parts": [{"text": "."}]})
+    return contents
+
+
+def _contents(messages: list[ModelMessage], tag: str) -> list[Json]:
     contents: list[Json] = []
     calls: list[ToolCall] = []
     results: dict[str | None, ModelMessage] = {}
@@ -78,24 +107,22 @@ def _contents(messages: list[ModelMessage], wire: Wire) -> list[Json]:
         elif message.role == "assistant":
             calls = message.tool_calls
             results = {}
-            _add_model_turn(_model_parts(message, wire), contents)
+            _add_model_turn(_model_parts(message, tag), contents)
         elif message.role == "user":
             contents.append({"role": "user", "parts": _parts(message)})
     return contents
 
 
 def _add_model_turn(parts: list[Json], contents: list[Json]) -> None:
-    """Gemini takes calls only in a turn that directly follows the user's, or results."""
-    if not contents:
-        contents.append({"role": "user", "parts": [{"text": "."}]})
-    if contents[-1]["role"] == "model":
+    """The model's turns in a row become one, since Gemini refuses calls after its own turn."""
+    if contents and contents[-1]["role"] == "model":
         contents[-1]["parts"] += parts
     else:
         contents.append({"role": "model", "parts": parts})
 
 
-def _model_parts(message: ModelMessage, wire: Wire) -> list[Json]:
-    if own := message.items_for(wire.tag):
+def _model_parts(message: ModelMessage, tag: str) -> list[Json]:
+    if own := message.items_for(tag):
         calls = iter(message.tool_calls)
         parts = [part | _function_call(next(calls)) if "functionCall" in part else part for part in own]
     else:
@@ -116,7 +143,8 @@ def _results(calls: list[ToolCall], results: dict[str | None, ModelMessage]) -> 
     media = []
     for call in calls:
         result = results[call.id]
-        response = {"error" if result.is_error else "output": result.text}
+        field = "error" if result.is_error else "output"
+        response = {field: result.text}
         answers.append({"functionResponse": {"id": call.id, "name": call.name, "response": response}})
         if result.media:
             media += [{"text": f"Attachments of tool call {call.id}:"}, *map(_part, result.media)]

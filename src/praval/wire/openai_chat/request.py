@@ -1,82 +1,83 @@
-"""OpenAI Chat Completions, which most hosts and local servers also speak."""
+"""Requests of OpenAI Chat Completions, which most hosts and local servers also speak."""
 
 from praval._json import dumps
-from praval.models import ContentPart, ModelMessage, ToolCall
+from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
+from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
-from praval.transport.framing import ServerSentEvents
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import (
-    Json,
-    Outgoing,
-    Wire,
+from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.openai_chat.dialect import ChatDialect
+from praval.wire.think_tags import CLOSE, OPEN
+from praval.wire.writing import (
+    ANY_ID,
+    TOOL_MODES,
+    effort_of,
+    filename_of,
     function_of,
     result_text,
+    same_names,
     schema_name,
     settings,
     url_of,
     wire_id,
+    written_messages,
+    written_tools,
 )
-from praval.wire.openai_chat.dialect import ChatDialect
-from praval.wire.openai_chat.reply import ChatDecoder
-from praval.wire.think_tags import CLOSE, OPEN
 
-Framing = ServerSentEvents
-Decoder = ChatDecoder
-
-ANY_ID = r".+"
 _SHORT_ID = r"[A-Za-z0-9]{9}"
-_SETTINGS = {name: name for name in ("temperature", "top_p", "top_k", "stop")}
-_SETTINGS |= {name: name for name in ("presence_penalty", "frequency_penalty")}
-_USUAL_EFFORTS = ("medium", "high", "low")
+_SETTINGS = same_names("temperature", "top_p", "top_k", "stop", "presence_penalty", "frequency_penalty")
 
 
-def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
-    request = call.request
+def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+    request = checked.request
     dialect = wire.dialect
+    needs_short_ids = "short_call_ids" in checked.capabilities.history_rules
+    id_pattern = _SHORT_ID if needs_short_ids else dialect.call_id_pattern
     names = {**_SETTINGS, "seed": dialect.seed_field, "max_output_tokens": dialect.max_tokens_field}
-    payload = {"model": wire.model, "messages": _messages(call, wire), **settings(request, names)}
-    if call.stream:
+    payload = {
+        "model": wire.model,
+        "messages": written_messages(checked.transcript, _messages, id_pattern, wire),
+        **settings(request, names),
+    }
+    if checked.stream:
         payload["stream"] = True
         if dialect.asks_for_usage:
             payload["stream_options"] = {"include_usage": True}
     if request.tools:
-        payload["tools"] = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
-    if choice := request.tool_choice:
-        named = choice not in ("auto", "none", "required")
-        payload["tool_choice"] = {"type": "function", "function": {"name": choice}} if named else choice
-    if schema := call.schema:
+        payload["tools"] = written_tools(checked.transcript, function_tools)
+    if request.tool_choice in TOOL_MODES:
+        payload["tool_choice"] = request.tool_choice
+    elif request.tool_choice:
+        payload["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
+    if schema := checked.schema:
         described = {"name": schema_name(schema.schema), "schema": schema.schema, "strict": schema.strict}
         payload["response_format"] = {"type": "json_schema", "json_schema": described}
     if request.reasoning is not None:
-        payload |= _reasoning(call, dialect)
+        payload |= _reasoning(checked, dialect)
     # Behind a router, Claude caches only when asked. The others always do.
     if request.prompt_cache and wire.model.lower().removeprefix("~").startswith("anthropic/"):
         lifetime = {"ttl": "1h"} if request.prompt_cache == "long" else {}
         payload["cache_control"] = {"type": "ephemeral", **lifetime}
-    return Outgoing("/chat/completions", payload, call.stream)
+    return Outgoing("/chat/completions", payload, checked.stream)
 
 
-def _reasoning(call: CheckedRequest, dialect: ChatDialect) -> Json:
-    asked = call.request.reasoning
+def _reasoning(checked: CheckedRequest, dialect: ChatDialect) -> Json:
+    asked = checked.request.reasoning
     if type(asked) is int:
         return {"reasoning": {"max_tokens": asked}}
     if dialect.reasoning_form == "switch" and asked in (True, "off"):
         return {"reasoning": {"enabled": asked is True}}
-    if (effort := effort_of(call)) is None:
+    effort = effort_of(checked)
+    if effort is None:
         return {}
     if dialect.reasoning_form == "object":
         return {"reasoning": {"effort": effort}}
     return {"reasoning_effort": effort}
 
 
-def effort_of(call: CheckedRequest) -> str | None:
-    asked = call.request.reasoning
-    if asked == "off":
-        return "none"
-    if asked is True and not call.capabilities.reasons_by_default:
-        return next((level for level in _USUAL_EFFORTS if level in call.capabilities.reasoning_levels), None)
-    return asked if isinstance(asked, str) else None
+def function_tools(tools: list[ToolSpec]) -> list[Json]:
+    return [{"type": "function", "function": function_of(tool)} for tool in tools]
 
 
 def function_call(call: ToolCall, id_pattern: str = ANY_ID) -> Json:
@@ -85,29 +86,31 @@ def function_call(call: ToolCall, id_pattern: str = ANY_ID) -> Json:
 
 
 def content_of(message: ModelMessage) -> str | list[Json]:
-    return [_part(part) for part in parts_of(message)] if message.media else message.text
+    """Parts only where there is media, since some hosts take nothing but a string."""
+    if message.media:
+        return [_part(part) for part in parts_of(message)]
+    return message.text
 
 
-def _messages(call: CheckedRequest, wire: Wire) -> list[Json]:
-    written: list[Json] = []
-    short_ids = "short_call_ids" in call.capabilities.history_rules
-    id_pattern = _SHORT_ID if short_ids else wire.dialect.call_id_pattern
-    for message in call.request.messages:
+def _messages(messages: list[ModelMessage], id_pattern: str, wire: Wire) -> list[Json]:
+    entries: list[Json] = []
+    for message in messages:
         role = message.role
-        content = message.content
-        entry: Json
         if role == "tool":
             id = wire_id(message.tool_call_id, id_pattern)
-            written.append({"role": role, "tool_call_id": id, "content": result_text(message)})
+            entries.append({"role": role, "tool_call_id": id, "content": result_text(message)})
             continue
+        content = message.content
         if message.tool_calls or message.provider_state:
             entry = _assistant(message, id_pattern, wire)
+        elif type(content) is str:
+            entry = {"role": role, "content": content}
         else:
-            entry = {"role": role, "content": content if type(content) is str else content_of(message)}
+            entry = {"role": role, "content": content_of(message)}
         if message.name:
             entry["name"] = message.name
-        written.append(entry)
-    return written
+        entries.append(entry)
+    return entries
 
 
 def _assistant(message: ModelMessage, id_pattern: str, wire: Wire) -> Json:
@@ -117,16 +120,13 @@ def _assistant(message: ModelMessage, id_pattern: str, wire: Wire) -> Json:
         entry["tool_calls"] = [function_call(call, id_pattern) for call in message.tool_calls]
         if wire.dialect.calls_need_reasoning:
             entry["reasoning_content"] = ""
+    # The decoder has noted where this host put its reasoning and signatures, and they go back there.
     for item in message.items_for(wire.tag) or ():
         match item:
             case {"reasoning_in": "tags"}:
                 entry["content"] = f"{OPEN}{message.reasoning}{CLOSE}{text}"
             case {"reasoning_in": "content"}:
-                chunks = item.get("chunks") or [
-                    {"text": message.reasoning, "signature": item.get("signature")}
-                ]
-                said = [{"type": "text", "text": text}] if text else []
-                entry["content"] = [*map(_thinking, chunks), *said]
+                entry["content"] = _thinking_and_text(item, message.reasoning, text)
             case {"reasoning_in": field}:
                 entry[field] = message.reasoning
             case {"call": index, "fields": fields}:
@@ -136,9 +136,18 @@ def _assistant(message: ModelMessage, id_pattern: str, wire: Wire) -> Json:
     return entry
 
 
-def _thinking(chunk: Json) -> Json:
-    signed = {"signature": chunk["signature"]} if chunk["signature"] else {}
-    return {"type": "thinking", "thinking": [{"type": "text", "text": chunk["text"]}], **signed}
+def _thinking_and_text(item: Json, reasoning: str, text: str) -> list[Json]:
+    """Mistral's form, in which thinking is among the parts of the content."""
+    chunks = item.get("chunks") or [{"text": reasoning, "signature": item.get("signature")}]
+    parts = []
+    for chunk in chunks:
+        part = {"type": "thinking", "thinking": [{"type": "text", "text": chunk["text"]}]}
+        if chunk["signature"]:
+            part["signature"] = chunk["signature"]
+        parts.append(part)
+    if text:
+        parts.append({"type": "text", "text": text})
+    return parts
 
 
 def _part(part: ContentPart) -> Json:
@@ -150,12 +159,6 @@ def _part(part: ContentPart) -> Json:
     if part.type == "audio":
         kind = (part.mime_type or "").removeprefix("audio/").replace("mpeg", "mp3")
         return {"type": "input_audio", "input_audio": {"data": Base64(part.data or b""), "format": kind}}
-    if part.data and (part.mime_type or "").startswith("text/"):  # This API's files are PDF only.
+    if part.data and is_text_file(part):  # This API's files are PDF only.
         return {"type": "text", "text": f"{filename_of(part)}:\n{part.decoded()}"}
     return {"type": "file", "file": {"filename": filename_of(part), "file_data": url_of(part)}}
-
-
-def filename_of(part: ContentPart) -> str:
-    import mimetypes
-
-    return part.filename or f"file{mimetypes.guess_extension(part.mime_type or '') or ''}"

@@ -1,98 +1,152 @@
-"""OpenAI Responses. Nothing is stored at OpenAI, so each turn's output items are replayed."""
+"""Requests of OpenAI Responses. Nothing is stored at OpenAI, so each turn's output items are replayed."""
 
 from contextlib import suppress
+from itertools import chain
+from typing import Any
 
 from praval._json import dumps, loads
-from praval.models import ContentPart, ModelMessage, ToolCall
+from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
-from praval.transport.framing import ServerSentEvents
+from praval.profiles.transcript import Transcript
+from praval.transport.body import Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import (
-    Json,
-    Outgoing,
-    Wire,
+from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.writing import (
+    TOOL_MODES,
+    effort_of,
+    filename_of,
     function_of,
     result_parts,
     result_text,
+    same_names,
     schema_name,
     settings,
     url_of,
     wire_id,
+    written_messages,
+    written_tools,
 )
-from praval.wire.openai_chat.request import effort_of, filename_of
-from praval.wire.openai_responses.reply import ResponsesDecoder
 
-Framing = ServerSentEvents
-Decoder = ResponsesDecoder
-
-_SETTINGS = {name: name for name in ("temperature", "top_p", "max_output_tokens")}
+_SETTINGS = same_names("temperature", "top_p", "max_output_tokens")
 _CALL_ID = r".{1,64}"
 
 
-def encode(call: CheckedRequest, wire: Wire) -> Outgoing:
-    request = call.request
-    items: list[Json] = []
-    replayed: dict[str, list[Json]] = {}
-    for message in request.messages:
-        if message.role != "tool" and type(message.content) is str and not message.provider_state:
-            if message.content and not message.content.isspace():
-                items.append({"role": message.role, "content": message.content})
-            if message.tool_calls:
-                items += map(_function_call, message.tool_calls)
-        else:
-            items += _items(message, wire, replayed)
-    payload = {"model": wire.model, "input": items, "store": False, **settings(request, _SETTINGS)}
-    if call.stream:
+def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+    request = checked.request
+    payload = {
+        "model": wire.model,
+        "input": _input(checked.transcript, wire.tag),
+        "store": False,
+        **settings(request, _SETTINGS),
+    }
+    if checked.stream:
         payload["stream"] = True
-    if call.capabilities.reasoning and request.reasoning != "off":
+    if checked.capabilities.reasoning and request.reasoning != "off":
         payload["include"] = ["reasoning.encrypted_content"]
     if request.reasoning is not None:
-        reasoning = payload["reasoning"] = {} if request.reasoning == "off" else {"summary": "auto"}
-        if effort := effort_of(call):
-            reasoning["effort"] = effort
+        payload["reasoning"] = _reasoning(checked)
     if request.tools:
-        # Left out, `strict` means true here, and OpenAI would make every optional argument required.
-        payload["tools"] = [{"type": "function", **function_of(t), "strict": False} for t in request.tools]
-    if choice := request.tool_choice:
-        named = choice not in ("auto", "none", "required")
-        payload["tool_choice"] = {"type": "function", "name": choice} if named else choice
-    if schema := call.schema:
+        payload["tools"] = written_tools(checked.transcript, _tools)
+    if request.tool_choice in TOOL_MODES:
+        payload["tool_choice"] = request.tool_choice
+    elif request.tool_choice:
+        payload["tool_choice"] = {"type": "function", "name": request.tool_choice}
+    if schema := checked.schema:
         described = {"name": schema_name(schema.schema), "schema": schema.schema, "strict": schema.strict}
         payload["text"] = {"format": {"type": "json_schema", **described}}
     if request.prompt_cache == "long":
         payload["prompt_cache_options"] = {"ttl": "12h"}
-    return Outgoing("/responses", payload, call.stream)
+    return Outgoing("/responses", payload, checked.stream)
 
 
-def _items(message: ModelMessage, wire: Wire, replayed: dict[str, list[Json]]) -> list[Json]:
+def _reasoning(checked: CheckedRequest) -> Json:
+    reasoning = {}
+    if checked.request.reasoning != "off":
+        reasoning["summary"] = "auto"
+    if effort := effort_of(checked):
+        reasoning["effort"] = effort
+    return reasoning
+
+
+def _tools(tools: list[ToolSpec]) -> list[Json]:
+    # Left out, `strict` means true here, and OpenAI would make every optional argument required.
+    return [{"type": "function", **function_of(tool), "strict": False} for tool in tools]
+
+
+def _input(transcript: Transcript, tag: str) -> list[Json | Written]:
+    if transcript.is_remembered:
+        turns = list(chain.from_iterable(transcript.map(_fingerprints, tag)))
+        if len(set(turns)) < len(turns):
+            # A turn may come twice, which no section could tell by itself.
+            return [*_items(transcript.messages, tag)]
+    return written_messages(transcript, _items, tag)
+
+
+def _fingerprints(messages: list[ModelMessage], tag: str) -> list[int]:
+    """A number for each turn that has ids. An id would not do, as some servers always give the same."""
+    turns = (message.items_for(tag) for message in messages)
+    return [hash(dumps(own)) for own in turns if own and _first_id(own) is not None]
+
+
+def _first_id(items: list[Json]) -> str | None:
+    for item in items:
+        if item.get("id"):
+            return str(item["id"])
+    return None
+
+
+def _items(messages: list[ModelMessage], tag: str) -> list[Json]:
+    items: list[Json] = []
+    replayed: dict[str, list[Json]] = {}
+    for message in messages:
+        content = message.content
+        if message.role == "tool":
+            items.append(_result(message))
+        elif type(content) is str and not (message.provider_state or message.tool_calls):
+            items.append({"role": message.role, "content": content})
+        elif message.media:
+            items.append({"role": message.role, "content": [_part(part) for part in parts_of(message)]})
+        else:
+            items += _turn(message, tag, replayed)
+    return items
+
+
+def _result(message: ModelMessage) -> Json:
+    output = [_part(part) for part in result_parts(message)] if message.media else result_text(message)
+    id = wire_id(message.tool_call_id, _CALL_ID)
+    return {"type": "function_call_output", "call_id": id, "output": output}
+
+
+def _turn(message: ModelMessage, tag: str, replayed: dict[str, list[Json]]) -> list[Json]:
     """`replayed` holds the earlier turns by their first id. OpenAI refuses an id that comes twice."""
-    if message.role == "tool":
-        output = [_part(part) for part in result_parts(message)] if message.media else result_text(message)
-        id = wire_id(message.tool_call_id, _CALL_ID)
-        return [{"type": "function_call_output", "call_id": id, "output": output}]
-    if message.media:
-        return [{"role": message.role, "content": [_part(part) for part in parts_of(message)]}]
-    own = message.items_for(wire.tag)
-    if own and replayed.get(first_id := str(own[0].get("id"))) != own:
-        replayed[first_id] = own
-        calls = iter(message.tool_calls)
-        return [
-            _replayed_call(item, next(calls)) if item.get("type") == "function_call" else item
-            for item in own
-            # With nothing stored, a reasoning item that is only an id would be refused.
-            if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
-        ]
+    if own := message.items_for(tag):
+        id = _first_id(own)
+        is_repeat = id in replayed and dumps(replayed[id]) == dumps(own)
+        if not is_repeat:
+            if id is not None:
+                replayed[id] = own
+            return _replayed(own, message.tool_calls)
     said = [{"role": message.role, "content": message.text}] if message.text.strip() else []
     return [*said, *map(_function_call, message.tool_calls)]
 
 
+def _replayed(own: list[Json], calls: list[ToolCall]) -> list[Json]:
+    remaining_calls = iter(calls)
+    items = []
+    for item in own:
+        kind = item.get("type")
+        if kind == "reasoning" and not (item.get("encrypted_content") or item.get("content")):
+            continue  # With nothing stored, a reasoning item that is only an id would be refused.
+        items.append(_replayed_call(item, next(remaining_calls)) if kind == "function_call" else item)
+    return items
+
+
 def _function_call(call: ToolCall) -> Json:
-    arguments = dumps(call.arguments).decode()
     return {
         "type": "function_call",
         "call_id": wire_id(call.id, _CALL_ID),
         "name": call.name,
-        "arguments": arguments,
+        "arguments": dumps(call.arguments).decode(),
     }
 
 
@@ -100,9 +154,18 @@ def _replayed_call(item: Json, call: ToolCall) -> Json:
     """Arguments go back as the model wrote them, for the prompt cache, unless they were edited or mended."""
     replayed = item | _function_call(call)
     with suppress(ValueError):
-        if loads(item.get("arguments") or "") == call.arguments:
+        if _is_same(loads(item.get("arguments") or ""), call.arguments):
             replayed["arguments"] = item["arguments"]
     return replayed
+
+
+def _is_same(written: Any, held: Any) -> bool:
+    """As `==`, except that true is not 1. A tool that stores JSON may well have turned 2.0 into 2."""
+    if isinstance(written, dict) and isinstance(held, dict):
+        return written.keys() == held.keys() and all(_is_same(written[key], held[key]) for key in written)
+    if isinstance(written, list) and isinstance(held, list):
+        return len(written) == len(held) and all(map(_is_same, written, held))
+    return bool(written == held) and isinstance(written, bool) == isinstance(held, bool)
 
 
 def _part(part: ContentPart) -> Json:

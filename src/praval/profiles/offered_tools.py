@@ -1,0 +1,111 @@
+"""Check the tools that a request offers, and put their schemas in the model's dialect."""
+
+from typing import NamedTuple
+
+from praval._json import dumps
+from praval.models import ToolSpec
+from praval.profiles.findings import Findings, lacking
+from praval.profiles.history import TOOL_NAME
+from praval.profiles.resolution import Target
+from praval.profiles.transcript import Section
+from praval.schemas.dialects import ToolDialect, for_tool, tool_dialect_of
+from praval.schemas.nodes import Unfit, has_type
+
+_UNUSABLE = (Unfit, TypeError, ValueError, AttributeError, LookupError, RecursionError)
+_MOST_OFFERS = 64
+
+
+class _Offer(NamedTuple):
+    """A request's tools as the model is shown them."""
+
+    tools: Section[ToolSpec]
+    names: set[str]
+    problems: list[str]
+
+
+_OFFERS: dict[tuple[bytes, ToolDialect], _Offer] = {}
+"""By value and not by identity, since each request may bring new specs of the same tools."""
+
+
+def check_tools(findings: Findings) -> Section[ToolSpec]:
+    """Gives the tools in the model's dialect, and puts those in the request."""
+    offer = _offer_for(findings.request.tools, findings.profile.target)
+    findings.reject(*offer.problems)
+    findings.change(tools=list(offer.tools.items))
+    _check_choice(findings, offer.names)
+    if offer.names and not findings.profile.capabilities.tools:
+        findings.refuse(f"{lacking(findings.profile, 'tools', 'tools')}.")
+    return offer.tools
+
+
+def _offer_for(tools: list[ToolSpec], target: Target) -> _Offer:
+    if target.endpoint == "adapter":
+        return _new_offer(tools, None)  # It is given the caller's own specs.
+    dialect = tool_dialect_of(target.table)
+    try:
+        key = (dumps([(tool.name, tool.description, tool.parameters) for tool in tools]), dialect)
+    except ValueError:
+        return _new_offer(tools, dialect)  # This finds the tool that is to blame.
+    offer = _OFFERS.get(key)
+    if offer is None:
+        offer = _new_offer(tools, dialect)
+        if len(_OFFERS) >= _MOST_OFFERS:
+            _OFFERS.clear()
+        if not offer.problems:
+            _OFFERS[key] = offer
+    return offer
+
+
+def _new_offer(tools: list[ToolSpec], dialect: ToolDialect | None) -> _Offer:
+    names: set[str] = set()
+    problems = []
+    for tool in tools:
+        if not TOOL_NAME.fullmatch(tool.name):
+            problems.append(
+                f"The tool name {tool.name!r} must be 1 to 64 ASCII letters, digits, '_' or '-', "
+                "and start with a letter or '_'; rename it."
+            )
+        if tool.name in names:
+            problems.append(f"Two tools are named {tool.name!r}; rename one.")
+        names.add(tool.name)
+
+    adapted = []
+    for tool in tools:
+        spec, problem = _adapted(tool, dialect)
+        adapted.append(spec)
+        if problem:
+            problems.append(f"The parameters of {tool.name!r} {problem}.")
+    return _Offer(Section(adapted), names, problems)
+
+
+def _adapted(tool: ToolSpec, dialect: ToolDialect | None) -> tuple[ToolSpec, str | None]:
+    """The tool in a dialect. If its parameters are unusable: a stand-in for later checks, and the reason."""
+    schema = tool.parameters
+    if not isinstance(schema, dict) or ("type" in schema and not has_type(schema, "object")):
+        return ToolSpec(tool.name), "must be a JSON Schema of type 'object'"
+    if dialect is None:
+        return tool, None
+    try:
+        return ToolSpec(tool.name, tool.description, for_tool(schema, dialect)), None
+    except _UNUSABLE as error:
+        return ToolSpec(tool.name), f"are not a usable JSON Schema ({error}); correct them"
+
+
+def _check_choice(findings: Findings, names: set[str]) -> None:
+    choice = findings.request.tool_choice
+    if choice is None:
+        return
+    mode = choice if choice in ("auto", "none", "required") else "named"
+    honoured = findings.profile.capabilities.tool_choices
+    if not names and mode in ("auto", "none"):
+        findings.change(tool_choice=None)
+    elif not names or (mode == "named" and choice not in names):
+        findings.reject(
+            f"tool_choice={choice!r} fits none of the request's tools ({', '.join(sorted(names))}); "
+            "use 'auto', 'none', 'required' or a tool's name."
+        )
+    elif mode not in honoured:
+        findings.refuse(
+            f"{findings.profile.target} does not honour a {mode!r} tool_choice; "
+            f"use one of: {', '.join(honoured)}."
+        )

@@ -1,0 +1,132 @@
+"""What the encoders of all protocols share.
+
+An encoder turns messages into its protocol's entries with a plain function, and hands that function to
+`written_messages`. That runs it on each section of the history, and keeps the JSON for later rounds.
+"""
+
+import hashlib
+import mimetypes
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
+from praval.profiles.history import parts_of
+from praval.profiles.transcript import Messages, Transcript
+from praval.transport.body import Base64, Written
+from praval.wire.checked import CheckedRequest
+from praval.wire.codec import Json
+
+P = ParamSpec("P")
+Item = TypeVar("Item")
+
+ANY_ID = r".+"
+TOOL_MODES = ("auto", "none", "required")
+"""Any other `tool_choice` is the name of a tool."""
+_USUAL_EFFORTS = ("medium", "high", "low")
+
+
+def written_messages(
+    transcript: Transcript,
+    write: Callable[Concatenate[Messages, P], list[Json]],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> list[Json | Written]:
+    """The items of a JSON array that is equal to `write(transcript.messages, *args)`.
+
+    `write` must give the same entries whether it is shown the whole history or its sections one by one.
+    """
+    if not transcript.is_remembered:
+        return [*write(transcript.messages, *args, **kwargs)]
+    written = Written.joined(transcript.map(_as_json, write, *args, **kwargs))
+    return [written] if written.pieces else []
+
+
+def written_tools(
+    transcript: Transcript,
+    write: Callable[Concatenate[list[ToolSpec], P], list[Json]],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> list[Written]:
+    """The same for a request's tools, of which there must be one at least."""
+    return [transcript.tools.once(_as_json, write, *args, **kwargs)]
+
+
+def _as_json(items: list[Item], write: Callable[..., list[Json]], /, *args: Any, **kwargs: Any) -> Written:
+    return Written.of(write(items, *args, **kwargs))
+
+
+def settings(request: ModelRequest, names: Mapping[str, str]) -> Json:
+    """The settings that the caller gave. `names` has the provider's name for each of ours."""
+    given: Json = {}
+    if request.model_fields_set.isdisjoint(names):
+        return given
+    for ours, theirs in names.items():
+        value = getattr(request, ours)
+        if value is not None:
+            given[theirs] = value
+    return given
+
+
+def same_names(*names: str) -> dict[str, str]:
+    """For `settings`: those that the provider calls what we call them."""
+    return {name: name for name in names}
+
+
+def effort_of(checked: CheckedRequest) -> str | None:
+    """The request's reasoning as one of OpenAI's words, or `None` to leave it to the model."""
+    asked = checked.request.reasoning
+    capabilities = checked.capabilities
+    if asked == "off":
+        return "none"
+    if isinstance(asked, str):
+        return asked
+    if asked is True and not capabilities.reasons_by_default:
+        for level in _USUAL_EFFORTS:
+            if level in capabilities.reasoning_levels:
+                return level
+    return None
+
+
+def function_of(tool: ToolSpec, schema_field: str = "parameters") -> Json:
+    function: Json = {"name": tool.name}
+    if tool.description:
+        function["description"] = tool.description
+    function[schema_field] = tool.parameters
+    return function
+
+
+def schema_name(schema: Json) -> str:
+    """OpenAI wants a name for each response schema, in few characters."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", str(schema.get("title") or "answer"))[:64]
+
+
+def wire_id(id: str | None, pattern: str) -> str:
+    """An id that another provider made may not fit this one. Its stand-in is the same every time."""
+    if id and re.fullmatch(pattern, id):
+        return id
+    return hashlib.sha256(str(id).encode(errors="replace")).hexdigest()[:9]
+
+
+def url_of(part: ContentPart) -> str | Base64:
+    """The part's own URL, or else a data URL."""
+    return part.url or Base64(part.data or b"", f"data:{part.mime_type};base64,")
+
+
+def filename_of(part: ContentPart) -> str:
+    if part.filename:
+        return part.filename
+    extension = mimetypes.guess_extension(part.mime_type or "")
+    return f"file{extension or ''}"
+
+
+def result_text(message: ModelMessage) -> str:
+    """A tool's result for a protocol that has no error flag."""
+    return f"Error: {message.text}" if message.is_error else message.text
+
+
+def result_parts(message: ModelMessage) -> list[ContentPart]:
+    """A tool's result for a protocol that takes media there, but no error flag with it."""
+    if message.is_error:
+        return [ContentPart.from_text("Error:"), *parts_of(message)]
+    return parts_of(message)
