@@ -158,13 +158,12 @@ def test_a_file_that_was_in_use_gets_small_pages_later(tmp_path):
     location = str(tmp_path / "runs.db")
     load(location, ROUNDS)
     old = OldStore(location)
+    runs = store_at(location)
     with old_resumer(location, FINISHED):
-        old.check(store_at(location))
+        old.check(runs)
         assert sql(location, "PRAGMA page_size") == [(4096,)]
-    with process(location, "print(len(store.waiting()))") as later:
-        assert hear(later) == "2"
+    old.check(runs)
     assert (sql(location, "PRAGMA page_size"), sql(location, "PRAGMA journal_mode")) == ([(512,)], [("wal",)])
-    old.check(store_at(location))
 
 
 FORKER = """

@@ -80,8 +80,10 @@ class SqlStore:
 
     def claim_abandoned(self, run_id: str) -> Claim | None:
         with self._opened(run_id) as owner:
-            if owner and (run := _find_run(owner, run_id)) and owner.abandoned_among([run]):
-                return owner.take(run)
+            # A lost race needs another look: a late release changes the fence, but leaves it abandoned.
+            while owner and (run := _find_run(owner, run_id)) and owner.abandoned_among([run]):
+                if claim := owner.take(run):
+                    return claim
         return None
 
     def abandoned(self, run_id: str | None = None) -> list[str]:

@@ -2,11 +2,10 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from praval.errors import StoreError
 from praval.store.database import Database, Row, StampedWrite, Transaction, place_of
 from praval.store.log import Relisting
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
@@ -55,14 +54,19 @@ class SqliteDatabase(Database):
     def tune(self) -> None:
         if self._is_tuned:
             return
-        self._is_tuned = True
         [(page_bytes,)] = self.rows("PRAGMA page_size")
         [(journal_mode,)] = self.rows("PRAGMA journal_mode")
         if page_bytes == _PAGE_BYTES and journal_mode == "wal":
+            self._is_tuned = True
             return
-        # The store works as it is. So if the file is read-only or in use, a later process tries again.
-        with suppress(StoreError), self._reader.closed(), self._writer.use() as connection:
-            _tune_file(connection, page_bytes)
+        with self._reader.closed(), self._writer.use() as connection:
+            try:
+                _tune_file(connection)
+            except sqlite3.Error as error:
+                # The store works as it is. A file that is in use is worth another try; a full disk is not.
+                if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                    return
+        self._is_tuned = True
 
     def alter(self, work: Callable[[Transaction], None]) -> None:
         with self._writer.use() as connection:
@@ -162,13 +166,14 @@ def _insert(connection: sqlite3.Connection, run: int, sequence: int, stamped: St
         )
 
 
-def _tune_file(connection: sqlite3.Connection, page_bytes: int) -> None:
+def _tune_file(connection: sqlite3.Connection) -> None:
     """Give the file small pages, and a write-ahead log, with which a writer holds up no reader."""
     other_tables = connection.execute(
         "SELECT 1 FROM sqlite_master WHERE tbl_name NOT GLOB 'praval_*' AND tbl_name NOT GLOB 'sqlite_*'"
     ).fetchall()
     if other_tables:
         return  # The file is also another program's, which may depend on how it is set up.
+    [(page_bytes,)] = connection.execute("PRAGMA page_size").fetchall()
     try:
         if page_bytes != _PAGE_BYTES:
             # Pages change size only without the write-ahead log. SQLite refuses to leave that while any
