@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from praval._background import Droppable
 from praval._concurrency import Loop, current_loop
-from praval.errors import ConfigurationError
+from praval.transport.callers_client import CallersClient
 from praval.transport.exchange import Client
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Clients:
         self._callers: Client | None = None
         self.callers_own = http_client is not None
         if http_client is not None:
-            self._callers = _wrap(http_client)
+            self._callers = CallersClient(http_client)
 
     async def on(self, loop: Loop) -> Client:
         """The client for the running loop."""
@@ -74,18 +74,6 @@ class Clients:
             if opened.keeper.loop.was_closed_by_hand:
                 self._opened.pop(key, None)
                 opened.keeper.release()
-
-
-def _wrap(http_client: HttpClient) -> Client:
-    import httpx
-
-    from praval.transport.on_httpx import CallersClient
-
-    if not isinstance(http_client, httpx.AsyncClient):
-        raise ConfigurationError(
-            f"http_client must be an httpx.AsyncClient, also for sync calls, not {type(http_client)}."
-        )
-    return CallersClient(http_client)
 
 
 def _new_client(loop: Loop) -> Client:

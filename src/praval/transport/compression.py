@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-import anyio.lowlevel
+import anyio
 
 from praval.transport.exchange import Exchange, TransportError, UnreadableReply
 from praval.transport.framing import MAX_STREAM_BYTES
@@ -18,6 +18,8 @@ from praval.transport.framing import MAX_STREAM_BYTES
 MAX_ENCODINGS = 3
 _PIECE_BYTES = 2**18
 _GZIP_MARK = 0x1F
+_EITHER_HEADER = zlib.MAX_WBITS | 32
+_NO_HEADER = -zlib.MAX_WBITS
 
 
 class _Inflater:
@@ -29,16 +31,19 @@ class _Inflater:
     """What followed its end, which is another stream of the same kind."""
 
     def pieces(self, data: bytes) -> Iterator[bytes]:
+        """What `data` inflates to, in pieces of bounded size."""
         raise NotImplementedError
 
 
 class _Zlib(_Inflater):
+    """Both gzip and deflate."""
+
     errors = zlib.error
 
     def __init__(self, first: int) -> None:
         # "deflate" is sent both with zlib's header, whose low bits name the method, and without it.
         has_header = first == _GZIP_MARK or first & 0x0F == zlib.DEFLATED
-        self._stream = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
+        self._stream = zlib.decompressobj(_EITHER_HEADER if has_header else _NO_HEADER)
 
     def pieces(self, data: bytes) -> Iterator[bytes]:
         stream = self._stream
@@ -50,6 +55,8 @@ class _Zlib(_Inflater):
 
 
 class _Brotli(_Inflater):
+    """Only from version 1.2 can the library bound its output."""
+
     def __init__(self, first: int) -> None:
         brotli = _library("brotli", "br")
         self.errors = brotli.error
@@ -66,6 +73,8 @@ class _Brotli(_Inflater):
 
 
 class _Zstandard(_Inflater):
+    """It is in the standard library from Python 3.14."""
+
     def __init__(self, first: int) -> None:
         zstd = _library("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "zstd")
         self.errors = zstd.ZstdError
@@ -93,12 +102,16 @@ def decompressed(exchange: Exchange) -> Exchange:
     """Names that are no compression, such as "identity" or "utf-8", are passed over."""
     names = [name.strip() for name in exchange.headers["content-encoding"].lower().split(",")]
     encodings = [name for name in names if name in _INFLATERS]
-    for depth, name in enumerate(reversed(encodings[-MAX_ENCODINGS - 1 :]), 1):
+    # The last to be applied is undone first. One layer past the limit is enough to refuse the reply.
+    outermost_first = encodings[::-1][: MAX_ENCODINGS + 1]
+    for depth, name in enumerate(outermost_first, 1):
         exchange = _Decompressed(exchange, name, depth)
     return exchange
 
 
 class _Decompressed:
+    """An `Exchange` that undoes one encoding of another."""
+
     def __init__(self, source: Exchange, encoding: str, depth: int) -> None:
         self.status = source.status
         self.headers = source.headers
@@ -122,7 +135,10 @@ class _Decompressed:
                     raise UnreadableReply(f"a stream of more than {MAX_STREAM_BYTES >> 20} MiB, the limit.")
                 return piece
             inflater = self._inflater
-            data = inflater.rest if inflater and inflater.rest else await self._source.read()
+            if inflater is not None and inflater.rest:
+                data = inflater.rest
+            else:
+                data = await self._source.read()
             if not data:
                 if inflater and not inflater.ended:
                     raise TransportError(EOFError())
@@ -132,7 +148,8 @@ class _Decompressed:
             if self._is_plain:
                 return data
             if inflater is None or inflater.ended:
-                inflater = self._inflater = _INFLATERS[self._encoding](data[0])
+                inflater = _INFLATERS[self._encoding](data[0])
+                self._inflater = inflater
             self._pieces = self._inflate(inflater, data)
 
     def _inflate(self, inflater: _Inflater, data: bytes) -> Iterator[bytes]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
+import certifi
+
 from praval._concurrency import first_error
 from praval.transport.body import Body
 
@@ -17,14 +19,15 @@ MAX_HEADER_BYTES = 100 * 2**10
 MAX_HEADER_LINES = 2000
 
 # NAT gateways forget quiet connections, and a reasoning model can be quiet for minutes.
+_KEEP_ALIVE_TIMING = {
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPALIVE": 30,  # The same setting, as macOS names it.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+}
 KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, name), value)
-    for name, value in (
-        ("TCP_KEEPIDLE", 30),
-        ("TCP_KEEPALIVE", 30),
-        ("TCP_KEEPINTVL", 10),
-        ("TCP_KEEPCNT", 3),
-    )
+    for name, value in _KEEP_ALIVE_TIMING.items()
     if hasattr(socket, name)
 ]
 
@@ -38,6 +41,8 @@ class SecretHeaders(dict[str, str]):
 
 @dataclass(slots=True, repr=False)
 class HttpRequest:
+    """One request, ready for any HTTP library. It has no repr, since its URL may hold a key."""
+
     method: str
     url: str
     headers: SecretHeaders
@@ -49,25 +54,37 @@ class HttpRequest:
 class TransportError(Exception):
     """Holds only a description: the HTTP libraries' own errors can carry the request's headers."""
 
-    def __init__(self, error: BaseException, *, connecting: bool = False, timed_out: bool = False) -> None:
-        cause: BaseException | None = error
-        root = error
-        while cause is not None:
-            cause = first_error(cause)  # One connection may have been tried at several addresses.
-            root = cause if isinstance(cause, OSError) else root
-            cause = cause.__cause__ or cause.__context__
-        if isinstance(root, ssl.SSLError):
-            detail = f"TLS failed: {getattr(root, 'verify_message', None) or root.reason or root}"
-        elif isinstance(root, OSError) and root.errno:
-            detail = os.strerror(root.errno) if root.errno > 0 else str(root.strerror)
-        else:
-            detail = type(error).__name__
-        super().__init__(detail)
+    def __init__(
+        self, error: BaseException, *, connecting: bool = False, timed_out: bool = False, reused: bool = False
+    ) -> None:
+        root = _root_cause(error)
+        super().__init__(_describe(root) or type(error).__name__)
         self.connecting = connecting
         self.timed_out = timed_out
         self.untrusted = isinstance(root, ssl.SSLCertVerificationError)
-        self.reused = False
+        self.reused = reused and not connecting
         """The request went out on a connection from the pool, which may have died while it waited there."""
+
+
+def _root_cause(error: BaseException) -> OSError | None:
+    """The innermost error of the operating system or of TLS."""
+    root = None
+    cause: BaseException | None = error
+    while cause is not None:
+        cause = first_error(cause)  # One connection may have been tried at several addresses.
+        if isinstance(cause, OSError):
+            root = cause
+        cause = cause.__cause__ or cause.__context__
+    return root
+
+
+def _describe(root: OSError | None) -> str | None:
+    if isinstance(root, ssl.SSLError):
+        return f"TLS failed: {getattr(root, 'verify_message', None) or root.reason or root}"
+    if root is None or not root.errno:
+        return None
+    # The resolver's errors have negative numbers, which `strerror` does not know.
+    return os.strerror(root.errno) if root.errno > 0 else str(root.strerror)
 
 
 class UnreadableReply(Exception):
@@ -81,6 +98,8 @@ class UnreadableReply(Exception):
 
 
 class Exchange(Protocol):
+    """A request whose reply has begun to arrive."""
+
     status: int
     headers: Mapping[str, str]
 
@@ -92,6 +111,8 @@ class Exchange(Protocol):
 
 
 class Client(Protocol):
+    """An HTTP library on one loop. It raises only `TransportError` and `UnreadableReply`."""
+
     closed: bool
 
     async def send(self, request: HttpRequest) -> Exchange:
@@ -109,6 +130,7 @@ def closes_unannounced(headers: Mapping[str, str]) -> bool:
 
 
 def tls_context() -> ssl.SSLContext:
+    """Trusts the authorities that the environment names, or else those of the system and of certifi."""
     return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
@@ -116,8 +138,6 @@ def tls_context() -> ssl.SSLContext:
 def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()  # OpenSSL reads both variables itself.
     if not file and not folder:
-        import certifi
-
         context.load_verify_locations(certifi.where())
     context.set_alpn_protocols(["http/1.1"])
     return context

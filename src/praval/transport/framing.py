@@ -18,30 +18,35 @@ _KEEP_ALIVES = (b"", b"null", b"ping", b"keep-alive", b"keepalive", b"heartbeat"
 
 
 class TooLarge(Exception):
-    pass
+    """One event has passed `MAX_EVENT_BYTES`."""
 
 
 class Lines:
-    """Only CR, LF and CRLF end a line. Bytes stay bytes, so a character may be cut anywhere."""
+    """One JSON value to a line.
+
+    Only CR, LF and CRLF end a line. Bytes stay bytes until then, so a character may be cut anywhere.
+    """
 
     __slots__ = ("_after_cr", "_held", "_started", "foreign")
 
     def __init__(self) -> None:
         self._held = bytearray()
-        self._after_cr = self._started = False
+        """The start of a line whose end has not arrived."""
+        self._after_cr = False
+        self._started = False
         self.foreign = bytearray()
         """The text that was no event: often the whole of a reply that did not stream."""
 
     def _lines(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes, without their ends."""
         if self._after_cr or b"\r" in chunk:
-            follows_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
-            chunk = chunk.removeprefix(b"\n") if follows_cr else chunk
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            chunk = self._with_plain_line_ends(chunk)
         lines = chunk.split(b"\n")
         rest = lines.pop()
         held = self._held
         if held:
-            if len(held) + len(lines[0] if lines else rest) > MAX_EVENT_BYTES:
+            continuation = lines[0] if lines else rest
+            if len(held) + len(continuation) > MAX_EVENT_BYTES:
                 raise TooLarge
             if lines:
                 lines[0] = b"".join((held, lines[0]))
@@ -52,6 +57,13 @@ class Lines:
             self._started = True
             lines[0] = lines[0].removeprefix(_BOM)
         return lines
+
+    def _with_plain_line_ends(self, chunk: bytes) -> bytes:
+        ends_in_cr = chunk.endswith(b"\r")
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")  # It is the second half of a line end that has been counted.
+        self._after_cr = ends_in_cr
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
         """The events that `chunk` completes. Raises `ValueError` at one that is not JSON."""
@@ -77,23 +89,28 @@ class ServerSentEvents(Lines):
     def __init__(self) -> None:
         super().__init__()
         self._data: bytes | None = None
+        """The first data line of the event that is being read."""
         self._more = bytearray()
+        """Its further data lines, which are rare."""
         self._name = b""
         self._examined = 0
         """How much of `foreign` has been searched for an error."""
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
-        data, name = self._data, self._name
+        # This loop runs for every token, so it works on local variables.
+        data = self._data
+        name = self._name
         for line in self._lines(chunk):
             if data is None and line[:5] == b"data:":  # Nearly every line. A slice is the quickest test.
                 data = line[5:]
                 continue
             if line and not line.startswith(FIELDS):
                 line = self._field_in(line)
-            if not line:
+            if not line:  # A blank line ends the event.
                 if data is not None:
                     is_object = data[:2] == b" {" or data[:1] == b"{"
-                    if is_object and not self._more and (not name or name not in (b"error", b"ping")):
+                    is_special = name and name in (b"error", b"ping")
+                    if is_object and not is_special and not self._more:
                         yield loads(data)
                     else:
                         yield from self._event(data, name)
@@ -115,7 +132,8 @@ class ServerSentEvents(Lines):
                     yield from self._event(data, name)
                     data = None
                 name = line[6:].strip()
-        self._data, self._name = data, name
+        self._data = data
+        self._name = name
 
     def _field_in(self, line: bytes) -> bytes:
         """A gateway's keep-alive spaces end up before the next field. Gives a comment for any other text."""
@@ -146,12 +164,14 @@ class ServerSentEvents(Lines):
                 value = loads(text)
             except ValueError:
                 return
-            value = value[0] if isinstance(value, list) and value else value
+            if isinstance(value, list) and value:
+                value = value[0]  # Gemini's errors come in a list.
             if holds_error(value):
                 yield value
 
 
 def _stands_alone(data: bytes) -> bool:
+    """The data is a whole event, and not the first line of one."""
     try:
         list(_unusual_event(data, b""))
     except ValueError:
@@ -160,6 +180,7 @@ def _stands_alone(data: bytes) -> bool:
 
 
 def _extend(buffer: bytearray, line: bytes, besides: int) -> None:
+    """Append within the limit. `besides` is how much of the same event is held elsewhere."""
     if besides + len(buffer) + len(line) > MAX_EVENT_BYTES:
         raise TooLarge
     buffer += line
@@ -172,11 +193,14 @@ def _error_event(data: bytes) -> Iterator[Any]:
         value = data.decode(errors="replace").strip()
     if holds_error(value):
         yield value
+    elif holds_error({"error": value}):
+        yield {"error": value}
     else:
-        yield {"error": value if holds_error({"error": value}) else "no details"}
+        yield {"error": "no details"}
 
 
 def _unusual_event(data: bytes, name: bytes) -> Iterator[Any]:
+    """An end marker, a keep-alive, JSON that is oddly placed, or the text of a named event."""
     # A gateway that wraps each line of another's stream writes the field's name twice.
     data = data.strip().removeprefix(b"data:").lstrip()
     word = data[:20].strip(b"\"'").lower()

@@ -1,19 +1,20 @@
 """The default client on asyncio."""
 
 import asyncio
+import math
 import socket
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
+from praval.transport.compression import decompressed
 from praval.transport.exchange import (
     IDLE_CONNECTION_SECONDS,
     KEEP_ALIVE,
@@ -28,22 +29,26 @@ from praval.transport.exchange import (
 )
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_HEADER_COMPLAINTS = ("Got more than", "Too many headers")
 _STARTS_PER_LOOP_PASS = 256
 _READ_BYTES = 2**16
-"""asyncio allocates 256 KiB for each read, which glibc may map and unmap for every token."""
 
 
-class _Taken:
+class _Grant(NamedTuple):
     """What `_Connector` knows of the connection that a request got, and aiohttp does not pass on."""
 
-    reused = False
-    transport: asyncio.Transport | None = None
+    identity: object
+    transport: asyncio.Transport | None
+    was_reused: bool
 
 
-_taken: ContextVar[_Taken] = ContextVar("taken")
+_NO_GRANT = _Grant(identity=None, transport=None, was_reused=False)
+_grant: ContextVar[_Grant] = ContextVar("praval_grant")
 
 
 class AiohttpClient:
+    """One session, with no cap on its connections."""
+
     closed = False
 
     def __init__(self) -> None:
@@ -64,47 +69,46 @@ class AiohttpClient:
         self._starts = asyncio.Semaphore(_STARTS_PER_LOOP_PASS)
 
     async def send(self, request: HttpRequest) -> Exchange:
-        body, url = request.body, _parsed(request.url)
-        secure = url.scheme == "https" or (request.proxy or "").startswith("https")
         # Or thousands of tasks would all take each step before any took the next, and no request would leave.
         await self._starts.acquire()
         asyncio.get_running_loop().call_soon(self._starts.release)
-        taken = _Taken()
-        token = _taken.set(taken)
+        response, grant = await self._request(request)
+
+        # After an early refusal the server may have stopped reading, and a plain close would wait for it.
+        was_streamed = request.body is not None and request.body.whole is None
+        may_be_uploading = was_streamed and response.status >= 300
+        if may_be_uploading or closes_unannounced(response.headers):
+            self._connector.distrust(grant.identity)
+        exchange = _AiohttpExchange(response, self._reading, grant.transport if may_be_uploading else None)
+        return decompressed(exchange) if "content-encoding" in response.headers else exchange
+
+    async def _request(self, request: HttpRequest) -> tuple[aiohttp.ClientResponse, _Grant]:
+        url = _parsed(request.url)
+        is_secure = url.scheme == "https" or (request.proxy or "").startswith("https")
+        data: object = None
+        if request.body is not None:
+            data = request.body.whole or aiter(request.body)
+        token = _grant.set(_NO_GRANT)
         try:
             response = await self._session.request(
                 request.method,
                 url,
                 headers=request.headers,
-                data=body and (body.whole or aiter(body)),
+                data=data,
                 allow_redirects=False,
                 proxy=request.proxy,
-                ssl=tls_context() if secure else True,
+                ssl=tls_context() if is_secure else True,
                 timeout=_timeout(request.connect_timeout),
             )
+            return response, _grant.get()
         except _FAILURES as error:
-            failure = _failure_to_send(error, taken.reused)
-        else:
-            protocol = response.connection.protocol if response.connection else None
-            if protocol is not None:
-                with suppress(AttributeError):  # Other loops have other transports.
-                    protocol.transport.max_size = _READ_BYTES  # type: ignore[union-attr]
-                if closes_unannounced(response.headers):
-                    protocol.force_close()
-            exchange = _Exchange(response, self._reading)
-            if response.status >= 300 and body is not None and body.whole is None:
-                exchange.abandon_upload(taken.transport)
-            if "content-encoding" not in response.headers:
-                return exchange
-            from praval.transport.compression import decompressed
-
-            return decompressed(exchange)
+            failure = _failure_to_send(error, _grant.get())
         finally:
-            _taken.reset(token)
-        raise failure
+            _grant.reset(token)
+        raise failure  # Out here, so that aiohttp's error, which holds the headers, is not its context.
 
     async def distrust_pool(self, request: HttpRequest) -> None:
-        self._connector.generation += 1
+        self._connector.distrust_all()
 
     async def aclose(self) -> None:
         self.closed = True
@@ -113,27 +117,25 @@ class AiohttpClient:
         await self._connector.close()
 
 
-class _Exchange:
+class _AiohttpExchange:
+    """It is in `reading` until it is closed. `upload` is a connection to abort at that point."""
+
     __slots__ = ("_content", "_failure", "_reading", "_response", "_upload", "headers", "status")
 
-    def __init__(self, response: aiohttp.ClientResponse, reading: set[aiohttp.ClientResponse]) -> None:
-        reading.add(response)
-        self._reading = reading
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        reading: set[aiohttp.ClientResponse],
+        upload: asyncio.Transport | None,
+    ) -> None:
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
         self._response = response
         self._content = response.content
         self._failure: TransportError | None = None
-        self._upload: asyncio.Transport | None = None
-
-    def abandon_upload(self, transport: asyncio.Transport | None) -> None:
-        """The server may have stopped reading, and a plain close would wait for it to take the rest."""
-        if connection := self._response.connection:
-            self._upload = transport
-            if connection.protocol is not None:
-                connection.protocol.force_close()
-        elif transport is not None:
-            transport.abort()  # The whole reply has arrived.
+        self._upload = upload
+        self._reading = reading
+        reading.add(response)
 
     async def read(self) -> bytes:
         if self._failure is None:
@@ -156,36 +158,51 @@ class _Exchange:
 
 
 class _Connector(aiohttp.TCPConnector):
-    """aiohttp cannot empty its pool, so connections of an earlier `generation` are closed as they come up."""
+    """aiohttp cannot take a connection out of its pool, so those we distrust are closed as they come up."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.generation = 0
-        self._generation_of: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        # A connection is known by its asyncio protocol, which is what lasts from one request to the next.
+        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._trusted: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def distrust(self, identity: object) -> None:
+        if identity in self._trusted:
+            self._trusted.remove(identity)
+
+    def distrust_all(self) -> None:
+        self._trusted.clear()
 
     async def connect(self, *args: Any, **options: Any) -> Connection:
         while True:
             connection = await super().connect(*args, **options)
-            born_in = self._generation_of.get(connection.protocol)
-            if born_in is None:
-                self._generation_of[connection.protocol] = self.generation
-            elif born_in != self.generation:
-                connection.close()
-                continue
-            taken = _taken.get()
-            taken.reused = born_in is not None
-            taken.transport = connection.transport
-            return connection
+            identity = connection.protocol
+            was_reused = identity in self._trusted
+            if was_reused or identity not in self._used:
+                break
+            connection.close()
+        if not was_reused:
+            self._used.add(identity)
+            self._trusted.add(identity)
+        _grant.set(_Grant(identity, connection.transport, was_reused))
+        return connection
 
-    def __del__(self, _warnings: Any = None) -> None:
+    def __del__(self, *unused: object) -> None:
         """Say nothing when the loop ended without closing us."""
 
 
 class _Socket(socket.socket):
-    """A server may refuse an upload and hang up. At a failed write asyncio would close the socket with the
-    refusal unread, so writes pretend to succeed, and reading meets the refusal and then the end."""
+    """A socket that reads in modest pieces, and does not fail to write.
+
+    A server may refuse an upload and hang up. At a failed write asyncio would close the socket with the
+    refusal unread, so writes pretend to succeed, and reading meets the refusal and then the end.
+    """
 
     __slots__ = ()
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        # asyncio asks for 256 KiB each time, which glibc may map and unmap for every token.
+        return socket.socket.recv(self, size if size < _READ_BYTES else _READ_BYTES, flags)
 
     def send(self, data: Any, flags: int = 0, /) -> int:
         try:
@@ -203,16 +220,13 @@ class _Socket(socket.socket):
                 return sum(map(len, pieces))
 
 
-def _failure_to_send(error: Exception, reused: bool) -> Exception:
-    if isinstance(error, aiohttp.ClientResponseError) and any(
-        words in error.message for words in ("Got more than", "Too many headers")
-    ):
+def _failure_to_send(error: Exception, grant: _Grant) -> Exception:
+    complaint = error.message if isinstance(error, aiohttp.ClientResponseError) else ""
+    if any(words in complaint for words in _HEADER_COMPLAINTS):
         return UnreadableReply.for_its_headers()
     timed_out = isinstance(error, aiohttp.ConnectionTimeoutError)
     connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
-    failure = TransportError(error, connecting=connecting, timed_out=timed_out)
-    failure.reused = reused and not connecting
-    return failure
+    return TransportError(error, connecting=connecting, timed_out=timed_out, reused=grant.was_reused)
 
 
 def _new_socket(address: Any) -> socket.socket:
@@ -231,4 +245,4 @@ def _parsed(url: str) -> URL:
 @lru_cache(maxsize=64)
 def _timeout(connect: float | None) -> aiohttp.ClientTimeout:
     # aiohttp rounds longer timeouts up to whole seconds unless the threshold is out of reach.
-    return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=float("inf"))
+    return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=math.inf)

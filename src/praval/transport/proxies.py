@@ -2,6 +2,7 @@
 
 import ipaddress
 from urllib.parse import SplitResult
+from urllib.request import getproxies, proxy_bypass
 
 from praval.errors import ConfigurationError
 
@@ -15,13 +16,13 @@ def is_loopback(host: str) -> bool:
 
 
 def proxy_for(url: SplitResult) -> str | None:
+    """The proxy that the environment names for `url`. This machine itself is never reached through one."""
     if is_loopback(url.hostname or ""):
         return None
-    from urllib.request import getproxies, proxy_bypass
-
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.rpartition("@")[2]):
+    host_and_port = url.netloc.rpartition("@")[2]
+    if not proxy or proxy_bypass(host_and_port):
         return None
     scheme, has_scheme, _ = proxy.partition("://")
     if has_scheme and scheme not in ("http", "https"):

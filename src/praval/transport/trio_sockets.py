@@ -1,7 +1,11 @@
-"""On trio, hear a server that refuses a request while its body is still being sent.
+"""The sockets under httpcore on trio. They do two things that its own do not.
 
-httpcore reads nothing until it has written everything. By then the server has reset the connection, after
-which TLS cannot be read, or it has stopped reading, and the write never ends.
+They hear a server that refuses a request while its body is still being sent. httpcore reads nothing until it
+has written everything. By then the server has reset the connection, after which TLS cannot be read, or it has
+stopped reading, and the write never ends.
+
+They also tell whether more of a body can be had without waiting, so that events that arrived together can
+move together. httpcore hands over one HTTP chunk at a time, and does not say what it has yet to parse.
 """
 
 import math
@@ -19,13 +23,18 @@ from praval._concurrency import first_error
 _UNWATCHED_BYTES = 2**16
 """A request this small fits the socket's buffer, so that writing it cannot fail or wait."""
 _READ_BYTES = 2**16
+_ONE_EVENT_BYTES = 400
+_HELD_BACK_BYTES = 64
+"""So many bytes of a body are surely more than the framing between two chunks."""
 _REST_OF_A_REFUSAL_SECONDS = 0.1
 _REFUSAL = re.compile(rb"(?:HTTP/1\.\d 1.*?\r\n\r\n)*+HTTP/1\.\d [345]", re.DOTALL)
 """Interim replies, such as `100 Continue`, may come before it."""
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
-class ListeningBackend(httpcore.AsyncNetworkBackend):
+class TrioBackend(httpcore.AsyncNetworkBackend):
+    """Opens a `TrioStream` for each connection."""
+
     async def connect_tcp(
         self,
         host: str,
@@ -41,30 +50,41 @@ class ListeningBackend(httpcore.AsyncNetworkBackend):
                     stream.setsockopt(*option)
             except OSError as error:
                 raise httpcore.ConnectError(error) from error
-            return _ListeningStream(stream, stream.socket)
+            return TrioStream(stream, stream.socket)
         raise httpcore.ConnectTimeout
 
 
-class _ListeningStream(httpcore.AsyncNetworkStream):
+class TrioStream(httpcore.AsyncNetworkStream):
     """Reads and writes ignore httpcore's `timeout`, which is never set: the attempt has its own timers."""
 
     def __init__(self, stream: trio.abc.Stream, socket: trio.socket.SocketType) -> None:
         self._stream = stream
         self._socket = socket
         self._written = 0
+        """The size of the request so far."""
         self._heard = b""
+        """What has been received, and not yet been given to httpcore."""
         self._write_failed = False
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         self._written = 0
-        if self._heard:
-            heard = self._heard[:max_bytes]
-            self._heard = self._heard[max_bytes:]
-            return heard
-        try:
-            return bytes(await self._stream.receive_some(max_bytes))
-        except _BROKEN as error:
-            raise httpcore.ReadError(error) from error
+        size = max_bytes
+        if not self._heard:
+            try:
+                self._heard = bytes(await self._stream.receive_some(max_bytes))
+            except _BROKEN as error:
+                raise httpcore.ReadError(error) from error
+            # httpcore asks for the end only once it has parsed all before it, which `has_more` then shows.
+            # A read of one event is not worth dividing.
+            if len(self._heard) > _ONE_EVENT_BYTES:
+                size = len(self._heard) - _HELD_BACK_BYTES
+        data = self._heard[:size]
+        self._heard = self._heard[size:]
+        return data
+
+    def has_more(self) -> bool:
+        """httpcore can give the next piece of the body without waiting for the network."""
+        return len(self._heard) >= _HELD_BACK_BYTES
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         if not buffer:
@@ -104,7 +124,10 @@ class _ListeningStream(httpcore.AsyncNetworkStream):
 
     async def _listen(self, both: trio.CancelScope) -> None:
         with suppress(*_BROKEN):
-            while len(self._heard) < _READ_BYTES and (data := await self._stream.receive_some(_READ_BYTES)):
+            while len(self._heard) < _READ_BYTES:
+                data = await self._stream.receive_some(_READ_BYTES)
+                if not data:
+                    return
                 self._heard += data
                 if self._refused:
                     both.deadline = min(both.deadline, trio.current_time() + _REST_OF_A_REFUSAL_SECONDS)
@@ -128,8 +151,10 @@ class _ListeningStream(httpcore.AsyncNetworkStream):
             if isinstance(error, trio.BrokenResourceError):
                 raise httpcore.ConnectError(error) from error
             raise
-        return _ListeningStream(secure, self._socket)
+        return TrioStream(secure, self._socket)
 
     def get_extra_info(self, info: str) -> Any:
         """httpcore asks whether an idle connection is readable, which means that the server has closed it."""
-        return self._socket.is_readable() if info == "is_readable" else None
+        if info != "is_readable":
+            return None
+        return bool(self._heard) or self._socket.is_readable()
