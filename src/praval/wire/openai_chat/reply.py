@@ -20,6 +20,8 @@ _FIELDS_OF_A_CHUNK = {
     *("id", "object", "created", "model", "provider", "system_fingerprint", "service_tier", "obfuscation"),
     *("choices", "usage", "timings", "error", "prompt_filter_results", "x_groq"),
 }
+_TEXT_ALONE = {"role", "content"}
+_RARE_FIELDS = {"images", "audio", "refusal", "extra_content", "executed_tools"}
 
 
 class ChatDecoder(Decoder):
@@ -63,7 +65,7 @@ class ChatDecoder(Decoder):
             delta = choice.get("delta")
             if delta:
                 text = delta.get("content")
-                if type(text) is str and len(delta) == 1:
+                if type(text) is str and (len(delta) == 1 or delta.keys() <= _TEXT_ALONE):
                     turn.add_text(text)  # Nearly every chunk is text alone.
                 else:
                     self._read_message(delta, streamed=True)
@@ -142,18 +144,25 @@ class ChatDecoder(Decoder):
             self._read_content_parts(content)
         elif content is not None:
             self.turn.add_text(content)
-        if not content and (message.get("images") or (message.get("audio") or {}).get("data")):
-            self._has_other_content = True
-        if refusal := message.get("refusal"):
-            self.turn.refusal += refusal
-        if extra_content := message.get("extra_content"):
-            self._extra_content = extra_content
 
         if entries := message.get("tool_calls"):
             for entry in entries:
                 self._read_call(entry, streamed)
         elif function := message.get("function_call"):  # The form that preceded `tool_calls`.
             self._read_call({"function": function}, streamed)
+
+        if not _RARE_FIELDS.isdisjoint(message):
+            self._read_rare_fields(message)
+
+    def _read_rare_fields(self, message: Json) -> None:
+        if not message.get("content"):
+            audio = message.get("audio") or {}
+            if message.get("images") or audio.get("data"):
+                self._has_other_content = True
+        if refusal := message.get("refusal"):
+            self.turn.refusal += refusal
+        if extra_content := message.get("extra_content"):
+            self._extra_content = extra_content
         if message.get("executed_tools"):  # Groq ran tools of its own, whose fees the usage leaves out.
             self._hosted_tool = "executed_tools"
 
