@@ -40,6 +40,12 @@ def sent_for(server, connect):
     return send
 
 
+def test_an_optional_property_may_have_an_alternative_that_takes_nothing(server, connect):
+    schema = {"type": "object", "properties": {"note": {"anyOf": [False, TEXT]}}}
+    server.default = say('{"note": "deep"}')
+    assert connect("openai-chat:gpt-4.1").invoke("Hi", response_schema=schema).parsed == {"note": "deep"}
+
+
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
     ("schema", "valid", "invalid"),

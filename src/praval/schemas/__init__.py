@@ -1,1 +1,5 @@
-"""JSON Schemas: making them, checking values against them, and fitting them to each provider's dialect."""
+"""JSON Schemas, on their way to a provider and as the judge of what a model writes.
+
+To a provider:   finite.py -> portable.py -> dialects.py, and strict.py where decoding is constrained
+From a model:    reading.py -> checker.py, with patterns.py and references.py
+"""

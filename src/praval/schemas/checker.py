@@ -24,10 +24,14 @@ _URI_PUNCTUATION = "#/:?@!$&'()*+,;=%"
 _KEY_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000, size_limit=2**26, syntax="engine")
 
 Place = tuple[str | int, ...]
+"""The keys and indexes that lead to a part of a value."""
 
 
 class Checker:
-    """Raises `ValueError` or `Unfit` for a broken schema. It never reads a file or a URL that one names."""
+    """A compiled schema. Making one raises `ValueError` or `Unfit` if the schema is broken.
+
+    It never reads a file or a URL that a schema names.
+    """
 
     def __init__(self, schema: Schema, *, formats: bool) -> None:
         patterns.require_small(schema)
@@ -38,7 +42,7 @@ class Checker:
             "validate_formats": formats,
             "formats": _added_formats(),
             "pattern_options": _KEY_PATTERNS,
-            "keywords": {_PATTERN: patterns.PatternKeyword, "uniqueItems": _UniqueItems},
+            "keywords": {_PATTERN: patterns.PatternKeyword, "uniqueItems": _UniqueItemsKeyword},
         }
         try:
             self._validator = jsonschema_rs.validator_for(self._schema, **self._options)
@@ -56,45 +60,54 @@ class Checker:
         raise ValueError(" ".join(findings) or "$: the value does not fit the schema.")
 
     def _findings(self, value: Any) -> Iterator[str]:
-        """Follows each reference once for each place in the value.
+        """A sentence for each thing that is wrong. Each reference is followed once for each place.
 
         Left to itself, the library lists its errors along every way that leads to a place, and in a
         recursive union their number doubles with each level.
         """
+        # Each entry is the pointer to a subschema, a place in the value, and the part that is there.
         waiting: list[tuple[str, Place, Any]] = [("#", (), value)]
-        followed = set()
+        followed: set[tuple[str, Place]] = set()
         while waiting:
             pointer, start, part = waiting.pop()
             further = []
-            for error in self._one_step[pointer].iter_errors(part):
+            for error in self._shallow_validators[pointer].iter_errors(part):
                 place = (*start, *error.instance_path)
                 if error.kind.name not in _REFERENCES:
+                    # The message starts with the value, which may be huge, and ends with what is wrong.
                     yield f"{_written(place)}: {error.message[-_LONGEST_MESSAGE:]}."
-                elif (error.message, place) not in followed:
-                    followed.add((error.message, place))
-                    further.append((error.message, place, error.instance))
-            waiting += reversed(further)
+                    continue
+                target = error.message
+                if (target, place) not in followed:
+                    followed.add((target, place))
+                    further.append((target, place, error.instance))
+            waiting += reversed(further)  # So they are popped in the order of the value.
 
     @cached_property
-    def _one_step(self) -> jsonschema_rs.ValidatorMap:
-        """Validators by pointer, for which a reference that fails is one error, with the pointer as text."""
-        whole = jsonschema_rs.validator_map_for(self._schema, **self._options)
-        pointers = {unquote(pointer): pointer for pointer in whole.keys()}  # noqa: SIM118 (not a dict)
+    def _shallow_validators(self) -> jsonschema_rs.ValidatorMap:
+        """A validator for each subschema, by its pointer, that does not explain what lies behind a reference.
 
-        class Reference:
+        A reference that fails is one error, whose message is the pointer to its target.
+        """
+        validators = jsonschema_rs.validator_map_for(self._schema, **self._options)
+        known_pointers = validators.keys()
+        pointers = {unquote(pointer): pointer for pointer in known_pointers}
+
+        class ReferenceKeyword:
             def __init__(self, parent_schema: Schema, value: Any, schema_path: list[str | int]) -> None:
                 self._pointer = pointers.get(unquote(value))
 
             def validate(self, instance: Any) -> None:
-                if self._pointer is not None and not whole[self._pointer].is_valid(instance):
+                if self._pointer is not None and not validators[self._pointer].is_valid(instance):
                     raise ValueError(self._pointer)
 
-        keywords = self._options["keywords"] | dict.fromkeys(_REFERENCES, Reference)
-        return jsonschema_rs.validator_map_for(self._schema, **self._options | {"keywords": keywords})
+        keywords = self._options["keywords"] | dict.fromkeys(_REFERENCES, ReferenceKeyword)
+        options = self._options | {"keywords": keywords}
+        return jsonschema_rs.validator_map_for(self._schema, **options)
 
 
-class _UniqueItems:
-    """The library's own compares each pair of the integers that a float cannot tell apart."""
+class _UniqueItemsKeyword:
+    """`uniqueItems` in linear time. The library's own compares each pair of very large integers."""
 
     def __init__(self, parent_schema: Schema, value: Any, schema_path: list[str | int]) -> None:
         self._is_required = value is True
@@ -121,6 +134,7 @@ def _canonical(value: Any) -> str:
 
 
 def _prepared(node: Schema, path: str) -> Schema:
+    """Hand `pattern` to our own keyword, and mend what the library would refuse for its form alone."""
     if isinstance(node.get("pattern"), str):
         try:
             patterns.compiled(node["pattern"])
@@ -132,7 +146,7 @@ def _prepared(node: Schema, path: str) -> Schema:
             # Generators write names such as `Page[User]` into these as they are.
             node[keyword] = quote(node[keyword], safe=_URI_PUNCTUATION)
     if isinstance(node.get("$schema"), str) and not _is_known_draft(node["$schema"]):
-        del node["$schema"]
+        del node["$schema"]  # The library would want to fetch it. Without it, the latest draft applies.
     return node
 
 
@@ -146,7 +160,7 @@ def _is_known_draft(uri: str) -> bool:
 
 @cache
 def _added_formats() -> dict[str, Callable[[str], bool]]:
-    # Schemas that name an older draft use these too.
+    """The formats that came with draft 2019-09. Schemas that name an older draft use them too."""
     return {
         name: jsonschema_rs.validator_for({"format": name}, validate_formats=True).is_valid
         for name in ("uuid", "duration")
@@ -154,4 +168,5 @@ def _added_formats() -> dict[str, Callable[[str], bool]]:
 
 
 def _written(place: Place) -> str:
+    """Such as `$.items[2].name`."""
     return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)

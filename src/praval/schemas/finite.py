@@ -6,6 +6,7 @@ from typing import Any
 from praval._json import flaw_in
 from praval.schemas.nodes import Schema, rewrite
 
+# The value at which each bound excludes nothing.
 _UNBOUNDED = {
     "maximum": math.inf,
     "exclusiveMaximum": math.inf,

@@ -1,14 +1,28 @@
-"""Walk and edit a JSON Schema."""
+"""Walk and edit a JSON Schema. A node is the schema itself, or any subschema in it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 Schema = dict[str, Any]
+
 Rule = Callable[[Schema, str], Schema]
+"""Gives the new node, from a copy that it may change and from its path, such as `#/properties/name`."""
 
 MAX_SCHEMA_DEPTH = 64
+
+JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+# The keywords that hold a table of subschemas by name, and those that hold one subschema or a list of them.
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _NESTED = (
     *("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalItems", "additionalProperties"),
@@ -17,18 +31,27 @@ _NESTED = (
 
 
 class Unfit(Exception):
+    """The schema has something that cannot be written in the form that was asked for."""
+
     def __init__(self, path: str, what: str) -> None:
         super().__init__(f"{what} at {path}")
 
 
 @dataclass(frozen=True, slots=True)
 class WireSchema:
+    """An answer's schema in a provider's dialect."""
+
     schema: Schema
     strict: bool = False
+    """It keeps to the subset that the provider can enforce while the model writes."""
 
 
 def rewrite(schema: Any, rule: Rule, path: str = "#", depth: int = 0) -> Any:
-    """A copy with `rule` applied to each subschema, leaves first. Property names are never keywords."""
+    """A copy with `rule` applied to each node, leaves first.
+
+    Only the keywords that hold subschemas are followed, so a property that is named `type`, or a `default`
+    that looks like a schema, is never taken for a node.
+    """
     if isinstance(schema, list):
         return [rewrite(item, rule, f"{path}/{index}", depth + 1) for index, item in enumerate(schema)]
     if not isinstance(schema, dict):
@@ -37,15 +60,18 @@ def rewrite(schema: Any, rule: Rule, path: str = "#", depth: int = 0) -> Any:
         raise Unfit(path[:80] + "...", f"nesting deeper than {MAX_SCHEMA_DEPTH} levels")
     node = dict(schema)
     for keyword, value in schema.items():
-        here = f"{path}/{keyword}"
         if keyword in _NAMED and isinstance(value, dict):
-            node[keyword] = {name: rewrite(s, rule, f"{here}/{name}", depth + 1) for name, s in value.items()}
+            node[keyword] = {
+                name: rewrite(subschema, rule, f"{path}/{keyword}/{name}", depth + 1)
+                for name, subschema in value.items()
+            }
         elif keyword in _NESTED:
-            node[keyword] = rewrite(value, rule, here, depth + 1)
+            node[keyword] = rewrite(value, rule, f"{path}/{keyword}", depth + 1)
     return rule(node, path)
 
 
 def nodes(schema: Schema) -> Iterator[tuple[Schema, str]]:
+    """Each node with its path, leaves first."""
     found: list[tuple[Schema, str]] = []
 
     def note(node: Schema, path: str) -> Schema:
@@ -56,23 +82,45 @@ def nodes(schema: Schema) -> Iterator[tuple[Schema, str]]:
     return iter(found)
 
 
+def follow(root: Schema, steps: Iterable[str], *, missing: Any) -> Any:
+    """What the steps of a JSON Pointer lead to, or `missing` if they lead nowhere."""
+    target: Any = root
+    for escaped in steps:
+        step = escaped.replace("~1", "/").replace("~0", "~")
+        try:
+            target = target[int(step)] if isinstance(target, list) else target[step]
+        except (LookupError, TypeError, ValueError):
+            return missing
+    return target
+
+
+def without(node: Schema, *keywords: str) -> Schema:
+    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
+
+
 def with_root_inlined(schema: Schema) -> Schema:
     """A recursive model's schema is only a reference to its own definition, but providers want an object."""
     match str(schema.get("$ref", "")).split("/"):
-        case ["#", section, name] if isinstance(schema.get(section, {}).get(name), dict):
-            return {**schema[section][name], **{key: v for key, v in schema.items() if key != "$ref"}}
+        case ["#", section, name]:
+            definition = schema.get(section, {}).get(name)
+            if isinstance(definition, dict):
+                return definition | without(schema, "$ref")
     return schema
 
 
 def has_type(node: Any, name: str) -> bool:
+    """Whether `name` is the node's type, or one of its types."""
     if not isinstance(node, dict):
         return False
-    kind = node.get("type")
-    return kind == name or (isinstance(kind, list) and name in kind)
+    declared = node.get("type")
+    return name in declared if isinstance(declared, list) else declared == name
 
 
 def move_to_description(node: Schema, *keywords: str) -> None:
-    """The model still reads a constraint that the provider would refuse as a keyword."""
-    moved = [f"{keyword}: {json.dumps(node.pop(keyword))}" for keyword in keywords if keyword in node]
+    """Move keywords that the provider would refuse to where the model still reads them."""
+    moved = []
+    for keyword in keywords:
+        if keyword in node:
+            moved.append(f"{keyword}: {json.dumps(node.pop(keyword))}")
     if moved:
         node["description"] = f"{node.get('description', '')} ({', '.join(moved)})".lstrip()

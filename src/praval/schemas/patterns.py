@@ -24,11 +24,11 @@ _SECONDS_PER_CHARACTER = 1e-6
 _MOST_CHARACTERS = 500_000
 _PIECE = regex.compile(
     r"""
-    (?P<comment> \(\?\# [^)]* \)? | \s )
-    | \{ (?P<count> \d+ ) (?: ,\d* )? \}
-    | \\[pPN] \{ [^}]* \}? | \\.
-    | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]?
-    | .
+    (?P<comment> \(\?\# [^)]* \)? | \s )                    # a comment, or space that may be one
+    | \{ (?P<count> \d+ ) (?: ,\d* )? \}                    # a repetition, and the least that it demands
+    | \\[pPN] \{ [^}]* \}? | \\.                            # an escape
+    | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]?     # a class of characters
+    | .                                                     # any other character
     """,
     regex.VERBOSE | regex.DOTALL,
 )
@@ -38,16 +38,23 @@ _ESCAPE_OR_PLAIN_BRACE = regex.compile(r"(?P<escape>\\[pPN]\{|\\.)|\{(?!\d*,?\d*
 
 @dataclass(slots=True)
 class _Allowance:
+    """The time that is left for all the patterns of one check."""
+
     seconds: float = _SECONDS_AT_FIRST
     used_up_by: str | None = None
+    """The pattern that was being matched when the time ran out."""
 
 
+# jsonschema-rs gives a keyword nothing but the value, so the allowance reaches it through the context.
 _allowance: ContextVar[_Allowance] = ContextVar("praval_pattern_allowance")
 
 
 @contextmanager
 def limited_matching() -> Iterator[None]:
-    """Raises `ValueError` at its end if time ran out, since under `not` a failed match passes for success."""
+    """Give the matching inside the block one allowance of time, and raise `ValueError` if that runs out.
+
+    To fail only the one match would not do, since under `not` a failed match passes for success.
+    """
     allowance = _Allowance()
     token = _allowance.set(allowance)
     try:
@@ -63,9 +70,11 @@ def limited_matching() -> Iterator[None]:
 
 def require_small(schema: Schema) -> None:
     """Raises `ValueError` if compiling the schema's patterns would take too much time and memory."""
-    places = {node["pattern"]: path for node, path in nodes(schema) if isinstance(node.get("pattern"), str)}
+    path_of_pattern = {
+        node["pattern"]: path for node, path in nodes(schema) if isinstance(node.get("pattern"), str)
+    }
     total = 0
-    for pattern, path in places.items():
+    for pattern, path in path_of_pattern.items():
         total += _written_out_length(pattern)
         if total > _MOST_CHARACTERS:
             raise ValueError(
@@ -75,15 +84,15 @@ def require_small(schema: Schema) -> None:
 
 
 def _written_out_length(pattern: str) -> int:
-    """It stops counting past the limit."""
+    """The pattern's length with `(ab){3}` written as `(ab)(ab)(ab)`. It stops counting past the limit."""
     length = 0
-    last_item = 0
+    last_item = 0  # The length of what a repetition here would repeat.
     group_starts = []
     for piece in _PIECE.finditer(pattern):
         if piece["count"]:
             added = last_item * int(piece["count"])
             last_item += added
-        elif piece[0] == "+":
+        elif piece[0] == "+":  # The compiler writes `a+` as `aa*`.
             added = last_item
         elif piece[0] == "(":
             group_starts.append(length)
@@ -91,7 +100,8 @@ def _written_out_length(pattern: str) -> int:
             last_item = 0
         elif piece[0] == ")":
             added = 1
-            last_item = length - (group_starts.pop() if group_starts else 0)
+            group_start = group_starts.pop() if group_starts else 0
+            last_item = length - group_start
         elif piece["comment"]:  # A count after it may repeat what came before.
             added = 1
             last_item += 1
@@ -105,6 +115,7 @@ def _written_out_length(pattern: str) -> int:
 
 
 def compiled(pattern: str) -> "regex.Pattern[str]":
+    """Compile a pattern as `re` would read it. Raises `ValueError` for one that is not valid."""
     escaped = _ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found["escape"] or r"\{", pattern)
     try:
         return regex.compile(escaped)
@@ -113,7 +124,7 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
 
 
 class PatternKeyword:
-    """A keyword as jsonschema-rs takes one. It works inside `limited_matching`."""
+    """`pattern`, as a keyword for jsonschema-rs. It works only inside `limited_matching`."""
 
     def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
         self._pattern = compiled(value)
@@ -134,5 +145,6 @@ class PatternKeyword:
         except TimeoutError:
             allowance.used_up_by = self._pattern.pattern
             return False
-        allowance.seconds = max(allowance.seconds - (time.thread_time() - started), 0)
+        spent = time.thread_time() - started
+        allowance.seconds = max(allowance.seconds - spent, 0)
         return found is not None

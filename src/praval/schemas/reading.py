@@ -1,20 +1,16 @@
-"""Read a model's arguments as it meant them, where the tool's JSON Schema leaves only one reading."""
+"""Read a model's arguments as it meant them, where the tool's JSON Schema leaves only one reading.
+
+Models often write `"5"` for a number, or a whole list as a string of JSON.
+"""
 
 from typing import Any
 
 from praval._json import MAX_ARGUMENT_DEPTH, flaw_in, loads, mend
-from praval.schemas.nodes import Schema
+from praval.schemas.nodes import JSON_TYPES, Schema, follow
 
 _COMBINATIONS = ("anyOf", "oneOf", "allOf")
-_JSON_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
+# This is how JSON Schema writes the schema that takes any value.
+_ANYTHING = True
 
 
 def read_arguments(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
@@ -22,12 +18,16 @@ def read_arguments(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
     Nothing is validated here.
     """
-    reader = _Reader(schema)
+    reader = _ArgumentReader(schema)
     return reader.read_object(arguments, reader.alternatives([schema]), depth=1)
 
 
-class _Reader:
-    """Each place in a value comes with its alternatives: the subschemas that may apply there."""
+class _ArgumentReader:
+    """Walks a value and its schema together.
+
+    Each place in the value comes with its alternatives: the subschemas that may apply there. Where it is
+    unsure it takes more of them, which makes a string more likely to stay a string.
+    """
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -43,25 +43,22 @@ class _Reader:
 
     def read_object(self, value: dict[str, Any], alternatives: list[Schema], depth: int) -> dict[str, Any]:
         fitting = [node for node in alternatives if not _names_another_variant(node, value)]
-        read = {}
+        result = {}
         for name, item in value.items():
-            schemas = [_properties(node)[name] for node in fitting if name in _properties(node)]
-            for node in fitting:
-                if name not in _properties(node):
-                    schemas += _for_other_properties(node)
-            read[name] = self.read(item, self.alternatives(schemas), depth)
-        return read
+            schemas = [schema for node in fitting for schema in _schemas_for_property(node, name)]
+            result[name] = self.read(item, self.alternatives(schemas), depth)
+        return result
 
     def _read_array(self, value: list[Any], alternatives: list[Schema], depth: int) -> list[Any]:
-        arrays = [node for node in alternatives if "array" in _types_of([node]) or _takes_anything(node)]
-        positional = max((len(_leading_items(node)) for node in arrays), default=0)
-        read = []
-        here: list[Schema] = []
+        arrays = [node for node in alternatives if "array" in _types_of([node])]
+        most_leading_items = max((len(_leading_items(node)) for node in arrays), default=0)
+        result = []
+        of_item: list[Schema] = []
         for position, item in enumerate(value):
-            if position <= positional:  # From there on, all items have the same alternatives.
-                here = self.alternatives([_for_item(node, position) for node in arrays])
-            read.append(self.read(item, here, depth))
-        return read
+            if position <= most_leading_items:  # From there on, all items have the same alternatives.
+                of_item = self.alternatives([_schema_for_item(node, position) for node in arrays])
+            result.append(self.read(item, of_item, depth))
+        return result
 
     def alternatives(self, schemas: list[Any]) -> list[Schema]:
         """These schemas, with all that they refer to or combine."""
@@ -69,7 +66,7 @@ class _Reader:
         waiting = list(schemas)
         while waiting:
             node = waiting.pop()
-            if node is True:
+            if node is _ANYTHING:
                 node = {}
             if not isinstance(node, dict) or id(node) in found:
                 continue
@@ -85,41 +82,39 @@ class _Reader:
         """A reference that cannot be followed may stand for anything."""
         start, *steps = str(reference).split("/")
         if start != "#":
-            return True
-        node: Any = self._root
-        try:
-            for step in steps:
-                name = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(name)] if isinstance(node, list) else node[name]
-        except (LookupError, TypeError, ValueError):
-            return True
-        return node
+            return _ANYTHING
+        return follow(self._root, steps, missing=_ANYTHING)
 
 
-def _decoded(text: str, types: set[str], depth: int) -> Any:
-    if not types or "string" in types:
+def _decoded(text: str, wanted_types: set[str], depth: int) -> Any:
+    """The JSON in `text` if that is of a wanted type and a string is not. Otherwise the text as it is."""
+    if not wanted_types or "string" in wanted_types:
         return text
     try:
         value = loads(text)
     except ValueError:
         return text
-    found = _JSON_TYPES[type(value)]
-    is_wanted = found in types or (found == "integer" and "number" in types)
+    its_type = JSON_TYPES[type(value)]
+    is_wanted = its_type in wanted_types or (its_type == "integer" and "number" in wanted_types)
+    # What was hidden in a string has passed none of the checks that arguments get when they are parsed.
     if is_wanted and not flaw_in(value, MAX_ARGUMENT_DEPTH - depth):
         return mend(value)
     return text
 
 
 def _types_of(alternatives: list[Schema]) -> set[str]:
+    """The JSON types that any of the alternatives takes."""
     types: set[str] = set()
     for node in alternatives:
         declared = node.get("type")
         if _takes_anything(node):
-            types.update(_JSON_TYPES.values())
+            types.update(JSON_TYPES.values())
+        elif isinstance(declared, list):
+            types.update(map(str, declared))
         elif declared is not None:
-            types.update(map(str, declared if isinstance(declared, list) else [declared]))
+            types.add(str(declared))
         else:
-            types.update(_JSON_TYPES.get(type(choice), "string") for choice in _choices(node))
+            types.update(JSON_TYPES.get(type(choice), "string") for choice in _choices(node))
     return types
 
 
@@ -128,6 +123,7 @@ def _takes_anything(node: Schema) -> bool:
 
 
 def _choices(node: Any) -> list[Any]:
+    """The values that the node lists as the only ones it takes."""
     match node:
         case {"const": only}:
             return [only]
@@ -141,14 +137,17 @@ def _properties(node: Schema) -> dict[str, Any]:
     return properties if isinstance(properties, dict) else {}
 
 
-def _for_other_properties(node: Schema) -> list[Any]:
-    """Patterns are not matched, since one may be slow. So each of them is an alternative."""
+def _schemas_for_property(node: Schema, name: str) -> list[Any]:
+    properties = _properties(node)
+    if name in properties:
+        return [properties[name]]
+    # Patterns are not matched, since one may be slow. So each of them is an alternative.
     patterns = node.get("patternProperties")
     schemas = list(patterns.values()) if isinstance(patterns, dict) else []
     if "additionalProperties" in node:
         schemas.append(node["additionalProperties"])
-    elif _takes_anything(node) and not _properties(node) and "required" not in node:
-        schemas.append(True)
+    elif _takes_anything(node) and not properties and "required" not in node:
+        schemas.append(_ANYTHING)  # The node says nothing at all, so neither about what is inside.
     return schemas
 
 
@@ -157,19 +156,21 @@ def _names_another_variant(node: Schema, value: dict[str, Any]) -> bool:
     for name, schema in _properties(node).items():
         tag = value.get(name)
         choices = _choices(schema)
-        if isinstance(tag, str) and choices and isinstance(choices[0], str) and tag not in choices:
+        is_a_tag = isinstance(tag, str) and bool(choices) and isinstance(choices[0], str)
+        if is_a_tag and tag not in choices:
             return True
     return False
 
 
 def _leading_items(node: Schema) -> list[Any]:
+    """The schemas of a tuple's places."""
     leading = node.get("prefixItems", node.get("items"))  # Older drafts have a list under `items`.
     return leading if isinstance(leading, list) else []
 
 
-def _for_item(node: Schema, position: int) -> Any:
+def _schema_for_item(node: Schema, position: int) -> Any:
     leading = _leading_items(node)
     if position < len(leading):
         return leading[position]
-    rest = node.get("items", True)
-    return True if isinstance(rest, list) else rest
+    rest = node.get("items", _ANYTHING)
+    return _ANYTHING if isinstance(rest, list) else rest

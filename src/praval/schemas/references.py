@@ -23,46 +23,55 @@ def check_references(schema: Schema) -> None:
         return
     if len(found) > MAX_REFERENCES:
         raise ValueError(f"it has more than {MAX_REFERENCES:,} references")
-    targets = _targets(schema, dict(found))
-    order = TopologicalSorter({reference: _in_place(target) for reference, target in targets.items()})
-    try:
-        order.prepare()
-    except CycleError as cycle:
-        raise ValueError(
-            f"the reference {cycle.args[1][0]} leads back to itself for the same value"
-        ) from None
+    _refuse_endless_checks(_targets(schema, dict(found)))
 
 
-def _targets(schema: Schema, places: dict[str, str]) -> dict[str, Any]:
+def _targets(schema: Schema, path_of_reference: dict[str, str]) -> dict[str, Any]:
+    """The subschema that each reference leads to."""
     try:
-        resolver = jsonschema_rs.Registry([(_DOCUMENT, schema)], retriever=_never_fetch).resolver(_DOCUMENT)
+        registry = jsonschema_rs.Registry([(_DOCUMENT, schema)], retriever=_never_fetch)
+        resolver = registry.resolver(_DOCUMENT)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        outside = (path for reference, path in places.items() if not reference.startswith("#"))
-        if (path := next(outside, None)) is None:
-            raise ValueError(str(error)) from None
-        raise ValueError(f"the reference at {path} points outside the schema, {_CURE}") from None
+        for reference, path in path_of_reference.items():
+            if not reference.startswith("#"):
+                raise ValueError(f"the reference at {path} points outside the schema, {_CURE}") from None
+        raise ValueError(str(error)) from None
     resolver = resolver.lookup("#").resolver  # Relative references start from the schema's own `$id`.
+
     targets = {}
-    for reference, path in places.items():
+    for reference, path in path_of_reference.items():
         try:
-            targets[reference] = resolver.lookup(reference).contents
+            target = resolver.lookup(reference).contents
         except jsonschema_rs.ReferencingError:
             raise ValueError(f"the reference at {path} points at nothing in the schema, {_CURE}") from None
-        if not isinstance(targets[reference], dict | bool):
+        if not isinstance(target, dict | bool):
             raise ValueError(f"the reference at {path} points at {reference}, which is not a schema")
+        targets[reference] = target
     return targets
 
 
 def _never_fetch(uri: str) -> NoReturn:
+    """A schema may come from an MCP server or a row of input, and must not make us read a file or a URL."""
     raise ValueError("references are never fetched")
 
 
-def _in_place(node: Any) -> Iterator[str]:
+def _refuse_endless_checks(targets: dict[str, Any]) -> None:
+    """Recursion is fine if it goes down into the value. If it stays at one place, a check would never end."""
+    leads_to = {reference: _references_in_place(target) for reference, target in targets.items()}
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        raise ValueError(f"the reference {cycle[0]} leads back to itself for the same value") from None
+
+
+def _references_in_place(node: Any) -> Iterator[str]:
+    """The references that `node` applies to the very value that it is given."""
     if isinstance(node, list):
         for item in node:
-            yield from _in_place(item)
+            yield from _references_in_place(item)
     elif isinstance(node, dict):
         if isinstance(node.get("$ref"), str):
             yield node["$ref"]
         for keyword in _IN_PLACE:
-            yield from _in_place(node.get(keyword))
+            yield from _references_in_place(node.get(keyword))

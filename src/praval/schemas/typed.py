@@ -12,6 +12,7 @@ def json_schema_checker(schema: Schema, *, formats: bool = False) -> Callable[[A
     `formats` are for answers. A tool has the last word on its arguments, and often takes more than its
     schema's format does, such as a `date-time` without an offset.
     """
+    # jsonschema-rs and regex take 9 ms to load, and most programs never need them.
     from praval.schemas.checker import Checker
 
     return Checker(schema, formats=formats).check
