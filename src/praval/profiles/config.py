@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_config_path
+
 from praval.errors import ConfigurationError
 from praval.models._validation import suggest
 from praval.profiles.capabilities import Profile
@@ -20,8 +22,11 @@ _PROVIDER_KEYS = ("like", "base_url", "api_key_env")
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """What the file holds, once it is validated."""
+
     profiles: list[Row] = field(default_factory=list)
     providers: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The settings of each `[provider.NAME]`, by its name in lower case."""
 
 
 def load_config(path: str | os.PathLike[str] | None) -> Config:
@@ -29,9 +34,8 @@ def load_config(path: str | os.PathLike[str] | None) -> Config:
     if named := path or os.environ.get("PRAVAL_CONFIG"):
         file = Path(os.path.expanduser(named))
     else:
-        from platformdirs import user_config_path
-
         file = user_config_path("praval", appauthor=False) / "config.toml"
+        # Without a home folder the path is relative, and so would lie in the working directory.
         if not file.is_absolute() or not os.path.exists(file):
             return Config()
     try:
@@ -56,28 +60,37 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _parse(data: dict[str, Any], source: str) -> Config:
-    _require_keys(data, ("profile", "provider"), "the file")
-    rows, providers = data.get("profile", []), data.get("provider", {})
+    _refuse_unknown_keys(data, ("profile", "provider"), "the file")
+    rows = data.get("profile", [])
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise ConfigurationError("start each profile with [[profile]], in double brackets.")
+    providers = data.get("provider", {})
     if not isinstance(providers, dict) or not all(isinstance(row, dict) for row in providers.values()):
         raise ConfigurationError(
             "start each provider with [provider.NAME], and each profile with [[profile]]."
         )
-    config = Config()
-    for number, row in enumerate(rows, 1):
-        try:
-            config.profiles.append(Profile(**{"source": source, **row}).as_row())
-        except ConfigurationError as error:
-            raise ConfigurationError(f"profile {number}: {error}") from None
-    for name, settings in providers.items():
-        _require_keys(settings, _PROVIDER_KEYS, f"[provider.{name}]")
-        if not all(isinstance(value, str) for value in settings.values()):
-            raise ConfigurationError(f"the values of [provider.{name}] must be strings, in quotes.")
-        config.providers[name.lower()] = settings
-    return config
+    return Config(
+        profiles=[_checked_profile(row, number, source) for number, row in enumerate(rows, 1)],
+        providers={name.lower(): _checked_provider(name, row) for name, row in providers.items()},
+    )
 
 
-def _require_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
-    for key in table.keys() - known:
-        raise ConfigurationError(f"{where} has the unknown key {key!r}. {suggest(key, known)}")
+def _checked_profile(row: dict[str, Any], number: int, source: str) -> Row:
+    fields = {"source": source, **row}
+    try:
+        return Profile(**fields).as_row()
+    except ConfigurationError as error:
+        raise ConfigurationError(f"profile {number}: {error}") from None
+
+
+def _checked_provider(name: str, settings: dict[str, Any]) -> dict[str, str]:
+    _refuse_unknown_keys(settings, _PROVIDER_KEYS, f"[provider.{name}]")
+    if not all(isinstance(value, str) for value in settings.values()):
+        raise ConfigurationError(f"the values of [provider.{name}] must be strings, in quotes.")
+    return settings
+
+
+def _refuse_unknown_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise ConfigurationError(f"{where} has the unknown key {key!r}. {suggest(key, known)}")

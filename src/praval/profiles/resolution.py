@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from praval.models import Downgrade
 from praval.profiles.capabilities import SELECTORS, Capabilities
@@ -15,21 +15,30 @@ from praval.profiles.capabilities import SELECTORS, Capabilities
 Layer = Literal[
     "provider", "model", "endpoint", "local preset", "registered profile", "runtime override", "call override"
 ]
+"""Where a value can be set. Each layer wins over those before it."""
+
 Row = Mapping[str, Any]
+"""A profile as plain data: the selectors that say which models it is for, and the values that it sets."""
 
 _BUILT_IN_LAYERS: tuple[Layer, ...] = ("provider", "model", "endpoint", "local preset")
+# The end of a name that only picks one release of a model.
 _SNAPSHOT = re.compile(r"(-\d{4}-?\d\d-?\d\d|-\d{3}|-preview.*|:latest)$")
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """The model that a runtime calls. `table` names the data file that describes its provider."""
+    """The model that a runtime calls, with all that profiles select it by. It prints as `provider:model`."""
 
     provider: str
+    """The name before the colon."""
     model: str
+    """The name after the colon."""
     endpoint: str
+    """The protocol that is spoken, such as `responses`, or `adapter` for an adapter of your own."""
     local_preset: str | None = None
+    """The kind of local server, such as `ollama`, if it is one."""
     table: str | None = None
+    """The name of the data file that describes the provider."""
     like: str | None = None
     """The built-in provider whose rows a provider of the user's own starts from."""
     address: str | None = field(default=None, repr=False)
@@ -41,22 +50,48 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Resolved:
+    """The value of one capability, and where it came from. It is what `explanation["tools"]` gives."""
+
     value: Any
     layer: Layer
+    """The last layer that set it."""
     source: str
+    """Whose word it is, such as a page of the vendor's documentation or the path of your config file."""
     assumed: bool = False
     """The table does not know the model, so this is its provider's default."""
 
 
+class Origin(NamedTuple):
+    """The fields of `Resolved`, without the value."""
+
+    layer: Layer
+    source: str
+    assumed: bool = False
+
+
 @dataclass(frozen=True)
 class Explanation(Mapping[str, Resolved]):
-    """Each capability by name, with the layer that set it, and what would happen to the request."""
+    """What `explain` gives: why a model has each capability, and what would happen to a request.
+
+    It maps the name of each field of `Capabilities` to a `Resolved`, and prints as a table.
+
+    Example:
+        >>> explained = ModelRuntime("ollama:qwen3", capabilities={"tools": True}).explain("Hello")
+        >>> explained["tools"].layer
+        'runtime override'
+        >>> explained.problems
+        ()
+    """
 
     target: Target
+    """The model that is explained."""
     capabilities: Capabilities
-    origins: Mapping[str, tuple[Layer, str, bool]] = field(repr=False)
+    """The values alone."""
+    origins: Mapping[str, Origin] = field(repr=False)
     problems: tuple[str, ...] = ()
+    """Each reason that the request would be refused for, with its cure. It is empty if the request fits."""
     downgrades: tuple[Downgrade, ...] = ()
+    """What would be dropped or emulated, as `downgrade=` allows."""
 
     def __getitem__(self, name: str) -> Resolved:
         origin = self.origins[name]
@@ -70,47 +105,64 @@ class Explanation(Mapping[str, Resolved]):
 
     def __str__(self) -> str:
         lines = [f"{self.target} ({self.target.endpoint} endpoint)"]
-        for name, (layer, _, assumed) in self.origins.items():
-            value = getattr(self.capabilities, name)
-            shown = (", ".join(map(str, value)) or "-") if isinstance(value, tuple) else str(value)
-            lines.append(f"  {name:<25} {layer + ', assumed' * assumed:<19} {shown}")
-        lines += [f"downgrade: {change.reason}" for change in self.downgrades]
-        return "\n".join(lines + [f"problem: {problem}" for problem in self.problems])
+        for name, resolved in self.items():
+            layer = f"{resolved.layer}, assumed" if resolved.assumed else resolved.layer
+            lines.append(f"  {name:<25} {layer:<19} {_shown(resolved.value)}")
+        lines += [f"downgrade: {downgrade.reason}" for downgrade in self.downgrades]
+        lines += [f"problem: {problem}" for problem in self.problems]
+        return "\n".join(lines)
 
     def overridden(self, values: Mapping[str, Any], layer: Layer) -> "Explanation":
-        """With `values`, which are already validated, laid on top."""
-        origins = {**self.origins, **dict.fromkeys(values, (layer, "code", False))}
+        """A copy with `values`, which are already validated, laid on top."""
+        origins = {**self.origins, **dict.fromkeys(values, Origin(layer, "code"))}
         return Explanation(self.target, self.capabilities.model_copy(update=values), origins)
 
 
-def resolve(target: Target, registered: Iterable[Row], declared: Row | None = None) -> Explanation:
-    """`declared` is what an adapter says of itself, and takes the place of the provider's rows."""
-    rows = [row for row in built_in_rows(target.table) if _matches(row, target)] if target.table else []
-    layered = sorted(((_layer_of(row), row) for row in rows), key=lambda p: _BUILT_IN_LAYERS.index(p[0]))
-    if declared is not None:
-        layered.insert(0, ("provider", {**declared, "source": "the adapter"}))
-    layered += [("registered profile", row) for row in registered if _matches(row, target)]
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value)) or "-"
+    return str(value)
 
-    unknown = declared is None and not target.local_preset and not any(row.get("model") for row in rows)
+
+def resolve(target: Target, registered: Iterable[Row], declared: Row | None = None) -> Explanation:
+    """Lay the rows that match `target` over each other: the built-in ones, and then the `registered`.
+
+    `declared` is what an adapter says of itself, and takes the place of the provider's rows.
+    """
+    built_in = _matching(built_in_rows(target.table), target) if target.table else []
+    built_in.sort(key=lambda row: _BUILT_IN_LAYERS.index(_layer_of(row)))
+
+    layers: list[tuple[Layer, Row]] = []
+    if declared is not None:
+        layers.append(("provider", {**declared, "source": "the adapter"}))
+    layers += [(_layer_of(row), row) for row in built_in]
+    layers += [("registered profile", row) for row in _matching(registered, target)]
+
+    # A local server's careful defaults are meant for any model, so nothing is assumed there.
+    is_listed = any(row.get("model") for row in built_in)
+    is_unknown = declared is None and not target.local_preset and not is_listed
+
     values: dict[str, Any] = {}
-    origins: dict[str, tuple[Layer, str, bool]]
-    origins = dict.fromkeys(Capabilities.model_fields, ("provider", "default", unknown))
-    for layer, row in layered:
+    origins = dict.fromkeys(Capabilities.model_fields, Origin("provider", "default", assumed=is_unknown))
+    for layer, row in layers:
+        origin = Origin(layer, row["source"], assumed=is_unknown and layer == "provider")
         for name in row.keys() - SELECTORS:
             values[name] = row[name]
-            origins[name] = (layer, row["source"], unknown and layer == "provider")
+            origins[name] = origin
     return Explanation(target, Capabilities.model_validate(values), origins)
 
 
 @cache
 def built_in_rows(table: str) -> list[Row]:
     """The rows of one data file. A row takes the file's `provider` and `source` unless it has its own."""
-    data = tomllib.loads((Path(__file__).parent / "data" / f"{table}.toml").read_text("utf-8"))
-    rows = data.pop("profile")
-    return [data | row for row in rows]
+    file = Path(__file__).parent / "data" / f"{table}.toml"
+    shared = tomllib.loads(file.read_text("utf-8"))
+    rows = shared.pop("profile")
+    return [shared | row for row in rows]
 
 
 def _layer_of(row: Row) -> Layer:
+    """A built-in row belongs to the layer of its narrowest selector."""
     if "local_preset" in row:
         return "local preset"
     if "endpoint" in row:
@@ -118,24 +170,33 @@ def _layer_of(row: Row) -> Layer:
     return "model" if "model" in row else "provider"
 
 
-def _matches(row: Row, target: Target) -> bool:
+def _matching(rows: Iterable[Row], target: Target) -> list[Row]:
+    """The rows whose selectors all match the target."""
     model = target.model.lower()
     base = model.split(":")[1] if model.startswith("ft:") else model  # A fine-tune is like its base.
-    return (
-        _any_match(row.get("provider"), target.provider, target.like)
-        and _any_match(row.get("endpoint"), target.endpoint)
-        and _any_match(row.get("local_preset"), target.local_preset)
-        and _any_match(row.get("model"), model, _SNAPSHOT.sub("", base))
-    )
+    family = _SNAPSHOT.sub("", base)
+    return [
+        row
+        for row in rows
+        if _selects(row.get("provider"), target.provider, target.like)
+        and _selects(row.get("endpoint"), target.endpoint)
+        and _selects(row.get("local_preset"), target.local_preset)
+        and _selects(row.get("model"), model, family)
+    ]
 
 
-def _any_match(patterns: str | Iterable[str] | None, *names: str | None) -> bool:
+def _selects(patterns: str | Iterable[str] | None, *names: str | None) -> bool:
+    """Whether any of a selector's patterns matches any of the names. A selector that is left out does."""
     if not patterns:
         return True
-    for pattern in [patterns.lower()] if isinstance(patterns, str) else map(str.lower, patterns):
-        start, star, _ = pattern.partition("*")
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    for pattern in map(str.lower, patterns):
+        prefix, star, _ = pattern.partition("*")
         for name in filter(None, names):
+            if name == pattern:
+                return True
             # The cheap test comes first because fnmatch compiles every pattern that it sees.
-            if name == pattern or (star and name.startswith(start) and fnmatchcase(name, pattern)):
+            if star and name.startswith(prefix) and fnmatchcase(name, pattern):
                 return True
     return False
