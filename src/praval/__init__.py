@@ -20,10 +20,13 @@ from praval.models import (
 )
 from praval.profiles import Profile
 from praval.providers.registry import register_provider
+from praval.runtime.mapping import MapResults
 from praval.runtime.model_runtime import ModelRuntime
 from praval.runtime.run import Run
 from praval.runtime.stream import EventStream
+from praval.runtime.sync_stream import SyncEventStream
 from praval.tools import Tool, ToolContext, ToolPolicy, tool
+from praval.transport.clients import HttpClient
 
 if TYPE_CHECKING:
     from praval.agent import Agent
@@ -49,7 +52,9 @@ __all__ = [
     "Budget",
     "ContentPart",
     "EventStream",
+    "HttpClient",
     "Limits",
+    "MapResults",
     "ModelMessage",
     "ModelRequest",
     "ModelResponse",
@@ -61,6 +66,7 @@ __all__ = [
     "Retry",
     "Run",
     "Spore",
+    "SyncEventStream",
     "Telemetry",
     "Timeouts",
     "Tool",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import (
@@ -29,10 +29,7 @@ from praval.profiles.resolution import resolve
 from praval.providers.http import HttpProvider
 from praval.providers.registry import is_provider, provider_for, provider_names
 from praval.runtime.jobs import Jobs, Options
-from praval.transport.clients import Clients
-
-if TYPE_CHECKING:
-    import httpx
+from praval.transport.clients import Clients, HttpClient
 
 
 class Assembly:
@@ -58,7 +55,7 @@ class Assembly:
         budget: Budget | None = None,
         price: Price | None = None,
         telemetry: Telemetry | None = None,
-        http_client: "httpx.AsyncClient | None" = None,
+        http_client: HttpClient | None = None,
     ) -> None:
         for name, value, kind in (
             ("retry", retry, Retry),

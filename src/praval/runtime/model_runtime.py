@@ -1,57 +1,83 @@
-"""`ModelRuntime`: the one way to call a model."""
+"""`ModelRuntime`: the one way to ask a model. Its methods are in the `*_methods` files, by job."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import Any, Self, Unpack
 
-from praval._forms import sync_form
+from praval._background import SYNC_CALLS
 from praval.approvals import Approvals
 from praval.approvals.forwarding import HasApprovals
-from praval.errors import ConfigurationError, InvalidRequestError
+from praval.errors import ConfigurationError
 from praval.models import (
     Adapter,
     Breaker,
     Budget,
-    ContentPart,
-    Embeddings,
     Limits,
-    MapResult,
-    MediaSource,
-    ModelRequest,
-    ModelResponse,
     Price,
+    RequestOptions,
     Retry,
-    Speech,
     Telemetry,
     Timeouts,
-    Transcript,
     Usage,
 )
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import Policy
 from praval.runtime.assembly import Assembly
-from praval.runtime.run import Run
+from praval.runtime.chat_methods import ChatMethods
+from praval.runtime.job_methods import JobMethods
+from praval.runtime.map_methods import MapMethods
+from praval.runtime.resume_methods import ResumeMethods
 from praval.runtime.runs import Prompt, Runs
-from praval.runtime.stream import EventStream
-from praval.runtime.sync_stream import SyncEventStream
 from praval.tools import ToolPolicy
-
-if TYPE_CHECKING:
-    import httpx
-
-    from praval.runtime.jobs import Options
-    from praval.runtime.mapping import MapResults
-
-T = TypeVar("T")
+from praval.transport.clients import HttpClient
 
 
-class ModelRuntime(HasApprovals):
-    """Calls one model, given as `"provider:model"` or as an adapter object.
+class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprovals):
+    """Asks one model, and runs the tools that it calls.
 
-    Any number of tasks, threads and event loops may share it. It opens nothing until it is used.
+    Make it once and share it between tasks, threads and event loops. It opens nothing until it is used.
+    Each method whose name begins with `a`, such as `ainvoke`, has a sync form without that letter.
+
+    Args:
+        model: `"provider:model"`, or an adapter object.
+        base_url: The address, in place of the provider's usual one.
+        api_key: The key, in place of the one in the provider's environment variable.
+        headers: More HTTP headers for every request.
+        capabilities: What the model can do, in place of what its profile says.
+        downgrade: Whether to `"drop"` or `"emulate"` a setting that the model cannot take. By default such
+            a request is refused.
+        profiles: More profiles, each of which gives capabilities for some models.
+        config: A TOML file of providers and profiles, in place of the user's own.
+        retry: How often a failed request is sent again.
+        timeouts: How long to wait for the provider.
+        limits: A quota that requests wait for.
+        fallbacks: The models to ask, in order, when this one is unavailable.
+        breaker: When to skip a model that keeps failing.
+        hedge_after: Send a second request if the first has given nothing after this many seconds.
+        budget: What each run, or all of them, may spend.
+        price: Your own rates, in place of the listed ones.
+        telemetry: Where spans and metrics go.
+        tool_policy: The rules for every tool, such as which need approval.
+        store: Where paused runs are kept: the path of a SQLite file, or a PostgreSQL URL.
+        http_client: An httpx or httpx2 `AsyncClient` to send through. You close it.
+
+    Raises:
+        ConfigurationError: The provider is unknown, or an option or the config file is wrong.
+
+    Example:
+        ```python
+        runtime = ModelRuntime("openai:gpt-6.2-sol", retry=Retry(attempts=5))
+        print(runtime.generate_text("Name a river."))
+        ```
     """
+
+    assembly: Assembly
+    """The routes and their connections. It is for Praval's own modules, and is no part of the public API."""
+    runs: Runs
+    """Where runs begin. It is no part of the public API either."""
 
     def __init__(
         self,
@@ -67,7 +93,7 @@ class ModelRuntime(HasApprovals):
         retry: Retry | None = None,
         timeouts: Timeouts | None = None,
         limits: Limits | None = None,
-        fallbacks: Sequence["str | Adapter | ModelRuntime"] = (),
+        fallbacks: Sequence[str | Adapter | ModelRuntime] = (),
         breaker: Breaker | None = None,
         hedge_after: float | None = None,
         budget: Budget | None = None,
@@ -75,7 +101,7 @@ class ModelRuntime(HasApprovals):
         telemetry: Telemetry | None = None,
         tool_policy: ToolPolicy | None = None,
         store: str | os.PathLike[str] | None = None,
-        http_client: "httpx.AsyncClient | None" = None,
+        http_client: HttpClient | None = None,
     ) -> None:
         if tool_policy is not None and not isinstance(tool_policy, ToolPolicy):
             raise ConfigurationError(
@@ -83,7 +109,7 @@ class ModelRuntime(HasApprovals):
             )
         others = [fallbacks] if isinstance(fallbacks, str | ModelRuntime) else fallbacks
         self.approvals = Approvals(store)
-        self.assembly: Assembly = Assembly(
+        self.assembly = Assembly(
             model,
             base_url=base_url,
             api_key=api_key,
@@ -110,137 +136,67 @@ class ModelRuntime(HasApprovals):
 
     @property
     def capabilities(self) -> Capabilities:
+        """What the model can do. `explain` also says where each value comes from."""
         return self.assembly.route.profile.capabilities
 
     @property
     def usage(self) -> Usage:
-        """Of every attempt that this runtime has made, with those on its fallbacks."""
+        """The tokens of every attempt that this runtime has made, with those on its fallbacks."""
         return self.assembly.setup.ledger.usage
 
     @property
     def cost(self) -> Decimal | None:
-        """US dollars for the same, or `None` if a price is unknown."""
+        """US dollars for every attempt that this runtime has made, or `None` if a price is unknown."""
         return self.assembly.setup.ledger.cost
 
-    def explain(self, request: Prompt | None = None, *, stream: bool = False, **fields: Any) -> Explanation:
-        """Each capability with the layer that set it, and the problems that would refuse `request`."""
+    def explain(
+        self, request: Prompt | None = None, *, stream: bool = False, **options: Unpack[RequestOptions]
+    ) -> Explanation:
+        """Say what the model can do, and what would become of a request. Nothing is sent.
+
+        Args:
+            request: What you would give to `invoke`. Without it, only the model is explained.
+            stream: Judge the request as one for `stream`.
+            **options: Fields of the request. `RequestOptions` describes each.
+
+        Returns:
+            Each capability with the layer that set it, the `problems` that would refuse the request, and
+            the `downgrades` that would change it.
+
+        Raises:
+            InvalidRequestError: A field is unknown or has a wrong value, whatever the model.
+
+        Example:
+            ```python
+            print(runtime.explain("Describe Paris.", response_schema=City).problems)
+            ```
+        """
         if request is None:
             return self.assembly.route.profile
-        return self.runs.explain(request, fields, stream=stream)
-
-    def astream(self, request: Prompt, **fields: Any) -> EventStream:
-        """Stream events, with `async for` or `async with`. An invalid request raises here, before any I/O."""
-        return EventStream(self.runs.new(request, fields, stream=True))
-
-    async def ainvoke(self, request: Prompt, **fields: Any) -> ModelResponse:
-        return await self.runs.new(request, fields, stream=False).result()
-
-    async def agenerate_text(self, request: Prompt, **fields: Any) -> str:
-        """The answer as a string. One that is refused, filtered or cut by a limit you did not set raises."""
-        run = self.runs.new(request, fields, stream=False)
-        await run.result()
-        return run.whole_text()
-
-    def stream(self, request: Prompt, **fields: Any) -> SyncEventStream:
-        return SyncEventStream(self.runs.new(request, fields, stream=True))
-
-    def prepare(self, request: Prompt, **fields: Any) -> Run:
-        """What `ainvoke` does, in two steps, so that `partial` can be read after a cancel."""
-        return Run(self.runs.new(request, fields, stream=False))
-
-    async def aresume(self, run_id: str, **fields: Any) -> ModelResponse:
-        """Go on with a paused run, or get the answer of one that has finished.
-
-        Code cannot be stored, so pass `tools` again, and `response_schema` and `deps` if the run had them.
-        `accept_changed_tools=True` goes on even if those tools are not the run's own. A runtime that
-        lacks the run's model and address is refused, unless `accept_changed_model=True`.
-        """
-        return await self.runs.resumed(run_id, fields, stream=False).result()
-
-    def aresume_stream(self, run_id: str, **fields: Any) -> EventStream:
-        return EventStream(self.runs.resumed(run_id, fields, stream=True))
-
-    def resume_stream(self, run_id: str, **fields: Any) -> SyncEventStream:
-        return SyncEventStream(self.runs.resumed(run_id, fields, stream=True))
-
-    resume = sync_form(aresume)
-    invoke = sync_form(ainvoke)
-    generate_text = sync_form(agenerate_text)
-
-    def amap(
-        self,
-        requests: Iterable[Prompt] | AsyncIterable[Prompt],
-        *,
-        concurrency: int = 16,
-        ordered: bool = True,
-        **fields: Any,
-    ) -> "MapResults":
-        """Invoke each request, reading the iterable only a little ahead. A failure stops no other."""
-        from praval.runtime.mapping import MapResults, Shape
-
-        return MapResults(partial(self.ainvoke, **fields), _many(requests), Shape(concurrency, ordered))
-
-    def map(
-        self, requests: Iterable[Prompt], *, concurrency: int = 16, ordered: bool = True, **fields: Any
-    ) -> Generator[MapResult, None, None]:
-        from praval.runtime.mapping import Shape, map_blocking
-
-        return map_blocking(partial(self.ainvoke, **fields), _many(requests), Shape(concurrency, ordered))
-
-    async def aembed(
-        self,
-        texts: str | Sequence[str],
-        *,
-        model: str | None = None,
-        dimensions: int | None = None,
-        purpose: Literal["document", "query"] = "document",
-        provider_options: "Options" = None,
-    ) -> Embeddings:
-        """`model` names another model of the same provider."""
-        return await self.assembly.jobs("embeddings", model, provider_options).embed(
-            texts, dimensions, purpose
-        )
-
-    async def atranscribe(
-        self,
-        audio: ContentPart | MediaSource,
-        *,
-        model: str | None = None,
-        language: str | None = None,
-        prompt: str | None = None,
-        translate: bool = False,
-        provider_options: "Options" = None,
-    ) -> Transcript:
-        """A chat runtime uses its profile's `transcription_model`. `translate` gives English."""
-        jobs = self.assembly.jobs("transcription", model, provider_options)
-        return await jobs.transcribe(audio, language, prompt, translate)
-
-    async def aspeak(
-        self,
-        text: str,
-        *,
-        model: str | None = None,
-        voice: str | None = None,
-        format: Literal["wav", "mp3", "opus", "aac", "flac"] = "wav",
-        instructions: str | None = None,
-        provider_options: "Options" = None,
-    ) -> Speech:
-        """A chat runtime uses its profile's `speech_model`."""
-        return await self.assembly.jobs("speech", model, provider_options).speak(
-            text, voice, format, instructions
-        )
-
-    embed = sync_form(aembed)
-    transcribe = sync_form(atranscribe)
-    speak = sync_form(aspeak)
+        return self.runs.explain(request, options, stream=stream)
 
     async def aclose(self) -> None:
-        """Close the connections. The runtime opens new ones if it is used again."""
+        """Close the connections, as leaving `async with` does. Any requests that still use them end.
+
+        The runtime opens new ones if it is used again.
+
+        Example:
+            ```python
+            await runtime.aclose()
+            ```
+        """
         await self.assembly.aclose()
 
     def close(self) -> None:
-        from praval._background import SYNC_CALLS
+        """Close the connections, as leaving `with` does. Any requests that still use them end.
 
+        The runtime opens new ones if it is used again.
+
+        Example:
+            ```python
+            runtime.close()
+            ```
+        """
         if SYNC_CALLS.reachable:
             SYNC_CALLS.call(self.aclose)
         else:
@@ -249,17 +205,11 @@ class ModelRuntime(HasApprovals):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *outcome: object) -> None:
+    async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *outcome: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _many(requests: T) -> T:
-    if isinstance(requests, str | ModelRequest) or not isinstance(requests, Iterable | AsyncIterable):
-        raise InvalidRequestError("Give an iterable of requests. For one request, use invoke.")
-    return requests

@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Callable
+from typing import Any
 
 import anyio
 import pytest
@@ -147,7 +148,7 @@ def _require(runtime: ModelRuntime, capability: str) -> None:
         pytest.skip(f"the adapter does not claim {capability}")
 
 
-async def _answer(runtime: ModelRuntime, streamed: bool, prompt: object, **fields: object) -> ModelResponse:
+async def _answer(runtime: ModelRuntime, streamed: bool, prompt: object, **fields: Any) -> ModelResponse:
     assert isinstance(prompt, str | list)
     if "temperature" not in runtime.capabilities.refused_parameters + runtime.capabilities.ignored_parameters:
         fields["temperature"] = 0

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -82,10 +81,9 @@ def _postponed_in(hint: Any) -> Iterator[str]:
 
 def _enclosing_frames(function: types.FunctionType) -> Iterator[types.FrameType]:
     """The running calls of the functions that this one is defined in, innermost first."""
-    # A sync call makes its tools on a background thread, while its caller waits on another.
-    for frame in (inspect.currentframe(), *sys._current_frames().values()):
-        while frame is not None:
-            encloses = function.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
-            if encloses and frame.f_globals is function.__globals__:
-                yield frame
-            frame = frame.f_back
+    frame = inspect.currentframe()
+    while frame is not None:
+        encloses = function.__qualname__.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if encloses and frame.f_globals is function.__globals__:
+            yield frame
+        frame = frame.f_back

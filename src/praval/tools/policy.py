@@ -12,7 +12,26 @@ from praval.models.settings import require_positive
 
 @dataclass(frozen=True, slots=True)
 class ToolPolicy:
-    """Names may hold `*`. `deny` wins over `allow`, and a tool's own `timeout` over this one."""
+    """The rules that a runtime applies to every tool. In a list of names, `*` matches any text.
+
+    Args:
+        concurrency: How many calls of one run may run at a time.
+        timeout: The seconds that a call may take, for a tool that has no timeout of its own.
+        max_result_chars: A longer result is cut, and the model is told so.
+        allow: The only tools that are offered and run. By default, all are.
+        deny: Tools that are neither offered nor run, even if `allow` names them.
+        requires_approval: The tools whose calls a person must approve, or a predicate on the `ToolCall`.
+
+    Raises:
+        ConfigurationError: A number is not above zero, a list holds other than names, or the predicate
+            is async.
+
+    Example:
+        ```python
+        policy = ToolPolicy(timeout=30, requires_approval=["delete_*"])
+        runtime = ModelRuntime("openai:gpt-6.2-sol", tool_policy=policy)
+        ```
+    """
 
     concurrency: int | None = None
     timeout: float | None = None
@@ -23,18 +42,23 @@ class ToolPolicy:
 
     def __post_init__(self) -> None:
         require_positive(self, "concurrency", "timeout", "max_result_chars")
-        rule = () if callable(self.requires_approval) else self.requires_approval
-        for option, names in (("allow", self.allow or ()), ("deny", self.deny), ("requires_approval", rule)):
+        lists = {"allow": self.allow or (), "deny": self.deny}
+        if not callable(self.requires_approval):
+            lists["requires_approval"] = self.requires_approval
+        for option, names in lists.items():
             if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
                 raise ConfigurationError(f"{option} takes names of tools, such as ['refund'] or ['*'].")
         if inspect.iscoroutinefunction(self.requires_approval):
             raise ConfigurationError("The predicate in requires_approval must not be async.")
 
     def permits(self, name: str) -> bool:
-        return (self.allow is None or listed(name, self.allow)) and not listed(name, self.deny)
+        """Whether `allow` and `deny` let the tool of this name be offered and run."""
+        is_allowed = self.allow is None or listed(name, self.allow)
+        return is_allowed and not listed(name, self.deny)
 
 
 def listed(name: str, patterns: Collection[str]) -> bool:
-    return any(
-        fnmatchcase(name, pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns)
-    )
+    """Whether a pattern matches the name. A lone string is one pattern, and not a list of letters."""
+    if isinstance(patterns, str):
+        patterns = [patterns]
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
