@@ -15,5 +15,9 @@ class Order(BaseModel):
 MAILS = ["Please send two B7 brackets.", "We need a dozen of C2 by Friday."]
 
 runtime = ModelRuntime(os.environ.get("PRAVAL_MODEL", "gemini:gemini-4-hydrogen"))
-for result in runtime.map((f"Extract the order: {mail}" for mail in MAILS), response_schema=Order):
-    print(repr(result.response.parsed if result.response else result.error))
+prompts = [f"Extract the order: {mail}" for mail in MAILS]
+for result in runtime.map(prompts, response_schema=Order):
+    if result.response:
+        print(repr(result.response.parsed))
+    else:
+        print(repr(result.error))  # One bad text stops no other.

@@ -61,9 +61,10 @@ async def ask(question: Question) -> StreamingResponse:
 @app.post("/calls/{id}")
 async def decide(id: str, verdict: Verdict) -> None:
     try:
-        await (
-            runtime.aapprove(id, reviewer="web") if verdict.approve else runtime.areject(id, reviewer="web")
-        )
+        if verdict.approve:
+            await runtime.aapprove(id, reviewer="web")
+        else:
+            await runtime.areject(id, reviewer="web")
     except (errors.NotFoundError, errors.AlreadyDecidedError) as error:
         raise HTTPException(409, str(error)) from None
 
@@ -78,21 +79,34 @@ async def page() -> str:
     return """<!doctype html>
 <form><input name="text" size="60" value="Refund order B7."> <button>Ask</button></form><pre></pre>
 <script>
-const post = (url, body) =>
-  fetch(url, {method: "POST", headers: {"content-type": "application/json"}, body: JSON.stringify(body)});
+function post(url, body) {
+  const headers = {"content-type": "application/json"};
+  return fetch(url, {method: "POST", headers, body: JSON.stringify(body)});
+}
+
+async function handle(row) {
+  if (row.text) document.querySelector("pre").append(row.text);
+  if (!row.run_id) return;
+  // The run has paused. Decide each of its calls, and then resume it.
+  for (const [id, call] of Object.entries(row.calls)) {
+    const approve = confirm(`${call.name} ${JSON.stringify(call.arguments)}`);
+    await post(`/calls/${id}`, {approve});
+  }
+  await show(await post(`/runs/${row.run_id}`));
+}
+
 async function show(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", read; !(read = await reader.read()).done;) {
-    const lines = (rest + read.value).split("\\n");
-    rest = lines.pop();
-    for (const row of lines.map(line => JSON.parse(line))) {
-      document.querySelector("pre").append(row.text ?? "");
-      for (const [id, call] of Object.entries(row.calls ?? {}))
-        await post(`/calls/${id}`, {approve: confirm(`${call.name} ${JSON.stringify(call.arguments)}`)});
-      if (row.run_id) await show(await post(`/runs/${row.run_id}`));
-    }
+  let unfinishedLine = "";
+  while (true) {
+    const {value, done} = await reader.read();
+    if (done) return;
+    const lines = (unfinishedLine + value).split("\\n");
+    unfinishedLine = lines.pop();
+    for (const line of lines) await handle(JSON.parse(line));
   }
 }
+
 document.forms[0].onsubmit = async event => {
   event.preventDefault();
   await show(await post("/ask", {text: event.target.text.value}));

@@ -11,6 +11,10 @@ from praval.errors import PravalError
 
 _COMMANDS = ("approvals", "ask", "chat", "explain", "map", "probe")
 
+_FAILED = 1
+_WRONG_USAGE = 2
+_INTERRUPTED = 130
+
 
 class _Commands(click.Group):
     """Each command is a module of its name, imported only when it runs."""
@@ -19,7 +23,10 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return import_module(f"praval.cli.{name}").command if name in _COMMANDS else None
+        if name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"praval.cli.{name}").command
+        return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -29,24 +36,33 @@ def _praval() -> None:
 
 
 def main() -> None:
+    """Run the command, and exit with its status. Every failure is one line, and never a traceback."""
+    sys.exit(_exit_status())
+
+
+def _exit_status() -> int:
     try:
         status = _praval.main(prog_name="praval", standalone_mode=False)
-        sys.stdout.flush()
+        sys.stdout.flush()  # A full disk must show here, where it can still change the status.
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        status = 2
+        return _WRONG_USAGE
     except click.ClickException as error:
-        status = _fail(error.format_message(), error.exit_code)
+        _report(error.format_message())
+        return error.exit_code
     except PravalError as error:
-        status = _fail(str(error), 1)
+        _report(str(error))
+        return _FAILED
     except (click.Abort, KeyboardInterrupt):
-        status = 130
+        return _INTERRUPTED
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
-        status = 1 if isinstance(error, BrokenPipeError) else _fail(str(error), 1)
-    sys.exit(status if isinstance(status, int) else 0)
+        # What is left in the buffer must go nowhere, or the flush at exit fails again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has only had enough.
+            _report(str(error))
+        return _FAILED
+    return status if isinstance(status, int) else 0
 
 
-def _fail(message: str, status: int) -> int:
+def _report(message: str) -> None:
     print(f"praval: {one_line(message)}", file=sys.stderr)
-    return status

@@ -7,10 +7,13 @@ from typing import Any
 
 import click
 
-from praval import ContentPart, ModelMessage, ModelRuntime
-from praval.cli.options import attachment, model_options, runtime_from
-from praval.cli.terminal import json_line, note, write
+from praval import ModelMessage, ModelRuntime
+from praval.cli.options import attachment, model_options, runtime_from, with_attachments
+from praval.cli.terminal import AnswerWriter, json_line, note, write
+from praval.models import ModelEvent
 from praval.models.content import MAX_PART_BYTES
+
+_SECONDS_BEFORE_REMINDER = 2
 
 
 @click.command("ask")
@@ -31,12 +34,14 @@ def command(
     **model: Any,
 ) -> None:
     """Stream an answer to PROMPT, followed by any piped input."""
-    text = "\n\n".join(piece for piece in (" ".join(prompt), _piped_input()) if piece.strip())
+    pieces = [" ".join(prompt), _piped_input()]
+    text = "\n\n".join(piece for piece in pieces if piece.strip())
     if not text:
         raise click.UsageError("Give a prompt, as an argument or on standard input.")
-    parts = [ContentPart.from_text(text), *map(attachment, attach)]
-    messages = [ModelMessage(role="system", content=system)] if system else []
-    messages.append(ModelMessage(role="user", content=parts if attach else text))
+    messages = []
+    if system:
+        messages.append(ModelMessage(role="system", content=system))
+    messages.append(ModelMessage(role="user", content=with_attachments(text, map(attachment, attach))))
     settings = {"temperature": temperature, "max_output_tokens": max_output_tokens}
     asyncio.run(_answer(runtime_from(**model), messages, settings, as_json))
 
@@ -44,7 +49,9 @@ def command(
 def _piped_input() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    reminder = threading.Timer(2, note, ["Reading standard input. If there is none, add </dev/null."])
+    # A script may have been given an open pipe that nobody writes to, and would seem to hang.
+    advice = "Reading standard input. If there is none, add </dev/null."
+    reminder = threading.Timer(_SECONDS_BEFORE_REMINDER, note, [advice])
     reminder.start()
     try:
         data = sys.stdin.buffer.read(MAX_PART_BYTES + 1)
@@ -59,21 +66,24 @@ def _piped_input() -> str:
 
 
 async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings: Any, as_json: bool) -> None:
-    last = "\n"
+    answer = AnswerWriter()
     try:
         async with runtime, runtime.astream(messages, **settings) as stream:
+            # Events that arrived together are written together, which saves a system call for each token.
             while (events := await stream.next_batch()) is not None:
                 if as_json:
                     write("".join(map(json_line, events)))
-                    continue
-                if text := "".join(event.delta for event in events if event.type == "delta"):
-                    write(last := text)
-                for event in events:
-                    if event.type == "retry" and event.kind == "retry":
-                        note(f"Trying again in {event.delay:.1f} s: {event.error}")
-                    elif event.type == "downgrade":
-                        note(f"Downgrade ({event.action}): {event.reason}")
-            stream.run.whole_text()
+                else:
+                    answer.write("".join(event.delta for event in events if event.type == "delta"))
+                    _note_changes(events)
+            stream.run.whole_text()  # This raises if the answer was cut or refused.
     finally:
-        if not last.endswith("\n"):
-            write("\n")
+        answer.end_line()
+
+
+def _note_changes(events: list[ModelEvent]) -> None:
+    for event in events:
+        if event.type == "retry" and event.kind == "retry":
+            note(f"Trying again in {event.delay:.1f} s: {event.error}")
+        elif event.type == "downgrade":
+            note(f"Downgrade ({event.action}): {event.reason}")

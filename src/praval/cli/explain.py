@@ -14,14 +14,13 @@ from praval.cli.terminal import json_line, write
 def command(model: str, base_url: str | None, config: str | None, as_json: bool) -> None:
     """Show each capability of MODEL and the layer that set it. Nothing is sent."""
     # Capabilities do not depend on the address, so a provider that has no default gets a stand-in.
-    needs_address = model.lower().startswith(("openai-compatible:", "azure"))
-    explanation = runtime_from(
-        model, base_url or ("http://localhost" if needs_address else None), config
-    ).explain()
+    if not base_url and model.lower().startswith(("openai-compatible:", "azure")):
+        base_url = "http://localhost"
+    explanation = runtime_from(model, base_url or None, config).explain()
     if as_json:
         write(json_line(dict(explanation)))
         return
-    sources = sorted(
-        {(found.layer, found.source) for found in explanation.values() if found.source != "default"}
-    )
-    write(f"{explanation}\nSources:\n" + "".join(f"  {layer}: {source}\n" for layer, source in sources))
+    sources = {(found.layer, found.source) for found in explanation.values() if found.source != "default"}
+    write(f"{explanation}\nSources:\n")
+    for layer, source in sorted(sources):
+        write(f"  {layer}: {source}\n")

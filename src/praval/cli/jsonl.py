@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -15,27 +15,38 @@ from praval.errors import InvalidRequestError
 from praval.models import ModelRequest
 from praval.models.content import MAX_PART_BYTES
 
+_SHAPE_OF_A_LINE = "A line must be a string, or an object with `prompt` or `messages`."
+
 
 @dataclass(slots=True)
 class Line:
+    """One line of the input. It is parsed only when its request is wanted."""
+
     number: int
     text: str
     is_cut: bool = False
     """It is too long, and `text` is only its start."""
     id: Any = None
+    """The user's own `id`, once `request` has read it. It is set even if the rest of the line is bad."""
 
     @property
     def digest(self) -> str:
+        """The output keeps this, so that a later run can tell whether the line has changed."""
         return hashlib.sha256(self.text.encode(errors="surrogateescape")).hexdigest()[:16]
 
     def request(self) -> ModelRequest:
-        row = self._parse()
-        fields = {"prompt": row} if isinstance(row, str) else row
-        if isinstance(fields, dict):
-            self.id = self._checked_id(fields.pop("id", None))
-        if not isinstance(fields, dict) or ("prompt" in fields) == ("messages" in fields):
-            raise InvalidRequestError("A line must be a string, or an object with `prompt` or `messages`.")
-        return ModelRequest(**{"messages" if name == "prompt" else name: v for name, v in fields.items()})
+        """Raises `InvalidRequestError` if the line is not a valid request."""
+        fields = self._parse()
+        if isinstance(fields, str):
+            fields = {"prompt": fields}
+        if not isinstance(fields, dict):
+            raise InvalidRequestError(_SHAPE_OF_A_LINE)
+        self.id = self._checked_id(fields.pop("id", None))
+        if "prompt" in fields and "messages" not in fields:
+            fields["messages"] = fields.pop("prompt")
+        if "prompt" in fields or "messages" not in fields:
+            raise InvalidRequestError(_SHAPE_OF_A_LINE)
+        return ModelRequest(**fields)
 
     def _parse(self) -> Any:
         if self.is_cut:
@@ -56,7 +67,8 @@ class Line:
             return id
         try:
             given = json.loads(self.text.encode(), parse_float=Decimal)["id"]
-            is_exact = json.loads(dumps(id), parse_float=Decimal) == given
+            written_back = json.loads(dumps(id), parse_float=Decimal)
+            is_exact = written_back == given
         except (ValueError, ArithmeticError, RecursionError):
             is_exact = False
         if not is_exact:
@@ -68,6 +80,7 @@ class Line:
 
 def read_lines(path: Path) -> Iterator[Line]:
     """Blank lines are skipped, but count in the numbering."""
+    # Bytes that are not UTF-8 are let through here, so that they fail their own line and no other.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         number = 0
         while text := file.readline(MAX_PART_BYTES):
@@ -75,11 +88,16 @@ def read_lines(path: Path) -> Iterator[Line]:
             if number == 1 and _is_wide_text(text):
                 raise click.ClickException(f"{path} is not UTF-8 text. Save the file as UTF-8.")
             is_cut = len(text) == MAX_PART_BYTES and not text.endswith("\n")
-            rest = text
-            while rest and not rest.endswith("\n"):
-                rest = file.readline(MAX_PART_BYTES)
+            if is_cut:
+                _skip_rest_of_line(file)
             if text.strip() or is_cut:
                 yield Line(number, text.strip(), is_cut)
+
+
+def _skip_rest_of_line(file: TextIO) -> None:
+    while rest := file.readline(MAX_PART_BYTES):
+        if rest.endswith("\n"):
+            return
 
 
 def _is_wide_text(first_line: str) -> bool:

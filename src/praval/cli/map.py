@@ -1,10 +1,12 @@
 """`praval map`."""
 
 import asyncio
+import math
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,14 @@ from praval.errors import (
     BudgetExceededError,
     ConfigurationError,
     PravalError,
+    ProviderError,
     QuotaExceededError,
 )
 from praval.models import MapResult, ModelResponse
 from praval.runtime.mapping import as_row_error
 
 _NO_ROW_CAN_SUCCEED = (AuthenticationError, BudgetExceededError, ConfigurationError)
-_ANSWER = ("content", "parsed", "refusal", "tool_calls", "finish_reason", "provider", "model", "usage")
+_ANSWER_FIELDS = {"content", "parsed", "refusal", "tool_calls", "finish_reason", "provider", "model", "usage"}
 _REDRAW_SECONDS = 0.2
 _MOST_DOUBTFUL_ROWS = 10
 
@@ -61,9 +64,9 @@ def command(
     with Results(source, output, retry_errors=retry_errors) as results:
         runtime = runtime_from(**model, limits=limits, budget=_budget_left(max_cost, results))
         results.begin()
-        batch = _Batch(runtime, results)
+        mapper = _Mapper(runtime, results)
         try:
-            asyncio.run(_until_terminated(batch.run(source, concurrency)))
+            asyncio.run(_until_terminated(mapper.run(source, concurrency)))
         except asyncio.CancelledError:
             raise click.exceptions.Exit(128 + signal.SIGTERM) from None
         except ConfigurationError as error:
@@ -72,12 +75,12 @@ def command(
             raise
         except BudgetExceededError:
             if runtime.cost is None:
-                raise
+                raise  # It is not used up but unknown, which the error itself explains.
             raise click.ClickException(f"--max-cost {max_cost:g} is used up. Raise it to go on.") from None
         finally:
             results.end(runtime.cost)
-            done = f"{results.count:,} of {results.total:,} rows are done"
-            note(f"{done}, {results.failed:,} failed; {batch.spent()}.")
+            progress = f"{results.done:,} of {results.total:,} rows are done"
+            note(f"{progress}, {results.failed:,} failed; {mapper.spent()}.")
     if results.failed:
         raise click.ClickException(f"See `error` in {output}. To try those rows again, add --retry-errors.")
 
@@ -87,66 +90,103 @@ async def _until_terminated(work: Awaitable[None]) -> None:
     loop = asyncio.get_running_loop()
     task = asyncio.current_task()
     assert task is not None
-    earlier = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    earlier_handler = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
     try:
         await work
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, earlier_handler)
 
 
 def _budget_left(max_cost: float | None, results: Results) -> Budget | None:
+    """`--max-cost` is for all the runs on one output together."""
     if max_cost is None:
         return None
-    if not max_cost >= 0:
+    if max_cost < 0 or math.isnan(max_cost):
         raise click.UsageError("--max-cost must be zero or more.")
     if results.unpriced:
         note(f"{results.unpriced:,} earlier rows have no known price, so --max-cost cannot count them.")
-    return Budget(cost=max(Decimal(str(max_cost)) - results.earlier_cost, Decimal()), scope="runtime")
+    left = Decimal(str(max_cost)) - results.earlier_cost
+    return Budget(cost=max(left, Decimal()), scope="runtime")
 
 
-class _Batch:
+@contextmanager
+def _progress_bar(results: Results, spent: Callable[[], str]) -> Iterator[Callable[[], None]]:
+    """Show a bar if standard error is a terminal. Gives the function to call after each row."""
+    is_shown = sys.stderr.isatty()
+    bar: Any = click.progressbar(
+        length=results.total,
+        show_pos=True,
+        item_show_func=lambda _: spent(),
+        file=sys.stderr,
+        hidden=not is_shown,
+    )
+    drawn_rows = 0
+    drawn_at = 0.0
+
+    def redraw() -> None:
+        nonlocal drawn_rows, drawn_at
+        # Rows can finish far faster than a terminal can draw.
+        if is_shown and time.monotonic() - drawn_at > _REDRAW_SECONDS:
+            bar.update(results.done - drawn_rows)
+            drawn_rows = results.done
+            drawn_at = time.monotonic()
+
+    with bar:
+        yield redraw
+        bar.update(results.done - drawn_rows)
+
+
+class _Mapper:
+    """Sends the lines that have no row yet, and decides what each failure means.
+
+    A failure that is the line's own becomes its row. One that any line would meet, such as a wrong key,
+    stops the command and writes no row, so that the next run sends the line again.
+    """
+
     def __init__(self, runtime: ModelRuntime, results: Results) -> None:
-        self._runtime, self._results = runtime, results
-        self._running: dict[int, Line] = {}
+        self._runtime = runtime
+        self._results = results
+        self._lines_in_flight: dict[int, Line] = {}
+        """By the index that `amap` gives to each request."""
         self._stopped_by: PravalError | None = None
         self._doubtful: list[tuple[Line, PravalError]] = []
-        """Rows that got a 403 before any had succeeded. Either they are forbidden, or the key is."""
+        """Lines that got a 403 before any had succeeded. Either they are forbidden, or the key is."""
         self._unaffordable: PravalError | None = None
-        self._unaffordable_in_a_row = 0
+        """The latest error that said that the account has no credit."""
+        self._unaffordable_since_success = 0
 
-    def spent(self, _: object = None) -> str:
-        cost, tokens = self._runtime.cost, self._runtime.usage.total_tokens
+    def spent(self) -> str:
+        """What has been used so far, in words."""
+        cost = self._runtime.cost
+        tokens = self._runtime.usage.total_tokens
         if cost is None:
             return f"{tokens:,} tokens, price unknown"
-        earlier = self._results.earlier_cost
-        in_all = f", ${cost + earlier:.4f} with earlier runs" if earlier else ""
-        return f"{tokens:,} tokens, ${cost:.4f}{in_all}"
+        text = f"{tokens:,} tokens, ${cost:.4f}"
+        if earlier_cost := self._results.earlier_cost:
+            text += f", ${cost + earlier_cost:.4f} with earlier runs"
+        return text
 
     async def run(self, source: Path, concurrency: int) -> None:
-        results, hidden = self._results, not sys.stderr.isatty()
-        bar: Any = click.progressbar(
-            length=results.total, show_pos=True, item_show_func=self.spent, file=sys.stderr, hidden=hidden
-        )
-        shown, shown_at = 0, 0.0
-        with bar:
+        """Raises the error that left lines without a row, if there is one."""
+        requests = self._requests(source)
+        with _progress_bar(self._results, self.spent) as redraw:
             async with (
                 self._runtime,
-                self._runtime.amap(self._requests(source), concurrency=concurrency, ordered=False) as answers,
+                self._runtime.amap(requests, concurrency=concurrency, ordered=False) as answers,
             ):
                 async for answer in answers:
-                    self._record(self._running.pop(answer.index), answer)
-                    if not hidden and time.monotonic() - shown_at > _REDRAW_SECONDS:
-                        bar.update(results.count - shown)
-                        shown, shown_at = results.count, time.monotonic()
-            bar.update(results.count - shown)
+                    self._record(self._lines_in_flight.pop(answer.index), answer)
+                    redraw()
         if self._stopped_by is not None:
             raise self._stopped_by
         if self._doubtful:
-            raise self._doubtful[0][1]
+            _, first_error = self._doubtful[0]
+            raise first_error
         if self._unaffordable is not None:
             raise self._unaffordable
 
     def _requests(self, source: Path) -> Iterator[ModelRequest]:
+        """Read as `amap` asks for more, so that the input is never all in memory."""
         index = 0
         for line in read_lines(source):
             if self._stopped_by is not None:
@@ -158,7 +198,8 @@ class _Batch:
             except Exception as error:
                 self._fail(line, as_row_error(error))
                 continue
-            self._running[index], index = line, index + 1
+            self._lines_in_flight[index] = line
+            index += 1
             yield request
 
     def _record(self, line: Line, answer: MapResult) -> None:
@@ -176,17 +217,21 @@ class _Batch:
 
     def _succeed(self, line: Line, response: ModelResponse) -> None:
         try:
-            self._results.add(line, response.model_dump(mode="json", include=set(_ANSWER)), response.cost)
+            fields = response.model_dump(mode="json", include=_ANSWER_FIELDS)
+            self._results.add(line, fields, response.cost)
         except ValueError as problem:
             error = PravalError(f"The answer cannot be written as JSON ({problem}).")
             error.partial = response
             self._fail(line, error)
-        self._unaffordable_in_a_row = 0
-        while self._doubtful:
-            self._fail(*self._doubtful.pop(0))
+        self._unaffordable_since_success = 0
+        # The key works, so the lines that were in doubt are themselves forbidden.
+        for forbidden_line, its_error in self._doubtful:
+            self._fail(forbidden_line, its_error)
+        self._doubtful.clear()
 
     def _forbid(self, line: Line, error: PravalError) -> None:
-        key_is_good = self._results.count > self._results.failed
+        """A 403 may be moderation's answer to one line, or may mean that the key is not allowed at all."""
+        key_is_good = self._results.done > self._results.failed
         if key_is_good:
             self._fail(line, error)
             return
@@ -197,8 +242,8 @@ class _Batch:
     def _put_off(self, line: Line, error: PravalError) -> None:
         """The row is left for the next run. The credit may be too little for it alone, so others go on."""
         self._unaffordable = error
-        self._unaffordable_in_a_row += 1
-        if self._unaffordable_in_a_row >= _MOST_DOUBTFUL_ROWS:
+        self._unaffordable_since_success += 1
+        if self._unaffordable_since_success >= _MOST_DOUBTFUL_ROWS:
             self._stop(line, error)
 
     def _stop(self, line: Line, error: PravalError) -> None:
@@ -208,12 +253,15 @@ class _Batch:
         self._stopped_by = error
 
     def _fail(self, line: Line, error: PravalError) -> None:
+        """The error becomes the line's row."""
         note(f"Line {line.number}: {error}")
         cost = Decimal() if error.partial is None else error.partial.cost
         self._results.add(line, {"error": {"type": type(error).__name__, "message": str(error)}}, cost)
 
 
 def _stops_all(error: PravalError, request: ModelRequest) -> bool:
+    """Whether every other line would fail in the same way."""
     if isinstance(error, ConfigurationError) and "price" in (request.capabilities or {}):
         return False  # The line has taken away the price that the budget needs.
-    return isinstance(error, _NO_ROW_CAN_SUCCEED) or getattr(error, "code", None) == "connect"
+    cannot_connect = isinstance(error, ProviderError) and error.code == "connect"
+    return cannot_connect or isinstance(error, _NO_ROW_CAN_SUCCEED)

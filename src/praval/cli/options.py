@@ -1,7 +1,7 @@
-"""The options that choose a model, shared by the commands that call one."""
+"""What several commands take from the user: the options that choose a model, attachments and JSON."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from praval import ContentPart, ModelRuntime
+from praval._json import loads
 from praval.cli.terminal import note
 from praval.models._media_types import type_from_name, type_from_signature
 from praval.models.content import read_file
@@ -27,6 +28,7 @@ config_option = click.option("--config", metavar="FILE", help="A TOML file of pr
 
 def model_options(command: F) -> F:
     """Gives the command the keywords that `runtime_from` takes."""
+    # They are applied as decorators are, so the help lists them from the last to the first.
     for option in (
         click.option("--allow", multiple=True, type=click.Choice(_OPT_INS), help="Opt in to a capability."),
         config_option,
@@ -40,6 +42,7 @@ def model_options(command: F) -> F:
 def runtime_from(
     model: str | None, base_url: str | None, config: str | None, allow: tuple[str, ...] = (), **more: Any
 ) -> ModelRuntime:
+    """The runtime that the options of `model_options` describe. `more` goes to `ModelRuntime` as it is."""
     if not model:
         if base_url:
             raise click.UsageError("--base-url needs a model too, such as -m openai-compatible:NAME.")
@@ -47,6 +50,7 @@ def runtime_from(
     return ModelRuntime(
         model or FIRST_RUN_MODEL,
         base_url=base_url,
+        # This key is for the server at --base-url alone. Each provider has a variable of its own.
         api_key=os.environ.get("PRAVAL_API_KEY") if base_url else None,
         config=config,
         capabilities=dict.fromkeys(allow, True),
@@ -60,10 +64,25 @@ def attachment(source: str) -> ContentPart:
         return ContentPart.file(source)
     path = Path(os.path.expanduser(source))
     data = read_file(path)
-    signed = type_from_signature(data, "file")
-    if signed is None and b"\0" not in data:
+    media_type = type_from_signature(data, "file")
+    if media_type is None and b"\0" not in data:
         with suppress(UnicodeDecodeError):
             return ContentPart.from_text(f"{path.name}:\n{data.decode('utf-8-sig')}")
-    if (signed or type_from_name(path.name, "file") or "text/").startswith("text/"):
+    media_type = media_type or type_from_name(path.name, "file")
+    if not media_type or media_type.startswith("text/"):
         raise click.ClickException(f"{path} is neither UTF-8 text nor a known kind of media. Convert it.")
     return ContentPart.file(data, filename=path.name)
+
+
+def with_attachments(text: str, attachments: Iterable[ContentPart]) -> str | list[ContentPart]:
+    """The content of a user's message. Without attachments it stays a plain string."""
+    parts = list(attachments)
+    return [ContentPart.from_text(text), *parts] if parts else text
+
+
+def json_object(typed: str) -> dict[str, Any]:
+    """The arguments that a person has typed for a call. Raises `ValueError` for anything but an object."""
+    value = loads(typed)
+    if not isinstance(value, dict):
+        raise ValueError("this is JSON, but not an object")
+    return value
