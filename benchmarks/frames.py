@@ -27,11 +27,12 @@ def frames(protocol: str, variant: int, tokens: int) -> Frames:
     return framed(wire.PROTOCOLS[protocol].reply(answer(variant, tokens)))
 
 
-def framed(reply: wire.Reply) -> Frames:
+def framed(reply: wire.Reply, stream_type: bytes = wire.EVENT_STREAM) -> Frames:
     deltas = [http1.chunk(event) for event in reply.deltas]
+    head = http1.STREAM_HEAD.replace(wire.EVENT_STREAM, stream_type)
     return Frames(
         http1.json_response(wire.dumps(reply.whole)),
-        http1.STREAM_HEAD + b"".join(map(http1.chunk, reply.opening)),
+        head + b"".join(map(http1.chunk, reply.opening)),
         deltas,
         b"".join(deltas),
         b"".join(map(http1.chunk, reply.closing)) + http1.STREAM_END,

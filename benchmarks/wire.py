@@ -7,6 +7,7 @@ from typing import NamedTuple
 MODEL = "bench"
 CREATED = 1_800_000_000
 PROMPT_TOKENS = 12
+EVENT_STREAM = b"text/event-stream"
 ID = "0f3a9c5e7b1d4a68b2c4e6f80a1c3e57"
 
 
@@ -65,10 +66,10 @@ def openai_chat(tokens: list[str], calls: Sequence[dict] = ()) -> Reply:
     )
 
 
-def openai_responses(tokens: list[str]) -> Reply:
+def openai_responses(tokens: list[str], item_id: str = f"msg_{ID}") -> Reply:
     text = "".join(tokens)
     part = {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
-    item = {"id": f"msg_{ID}", "type": "message", "status": "completed", "role": "assistant"}
+    item = {"id": item_id, "type": "message", "status": "completed", "role": "assistant"}
     where = {"item_id": item["id"], "output_index": 0, "content_index": 0}
     started = {
         "id": f"resp_{ID}",
@@ -192,10 +193,32 @@ def cohere(tokens: list[str]) -> Reply:
     )
 
 
+def ollama_line(message: dict, **end: object) -> dict:
+    said = {"role": "assistant", **message}
+    return {
+        "model": MODEL,
+        "created_at": "2027-01-15T08:00:00.000000Z",
+        "message": said,
+        "done": False,
+        **end,
+    }
+
+
+def ollama(tokens: list[str]) -> Reply:
+    end = {"done": True, "done_reason": "stop", "prompt_eval_count": PROMPT_TOKENS, "eval_count": len(tokens)}
+    return Reply(
+        ollama_line({"content": "".join(tokens)}, **end),
+        [],
+        [dumps(ollama_line({"content": token})) + b"\n" for token in tokens],
+        [dumps(ollama_line({"content": ""}, **end)) + b"\n"],
+    )
+
+
 class Protocol(NamedTuple):
     base_path: str  # the part of the path that the vendor's SDK expects in its base URL
     path: str  # a pattern for the start of a request's path
     reply: Callable[[list[str]], Reply]
+    stream_type: bytes = EVENT_STREAM
 
 
 # Keyed by Praval's provider name.
@@ -205,4 +228,5 @@ PROTOCOLS = {
     "anthropic": Protocol("", "/v1/messages", anthropic),
     "gemini": Protocol("", f"/v1(beta)?/models/{MODEL}:", gemini),
     "cohere": Protocol("", "/v2/chat", cohere),
+    "ollama": Protocol("", "/api/chat", ollama, b"application/x-ndjson"),
 }

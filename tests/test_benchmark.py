@@ -53,6 +53,28 @@ def test_an_experiment_reports_its_targets_and_what_it_skipped(
     assert "PostgreSQL was skipped" in output
 
 
+def test_the_long_run_is_made_on_every_protocol(capsys: pytest.CaptureFixture[str]) -> None:
+    assert (
+        command.main(["--quick", "--scale", "0.02", "--suites", "long-run", "--clients", "praval-agent"]) == 0
+    )
+    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("| praval-agent |"))
+    assert len([float(cell) for cell in row.split("|")[2:-1]]) == 6
+
+
+def test_wrong_results_fail_the_long_run(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    play = command.Lab.play
+
+    def expect_longer_results(lab, scene, protocol, shape):
+        play(lab, scene, protocol=protocol, shape=shape._replace(result_bytes=2 * shape.result_bytes))
+
+    monkeypatch.setattr(command.Lab, "play", expect_longer_results)
+
+    assert command.main(["--quick", "--suites", "long-run", "--clients", "aiohttp"]) == 1
+    assert "Failed: long-run" in capsys.readouterr().err
+
+
 def test_a_wrong_answer_fails_an_experiment(
     monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:

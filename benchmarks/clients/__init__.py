@@ -21,5 +21,6 @@ TRIO = Client("praval-trio", "praval:Async", ("praval-runtime", "trio"), mode="t
 SYNC = Client("praval-sync", "praval:Sync", ("praval-runtime",), mode="threads")
 FLOOR = Client("aiohttp", "aiohttp:Bare", ("aiohttp",))
 OPENAI = Client("openai", "openai:Async", ("openai",))
+OPENAI_AIOHTTP = Client("openai-aiohttp", "openai:OnAiohttp", ("openai", "aiohttp"))
 PYDANTIC_AI = Client("pydantic-ai", "pydantic_ai:Direct", ("pydantic-ai-slim", "openai"), slow=True)
 LITELLM = Client("litellm", "litellm:Async", ("litellm",), slow=True)

@@ -2,8 +2,8 @@ import anthropic
 
 
 class Async:
-    def __init__(self, protocol, base_url):
-        self.client = anthropic.AsyncAnthropic(base_url=base_url, api_key="x")
+    def __init__(self, protocol, base_url, http_client=None):
+        self.client = anthropic.AsyncAnthropic(base_url=base_url, api_key="x", http_client=http_client)
 
     async def stream(self, messages, on_text):
         events = await self.client.messages.create(
@@ -12,3 +12,8 @@ class Async:
         async for event in events:
             if event.type == "content_block_delta":
                 on_text(event.delta.text)
+
+
+class OnAiohttp(Async):
+    def __init__(self, protocol, base_url):
+        super().__init__(protocol, base_url, anthropic.DefaultAioHttpClient())

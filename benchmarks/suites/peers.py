@@ -1,6 +1,6 @@
 """Praval against other Python clients, all speaking OpenAI Chat Completions."""
 
-from ..clients import FLOOR, LITELLM, OPENAI, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
+from ..clients import FLOOR, LITELLM, OPENAI, OPENAI_AIOHTTP, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
 from ..suite import CPU, MEMORY, STANDARD, Suite, ratio
 from ..workload import Workload
 
@@ -8,7 +8,7 @@ CLIENTS = [
     PRAVAL,
     TRIO,
     SYNC,
-    Client("openai-aiohttp", "openai:OnAiohttp", ("openai", "aiohttp")),
+    OPENAI_AIOHTTP,
     OPENAI,
     Client("openai-sync", "openai:Sync", ("openai",), mode="threads"),
     PYDANTIC_AI,

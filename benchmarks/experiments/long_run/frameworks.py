@@ -1,0 +1,63 @@
+"""The long run on the libraries that have a loop of their own. Each imports only its own library."""
+
+from .archive import Archive
+
+
+def _praval_fields(archive: Archive, *, sync: bool = False) -> dict:
+    import praval
+
+    tools = [praval.tool(function) for function in archive.functions(sync=sync).values()]
+    return {"tools": tools, "max_tool_rounds": archive.shape.rounds}
+
+
+def with_praval(client, archive: Archive):
+    fields = _praval_fields(archive)
+
+    async def run(prompt: str) -> None:
+        async for event in client.runtime.astream(prompt, **fields):
+            if event.type == "delta":
+                archive.heard.append(event.delta)
+
+    return run
+
+
+def with_an_agent(client, archive: Archive):
+    from praval import Agent
+
+    fields = _praval_fields(archive)
+
+    async def run(prompt: str) -> None:
+        async for event in Agent("clerk", client.runtime, **fields).astream(prompt):
+            if event.type == "delta":
+                archive.heard.append(event.delta)
+
+    return run
+
+
+def with_praval_sync(client, archive: Archive):
+    fields = _praval_fields(archive, sync=True)
+
+    def run(prompt: str) -> None:
+        for event in client.runtime.stream(prompt, **fields):
+            if event.type == "delta":
+                archive.heard.append(event.delta)
+
+    return run
+
+
+def with_pydantic_ai(client, archive: Archive):
+    from pydantic_ai import Agent, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta, UsageLimits
+
+    agent = Agent(client.model, tools=list(archive.functions().values()))
+
+    async def listen(context, events) -> None:
+        async for event in events:
+            if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+                archive.heard.append(event.delta.content_delta)
+            elif isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+                archive.heard.append(event.part.content)
+
+    async def run(prompt: str) -> None:
+        await agent.run(prompt, event_stream_handler=listen, usage_limits=UsageLimits(request_limit=None))
+
+    return run
