@@ -15,7 +15,9 @@ _local_names: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 def underlying(function: Callable[..., Any]) -> Any:
     """What runs when the function is called."""
     function = _without_partials(function)
-    return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return function
+    return type(function).__call__
 
 
 def annotated(function: Callable[..., Any]) -> Any:
@@ -25,6 +27,7 @@ def annotated(function: Callable[..., Any]) -> Any:
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """A callable object has no name of its own, and goes by that of its class."""
     function = _without_partials(function)
     return getattr(function, "__name__", type(function).__name__)
 
@@ -43,12 +46,15 @@ def docstring_of(function: Callable[..., Any]) -> str:
         own = (function.__doc__, getattr(vars(function).get("__init__"), "__doc__", None))
         return "\n\n".join(inspect.cleandoc(text) for text in own if text)
     texts = [inspect.getdoc(function)]
-    if not inspect.isroutine(function) and inspect.isfunction(method := annotated(function)):
-        texts.append(inspect.cleandoc(method.__doc__ or ""))
+    if not inspect.isroutine(function):
+        method = annotated(function)
+        if inspect.isfunction(method):
+            texts.append(inspect.cleandoc(method.__doc__ or ""))
     return "\n\n".join(dict.fromkeys(text for text in texts if text))
 
 
 def local_names_of(function: Any) -> dict[str, Any]:
+    """A copy of what `remember_local_names` found for the function."""
     return dict(_local_names.get(function, {})) if inspect.isfunction(function) else {}
 
 
@@ -65,11 +71,13 @@ def remember_local_names(function: Any) -> None:
     if wanted:
         for frame in _enclosing_frames(function):
             scope = frame.f_locals
-            found = {name: scope[name] for name in wanted if name in scope} | found
+            for name in wanted.intersection(scope):
+                found.setdefault(name, scope[name])  # An inner scope hides an outer one.
     _local_names[function] = found
 
 
 def _postponed_in(hint: Any) -> Iterator[str]:
+    """The parts of an annotation that are still text."""
     if isinstance(hint, str):
         yield hint
     elif isinstance(hint, typing.ForwardRef):

@@ -13,7 +13,8 @@ from praval.tools.tool import Tool
 
 def checked(tool: Tool[Any], written: dict[str, Any]) -> tuple[Arguments, str]:
     """The call's values and its fingerprint. Raises `ValueError` with what the model should correct."""
-    values = Arguments(tool.validate(written), tool.signature.members or _members_in_schema(tool), written)
+    members = tool.signature.members or _members_in_schema(tool)
+    values = Arguments(tool.validate(written), members, written)
     if tool.signature.has_iterators:
         for part in parts_of(values, written) or ():
             try:
@@ -24,6 +25,7 @@ def checked(tool: Tool[Any], written: dict[str, Any]) -> tuple[Arguments, str]:
 
 
 def _with_iterators_read(value: Any, written: Any) -> Any:
+    """The value, with each of pydantic's lazy iterators replaced by its validated `Items`."""
     if type(value).__name__ == "ValidatorIterator":  # Pydantic's own, which ends where the array does.
         value = Items(list(value))
     parts = parts_of(value, written)

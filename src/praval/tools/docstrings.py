@@ -24,12 +24,15 @@ _TYPE_WORDS = frozenset(
 
 @dataclass(slots=True)
 class Docstring:
+    """A docstring in two parts: what it says about each parameter, and all the rest."""
+
     description: str
     notes: dict[str, str]
     """By the name of the parameter."""
 
 
 def read_docstring(text: str, parameters: Collection[str]) -> Docstring:
+    """Understands the Google, NumPy, Sphinx and Epydoc styles, also mixed in one docstring."""
     lines = text.splitlines()
     notes: dict[str, str] = {}
     kept: list[str] = []
@@ -74,7 +77,7 @@ def _read_section(
                 break  # The entries are not indented, so only this tells that they have ended.
             others += lines[position:end]
         position = end
-    if any(line.strip() for line in others):
+    if any(line.strip() for line in others):  # A heading with nothing left under it goes too.
         kept += heading
     kept += others
     return position
@@ -87,13 +90,15 @@ def _take_note(
     notes: dict[str, str],
 ) -> bool:
     """Whether the block is an entry for some of the parameters, in which case it has joined their notes."""
-    entry = next((found for pattern in patterns if (found := pattern.fullmatch(block[0]))), None)
+    entry = _first_match(patterns, block[0])
     if entry is None:
         return False
     names = re.split(", *", entry["names"])
     if not all(name in parameters for name in names):
         return False
-    note = f"{entry['text'].strip()}\n{textwrap.dedent(chr(10).join(block[1:]))}".strip()
+    first_line = entry["text"].strip()
+    other_lines = textwrap.dedent("\n".join(block[1:]))
+    note = f"{first_line}\n{other_lines}".strip()
     # The schema has the type already, but not the choices, ranges or units that authors write there.
     stated_type = (entry["type"] or "").strip()
     if not _TYPE_WORDS.issuperset(re.findall(r"[^\s,|\[\]]+", stated_type.lower())):
@@ -101,6 +106,13 @@ def _take_note(
     for name in names:
         notes[name] = f"{notes.get(name, '')} {note}".strip()
     return True
+
+
+def _first_match(patterns: tuple[re.Pattern[str], ...], line: str) -> re.Match[str] | None:
+    for pattern in patterns:
+        if found := pattern.fullmatch(line):
+            return found
+    return None
 
 
 def _end_of_block(lines: list[str], start: int) -> int:

@@ -51,7 +51,8 @@ def _form(value: Any, written: Any) -> Any:
     if parts is None:
         return _opaque_form(value, written)
     if members_of(value) is not None:
-        return [type(value).__name__, *_fields_form(parts, {} if isinstance(value, RootModel) else written)]
+        written_fields = {} if isinstance(value, RootModel) else written
+        return [type(value).__name__, *_fields_form(parts, written_fields)]
     if isinstance(value, dict):
         given = [part for part in parts if part.written is not ABSENT]
         return {str(_form(part.slot, part.key)): _form(part.value, part.written) for part in given}
@@ -87,6 +88,7 @@ def _fields_form(parts: list[Part], written: dict[str, Any]) -> list[Any]:
 
 
 def _is_default(part: Part, form: Any) -> bool:
+    """Whether the model only wrote out the field's default, which means the same as leaving it out."""
     if part.member.default is PydanticUndefined:
         return False
     try:
@@ -100,10 +102,12 @@ def _is_default(part: Part, form: Any) -> bool:
 
 
 def _opaque_form(value: Any, written: Any) -> Any:
+    """A value whose parts cannot be paired with what was written is known by what was written."""
     holds_json = isinstance(written, str) and written.lstrip().startswith(("{", "["))
     if holds_json or isinstance(written, dict | list):
         _check_numbers_in(value)
-    if not (isinstance(value, set | frozenset) and isinstance(written, list)):
+    is_set_from_array = isinstance(value, set | frozenset) and isinstance(written, list)
+    if not is_set_from_array:
         return _plain_form(written)
     try:
         return _plain_form(value)
@@ -112,6 +116,7 @@ def _opaque_form(value: Any, written: Any) -> Any:
 
 
 def _plain_form(value: Any) -> Any:
+    """The form of leaves in builtin containers. Raises `_NotPlain` for anything else."""
     if is_leaf(value):
         return leaf_form(value)
     if isinstance(value, dict):
@@ -143,7 +148,9 @@ def _check_numbers_in(value: Any, *, allow_infinity: bool = False) -> None:
             continue
         seen.add(id(value))
         members = members_of(value) or {}
-        for slot, held in (contents_of(value) or {}).items():
+        contents = contents_of(value) or {}
+        for slot, held in contents.items():
             member = members.get(slot)
-            if member is None or not (held is member.default or member.has_factory):
+            is_authors_default = member is not None and (held is member.default or member.has_factory)
+            if not is_authors_default:
                 waiting.append(held)

@@ -46,6 +46,7 @@ class IteratorReader:
         return items
 
     async def read_async(self, iterable: AsyncIterable[Any]) -> list[Any]:
+        """Read an async iterable under the same limits, and close it if it is a generator."""
         items = []
         try:
             async for item in iterable:
@@ -59,6 +60,7 @@ class IteratorReader:
         return items
 
     def _count(self, item: Any) -> None:
+        """Raises once a limit or the deadline has been passed."""
         self._items += 1
         if isinstance(item, str | bytes):
             self._characters += len(item)

@@ -19,17 +19,23 @@ _NO_ROUNDING = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emi
 
 
 def is_leaf(value: Any) -> bool:
+    """An enum's member is one only if its value is a scalar."""
     if type(value) in SCALARS:
         return True
-    return type(value.value) in SCALARS if isinstance(value, Enum) else isinstance(value, _OTHERS)
+    if isinstance(value, Enum):
+        return type(value.value) in SCALARS
+    return isinstance(value, _OTHERS)
 
 
 def leaf_as_json(leaf: Any) -> Any:
+    """The leaf as a value of strict JSON."""
     if isinstance(leaf, bytes):
         return leaf.decode("latin-1")  # One character for each byte, so that any bytes can be put back.
     if isinstance(leaf, PurePath):
         leaf = str(leaf)
-    return spelled(mend(leaf if type(leaf) in SCALARS else to_jsonable_python(leaf)))
+    elif type(leaf) not in SCALARS:
+        leaf = to_jsonable_python(leaf)
+    return spelled(mend(leaf))
 
 
 def leaf_form(leaf: Any) -> Any:

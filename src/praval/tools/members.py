@@ -16,6 +16,8 @@ _EMPTY: dict[Any, Any] = {list: [], dict: {}, set: set(), frozenset: frozenset()
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Member:
+    """One parameter or field, in the same terms whichever library declared it."""
+
     keys: tuple[str, ...] = ()
     """The names under which a model may give it."""
     default: Any = PydanticUndefined
@@ -28,9 +30,11 @@ class Member:
 
     @classmethod
     def of(cls, name: str, field: FieldInfo) -> "Member":
+        """From pydantic's description of a field."""
         alias = field.validation_alias or field.alias
         aliases = alias.choices if isinstance(alias, AliasChoices) else [alias]
         factory = field.default_factory
+        # A factory such as `list` always makes the same value, which is then a plain default.
         makes_empty = isinstance(factory, type) and factory in _EMPTY
         return cls(
             keys=tuple(key for key in (*aliases, name) if isinstance(key, str)),
@@ -42,6 +46,7 @@ class Member:
         )
 
     def key_in(self, written: Mapping[str, Any]) -> str | None:
+        """The first of its names that the object has."""
         for key in self.keys:
             if key in written:
                 return key
@@ -57,6 +62,7 @@ def _skips_schema(hint: Any) -> bool:
 
 @lru_cache(maxsize=512)
 def members_of_class(kind: Any) -> dict[str, Member] | None:
+    """The fields of a model or a dataclass, by name. `None` for any other class."""
     if issubclass(kind, BaseModel):
         return {name: Member.of(name, field) for name, field in kind.model_fields.items()}
     if not dataclasses.is_dataclass(kind):
@@ -70,9 +76,10 @@ def members_of_class(kind: Any) -> dict[str, Member] | None:
         hint = hints.get(field.name, field.type)
         declared = field.default if isinstance(field.default, FieldInfo) else field
         member = Member.of(field.name, FieldInfo.from_annotated_attribute(hint, declared))
+        is_unread = isinstance(hint, str)  # For all we know, it says that the field is hidden.
         members[field.name] = dataclasses.replace(
             member,
             required=member.required and field.init,
-            hidden=member.hidden or not field.repr or isinstance(hint, str),  # Unread, it may say "hidden".
+            hidden=member.hidden or not field.repr or is_unread,
         )
     return members

@@ -1,7 +1,7 @@
 """From what a tool returned or raised to what the model is told."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +24,15 @@ class TimedOut(ToolError):
 
 @dataclass(slots=True)
 class Outcome:
+    """What a tool returned or raised, with the `content` that the model is told of it."""
+
     content: Content = ""
     value: Any = None
     error: BaseException | None = None
 
     @classmethod
     def failed(cls, error: BaseException) -> "Outcome":
+        """The model is shown the text of a `ToolError`, and only the type of another exception."""
         if isinstance(error, ToolError):
             return cls(mend(str(error)), error=error)
         # The text of any other exception may hold secrets.
@@ -55,25 +58,34 @@ def _with_iterators_read(value: Any, reader: IteratorReader) -> Any:
     """Those at the top. Pydantic reads any others as it writes them, but with no limit."""
     if isinstance(value, Iterator):
         return reader.read(value)
-    if isinstance(value, dict) and any(issubclass(kind, Iterator) for kind in set(map(type, value.values()))):
+    if isinstance(value, dict) and _has_any(value.values(), Iterator):
         return {key: reader.read(item) if isinstance(item, Iterator) else item for key, item in value.items()}
     return value
 
 
+def _has_any(items: Iterable[Any], wanted: type) -> bool:
+    """Each type is tested once, since a result may have a million items of one type."""
+    return any(issubclass(kind, wanted) for kind in set(map(type, items)))
+
+
 def _as_content(value: Any, reader: IteratorReader) -> Content:
+    """Text, or a list of parts if the value is or holds any."""
     media: list[ContentPart] = []
     items = value if isinstance(value, list | tuple) else [value]
-    if not any(issubclass(kind, ContentPart) for kind in set(map(type, items))):
+    if not _has_any(items, ContentPart):
         text = as_text(value, reader, media)
         return [ContentPart.from_text(text), *media] if media else text
-    parts = [
-        item if isinstance(item, ContentPart) else ContentPart.from_text(as_text(item, reader, media))
-        for item in items
-    ]
+    parts = []
+    for item in items:
+        if isinstance(item, ContentPart):
+            parts.append(item)
+        else:
+            parts.append(ContentPart.from_text(as_text(item, reader, media)))
     return parts + media
 
 
 def capped(content: Content, limit: int | None) -> Content:
+    """The content with at most `limit` characters of text in all, and a note wherever some was cut."""
     if limit is None:
         return content
     if isinstance(content, str):

@@ -94,7 +94,8 @@ class Signature:
             if default is not ... and not isinstance(default, FieldInfo):
                 self._own_defaults[name] = default
             # Under an alias, since a parameter may be named like one of BaseModel's own attributes.
-            fields[f"p_{name}"] = (Annotated[portable(hints.for_pydantic(hint)), Field(alias=name)], default)
+            kind = portable(hints.for_pydantic(hint))
+            fields[f"p_{name}"] = (Annotated[kind, Field(alias=name)], default)
         config = ConfigDict(extra="allow" if open_ended else "forbid")
         self._model = create_model("Arguments", __config__=config, **fields)
         names = [field.removeprefix("p_") for field in fields]
@@ -103,6 +104,7 @@ class Signature:
         del self.parameters["title"]
         self._add_notes(docstring.notes)
         self.has_iterators = "'type': 'generator'" in repr(self._model.__pydantic_core_schema__)
+        """Whether some value is validated only as it is read."""
 
     def _member(self, name: str) -> Member:
         member = Member.of(name, self._model.model_fields[f"p_{name}"])

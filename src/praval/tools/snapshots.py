@@ -4,7 +4,7 @@ Validating the same arguments again may give other values: a default factory mak
 reads the clock. So the leaves are written down as JSON, which the reviewer sees and a resume restores.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -23,6 +23,7 @@ class ValuesChanged(Exception):
 
 
 def snapshot(value: Any, written: Any) -> Any:
+    """The value's leaves as JSON, in its own shape. What is opaque or hidden is not shown."""
     if is_leaf(value):
         return leaf_as_json(value)
     parts = parts_of(value, written)
@@ -48,18 +49,26 @@ def _label(part: Part) -> str:
     return str(leaf_as_json(part.slot))
 
 
+def _is_in(taken: Any, part: Part) -> bool:
+    """Whether the snapshot of an object has this part of it."""
+    return isinstance(taken, dict) and _is_shown(part) and _label(part) in taken
+
+
 def restored(value: Any, written: Any, taken: Any) -> Any:
     """The value, with each leaf that differs from the snapshot `taken` put back. Raises `ValuesChanged`."""
     if is_leaf(value):
         return value if leaf_as_json(value) == taken else _leaf_like(value, taken)
     parts = parts_of(value, written)
-    if parts is None and taken == NOT_SHOWN:
-        return value
-    if parts is not None and _is_object(value) and isinstance(taken, dict):
-        pairs = [(part, taken[_label(part)]) for part in parts if _is_shown(part) and _label(part) in taken]
-        if members_of(value) is None and len(pairs) < len(taken):
+    if parts is None:
+        if taken == NOT_SHOWN:
+            return value
+        raise ValuesChanged
+    if _is_object(value) and isinstance(taken, dict):
+        pairs = [(part, taken[_label(part)]) for part in parts if _is_in(taken, part)]
+        has_lost_a_key = members_of(value) is None and len(pairs) < len(taken)
+        if has_lost_a_key:
             raise ValuesChanged
-    elif parts is not None and isinstance(taken, list) and len(taken) == len(parts):
+    elif isinstance(taken, list) and len(taken) == len(parts):
         pairs = list(zip(parts, taken, strict=True))
     else:
         raise ValuesChanged
@@ -67,6 +76,7 @@ def restored(value: Any, written: Any, taken: Any) -> Any:
 
 
 def _leaf_like(leaf: Any, taken: Any) -> Any:
+    """A value of the leaf's type whose snapshot is exactly `taken`. Raises `ValuesChanged`."""
     if taken is None:
         return None
     with suppress(Exception):  # Anything that a user's type raises.
@@ -84,30 +94,47 @@ def _leaf_like(leaf: Any, taken: Any) -> Any:
 
 def with_earlier_defaults(value: Any, written: Any, earlier: Any, taken: Any) -> Any:
     """For an edit, keep what default factories made. `taken` is the snapshot of the call `earlier`."""
-    kept = {}
     parts = parts_of(value, written) or []
-    if not _is_object(value):
-        if isinstance(earlier, list) and isinstance(taken, list) and len(earlier) == len(taken):
-            # Items may have moved, so they are known by their content. One that was changed is a new item.
-            unclaimed = defaultdict(list)
-            for item, own in reversed(list(zip(earlier, taken, strict=True))):
-                unclaimed[literal_fingerprint("", item)].append(own)
-            for part in parts:
-                if not is_leaf(part.value) and (same := unclaimed[literal_fingerprint("", part.written)]):
-                    kept[part.slot] = with_earlier_defaults(
-                        part.value, part.written, part.written, same.pop()
-                    )
-        return with_parts(value, kept)
+    if _is_object(value):
+        return with_parts(value, _fields_with_earlier_defaults(parts, written, earlier, taken))
+    return with_parts(value, _items_with_earlier_defaults(parts, earlier, taken))
+
+
+def _fields_with_earlier_defaults(
+    parts: list[Part], written: Any, earlier: Any, taken: Any
+) -> dict[Any, Any]:
+    fields = {}
     for part in parts:
-        if not (_is_shown(part) and isinstance(taken, dict) and _label(part) in taken):
+        if not _is_in(taken, part):
             continue
         own = taken[_label(part)]
+        member = part.member
         if part.written is written:  # The root of a `RootModel`.
-            kept[part.slot] = with_earlier_defaults(part.value, written, earlier, own)
+            fields[part.slot] = with_earlier_defaults(part.value, written, earlier, own)
         elif not isinstance(earlier, dict):
             continue
         elif part.written is not ABSENT:
-            kept[part.slot] = with_earlier_defaults(part.value, part.written, earlier.get(part.key), own)
-        elif part.member.has_factory and not (part.member.factory_takes_data or part.member.key_in(earlier)):
-            kept[part.slot] = restored(part.value, ABSENT, own)
-    return with_parts(value, kept)
+            fields[part.slot] = with_earlier_defaults(part.value, part.written, earlier.get(part.key), own)
+        elif member.has_factory:
+            # A default that is made from other fields must follow the edit. A written value was no default.
+            must_be_made_again = member.factory_takes_data or member.key_in(earlier)
+            if not must_be_made_again:
+                fields[part.slot] = restored(part.value, ABSENT, own)
+    return fields
+
+
+def _items_with_earlier_defaults(parts: list[Part], earlier: Any, taken: Any) -> dict[Any, Any]:
+    """Items may have moved, so they are known by their content. One that was changed is a new item."""
+    if not (isinstance(earlier, list) and isinstance(taken, list) and len(earlier) == len(taken)):
+        return {}
+    unclaimed: defaultdict[str, deque[Any]] = defaultdict(deque)
+    for item, own in zip(earlier, taken, strict=True):
+        unclaimed[literal_fingerprint("", item)].append(own)
+    items = {}
+    for part in parts:
+        if is_leaf(part.value):
+            continue
+        same = unclaimed[literal_fingerprint("", part.written)]
+        if same:
+            items[part.slot] = with_earlier_defaults(part.value, part.written, part.written, same.popleft())
+    return items

@@ -47,6 +47,8 @@ class Arguments(dict[str, Any]):
 
 
 class Part(NamedTuple):
+    """One field, entry or item of a value, with what the model wrote for it."""
+
     slot: Any
     """Its field's name, its key or its position."""
     value: Any
@@ -75,9 +77,8 @@ def contents_of(value: Any) -> Mapping[Any, Any] | None:
     if (members := members_of(value)) is None:
         return None
     if isinstance(value, BaseModel):
-        return {name: held for name, held in vars(value).items() if name in members} | (
-            value.model_extra or {}
-        )
+        declared = {name: held for name, held in vars(value).items() if name in members}
+        return declared | (value.model_extra or {})
     return {name: getattr(value, name) for name in members if hasattr(value, name)}
 
 
@@ -86,8 +87,12 @@ def parts_of(value: Any, written: Any) -> list[Part] | None:
     members = members_of(value)
     if members is not None and isinstance(value, RootModel) and written is not ABSENT:
         return [Part("root", value.root, written, member=members["root"])]
-    wanted = dict if members is not None or isinstance(value, dict) else list
-    if not isinstance(written, wanted) or (contents := contents_of(value)) is None:
+    is_object = members is not None or isinstance(value, dict)
+    shape = dict if is_object else list
+    if not isinstance(written, shape):
+        return None
+    contents = contents_of(value)
+    if contents is None:
         return None
     if isinstance(written, list):
         return _items(value, contents, written)
@@ -97,13 +102,16 @@ def parts_of(value: Any, written: Any) -> list[Part] | None:
     for name, held in contents.items():
         member = members.get(name) or Member(keys=(name,))
         key = member.key_in(written)
-        parts.append(Part(name, held, ABSENT if key is None else written[key], key, member))
+        source = ABSENT if key is None else written[key]
+        parts.append(Part(name, held, source, key, member))
     return parts
 
 
 def _items(value: Any, contents: Mapping[int, Any], written: list[Any]) -> list[Part] | None:
+    """Pair the items with those of the array by position. `None` if validation may have moved them."""
     in_order = not isinstance(value, set | frozenset)
-    if in_order and (len(contents) == len(written) or hasattr(value, "_fields")):
+    is_named_tuple = hasattr(value, "_fields")  # Its defaults may make it longer than the array.
+    if in_order and (len(contents) == len(written) or is_named_tuple):
         return list(map(Part, contents, contents.values(), written))
     if all(map(is_leaf, contents.values())):  # A leaf needs no source of its own.
         return [Part(position, item, written) for position, item in contents.items()]
@@ -111,6 +119,7 @@ def _items(value: Any, contents: Mapping[int, Any], written: list[Any]) -> list[
 
 
 def _entries(contents: Mapping[Any, Any], written: dict[str, Any]) -> list[Part] | None:
+    """Pair the entries with those of the object. `None` if it is unclear which came from which."""
     if not all(map(is_leaf, contents)):
         return None
     if written.keys() <= contents.keys():

@@ -21,18 +21,21 @@ def as_text(value: Any, reader: IteratorReader, media: list[ContentPart]) -> str
     if isinstance(value, str):
         return mend(str.__str__(value))
     written = _as_json(value, reader)
+    # A search of the bytes spares the usual result a walk in Python. A false alarm only costs that walk.
     if b"NaN" in written or b"Infinity" in written or b'"mime_type":' in written:
         written = dumps(spelled(_without_media(loads_whole(written), media)))
     return written.decode()
 
 
 def _as_json(value: Any, reader: IteratorReader) -> bytes:
+    """It may still hold a bare NaN or Infinity. Raises `ValueError` or `TypeError` if it has no JSON form."""
     fallback = partial(_as_plain, reader)
     try:
         # An error in an iterator that is one type of a union is only a warning to pydantic.
         return _SERIALIZER.to_json(value, by_alias=True, fallback=fallback, warnings="error")
     except PydanticSerializationError as error:
-        if "surrogates not allowed" not in str(error) and "serializer warnings" not in str(error):
+        may_be_mended = "surrogates not allowed" in str(error) or "serializer warnings" in str(error)
+        if not may_be_mended:
             raise
         # A second try would find an iterator partly read, and would succeed without those items.
         unread = _SERIALIZER.to_python(value, fallback=fallback, warnings=False)
@@ -42,6 +45,7 @@ def _as_json(value: Any, reader: IteratorReader) -> bytes:
 
 
 def _without_media(plain: Any, media: list[ContentPart]) -> Any:
+    """The JSON value, with each dumped content part moved to `media` and a note left in its place."""
     if isinstance(plain, list):
         return [_without_media(item, media) for item in plain]
     if not isinstance(plain, dict):
@@ -89,7 +93,9 @@ def _row_as_dict(row: Any) -> dict[Any, Any]:
         return dict(row)
     uses: Counter[Any] = Counter()
     columns = {}
-    for name, item in row.items() if hasattr(row, "items") else zip(names, row, strict=True):
+    pairs = row.items() if hasattr(row, "items") else zip(names, row, strict=True)
+    for name, item in pairs:
         uses[name] += 1
-        columns[name if uses[name] == 1 else f"{name} ({uses[name]})"] = item
+        label = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        columns[label] = item
     return columns
