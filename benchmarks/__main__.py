@@ -63,7 +63,8 @@ def chosen(items: list, names: list[str] | None) -> list:
 
 
 def select(options: argparse.Namespace) -> tuple[list[Suite], list[Experiment]]:
-    suites, experiments = [], []
+    suites = []
+    experiments = []
     for suite in chosen(SUITES, options.suites):
         clients = chosen(suite.clients, options.clients)
         workloads = [w.scaled(options.scale) for w in chosen(suite.workloads, options.workloads)]

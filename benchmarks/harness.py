@@ -52,18 +52,22 @@ def summarize(workload: Workload, raw: dict, sent: dict[str, list[float]], spawn
     # A call's wait counts from the start of its wave, so that time spent behind other calls shows.
     started = [spawned] if workload.cold else raw["started"]
     waits = [times[0] - started[i // workload.concurrency] for i, times in enumerate(raw["arrived"])]
-    p50 = p99 = None
+    p50 = None
+    p99 = None
     if workload.stream:
         pairs = (zip(times, sent[str(i)], strict=True) for i, times in enumerate(raw["arrived"]))
         lags = sorted(arrived - left for stream in pairs for arrived, left in stream)
-        p50, p99 = lags[len(lags) // 2], lags[len(lags) * 99 // 100]
+        p50 = lags[len(lags) // 2]
+        p99 = lags[len(lags) * 99 // 100]
     growth = raw["peak"] - raw["memory_before"]
     return Sample(raw["cpu"], raw["peak"], growth, statistics.median(waits), p50, p99)
 
 
 class Harness:
     def __init__(self, server: subprocess.Popen, scheme: str, env: dict[str, str], timeout: float) -> None:
-        self.server, self.env, self.timeout = server, env, timeout
+        self.server = server
+        self.env = env
+        self.timeout = timeout
         self.url = f"{scheme}://127.0.0.1:{int(server.stdout.readline())}"
 
     def command(self, *words: object):
@@ -115,7 +119,8 @@ def make_certificates(folder: Path) -> tuple[str, str]:
     import trustme
 
     authority = trustme.CA()
-    ca, server = str(folder / "ca.pem"), str(folder / "server.pem")
+    ca = str(folder / "ca.pem")
+    server = str(folder / "server.pem")
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(server)
     return ca, server

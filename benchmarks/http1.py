@@ -25,7 +25,8 @@ def with_headers(response: bytes, headers: dict[str, object]) -> bytes:
 
 
 def unchunk(data: bytes) -> bytes:
-    parts, at = [], 0
+    parts = []
+    at = 0
     while True:
         start = data.index(b"\r\n", at) + 2
         if not (size := int(data[at:start], 16)):

@@ -73,7 +73,8 @@ class Lab:
         }
 
     def conduct(self, experiment: Experiment) -> str:
-        blocks, goals = [f"## {experiment.title}"], []
+        blocks = [f"## {experiment.title}"]
+        goals = []
         try:
             for finding in experiment.run(self, experiment.clients):
                 (goals if isinstance(finding, Goal) else blocks).append(finding)

@@ -12,7 +12,9 @@ from .workload import Workload
 
 class Runner:
     def __init__(self, harness: Harness, repeats: int, slow_repeats: int) -> None:
-        self.harness, self.repeats, self.slow_repeats = harness, repeats, slow_repeats
+        self.harness = harness
+        self.repeats = repeats
+        self.slow_repeats = slow_repeats
         self.primed: set[tuple[str, str, str]] = set()
         self.failures: list[Cell] = []
 
@@ -29,14 +31,17 @@ class Runner:
         # Clients take turns within each repeat, so that a noisy minute does not fall on only one of them.
         for repeat in range(self.repeats):
             clients = [c for c in suite.clients if not c.slow or repeat < self.slow_repeats]
+            if repeat % 2 == 1:
+                clients.reverse()
             for workload in suite.workloads:
-                for client in clients[::-1] if repeat % 2 else clients:
+                for client in clients:
                     cell = Cell(client.name, workload.name)
                     if cell in failed:
                         continue
                     try:
                         self.prime(client, workload)
-                        samples[cell].append(sample := self.harness.measure(client, workload))
+                        sample = self.harness.measure(client, workload)
+                        samples[cell].append(sample)
                         outcome = f"{sample.cpu:.3f} s CPU"
                     except MeasurementError as error:
                         failed.append(cell)

@@ -46,7 +46,8 @@ class Script:
 
     def serve(self, transport: asyncio.Transport, number: int, stream: bool) -> None:
         reply = self.frames[number % VARIANTS]
-        sent = self.sent[number] = []
+        sent = []
+        self.sent[number] = sent
         if not stream:
             transport.write(reply.whole)
             return
@@ -58,7 +59,8 @@ class Script:
         if gap := self.workload.gap:
             # After its first token each stream keeps its own slot in the gap. Otherwise a client that sends
             # its requests closer together would get its tokens in batches, which are cheaper to read.
-            now, slot = self.loop.time(), gap * number / self.workload.concurrency
+            now = self.loop.time()
+            slot = gap * number / self.workload.concurrency
             self.pace(transport, reply, sent, now - (now - slot) % gap)
         else:
             now = time.monotonic()
@@ -109,7 +111,8 @@ async def main(certificate: str | None = None) -> None:
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
-    scene = model = Model()
+    model = Model()
+    scene = model
     server = await asyncio.get_running_loop().create_server(
         lambda: http1.Connection(scene.handle), "127.0.0.1", 0, ssl=context, backlog=16384
     )

@@ -32,7 +32,8 @@ class Run:
     """Asks a workload's questions, checks the answers and notes when each token arrived."""
 
     def __init__(self, client, workload: Workload) -> None:
-        self.client, self.workload = client, workload
+        self.client = client
+        self.workload = workload
         self.expected = ["".join(answer(i, workload.tokens)) for i in range(min(VARIANTS, workload.calls))]
         self.started: list[float] = []
         self.arrived: dict[int, array] = {}
@@ -53,7 +54,8 @@ class Run:
         messages = self.workload.conversation(number)
         if self.image:
             messages[-1]["content"] = self.client.with_image(messages[-1]["content"], self.image)
-        pieces, times = [], array("d")
+        pieces = []
+        times = array("d")
 
         def on_text(piece: str) -> None:
             times.append(time.monotonic())
@@ -69,7 +71,8 @@ class Run:
         return self.client.call, (messages,), end
 
     def check(self, number: int, pieces: list[str], times: array) -> None:
-        text, expected = "".join(pieces), self.expected[number % VARIANTS]
+        text = "".join(pieces)
+        expected = self.expected[number % VARIANTS]
         if text != expected:
             raise WrongAnswerError(
                 f"question {number}: expected {len(expected)} characters, {expected[:40]!r}..., "
@@ -89,7 +92,8 @@ class Run:
         end(method(*arguments))
 
     def figures(self) -> dict:
-        cpu, peak = time.process_time() - self.cpu_before, memory("VmHWM")
+        cpu = time.process_time() - self.cpu_before
+        peak = memory("VmHWM")
         return {
             "cpu": cpu,
             "peak": peak,
@@ -104,7 +108,10 @@ async def drive_async(connect, stages: list[Workload], together) -> dict:
     for workload in stages:
         run = Run(client, workload)
         for wave in run.waves():
-            await (run.ask_async(wave[0]) if len(wave) == 1 else together(run.ask_async, wave))
+            if len(wave) == 1:
+                await run.ask_async(wave[0])
+            else:
+                await together(run.ask_async, wave)
     return run.figures()
 
 
@@ -133,9 +140,13 @@ def on_threads(connect, stages: list[Workload]) -> dict:
 
     client = connect()
     for workload in stages:
-        run, pool = Run(client, workload), ThreadPoolExecutor(workload.concurrency)
+        run = Run(client, workload)
+        pool = ThreadPoolExecutor(workload.concurrency)
         for wave in run.waves():
-            list((map if len(wave) == 1 else pool.map)(run.ask, wave))
+            if len(wave) == 1:
+                run.ask(wave[0])
+            else:
+                list(pool.map(run.ask, wave))
     return run.figures()
 
 

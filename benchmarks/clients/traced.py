@@ -17,7 +17,8 @@ class Discard(SpanExporter):
 
 class Traced(Async):
     def __init__(self, protocol, base_url):
-        self.exporter, self.provider = Discard(), TracerProvider()
+        self.exporter = Discard()
+        self.provider = TracerProvider()
         self.provider.add_span_processor(BatchSpanProcessor(self.exporter))
         trace.set_tracer_provider(self.provider)
         super().__init__(protocol, base_url)

@@ -33,7 +33,9 @@ async def turns(subject: Subject, batches: int) -> dict:
 
 
 async def carry(subject: Subject, kind: str, messages: int) -> dict:
-    received, seconds, memory = 0, 0.0, []
+    received = 0
+    seconds = 0.0
+    memory = []
 
     def handle(spore) -> None:
         nonlocal received

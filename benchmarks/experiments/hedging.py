@@ -14,10 +14,12 @@ CONCURRENCY = 20
 
 
 async def first_tokens(subject: Subject, calls: int, options: dict) -> list[float]:
-    client, waits = subject.connect(**options), []
+    client = subject.connect(**options)
+    waits = []
 
     async def ask(number: int) -> None:
-        start, pieces = time.monotonic(), []
+        start = time.monotonic()
+        pieces = []
         await client.stream(asking(number), lambda text: pieces.append((time.monotonic(), text)))
         check("".join(text for _, text in pieces), right_text(number))
         waits.append(pieces[0][0] - start)
@@ -28,12 +30,16 @@ async def first_tokens(subject: Subject, calls: int, options: dict) -> list[floa
 
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
-    calls, p99, requests, rows = lab.size(1000), {}, {}, []
+    calls = lab.size(1000)
+    p99 = {}
+    requests = {}
+    rows = []
     for client in clients:
         lab.play(Stalls)
         options = {"hedge_after": HEDGE_AFTER} if client == HEDGED else {}
         waits = lab.trial(first_tokens, client, calls=calls, options=options)
-        p99[client], requests[client] = waits[calls * 99 // 100], lab.tally()["requests"]
+        p99[client] = waits[calls * 99 // 100]
+        requests[client] = lab.tally()["requests"]
         times = (f"{wait * 1000:,.0f}" for wait in (waits[calls // 2], p99[client]))
         rows.append([client.name, *times, f"{requests[client]:,}"])
     yield (

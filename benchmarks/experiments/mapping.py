@@ -20,14 +20,16 @@ async def map_all(runtime, requests: int) -> None:
 
 
 async def peak(subject: Subject, requests: int) -> dict:
-    runtime, start = subject.connect().runtime, time.monotonic()
+    runtime = subject.connect().runtime
+    start = time.monotonic()
     await map_all(runtime, requests)
     return {"peak": memory("VmHWM"), "rate": requests / (time.monotonic() - start)}
 
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
     lab.play(Plain)
-    few, many = lab.size(10_000), lab.size(100_000)
+    few = lab.size(10_000)
+    many = lab.size(100_000)
     found = {size: lab.trial(peak, PRAVAL, requests=size) for size in (few, many)}
     rows = ([f"{size:,}", f"{f['peak'] / 1e6:.1f}", f"{f['rate']:,.0f}"] for size, f in found.items())
     yield table(["Requests, in single runs", "Peak memory (RSS), MB", "Requests a second"], rows)

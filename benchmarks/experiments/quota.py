@@ -49,7 +49,8 @@ class Flood:
             jobs = [
                 pool.submit(lab.trial, flood, client, requests=each, limits=limits) for _ in range(processes)
             ]
-        parts, tally = [job.result() for job in jobs], lab.tally()
+        parts = [job.result() for job in jobs]
+        tally = lab.tally()
         self.errors = sum((Counter(part["errors"]) for part in parts), Counter())
         self.succeeded = each * processes - self.errors.total()
         self.seconds = max(part["end"] for part in parts) - min(part["start"] for part in parts)
@@ -63,7 +64,8 @@ class Flood:
 
 
 def unconfigured(lab: Lab, clients: list[Client]) -> Findings:
-    rows, errors = [], {client.name: Counter() for client in clients}
+    rows = []
+    errors = {client.name: Counter() for client in clients}
     for server in SERVERS:
         name = ", ".join(server)
         for client in clients:
@@ -80,11 +82,14 @@ def unconfigured(lab: Lab, clients: list[Client]) -> Findings:
 
 
 def configured(lab: Lab) -> Findings:
-    rows, shared = [], lab.redis and version("redis")
+    rows = []
+    shared = lab.redis and version("redis")
+    process_counts = (1, 4) if shared else (1,)
     # Without rate-limit headers, so that only the configured limit sets the pace.
     for server in (server for server in SERVERS if server[1] == "Retry-After"):
-        for processes in (1, 4) if shared else (1,):
-            limits, who = {"requests_per_minute": PER_SECOND * 60}, "one process"
+        for processes in process_counts:
+            limits = {"requests_per_minute": PER_SECOND * 60}
+            who = "one process"
             if processes > 1:
                 limits |= {"shared": lab.redis, "name": f"bench-{os.urandom(6).hex()}"}
                 who = f"{processes} processes and Redis"

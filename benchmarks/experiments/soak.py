@@ -34,12 +34,15 @@ class Call:
 
     def __init__(self, runtimes: list[ModelRuntime], number: int, on_asyncio: bool) -> None:
         dice = random.Random(f"{SEED} {number}")
-        self.runtime, self.prompt, self.right = dice.choice(runtimes), question(number), right_text(number)
+        self.runtime = dice.choice(runtimes)
+        self.prompt = question(number)
+        self.right = right_text(number)
         self.form = dice.choice(["whole", "whole", "async for", "async with"])
         self.leaves = dice.random() < SHARE_OF_EACH and dice.choice(["scope", "task", "break"])
         if (self.leaves == "break" and self.form == "whole") or (self.leaves == "task" and not on_asyncio):
             self.leaves = "scope"
-        self.leaves_after, self.last_token = dice.uniform(0, 0.03), dice.randrange(1, TOKENS)
+        self.leaves_after = dice.uniform(0, 0.03)
+        self.last_token = dice.randrange(1, TOKENS)
         self.seen: list[str] = []
 
     async def read(self, events) -> str | None:
@@ -107,7 +110,10 @@ async def settled(count_leaks) -> dict[str, int]:
 async def soak(subject: Subject, calls: int) -> dict:
     await warm_up(subject)
     runtimes = [subject.connect(protocol, **PATIENCE).runtime for protocol in PROTOCOLS]
-    baseline, outcomes, memory, start = resources.held(), Counter(), [], time.monotonic()
+    baseline = resources.held()
+    outcomes = Counter()
+    memory = []
+    start = time.monotonic()
 
     async def ask(number: int) -> None:
         outcomes[await Call(runtimes, number, subject.client.mode == "asyncio").outcome()] += 1
@@ -136,7 +142,8 @@ def measure(lab: Lab, client: Client, calls: int) -> dict:
 
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
-    calls, columns = lab.size(20_000), []
+    calls = lab.size(20_000)
+    columns = []
     for client in clients:
         found = measure(lab, client, calls)
         early, late = found["memory"]

@@ -90,7 +90,7 @@ async def use_tools(subject: Subject, kind: str, seconds: float, runs: int) -> d
 def run(lab: Lab, clients: list[Client]) -> Findings:
     def time_round(client: Client, round: Round) -> dict:
         eager = round.kind == "eager"
-        lab.play(Tools, calls=round.calls, linger=round.seconds * eager)
+        lab.play(Tools, calls=round.calls, linger=round.seconds if eager else 0)
         lab.trial(use_tools, client, kind=round.kind, seconds=round.seconds, runs=1 if eager else lab.size(5))
         first, *later = lab.tally()["rounds"]
         return {"first": first * 1000, "later": statistics.median(later) * 1000}

@@ -16,10 +16,12 @@ class Bucket:
     """Refills evenly, and holds one second's worth."""
 
     def __init__(self) -> None:
-        self.left, self.at = float(PER_SECOND), time.monotonic()
+        self.left = float(PER_SECOND)
+        self.at = time.monotonic()
 
     def refill(self, now: float) -> None:
-        self.left, self.at = min(PER_SECOND, self.left + (now - self.at) * PER_SECOND), now
+        self.left = min(PER_SECOND, self.left + (now - self.at) * PER_SECOND)
+        self.at = now
 
     def wait_for(self, requests: int) -> float:
         return (requests - self.left) / PER_SECOND
@@ -29,12 +31,16 @@ class Window:
     """Refills all at once, each second from the first request."""
 
     def __init__(self) -> None:
-        self.left, self.at, self.ends = 0, 0.0, 0.0
+        self.left = 0
+        self.at = 0.0
+        self.ends = 0.0
 
     def refill(self, now: float) -> None:
-        self.at, self.ends = now, self.ends or now
+        self.at = now
+        self.ends = self.ends or now
         if now >= self.ends:
-            self.left, self.ends = PER_SECOND, self.ends + math.floor(now - self.ends) + 1
+            self.left = PER_SECOND
+            self.ends = self.ends + math.floor(now - self.ends) + 1
 
     def wait_for(self, requests: int) -> float:
         return self.ends - self.at
@@ -43,7 +49,8 @@ class Window:
 class Quota(Plain):
     def __init__(self, counter: str, hints: str) -> None:
         super().__init__()
-        self.counter, self.hints = {"bucket": Bucket, "window": Window}[counter](), hints
+        self.counter = {"bucket": Bucket, "window": Window}[counter]()
+        self.hints = hints
 
     def serve(self, transport, number, reply, stream) -> None:
         self.counter.refill(time.monotonic())

@@ -4,7 +4,9 @@ import random
 
 from .plain import Plain
 
-USUAL_WAIT, STALL, STALLED_SHARE = 0.05, 2.0, 0.05
+USUAL_WAIT = 0.05
+STALL = 2.0
+STALLED_SHARE = 0.05
 
 
 class Stalls(Plain):

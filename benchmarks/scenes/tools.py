@@ -21,13 +21,15 @@ class Tools(Plain):
 
     def __init__(self, rounds: int = 1, calls: int = 1, linger: float = 0) -> None:
         super().__init__()
-        self.calls, self.linger = calls, linger
+        self.calls = calls
+        self.linger = linger
         self.replies = [calling(range(i * calls, (i + 1) * calls)) for i in range(rounds)]
         self.tally["rounds"] = []
         self.replied_at = 0.0
 
     def handle(self, transport, path, body) -> None:
-        arrived, request = time.monotonic(), json.loads(body)
+        arrived = time.monotonic()
+        request = json.loads(body)
         results = [(m["tool_call_id"], m["content"]) for m in request["messages"] if m["role"] == "tool"]
         done = sum(message["role"] == "assistant" for message in request["messages"])
         if results != [(f"call_{n}", str(2 * n)) for n in range(done * self.calls)]:
@@ -38,7 +40,8 @@ class Tools(Plain):
         if done == len(self.replies):
             super().handle(transport, path, body)
             return
-        reply, self.replied_at = self.replies[done], time.monotonic()
+        reply = self.replies[done]
+        self.replied_at = time.monotonic()
         if not self.linger:
             transport.write(reply.complete(request.get("stream")))
             return

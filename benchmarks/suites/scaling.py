@@ -15,7 +15,8 @@ def open_streams(name: str, count: int) -> Workload:
     return Workload(name, title, stream=True, concurrency=count, tokens=10, gap=gap, grows="concurrency")
 
 
-FEW, MANY = open_streams("open-500", 500), open_streams("open-5000", 5000)
+FEW = open_streams("open-500", 500)
+MANY = open_streams("open-5000", 5000)
 PER_STREAM = Metric("Client CPU per stream, ms", lambda s, w: s.cpu / w.calls * 1000, 3)
 TARGET = Target(
     "CPU per stream, against a tenth as many",

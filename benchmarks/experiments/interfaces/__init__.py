@@ -11,7 +11,8 @@ from . import ways
 from .commands import COMMANDS, command_cpu
 from .features import FEATURES
 
-AGENT, CLI = PRAVAL._replace(name="praval-agent"), PRAVAL._replace(name="praval-cli")
+AGENT = PRAVAL._replace(name="praval-agent")
+CLI = PRAVAL._replace(name="praval-cli")
 WAYS = {PRAVAL.name: ways.Async, TRIO.name: ways.Async, SYNC.name: ways.Sync, AGENT.name: ways.Agent}
 CPU_SECONDS = 0.1  # for each figure
 
@@ -20,7 +21,8 @@ async def operation_cpu(subject: Subject, feature: str, size: int) -> dict:
     operation = FEATURES[feature].prepare(WAYS[subject.client.name](subject.connect().runtime), size)
     await operation()
     gc.collect()  # or the full collection that imports have made due lands in some measurements
-    before, count = time.process_time(), 0
+    before = time.process_time()
+    count = 0
     while (spent := time.process_time() - before) < CPU_SECONDS:
         await operation()
         count += 1

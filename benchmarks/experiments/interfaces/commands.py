@@ -22,7 +22,8 @@ def image(praval, folder: Path, size: int) -> None:
 
 
 def many(praval, folder: Path, size: int) -> None:
-    questions, answers = folder / "questions.jsonl", folder / "answers.jsonl"
+    questions = folder / "questions.jsonl"
+    answers = folder / "answers.jsonl"
     questions.write_text("".join(f"{json.dumps(question(n))}\n" for n in range(size)))
     praval("map", questions, "-o", answers)
     rows = map(json.loads, answers.read_text().splitlines())

@@ -68,7 +68,8 @@ def structured(way, size: int):
 
 
 def embeddings(way, size: int):
-    texts, right = [question(n) for n in range(size)], [vector(n) for n in range(size)]
+    texts = [question(n) for n in range(size)]
+    right = [vector(n) for n in range(size)]
 
     async def operation() -> None:
         check((await way.embed(texts)).vectors, right)
@@ -77,7 +78,8 @@ def embeddings(way, size: int):
 
 
 def many(way, size: int):
-    prompts, right = [question(n) for n in range(size)], [right_text(n) for n in range(size)]
+    prompts = [question(n) for n in range(size)]
+    right = [right_text(n) for n in range(size)]
 
     async def operation() -> None:
         check([result.error or result.response.content for result in await way.map(prompts)], right)
