@@ -15,10 +15,11 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 T = TypeVar("T")
 
 MAX_DEPTH = 200
+"""The nesting at which pydantic's parser gives up."""
 MAX_ARGUMENT_DEPTH = 100
 """Well below `MAX_DEPTH`, since requests and records put levels of their own around a call's arguments."""
 _MAX_STORED_DEPTH = 400
-_TOO_LONG_TO_PARSE = 10**4300
+_TOO_LONG_TO_PARSE = 10**4300  # Python refuses to read an integer of more digits than this has zeros.
 
 
 def whole_characters(text: str) -> str:
@@ -51,7 +52,7 @@ def spelled(value: Any) -> Any:
 
 def flaw_in(value: Any, max_depth: int = MAX_DEPTH, *, allow_inf_nan: bool = False) -> str | None:
     """What keeps a value from being written and read back as it is, as words that can follow "holds"."""
-    waiting = [([value], 0)]
+    waiting = [([value], 0)]  # No recursion, since the value may be nested without end.
     while waiting:
         items, depth = waiting.pop()
         if depth > max_depth:
@@ -90,6 +91,7 @@ def loads(data: bytes | str) -> Any:
     except (ValueError, TypeError) as error:
         if "recursion limit" in str(error):
             raise ValueError(f"JSON is nested more than {MAX_DEPTH} levels deep") from None
+    # The standard parser is slower, and takes what pydantic's refuses: half characters and broken UTF-8.
     text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
     try:
         return json.loads(text, parse_constant=_refuse_constant)
@@ -102,8 +104,10 @@ def dumps(value: Any, fallback: Callable[[Any], Any] | None = None) -> bytes:
     try:
         return to_json(value, fallback=fallback, inf_nan_mode="strings")
     except (PydanticSerializationError, UnicodeError) as error:
-        # A second try would find an iterator partly read, and would succeed without those items.
-        if "surrogates not allowed" not in str(error) or flaw_in(value, allow_inf_nan=True):
+        if "surrogates not allowed" not in str(error):
+            raise
+        # A second pass would find an iterator partly read, and would succeed without those items.
+        if flaw_in(value, allow_inf_nan=True):
             raise
     return to_json(mend(value), fallback=fallback, inf_nan_mode="strings")
 
@@ -115,6 +119,7 @@ def dumps_whole(value: Any) -> bytes:
     except (PydanticSerializationError, UnicodeError):
         if flaw := flaw_in(value, _MAX_STORED_DEPTH, allow_inf_nan=True):
             raise ValueError(f"it holds {flaw}") from None
+    # The standard writer escapes half characters, and goes deeper.
     try:
         return json.dumps(value, separators=(",", ":"), default=to_jsonable_python).encode()
     except TypeError as error:

@@ -47,7 +47,7 @@ _Results = dict[object, tuple[tuple[object, Any], ...]]
 """For each function, its latest arguments and what it gave for them."""
 
 _MEMORIES: dict[tuple[int, ...], _Memory] = {}
-"""By the ids of a section's messages up to its first possible cut."""
+"""By the ids of a section's first two messages. Conversations that branch off from one share the first."""
 _MET: dict[int, "weakref.ref[ModelMessage]"] = {}
 """One message of each history that has been sent, by which to know that history when it comes again."""
 
@@ -199,8 +199,7 @@ def _sections_of(messages: Messages) -> list[Section[ModelMessage]]:
     new_from = 0  # The messages from here to `start` are in no section yet.
     start = 0
     while start < len(messages):
-        cut = _next_cut(messages, start)
-        memory = _MEMORIES.get(tuple(ids[start:cut]))
+        memory = _MEMORIES.get(tuple(ids[start : start + 2])) or _MEMORIES.get((ids[start],))
         if memory is not None and _is_true_of(memory, messages, ids, start):
             if new_from < start:
                 sections.append(_remember(messages[new_from:start]))
@@ -208,7 +207,7 @@ def _sections_of(messages: Messages) -> list[Section[ModelMessage]]:
             sections.append(Section(messages[start:new_from], memory))
             start = new_from
             continue
-        start = cut
+        start = _next_cut(messages, start)
         is_opening = messages[new_from].role != "assistant"
         if is_opening or start - new_from >= _FULL_SECTION or start == len(messages):
             sections.append(_remember(messages[new_from:start]))
@@ -243,7 +242,7 @@ def _is_short_round(messages: Messages) -> bool:
 
 
 def _key_of(messages: Messages) -> tuple[int, ...]:
-    return tuple(map(id, messages[: _next_cut(messages, 0)]))
+    return tuple(map(id, messages[:2]))
 
 
 def _remember(messages: Messages) -> Section[ModelMessage]:
