@@ -61,7 +61,7 @@ class Resolved:
     """The table does not know the model, so this is its provider's default."""
 
 
-class Origin(NamedTuple):
+class SetBy(NamedTuple):
     """The fields of `Resolved`, without the value."""
 
     layer: Layer
@@ -87,7 +87,7 @@ class Explanation(Mapping[str, Resolved]):
     """The model that is explained."""
     capabilities: Capabilities
     """The values alone."""
-    origins: Mapping[str, Origin] = field(repr=False)
+    origins: Mapping[str, SetBy] = field(repr=False)
     problems: tuple[str, ...] = ()
     """Each reason that the request would be refused for, with its cure. It is empty if the request fits."""
     downgrades: tuple[Downgrade, ...] = ()
@@ -114,7 +114,7 @@ class Explanation(Mapping[str, Resolved]):
 
     def overridden(self, values: Mapping[str, Any], layer: Layer) -> "Explanation":
         """A copy with `values`, which are already validated, laid on top."""
-        origins = {**self.origins, **dict.fromkeys(values, Origin(layer, "code"))}
+        origins = {**self.origins, **dict.fromkeys(values, SetBy(layer, "code"))}
         return Explanation(self.target, self.capabilities.model_copy(update=values), origins)
 
 
@@ -143,9 +143,9 @@ def resolve(target: Target, registered: Iterable[Row], declared: Row | None = No
     is_unknown = declared is None and not target.local_preset and not is_listed
 
     values: dict[str, Any] = {}
-    origins = dict.fromkeys(Capabilities.model_fields, Origin("provider", "default", assumed=is_unknown))
+    origins = dict.fromkeys(Capabilities.model_fields, SetBy("provider", "default", assumed=is_unknown))
     for layer, row in layers:
-        origin = Origin(layer, row["source"], assumed=is_unknown and layer == "provider")
+        origin = SetBy(layer, row["source"], assumed=is_unknown and layer == "provider")
         for name in row.keys() - SELECTORS:
             values[name] = row[name]
             origins[name] = origin

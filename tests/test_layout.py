@@ -1,0 +1,162 @@
+"""Rules for the shape of the source files. The layers of packages are held by `lint-imports`."""
+
+import ast
+from collections import defaultdict
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import praval
+
+PACKAGE = Path(praval.__file__).parent
+
+MOST_LINES = 400
+
+# `PravalError.partial` is a response, and the parts of a response raise our errors when they are made. So
+# this one import, which is for annotations and never runs, cannot point down.
+ANNOTATION_ONLY = ("praval.errors", "praval.models")
+
+INPUT_AND_OUTPUT = {
+    *("aiohttp", "anyio", "asyncio", "httpcore", "httpx", "httpx2", "trio"),
+    *("http", "select", "selectors", "socket", "ssl", "urllib.request"),
+    *("filelock", "pathlib", "psycopg", "redis", "shutil", "sqlite3", "subprocess", "tempfile", "threading"),
+    *("praval._background", "praval._concurrency", "praval._portal"),
+}
+CLOCKS_AND_CHANCE = {"os", "random", "secrets", "time", "uuid"}
+CLOCK_READINGS = {"now", "utcnow", "today"}
+PURE_RUN = ("praval.run.state", "praval.run.records", "praval.run.moves")
+
+
+@cache
+def source():
+    """The syntax tree of each of our modules, by its name."""
+    trees = {}
+    for path in sorted(PACKAGE.rglob("*.py")):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        trees[name.removesuffix(".__init__")] = ast.parse(path.read_text("utf-8"))
+    return trees
+
+
+def parsed(**texts):
+    return {name: ast.parse(text) for name, text in texts.items()}
+
+
+def imports_in(tree, modules):
+    """The line and the module of each import under `tree`, wherever it stands."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield node.lineno, alias.name
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"The import on line {node.lineno} is relative."
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield node.lineno, submodule if submodule in modules else node.module
+
+
+def is_within(module, packages):
+    return any(module == package or module.startswith(f"{package}.") for package in packages)
+
+
+def import_cycle(modules):
+    """The modules of one cycle, each of which imports the next."""
+    order = TopologicalSorter()
+    for name, tree in modules.items():
+        for _, imported in imports_in(tree, modules):
+            if imported in modules and (name, imported) != ANNOTATION_ONLY:
+                order.add(name, imported)
+    try:
+        order.prepare()
+    except CycleError as cycle:
+        return cycle.args[1][::-1]
+    return []
+
+
+def imports_in_functions(modules):
+    """Each module that a function imports, with the places where one does."""
+    places = defaultdict(set)
+    for name, tree in modules.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                for line, imported in imports_in(node, modules):
+                    places[imported].add(f"{name}:{line}")
+    return dict(places)
+
+
+def shared_class_names(modules):
+    places = defaultdict(list)
+    for name, tree in modules.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(f"{name}:{node.lineno}")
+    return {name: found for name, found in places.items() if len(found) > 1}
+
+
+def crowded_assignments(modules):
+    """The places of `a, b = x, y` and of `a = b = c`. Unpacking one value is fine."""
+    places = []
+    for name, tree in modules.items():
+        for node in ast.walk(tree):
+            if not isinstance(node, ast.Assign):
+                continue
+            is_parallel = isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)
+            if is_parallel or len(node.targets) > 1:
+                places.append(f"{name}:{node.lineno}")
+    return places
+
+
+def forbidden_imports(modules, within, forbidden):
+    return [
+        f"{name}:{line} imports {imported}"
+        for name, tree in modules.items()
+        if is_within(name, within)
+        for line, imported in imports_in(tree, modules)
+        if is_within(imported, forbidden)
+    ]
+
+
+def clock_readings(tree):
+    """The lines that name `datetime.now` or its like, which no import gives away."""
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return [node.lineno for node in attributes if node.attr in CLOCK_READINGS]
+
+
+def test_no_files_import_each_other():
+    assert import_cycle(source()) == []
+
+
+def test_files_are_short():
+    lengths = {name: tree.body[-1].end_lineno for name, tree in source().items()}
+    assert {name: lines for name, lines in lengths.items() if lines >= MOST_LINES} == {}
+
+
+def test_the_wire_does_no_io():
+    assert forbidden_imports(source(), ["praval.wire"], INPUT_AND_OUTPUT) == []
+
+
+@pytest.mark.parametrize("name", PURE_RUN)
+def test_the_state_of_a_run_needs_no_io_clock_or_chance(name):
+    assert clock_readings(source()[name]) == []
+    assert forbidden_imports(source(), [name], INPUT_AND_OUTPUT | CLOCKS_AND_CHANCE) == []
+
+
+@pytest.mark.parametrize(
+    "back",
+    ["import first", "if TYPE_CHECKING:\n    from first import A", "def later():\n    from first import A"],
+)
+def test_a_cycle_is_found_wherever_its_import_stands(back):
+    assert set(import_cycle(parsed(first="from second import B", second=back))) == {"first", "second"}
+
+
+def test_the_other_checks_find_what_they_look_for():
+    modules = parsed(
+        first="class Same: ...\na, b = 1, 2\nc, d = pair\ne = f = 0",
+        second="class Same:\n    def method(self):\n        from http.client import HTTPConnection",
+    )
+    assert imports_in_functions(modules) == {"http.client": {"second:3"}}
+    assert shared_class_names(modules) == {"Same": ["first:1", "second:1"]}
+    assert crowded_assignments(modules) == ["first:2", "first:4"]
+    assert forbidden_imports(modules, ["second"], INPUT_AND_OUTPUT) == ["second:3 imports http.client"]
+    assert clock_readings(ast.parse("at = datetime.now(UTC)")) == [1]
