@@ -153,21 +153,28 @@ def _call_ids(messages: Messages) -> list[str]:
 
 def transcript_of(messages: Messages) -> Transcript:
     """Call it once for a request, since it notes that this history has been met."""
-    if len(messages) < 3:
-        return Transcript(messages, _NO_TOOLS, is_remembered=False)
-    was_met = not _MET.keys().isdisjoint(map(id, messages))
-    _note_as_met(messages)
+    landmarks = _landmarks_in(messages)
+    was_met = False
+    if landmarks:
+        was_met = not _MET.keys().isdisjoint(map(id, landmarks))
+        latest = landmarks[0]
+        _MET[id(latest)] = weakref.ref(latest, partial(_MET.pop, id(latest)))
     return Transcript(messages, _NO_TOOLS, is_remembered=was_met)
 
 
-def _note_as_met(messages: Messages) -> None:
-    # Take the message before the last answer. One after it may have been added for this request alone. And a
-    # caller who keeps our answers among dicts of their own has new messages each time, but for those answers.
+def _landmarks_in(messages: Messages) -> Messages:
+    """The message before each of the last two answers, the latest first.
+
+    What follows the last answer may have been added for this request alone. The answers themselves would
+    mislead, since a caller may keep them among dicts, which become new messages in every request.
+    """
+    landmarks = []
     for position in range(len(messages) - 1, 0, -1):
         if messages[position].role == "assistant":
-            message = messages[position - 1]
-            _MET[id(message)] = weakref.ref(message, partial(_MET.pop, id(message)))
-            return
+            landmarks.append(messages[position - 1])
+            if len(landmarks) == 2:
+                break
+    return landmarks
 
 
 def _next_cut(messages: Messages, start: int) -> int:
@@ -251,6 +258,7 @@ def _remember(messages: Messages) -> Section[ModelMessage]:
         return Section(messages)
     key = _key_of(messages)
     # The memory goes with the first of its messages to go, before another object can be given that id.
+    # A callback is passed its reference, which `pop` takes as the default for a key that has gone already.
     forget = partial(_MEMORIES.pop, key)
     watchers = [weakref.ref(message, forget) for message in messages]
     memory = _Memory(list(map(id, messages)), snapshot, watchers)
