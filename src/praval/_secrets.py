@@ -31,16 +31,24 @@ def _written_forms(value: str) -> set[str]:
 
 
 class Secrets:
-    __slots__ = ("_values",)
+    """The keys, passwords and header values of one adapter. Anything that is not text is passed over."""
+
+    __slots__ = ("_given", "_values")
 
     def __init__(self, values: Iterable[object] = ()) -> None:
-        texts = (revealed(value) for value in values)
+        self._given = list(values)
+        texts = (revealed(value) for value in self._given)
         known = {mend(text.strip()) for text in texts if isinstance(text, str)}
         # Of a header such as "Bearer abc", a server echoes the credential alone.
         known |= {re.sub(_SCHEME, "", value) for value in known}
         self._values = {form for value in known - _PLACEHOLDERS for form in _written_forms(value)}
 
+    def joined(self, values: Iterable[object]) -> "Secrets":
+        """These and some more."""
+        return Secrets([*self._given, *values])
+
     def redact(self, text: str) -> str:
+        # The longest first, or a key that holds another would be left half shown.
         for value in sorted(self._values, key=len, reverse=True):
             # A placeholder such as "x" would otherwise blank that letter in every word.
             pattern = re.escape(value) if len(value) >= 6 else rf"(?<![\w-]){re.escape(value)}(?![\w-])"
@@ -50,11 +58,14 @@ class Secrets:
     def clean(self, error: E) -> E:
         """Make the message one redacted line, and cut every link to frames and errors that saw a key."""
         message = re.sub(_CONTROL, " ", self.redact(mend(str(error))))
-        error.args = (message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}...",)
+        if len(message) > _MAX_MESSAGE:
+            message = f"{message[:_MAX_MESSAGE]}..."
+        error.args = (message,)
         for name in ("code", "request_id"):
             if isinstance(value := getattr(error, name, None), str):
                 setattr(error, name, self.redact(value))
         with suppress(AttributeError):
             error.__notes__ = [self.redact(note) for note in error.__notes__]
-        error.__cause__ = error.__context__ = None
+        error.__cause__ = None
+        error.__context__ = None
         return error.with_traceback(None)

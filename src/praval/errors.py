@@ -151,6 +151,8 @@ class RateLimitError(ProviderError):
     """The provider asks for fewer requests or tokens for now. `retry_after` may say for how long."""
 
     retryable = True
+    only_sets_pace = False
+    """Others share the quota and some get through, so this refusal does not use up one of the retries."""
 
 
 class QuotaExceededError(ProviderError):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from praval import ModelRuntime, errors
+from praval.providers import connect
 from praval.testing.contract import AdapterContract
 from tests.cli.test_cli import on_a_terminal, praval
 
@@ -12,8 +13,13 @@ MODEL = "embedded:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
-def embedded():
-    return ModelRuntime(MODEL, capabilities={"structured_output": True})
+def adapter():
+    return connect(MODEL, capabilities={"structured_output": True})
+
+
+@pytest.fixture(scope="module")
+def embedded(adapter):
+    return ModelRuntime(adapter)
 
 
 class TestContract(AdapterContract):
@@ -22,6 +28,14 @@ class TestContract(AdapterContract):
     @pytest.fixture
     def make_runtime(self, embedded):
         return lambda *_: embedded
+
+
+class TestContractAsABareAdapter(AdapterContract):
+    scripted = False
+
+    @pytest.fixture
+    def make_adapter(self, adapter):
+        return lambda *_: adapter
 
 
 def test_leaving_the_stream_stops_generation(embedded):

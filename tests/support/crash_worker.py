@@ -12,11 +12,11 @@ from contextlib import suppress
 import anyio  # noqa: F401 (imported once here, not in every child)
 import filelock  # noqa: F401
 import psycopg  # noqa: F401
+from praval.store.databases import Connection
 
 import praval.run.journal  # noqa: F401
 from praval import ModelRuntime, errors, tool
 from praval.models import ToolCall
-from praval.store.databases import Connection
 from praval.testing import ScriptedProvider
 
 job = {}

@@ -1,48 +1,62 @@
-"""Hold a run to its budget, with the same work before each request however long the run is."""
+"""Send nothing once a budget is used up, with the same work before each request however long the run is."""
 
+import time
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 
-from praval.errors import BudgetExceededError
-from praval.models import AttemptRecord, Budget
-from praval.policies.ledger import Ledger
+from praval.errors import BudgetExceededError, ConfigurationError
+from praval.models import Adapter, AttemptRecord, Budget, ModelRequest
+from praval.models.costs import Tariff
+from praval.policies.ledger import Ledger, LedgerPolicy
+from praval.policies.policy import Policy
+from praval.providers.attempt import Items
+from praval.providers.prepared import JobRequest, Prepared, TurnOptions
+from praval.providers.timing import Deadline
+from praval.wire.pricing import states_its_costs
+
+NO_KNOWN_PRICE = "no known price"
+"""The words by which `praval map` knows that a budget in money cannot hold."""
 
 
-class BudgetGuard:
-    def __init__(self, budget: Budget, runtime_ledger: Ledger) -> None:
+class BudgetPolicy(Policy):
+    """It counts each attempt in `ledger`, which every adapter under the same budget shares.
+
+    It goes below the limits, since others have been spending while an attempt waited in line.
+    """
+
+    def __init__(self, adapter: Adapter, budget: Budget, ledger: Ledger) -> None:
+        super().__init__(LedgerPolicy(adapter, ledger))
         self._budget = budget
-        self._is_for_run = budget.scope == "run"
-        self._ledger = Ledger() if self._is_for_run else runtime_ledger
+        self._ledger = ledger
 
-    def start_from(self, records: Sequence[AttemptRecord]) -> None:
-        """Count the attempts that a resumed run made before its pause."""
-        if self._is_for_run:
-            for record in records:
-                self._ledger.take_request(None)
-                self._ledger.add(record)
+    def prepare(self, request: ModelRequest | JobRequest, options: TurnOptions) -> Prepared:
+        prepared = self.adapter.prepare(request, options)
+        if self._budget.cost is not None:
+            _require_price(prepared)
+        return prepared
 
-    def add(self, record: AttemptRecord) -> None:
-        if self._is_for_run:  # The runtime's ledger is told of every attempt anyway.
-            self._ledger.add(record)
-
-    def admit(self) -> None:
-        """Count the next request, or raise if it may not be sent."""
+    def send(self, prepared: Prepared, deadline: Deadline) -> Items:
         budget = self._budget
         ledger = self._ledger
-        if budget.tokens is not None and (tokens := ledger.charged_tokens) >= budget.tokens:
-            raise self._exceeded("tokens", f"{tokens:,} tokens")
+        if budget.tokens is not None and ledger.charged_tokens >= budget.tokens:
+            raise self._exceeded("tokens", f"{ledger.charged_tokens:,} tokens")
         if budget.cost is not None:
-            cost = ledger.budgeted_cost
-            if cost is None:
-                raise BudgetExceededError(
-                    f"The {budget.scope} has used an unknown amount of Budget(cost={budget.cost}), since an "
-                    "attempt was billed for a model, a tier or a tool that has no known price. Nothing more "
-                    "was sent. Budget in tokens, and go on from `partial.messages`."
-                )
-            if cost >= Decimal(str(budget.cost)):
-                raise self._exceeded("cost", f"${cost.normalize():f}")
+            self._require_money(budget.cost)
         if not ledger.take_request(budget.requests):
             raise self._exceeded("requests", f"{budget.requests:,} requests")
+        return self.adapter.send(prepared, deadline)
+
+    def _require_money(self, allowed: Decimal | float) -> None:
+        cost = self._ledger.budgeted_cost
+        if cost is None:
+            raise BudgetExceededError(
+                f"The {self._budget.scope} has used an unknown amount of Budget(cost={allowed}), since an "
+                "attempt was billed for a model, a tier or a tool that has no known price. Nothing more "
+                "was sent. Budget in tokens, and go on from `partial.messages`."
+            )
+        if cost >= Decimal(str(allowed)):
+            raise self._exceeded("cost", f"${cost.normalize():f}")
 
     def _exceeded(self, name: str, spent: str) -> BudgetExceededError:
         budget = self._budget
@@ -50,3 +64,36 @@ class BudgetGuard:
             f"The {budget.scope} has used {spent} of Budget({name}={getattr(budget, name)}), so nothing more "
             "was sent. Raise the budget, or go on from `partial.messages`."
         )
+
+
+def ledger_of_a_run(spent: Sequence[AttemptRecord]) -> Ledger:
+    """`spent` holds the attempts that a resumed run made before its pause."""
+    ledger = Ledger()
+    for record in spent:
+        ledger.take_request(None)
+        ledger.add(record)
+    return ledger
+
+
+def _require_price(prepared: Prepared) -> None:
+    """Refuse a budget in money if it is already clear that the cost of this request will be unknown."""
+    target = prepared.target
+    if states_its_costs(target):
+        return
+    asked = prepared.asked_bill()
+    if asked.unpriced:
+        raise ConfigurationError(
+            f"{asked.unpriced} on {target} has {NO_KNOWN_PRICE}, so a budget in money cannot hold. "
+            "Budget in tokens."
+        )
+    if not _has_rates(prepared.tariff(), tuple(asked.terms.items())):
+        terms = "".join(f" with {name}={value!r}" for name, value in asked.terms.items())
+        raise ConfigurationError(
+            f"{target}{terms} has {NO_KNOWN_PRICE}, so a budget in money cannot hold. "
+            "Pass price=Price(...), or budget in tokens."
+        )
+
+
+@lru_cache(maxsize=256)  # Each round of a run asks the same.
+def _has_rates(tariff: Tariff, terms: tuple[tuple[str, str], ...]) -> bool:
+    return tariff.price is not None or tariff.listed_price(dict(terms), time.time()) is not None

@@ -1,13 +1,18 @@
-"""What a runtime or a run has used, in memory that does not grow with the number of calls."""
+"""What a runtime or a run has used, in memory that does not grow with the number of attempts."""
 
 import threading
 from collections.abc import Hashable
+from contextlib import aclosing
 from dataclasses import dataclass
 from decimal import Decimal
 
-from praval.models import AttemptRecord, Usage
+from praval.models import Adapter, AttemptRecord, Usage
 from praval.models.bill import Units
 from praval.models.costs import billed_tokens, total
+from praval.policies.policy import Policy
+from praval.providers.attempt import Items, Progress, Tally
+from praval.providers.prepared import Prepared
+from praval.providers.timing import Deadline
 
 _FOLD_AT = 64
 _MOST_BANDS = 1024
@@ -21,18 +26,18 @@ class _Band:
 
     first: AttemptRecord
     tokens: Units
-    calls: int = 1
+    attempts: int = 1
 
     def add(self, tokens: Units) -> None:
-        self.calls += 1
+        self.attempts += 1
         for name, amount in tokens.items():
             self.tokens[name] += amount
 
     def cost(self) -> Decimal | None:
         first = self.first
-        if self.calls == 1:
+        if self.attempts == 1:
             return first.cost
-        return first.tariff.cost(self.tokens, first.bill.terms, first.started_at, self.calls)
+        return first.tariff.cost(self.tokens, first.bill.terms, first.started_at, self.attempts)
 
 
 def _band_key(record: AttemptRecord, prompt_tokens: float) -> Hashable:
@@ -56,10 +61,10 @@ class Ledger:
         self._lacks_a_figure = False
         self._usage = Usage()
         self._charged_tokens = 0
-        self.requests = 0
+        self._requests = 0
 
     def add(self, record: AttemptRecord) -> None:
-        self._recent.append(record)
+        self._recent.append(record)  # An append needs no lock, which keeps the lock off most requests.
         if len(self._recent) >= _FOLD_AT:
             with self._lock:
                 self._fold()
@@ -90,13 +95,15 @@ class Ledger:
             return self._settled
 
     def take_request(self, limit: int | None) -> bool:
+        """Count a request that is about to be sent, unless `limit` have been."""
         with self._lock:
-            if limit is not None and self.requests >= limit:
+            if limit is not None and self._requests >= limit:
                 return False
-            self.requests += 1
+            self._requests += 1
             return True
 
     def _fold(self) -> None:
+        """Turn the recent records into sums and bands. The caller holds the lock."""
         count = len(self._recent)  # Other threads may append meanwhile.
         records = self._recent[:count]
         del self._recent[:count]
@@ -128,3 +135,23 @@ class Ledger:
                 self._lacks_a_figure = True
             else:
                 self._settled = total([self._settled, cost])
+
+
+class LedgerPolicy(Policy):
+    """Enters each attempt in a ledger when it ends, whether it succeeded, failed or was cancelled."""
+
+    def __init__(self, adapter: Adapter, ledger: Ledger) -> None:
+        super().__init__(adapter)
+        self._ledger = ledger
+
+    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        tally = Tally()
+        try:
+            async with aclosing(self.adapter.send(prepared, deadline)) as items:
+                async for item in items:
+                    if isinstance(item, Progress):
+                        tally.add(item)
+                    yield item
+        finally:
+            for record in tally.records():
+                self._ledger.add(record)

@@ -4,7 +4,7 @@ Only a tool's span is ever made current, inside the tool's own task. Nothing is 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from time import perf_counter
@@ -13,11 +13,10 @@ from typing import Any
 from opentelemetry import context, metrics, trace
 
 from praval._json import dumps
-from praval.models import AttemptRecord, ModelMessage, ModelRequest, ModelResponse, Telemetry, Usage
+from praval.models import ModelMessage, ModelRequest, ModelResponse, Telemetry, Usage
 from praval.models.interventions import CallRecord
-from praval.policies.route import Plan
-from praval.tools.results import Outcome
-from praval.wire.turn import Turn
+from praval.providers.address import Address
+from praval.providers.prepared import Prepared
 
 Attributes = dict[str, Any]
 
@@ -32,16 +31,22 @@ _PROVIDERS = {
 _SETTINGS = {
     "max_output_tokens": "max_tokens",
     "stop": "stop_sequences",
-    **{
-        name: name
-        for name in ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
-    },
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "seed": "seed",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
 }
+_OPERATIONS = {("chat", "generate_content"): "generate_content"}
+"""By our operation and the protocol, where the conventions have another name for it."""
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
 
 
 class _Instruments:
+    """The tracer and the histograms of one pair of providers."""
+
     def __init__(self, tracer_provider: Any, meter_provider: Any) -> None:
         self.tracer = trace.get_tracer("praval", tracer_provider=tracer_provider)
         meter = metrics.get_meter("praval", meter_provider=meter_provider)
@@ -60,7 +65,7 @@ class _Instruments:
 _instruments = lru_cache(maxsize=16)(_Instruments)
 
 
-class RunTrace:
+class OtelRunTrace:
     """Made where the caller makes the run, so that it nests under the caller's span."""
 
     def __init__(self, settings: Telemetry) -> None:
@@ -72,10 +77,14 @@ class RunTrace:
 
     def start(self, run_id: str, agent: str | None) -> None:
         self._labels: Attributes = {"gen_ai.operation.name": "invoke_agent"}
-        self._labels |= {"gen_ai.agent.name": agent} if agent else {}
-        name, attributes = f"invoke_agent {agent or ''}".strip(), self._labels | {"praval.run.id": run_id}
+        name = "invoke_agent"
+        if agent:
+            self._labels["gen_ai.agent.name"] = agent
+            name = f"invoke_agent {agent}"
+        attributes = self._labels | {"praval.run.id": run_id}
         self._span = self.instruments.tracer.start_span(name, self.parent, attributes=attributes)
-        self.parent, self._started = trace.set_span_in_context(self._span, self.parent), perf_counter()
+        self.parent = trace.set_span_in_context(self._span, self.parent)
+        self._started = perf_counter()
 
     def end(self, response: ModelResponse | None, error: str | None) -> None:
         if response is not None:
@@ -86,19 +95,20 @@ class RunTrace:
         self._span.end()
 
     def reference(self) -> list[str]:
-        """What a resumed run needs to link back to this one."""
         ours = self._span.get_span_context()
         return [f"{ours.trace_id:032x}", f"{ours.span_id:016x}"]
 
     def link_to(self, reference: list[str]) -> None:
-        self._span.add_link(trace.SpanContext(int(reference[0], 16), int(reference[1], 16), is_remote=True))
+        trace_id, span_id = reference
+        self._span.add_link(trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True))
 
-    def attempt(self, plan: Plan) -> "AttemptTrace":
-        return AttemptTrace(self, plan)
+    def attempt(self, prepared: Prepared, address: Address | None) -> "_OtelAttemptTrace":
+        return _OtelAttemptTrace(self, prepared, address)
 
     @contextmanager
-    def tool(self, record: CallRecord, outcomes: list[Outcome]) -> Iterator[None]:
-        call, started = record.tool_call, perf_counter()
+    def tool(self, record: CallRecord, outcomes: Sequence[Any]) -> Iterator[None]:
+        call = record.tool_call
+        started = perf_counter()
         labels = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": call.name,
@@ -124,55 +134,71 @@ class RunTrace:
             span.end()
 
 
-class AttemptTrace:
-    def __init__(self, run: RunTrace, plan: Plan) -> None:
-        provider, self._run, self._started = plan.route.provider, run, perf_counter()
-        target = provider.target
-        gemini_chat = target.endpoint == "generate_content" and plan.operation == "chat"
-        operation = "generate_content" if gemini_chat else plan.operation
+class _OtelAttemptTrace:
+    """The span and the metrics of one attempt."""
+
+    def __init__(self, run: OtelRunTrace, prepared: Prepared, address: Address | None) -> None:
+        target = prepared.target
+        checked = prepared.checked
+        self._run = run
+        self._started = perf_counter()
+        self._is_chat = checked is not None
+        self._streams = checked is not None and checked.stream
+        self._first_output: float | None = None
+        operation = _OPERATIONS.get((prepared.operation, target.endpoint), prepared.operation)
         self._labels: Attributes = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _provider(target.provider),
             "gen_ai.request.model": target.model,
         }
-        if (address := getattr(provider, "address", None)) is not None:
+        if address is not None:
             self._labels |= {"server.address": address.host, "server.port": address.port}
-        self._streams, self._first_output = bool(plan.call and plan.call.stream), 0.0
+
         attributes = dict(self._labels)
-        if plan.call is not None:
-            attributes |= _request_attributes(plan.call.request) | {"gen_ai.request.stream": self._streams}
+        if checked is not None:
+            attributes |= _request_attributes(checked.request)
+            attributes["gen_ai.request.stream"] = self._streams
             if run.with_content:
-                attributes["gen_ai.input.messages"] = _json([_message(m) for m in plan.call.request.messages])
+                shown = [_message(message) for message in checked.request.messages]
+                attributes["gen_ai.input.messages"] = _json(shown)
         name = f"{operation} {target.model}"
         self._span = run.instruments.tracer.start_span(name, run.parent, trace.SpanKind.CLIENT, attributes)
 
-    def first_output(self) -> None:
-        self._first_output = perf_counter() - self._started
+    def saw_output(self) -> None:
+        if self._first_output is None:
+            self._first_output = perf_counter() - self._started
 
-    def end(self, record: AttemptRecord, turn: Turn) -> None:
-        span, instruments, usage = self._span, self._run.instruments, record.usage
-        labels = self._labels | {"gen_ai.response.model": record.model} | _failure(span, record.error)
-        attributes = {"gen_ai.response.model": record.model, **_usage_attributes(usage)}
-        if turn.id:
-            attributes["gen_ai.response.id"] = turn.id
-        if turn.finish:
-            attributes["gen_ai.response.finish_reasons"] = [turn.raw_finish or turn.finish]
-        if record.outcome == "cancelled":
-            attributes["praval.cancelled"] = True
-        if self._streams and self._first_output:
-            attributes["gen_ai.response.time_to_first_chunk"] = self._first_output
+    def end(self, response: ModelResponse, error: BaseException | None) -> None:
+        span = self._span
+        instruments = self._run.instruments
+        usage = response.usage
+        has_failed = isinstance(error, Exception)
+        labels = self._labels | {"gen_ai.response.model": response.model}
+        labels |= _failure(span, type(error).__name__ if has_failed else None)
+        span.set_attribute("gen_ai.response.model", response.model)
+        span.set_attributes(_usage_attributes(usage))
+        if response.id:
+            span.set_attribute("gen_ai.response.id", response.id)
+        if response.finish_reason == "incomplete":
+            if not has_failed:
+                span.set_attribute("praval.cancelled", True)
+        elif self._is_chat:
+            self._note_answer(response)
+        if self._streams and self._first_output is not None:
+            span.set_attribute("gen_ai.response.time_to_first_chunk", self._first_output)
             instruments.first_chunk.record(self._first_output, labels)
-        if self._run.with_content and turn.finish:
-            said = [
-                _message(message) | {"finish_reason": turn.finish} for message in turn.response().messages
-            ]
-            attributes["gen_ai.output.messages"] = _json(said)
-        instruments.duration.record(record.seconds, labels)
+        instruments.duration.record(perf_counter() - self._started, labels)
         if usage.total_tokens:
             instruments.tokens.record(usage.input_tokens, labels | {"gen_ai.token.type": "input"})
             instruments.tokens.record(usage.output_tokens, labels | {"gen_ai.token.type": "output"})
-        span.set_attributes(attributes)
         span.end()
+
+    def _note_answer(self, response: ModelResponse) -> None:
+        reason = response.finish_reason
+        self._span.set_attribute("gen_ai.response.finish_reasons", [response.raw_finish_reason or reason])
+        if self._run.with_content:
+            said = [_message(message) | {"finish_reason": reason} for message in response.messages]
+            self._span.set_attribute("gen_ai.output.messages", _json(said))
 
 
 def _provider(name: str) -> str:
@@ -192,7 +218,9 @@ def _request_attributes(request: ModelRequest) -> Attributes:
     values = {theirs: getattr(request, ours) for ours, theirs in _SETTINGS.items()}
     values["reasoning.level"] = request.reasoning if isinstance(request.reasoning, str) else None
     attributes = {f"gen_ai.request.{name}": value for name, value in values.items() if value is not None}
-    return attributes if request.response_schema is None else attributes | {"gen_ai.output.type": "json"}
+    if request.response_schema is not None:
+        attributes["gen_ai.output.type"] = "json"
+    return attributes
 
 
 def _usage_attributes(usage: Usage) -> Attributes:
@@ -207,7 +235,9 @@ def _usage_attributes(usage: Usage) -> Attributes:
 
 
 def _message(message: ModelMessage) -> Attributes:
-    parts: list[Attributes] = [{"type": "reasoning", "content": message.reasoning}] * bool(message.reasoning)
+    parts: list[Attributes] = []
+    if message.reasoning:
+        parts.append({"type": "reasoning", "content": message.reasoning})
     if message.role == "tool":
         parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": message.text})
     elif message.text:

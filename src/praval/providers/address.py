@@ -1,17 +1,14 @@
-"""Where a provider's requests go, and which key, if any, may go with them."""
+"""Where a provider's requests go."""
 
-import base64
-import os
 import re
 from functools import cached_property
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from praval._secrets import Secrets, revealed
+from praval._secrets import revealed
 from praval.errors import ConfigurationError
-from praval.providers.api_paths import advice_for_404, completed, is_azure, split_endpoint
-from praval.providers.pasted import headers_from, key_from, tidied, url_from
+from praval.providers.api_paths import locate_api
+from praval.providers.pasted import url_from, variable
 from praval.providers.services import Service
-from praval.transport.exchange import SecretHeaders
 from praval.transport.proxies import proxy_for
 
 _URL_MARKS = "%/?:@!$&'()*+,;="
@@ -24,99 +21,73 @@ _CREDENTIAL_PARAMETER = (
 
 
 class Address:
-    key_advice = ""
-    """What to say if the server wants a key and none was sent."""
-    path_advice = ""
-    """What to say if the server does not know the path."""
+    """The root of an API: `base_url`, or else the one in the environment, or else the provider's own."""
 
-    def __init__(
-        self, name: str, service: Service, base_url: object, api_key: object, headers: object
-    ) -> None:
+    def __init__(self, name: str, service: Service, base_url: object) -> None:
         default = url_from(service.base_url, f"The base_url of {name}") if service.base_url else None
         configured = _from_environment(service)
         url = url_from(base_url, "base_url") if base_url else configured or default
         if url is None:
             also = f", or set {service.base_url_env}" if service.base_url_env else ""
             raise ConfigurationError(f"{name} has no default address. Pass base_url{also}.")
-        self._locate(url, service)
 
-        keyless = service.local and not service.key_is_configured
-        homes = [] if keyless else [_origin(home) for home in (default, configured) if home]
-        at_home = _origin(url) in homes or (
-            url.scheme == "https" and f".{self.host}".endswith(service.key_hosts)
-        )
-        found = next((variable for variable in service.key_env if _variable(variable)), None)
-        key = ""
-        if api_key is not None:
-            key = key_from(api_key, "api_key")
-        elif found and at_home:
-            key = key_from(_variable(found), found)
-
-        self.headers = SecretHeaders({"user-agent": "praval", "accept-encoding": "identity"})
-        if at_home:
-            from_variables = {header: _variable(variable) for header, variable in service.header_env}
-            self.headers.update(headers_from({h: value for h, value in from_variables.items() if value}))
-        if key:
-            is_bearer = service.key_header == "authorization"
-            self.headers[service.key_header] = f"Bearer {key}" if is_bearer else key
-        login = ""
-        if url.username:
-            login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
-            self.headers.setdefault("authorization", f"Basic {login}")
-        own_headers = headers_from(headers)
-        self.headers.update(own_headers)
-        in_query = [
-            value for field, value in parse_qsl(url.query) if field not in _PARAMETERS_THAT_ARE_NO_SECRET
-        ]
-        self.secrets = Secrets([key, login, unquote(url.password or ""), *own_headers.values(), *in_query])
-
-        if not key and found and not at_home and not keyless:
-            self.key_advice = f"{found} is not sent to {self.host}; pass api_key= to send a key there."
-        elif not key:
-            variable = f"Set {service.key_env[0]} or pass" if at_home and service.key_env else "Pass"
-            self.key_advice = f"No key is set for {name}. {variable} api_key=."
-        at_default = default is not None and _origin(default) == _origin(url)
-        self.lacks_key = not (key or own_headers or login or keyless) and at_default and bool(service.key_env)
-
-    def _locate(self, url: SplitResult, service: Service) -> None:
         self._url = url
         self.host = url.hostname or ""
-        self.port = _origin(url)[2]
+        self.port = _port_of(url)
         host = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
-        self.origin = f"{url.scheme}://{host}" + (f":{url.port}" if url.port else "")
+        port = f":{url.port}" if url.port else ""
+        self.origin = f"{url.scheme}://{host}{port}"
 
-        root, endpoint = split_endpoint(url.path, service)
-        query = url.query
-        if service.endpoint == "generate_content":
-            query = _without("alt", query)  # It belongs to the endpoint that streams, which adds its own.
-        if is_azure(service):
-            if service.endpoint == "responses" and "/openai/deployments/" in root:
-                # Azure serves Responses for all of a resource's deployments at one path, which has no dates.
-                root = root.partition("/deployments/")[0] + "/v1"
-                query = _without("api-version", query)
-            elif root.endswith("/openai") and not query:
-                root += "/v1"
-        root = completed(self.origin, root, endpoint, service)
-        self.path = quote(root, _URL_MARKS, errors="replace")
-        self._query = quote(query, _URL_MARKS, errors="replace")
-        self.path_advice = advice_for_404(self.origin, root, endpoint, query, service)
+        api = locate_api(self.origin, url.path, url.query, service)
+        self.path = quote(api.root, _URL_MARKS, errors="replace")
+        self._query = quote(api.query, _URL_MARKS, errors="replace")
+        self.path_advice = api.advice
+        """What to say if the server does not know the path."""
+
+        self.is_default = _same_origin(url, default)
+        is_usual = self.is_default or _same_origin(url, configured)
+        is_vendors = url.scheme == "https" and f".{self.host}".endswith(service.key_hosts)
+        self.is_home = is_vendors or (is_usual and (service.key_is_configured or not service.local))
+        """A key from the environment is meant for this address. It is sent to no other."""
 
     @cached_property
     def proxy(self) -> str | None:
         return proxy_for(self._url)
 
+    @property
+    def has_query(self) -> bool:
+        return bool(self._query)
+
+    @property
+    def login(self) -> str:
+        """`user:password`, if the URL has a user."""
+        url = self._url
+        return unquote(f"{url.username}:{url.password or ''}") if url.username else ""
+
+    @property
+    def secret_parts(self) -> list[str]:
+        """The password, and each value in the query that may be a key."""
+        pairs = parse_qsl(self._url.query)
+        values = [value for name, value in pairs if name not in _PARAMETERS_THAT_ARE_NO_SECRET]
+        return [unquote(self._url.password or ""), *values]
+
+    @property
+    def destination(self) -> str:
+        """Who gets the requests. It stays the same when a key is changed."""
+        return f"{self.shown('')} {_tenant_in(self._url)}"
+
     def url(self, path: str) -> str:
         """A `path` that begins with "^" starts above the version, where llama-server keeps /props."""
         root = re.sub("/(v1|api)$", "", self.path) if path.startswith("^") else self.path
         url = f"{self.origin}{root}{path.removeprefix('^')}"
-        return f"{url}{'&' if '?' in path else '?'}{self._query}" if self._query else url
+        if not self._query:
+            return url
+        separator = "&" if "?" in path else "?"
+        return f"{url}{separator}{self._query}"
 
     def shown(self, path: str) -> str:
+        """The URL without its query, which may hold a key."""
         return self.url(path).partition("?")[0]
-
-    @property
-    def destination(self) -> str:
-        return f"{self.shown('')} {_tenant_in(self._url)}"
 
 
 def destination_of(base_url: object) -> str:
@@ -140,23 +111,30 @@ def _tenant_in(url: SplitResult) -> str:
     return ascii((unquote(user or ""), sorted(parameters)))
 
 
-def _variable(name: str) -> str:
-    return tidied(os.environ.get(name, ""))
-
-
 def _from_environment(service: Service) -> SplitResult | None:
-    if not service.base_url_env or not (value := _variable(service.base_url_env)):
+    if not service.base_url_env:
         return None
-    if "://" not in value and service.endpoint == "ollama_chat":
-        # OLLAMA_HOST is often only a host or a port, and often the address that the server listens on.
-        value = re.sub(r"^(0\.0\.0\.0)?(?=:\d+$|$)", "127.0.0.1", value)
-        value = f"http://{value}" if re.search(r":\d+(/|$)", value) else f"http://{value.rstrip('/')}:11434"
+    value = variable(service.base_url_env)
+    if not value:
+        return None
+    if "://" not in value and service.port_of_a_bare_host:
+        value = _url_of_a_host(value, service.port_of_a_bare_host)
     return url_from(value, service.base_url_env)
 
 
-def _without(parameter: str, query: str) -> str:
-    return "&".join(pair for pair in query.split("&") if not pair.startswith(f"{parameter}="))
+def _url_of_a_host(value: str, usual_port: int) -> str:
+    """`value` is only a host or a port, and often the address that the server listens on."""
+    value = re.sub(r"^(0\.0\.0\.0)?(?=:\d+$|$)", "127.0.0.1", value)
+    names_a_port = re.search(r":\d+(/|$)", value)
+    return f"http://{value}" if names_a_port else f"http://{value.rstrip('/')}:{usual_port}"
 
 
-def _origin(url: SplitResult) -> tuple[str, str | None, int]:
-    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+def _port_of(url: SplitResult) -> int:
+    usual_port = 443 if url.scheme == "https" else 80
+    return url.port or usual_port
+
+
+def _same_origin(url: SplitResult, other: SplitResult | None) -> bool:
+    if other is None:
+        return False
+    return (url.scheme, url.hostname, _port_of(url)) == (other.scheme, other.hostname, _port_of(other))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from functools import partial
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from typing import Any
 
 from praval._concurrency import in_thread
 from praval._json import dumps, mend
+from praval._secrets import Secrets
 from praval.errors import (
     CapabilityError,
     ConfigurationError,
@@ -29,40 +30,58 @@ from praval.models import (
     Usage,
 )
 from praval.profiles import Target
-from praval.providers.base import Attempt, Waits
-from praval.providers.bridge import AdapterProvider
+from praval.providers.adapter import AdapterSettings
+from praval.providers.bridge import read_answer
+from praval.providers.model_adapter import ModelAdapter, Steps
+from praval.providers.prepared import Prepared
+from praval.providers.timing import Timer
+from praval.providers.user_adapter import UserAdapter
+from praval.providers.user_answer import AnswerReader
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 from praval.wire.writing import settings
 
 _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "*token*", "*.jinja"]
 _SETTINGS = {
-    name: name for name in ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
+    "stop": "stop_seqs",
+    "max_output_tokens": "max_tokens",
 }
-_SETTINGS |= {"stop": "stop_seqs", "max_output_tokens": "max_tokens"}
 _REASONS: dict[str, FinishReason] = {"stop": "stop", "length": "length"}
 
 
-class EmbeddedProvider(AdapterProvider):
-    def __init__(self, model: str) -> None:
-        self._engine = _Engine(model)
-        super().__init__(self._engine, Target("embedded", model, "embedded", "embedded", "local"))
+class EmbeddedAdapter(ModelAdapter):
+    """Its engine is a sync adapter, whose model is loaded by the first request."""
 
-    def prepare(self, call: CheckedRequest) -> Attempt:
+    def __init__(self, model: str, settings: AdapterSettings, engine: "_Engine | None" = None) -> None:
+        target = Target("embedded", model, "embedded", "embedded", "local")
+        super().__init__(target, settings, Secrets(), declared={"native_streaming": True})
+        self._engine = engine or _Engine(model)
+
+    def _with_settings(self, settings: AdapterSettings) -> "EmbeddedAdapter":
+        return EmbeddedAdapter(self.model, settings, self._engine)
+
+    def _encode(self, checked: CheckedRequest) -> None:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
             raise ConfigurationError.missing_extra("An embedded model", "embedded")
-        request = call.request
+        request = checked.request
         if request.tools or any(message.media or message.tool_calls for message in request.messages):
             raise CapabilityError(
                 "Embedded models take no tools or media. Serve the model with Ollama instead."
             )
-        return super().prepare(call)
 
-    async def _converse(self, call: CheckedRequest, turn: Turn, waits: Waits) -> AsyncGenerator[None, None]:
+    async def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
+        assert prepared.checked is not None
         if not self._engine.loaded:
             await in_thread(self._engine.load)
-            waits.restart()  # A download is not the model being slow to answer.
-        async with aclosing(super()._converse(call, turn, waits)) as steps:
+            timer.restart()  # A download is not the model being slow to answer.
+        request = prepared.checked.request
+        steps = read_answer(UserAdapter(self._engine), request, AnswerReader(turn), timer, stream=True)
+        async with aclosing(steps):
             async for _ in steps:
                 yield
 
@@ -87,12 +106,14 @@ class _Engine:
             )
         with self._loading:
             if self._runner is None:
-                self._runner, self._pid = _start(_folder_of(self._model)), os.getpid()
+                self._runner = _start(_folder_of(self._model))
+                self._pid = os.getpid()
 
     def stream(self, request: ModelRequest) -> Iterator[ModelEvent]:
-        import mistralrs
+        import mistralrs  # It is an optional extra.
 
-        options = settings(request, _SETTINGS) | (request.provider_options or {}).get("embedded", {})
+        own_options = (request.provider_options or {}).get("embedded", {})
+        options = settings(request, _SETTINGS) | own_options
         if request.response_schema is not None:
             options |= {"grammar": dumps(request.response_schema).decode(), "grammar_type": "json_schema"}
         if isinstance(request.reasoning, str):
@@ -108,7 +129,7 @@ class _Engine:
                     yield ReasoningDeltaEvent(choice.delta.reasoning_content)
                 yield DeltaEvent(choice.delta.content or "")
                 if choice.finish_reason:
-                    yield FinalEvent(_outcome(choice.finish_reason, chunk.usage))
+                    yield FinalEvent(_ending(choice.finish_reason, chunk.usage))
                     return
         except ValueError as error:
             if "sequence length" in str(error):
@@ -117,7 +138,7 @@ class _Engine:
         raise IncompleteStreamError("The embedded engine stopped before it finished the answer.")
 
 
-def _outcome(reason: str, usage: Any) -> ModelResponse:
+def _ending(reason: str, usage: Any) -> ModelResponse:
     response = ModelResponse(finish_reason=_REASONS.get(reason, "other"), raw_finish_reason=reason)
     if usage:
         response.usage = Usage(input_tokens=usage.prompt_tokens, output_tokens=usage.completion_tokens)
@@ -125,12 +146,13 @@ def _outcome(reason: str, usage: Any) -> ModelResponse:
 
 
 def _folder_of(model: str) -> Path:
+    """`model` is a folder, or a name on Hugging Face, which is downloaded if it is not in the cache."""
     folder = Path(os.path.expanduser(model))
     if folder.is_dir() or folder.is_absolute() or model.startswith("."):
         if not (folder / "config.json").is_file():
             raise ConfigurationError(f"{folder} is not a model folder: it needs config.json and safetensors.")
         return folder
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download  # It is an optional extra.
 
     download = partial(snapshot_download, model, allow_patterns=_MODEL_FILES, ignore_patterns="*/*")
     with suppress(FileNotFoundError, ValueError):
@@ -149,7 +171,7 @@ def _start(folder: Path) -> Any:
     quieted = "RUST_LOG" not in os.environ
     os.environ.setdefault("RUST_LOG", "off")
     try:
-        import mistralrs
+        import mistralrs  # It is an optional extra.
 
         plain: Any = mistralrs.Which.Plain
         return mistralrs.Runner(which=plain(model_id=str(folder)), token_source="none")

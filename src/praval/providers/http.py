@@ -1,10 +1,7 @@
-"""The one adapter that drives any codec over HTTP."""
+"""The one adapter that speaks any protocol over HTTP."""
 
-from collections.abc import AsyncGenerator
 from dataclasses import replace
-from functools import partial
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 from praval.errors import (
     AuthenticationError,
@@ -16,112 +13,120 @@ from praval.errors import (
     ProviderError,
     ProviderTimeoutError,
 )
-from praval.models.bill import UNREADABLE
 from praval.profiles import Target
-from praval.profiles.resolution import Row
-from praval.providers import local_servers
-from praval.providers.address import Address
-from praval.providers.base import Attempt, Waits
-from praval.providers.reading import decode_whole, feed, json_values, open_body
-from praval.providers.reply import Reply
-from praval.providers.services import SERVICES, Service
+from praval.providers.adapter import AdapterSettings
+from praval.providers.endpoint import Endpoint
+from praval.providers.http_reply import HttpReply
+from praval.providers.model_adapter import ModelAdapter, Steps
+from praval.providers.prepared import JobRequest, Prepared
+from praval.providers.reading import decode_rest, decode_unstreamed, feed, json_values, open_body
+from praval.providers.services import is_vendors_host
+from praval.providers.timing import Timer
 from praval.schemas.nodes import Unfit
 from praval.transport.body import Body
 from praval.transport.clients import Clients
-from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
+from praval.wire import local_servers
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job, Outgoing, wire_for
-from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
-from praval.wire.protocols import CODECS
 from praval.wire.stray_events import ErrorBody, unless_error
 from praval.wire.turn import Turn
 
+# What a decoder raises for a reply of the wrong shape, and an encoder for a value that JSON cannot hold.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 _FAILURES = (ProviderError, TooLarge, *_MALFORMED)
-_AZURES_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
-class HttpProvider:
-    declared: Row | None = None
-    has_stream_path = True
+class _Encoded(NamedTuple):
+    """A request as it goes on the wire, at each of its attempts."""
 
-    def __init__(self, target: Target, service: Service, address: Address, clients: Clients) -> None:
-        self.target, self.service, self.address, self.secrets = target, service, address, address.secrets
-        self.destination = address.destination
-        self._wire = wire_for(target, service.dialect)
-        self.state_tag = self._wire.tag
-        self._codec = CODECS[service.endpoint]
+    outgoing: Outgoing
+    body: Body | None
+
+
+class HttpAdapter(ModelAdapter):
+    """Sends a request to its endpoint, cuts the reply into events, and feeds them to the decoder."""
+
+    def __init__(
+        self, target: Target, settings: AdapterSettings, endpoint: Endpoint, clients: Clients
+    ) -> None:
+        secrets = endpoint.credentials.secrets
+        destination = endpoint.address.destination
+        super().__init__(target, settings, secrets, destination=destination, endpoint=endpoint)
+        self._target = target
+        self._endpoint = endpoint
         self._clients = clients
-        self._needs_reason = None
-        if _always_names_a_reason(target, address.host):
-            self._needs_reason = "It named no finish reason, which this server gives for every whole answer."
+        self._wire = wire_for(target, endpoint.service.dialect)
+        self._state_tag = self._wire.tag
+        # Only a gateway may leave out the finish reason of a whole answer.
+        is_known_server = target.local_preset not in (None, "openai-compatible")
+        self._always_names_a_reason = is_known_server or is_vendors_host(endpoint.address.host)
 
-    def for_model(self, model: str) -> "HttpProvider":
-        return HttpProvider(replace(self.target, model=model), self.service, self.address, self._clients)
+    def _with_settings(self, settings: AdapterSettings) -> "HttpAdapter":
+        return HttpAdapter(self._target, settings, self._endpoint, self._clients)
 
-    def prepare(self, call: CheckedRequest) -> Attempt:
+    def for_jobs(self, model: str | None) -> "HttpAdapter":
+        if model is None:
+            return self
+        target = replace(self._target, model=model.removeprefix(f"{self.name}:"))
+        settings = replace(self._settings, override={})  # That describes this model, and not the other.
+        return HttpAdapter(target, settings, self._endpoint, self._clients)
+
+    async def aclose(self) -> None:
+        await self._clients.aclose()
+
+    def _encode(self, checked: CheckedRequest) -> _Encoded:
         try:
-            outgoing = self._codec.encode(call, self._wire)
+            outgoing = self._endpoint.protocol.encode(checked, self._wire)
         except PravalError:
             raise
         except (*_MALFORMED, Unfit) as error:
             raise _unwritable(error) from None
-        options = (call.request.provider_options or {}).get(self.target.provider)
-        return partial(self._converse, call, outgoing, self._body(outgoing, options))
+        options = checked.request.provider_options
+        return self._with_body(outgoing, options.get(self.name) if options else None)
 
-    def prepare_job(self, job: Job, options: dict[str, Any] | None) -> Attempt:
-        return partial(self._run_job, job, self._body(job.outgoing, options))
+    def _encode_job(self, request: JobRequest) -> _Encoded:
+        return self._with_body(request.job.outgoing, request.provider_options)
 
-    def _body(self, outgoing: Outgoing, options: dict[str, Any] | None = None) -> Body | None:
-        if self.address.lacks_key and not self._clients.callers_own:
-            raise ConfigurationError(self.address.key_advice)
+    def _with_body(self, outgoing: Outgoing, options: dict[str, Any] | None) -> _Encoded:
+        credentials = self._endpoint.credentials
+        # The caller's own client may bring a key that we cannot see.
+        if credentials.are_missing and not self._clients.callers_own:
+            raise ConfigurationError(credentials.advice)
         if outgoing.payload is None:
-            return None
+            return _Encoded(outgoing, None)
         payload = _merged(outgoing.payload, options) if options else outgoing.payload
         try:
-            return Body.form(payload) if outgoing.form else Body.json(payload)
+            body = Body.form(payload) if outgoing.form else Body.json(payload)
         except _MALFORMED as error:
             raise _unwritable(error) from None
+        return _Encoded(outgoing, body)
 
-    async def _open(self, outgoing: Outgoing, body: Body | None, waits: Waits) -> Reply:
-        address = self.address
-        headers = SecretHeaders(outgoing.headers)
-        headers.update(address.headers)
-        if body is not None:
-            headers["content-type"], headers["content-length"] = body.content_type, str(body.size)
-        request = HttpRequest(
-            "GET" if body is None else "POST",
-            address.url(outgoing.path),
-            headers,
-            body,
-            None if self._clients.callers_own else address.proxy,
-            waits.timeouts.connect,
-        )
-        return await Reply.open(
-            await self._clients.on(waits.loop), request, waits, address.shown(outgoing.path)
-        )
+    def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
+        if isinstance(prepared.given, JobRequest):
+            return self._fill_from_job(prepared.given.job, prepared.encoded, turn, timer)
+        assert prepared.checked is not None
+        return self._converse(prepared.checked, prepared.encoded, turn, timer)
 
-    async def _converse(
-        self, call: CheckedRequest, outgoing: Outgoing, body: Body | None, turn: Turn, waits: Waits
-    ) -> AsyncGenerator[None, None]:
-        if self.service.local and (check := local_servers.check_for(self.target, call.request)):
-            await self._check_server(check, turn, waits)
-        reply = await self._open(outgoing, body, waits)
-        decoder = self._codec.Decoder(turn, call)
-        turn.from_a_server = True
-        turn.needs_reason = self._needs_reason
+    async def _converse(self, checked: CheckedRequest, encoded: _Encoded, turn: Turn, timer: Timer) -> Steps:
+        endpoint = self._endpoint
+        if endpoint.service.local:
+            await self._check_server(checked, turn, timer)
+        reply = await self._open(encoded, timer)
+        turn.reply_began(reply.headers, always_names_a_reason=self._always_names_a_reason)
+        decoder = endpoint.protocol.Decoder(turn, checked)
         try:
-            await _require_success(reply, turn)
-            chunk, framing = await open_body(reply, waits, self._codec.Framing if outgoing.stream else None)
+            await reply.require_success()
+            asked = endpoint.framing if encoded.outgoing.stream else None
+            chunk, framing = await open_body(reply, timer, asked)
             if framing is None:
                 whole, broke_off = await reply.read_all(chunk)
-                _decode_unstreamed(json_values(whole, reply, broke_off), decoder, reply, waits, broke_off)
+                decode_unstreamed(whole, decoder, reply, timer, broke_off)
             else:
                 broke_off = None
-                while chunk and not feed(framing.feed(chunk), decoder, waits):
+                while chunk and not feed(framing.feed(chunk), decoder, timer):
                     if turn.events:
                         yield
                     try:
@@ -130,22 +135,16 @@ class HttpProvider:
                         chunk = b""
                         broke_off = error
                 if not chunk:
-                    feed(framing.flush(), decoder, waits)
-                if framing.foreign and decoder.started:
-                    turn.note_unrecognised(framing.foreign.decode(errors="replace"))
-                elif framing.foreign:
-                    values = json_values(bytes(framing.foreign), reply, broke_off)
-                    _decode_unstreamed(values, decoder, reply, waits, broke_off)
-                if broke_off and turn.finish is None:
-                    raise broke_off  # After the finish, only the usage would be missing.
+                    feed(framing.flush(), decoder, timer)
+                decode_rest(framing, decoder, reply, timer, broke_off)
                 if decoder.ended and not broke_off:
                     if turn.events:
-                        yield
+                        yield  # The caller should not have to wait for the end of the body.
                     await reply.drain()
             decoder.finish()
             turn.close()
         except ErrorBody as error:
-            if not take_refused_output(error.body, turn, call):
+            if not take_refused_output(error.body, turn, checked):
                 raise self._failure(error.body, reply) from None
             decoder.finish()
             turn.close()
@@ -155,83 +154,68 @@ class HttpProvider:
             try:
                 decoder.count_usage()
             except _MALFORMED:
-                turn.bill = UNREADABLE
+                turn.lose_bill()
             await reply.aclose()
 
-    async def _run_job(
-        self, job: Job, body: Body | None, turn: Turn, waits: Waits
-    ) -> AsyncGenerator[None, None]:
-        reply = await self._open(job.outgoing, body, waits)
+    async def _fill_from_job(self, job: Job, encoded: _Encoded, turn: Turn, timer: Timer) -> Steps:
+        turn.finish_job(await self._result_of(job, encoded, turn, timer))
+        yield
+
+    async def _result_of(self, job: Job, encoded: _Encoded, turn: Turn, timer: Timer) -> Any:
+        reply = await self._open(encoded, timer)
+        turn.reply_began(reply.headers, always_names_a_reason=False)
         try:
-            await _require_success(reply, turn)
+            await reply.require_success()
             data, broke_off = await reply.read_all()
+            # Where audio was asked for, JSON is an error that came with a good status.
             if job.json or data.startswith(b"{"):
-                turn.result = job.read(unless_error(json_values(data, reply, broke_off)[0]), turn)
-            elif broke_off:
+                return job.read(unless_error(json_values(data, reply, broke_off)[0]), turn)
+            if broke_off:
                 raise broke_off
-            else:
-                turn.result = job.read(data, turn)
+            return job.read(data, turn)
         except ErrorBody as error:
             raise self._failure(error.body, reply) from None
         except _FAILURES as error:
             raise _typed(error, reply) from None
         finally:
             await reply.aclose()
-        yield
 
-    def _failure(self, body: Any, reply: Reply) -> ProviderError:
-        error = failure_from(reply.status, body, reply.headers, reply.where, self.target.like)
-        if isinstance(error, AuthenticationError) and self.address.key_advice:
-            error.args = (f"{error} {self.address.key_advice}",)
-        elif error.status in (404, 405) and self.address.path_advice:
-            error.args = (f"{error} {self.address.path_advice}",)
-        return error
-
-    async def _check_server(self, job: Job, turn: Turn, waits: Waits) -> None:
+    async def _check_server(self, checked: CheckedRequest, turn: Turn, timer: Timer) -> None:
+        """Raise if a local server says that it would ignore a part of the request."""
+        job = local_servers.check_for(self._target, checked)
+        if job is None:
+            return
         try:
-            async for _ in self._run_job(job, self._body(job.outgoing), turn, waits):
-                pass
+            await self._result_of(job, self._with_body(job.outgoing, None), turn, timer)
         except ProviderError as error:
             if error.retryable:
                 raise
             # Otherwise the server does not say what it can do, and the profile's word stands.
-        waits.restart()
+        timer.restart()
+
+    async def _open(self, encoded: _Encoded, timer: Timer) -> HttpReply:
+        outgoing, body = encoded
+        endpoint = self._endpoint
+        use_proxy = not self._clients.callers_own
+        request = endpoint.request_for(outgoing, body, timer.timeouts.connect, use_proxy=use_proxy)
+        client = await self._clients.on(timer.loop)
+        return await HttpReply.open(client, endpoint, request, timer)
+
+    def _failure(self, body: Any, reply: HttpReply) -> ProviderError:
+        """The error that a reply reports, with what we know about its cure."""
+        error = failure_from(reply.status, body, reply.headers, reply.where, self._target.like)
+        advice = ""
+        if isinstance(error, AuthenticationError):
+            advice = self._endpoint.credentials.advice
+        if not advice and error.status in (404, 405):
+            advice = self._endpoint.address.path_advice
+        if advice:
+            error.args = (f"{error} {advice}",)
+        return error
 
 
-def _always_names_a_reason(target: Target, host: str) -> bool:
-    """The vendors' own hosts and the well-known local servers do. Only a gateway may leave it out."""
-    if target.local_preset not in (None, "openai-compatible"):
-        return True
-    vendors = [service for service in SERVICES.values() if service.base_url and not service.local]
-    hosts = [f".{urlsplit(service.base_url or '').hostname}" for service in vendors]
-    return f".{host}".endswith((*hosts, *_AZURES_HOSTS))
-
-
-async def _require_success(reply: Reply, turn: Turn) -> None:
-    turn.headers = reply.headers
-    if reply.status >= 300:
-        raise ErrorBody(await reply.read_error())
-
-
-def _decode_unstreamed(
-    values: list[Any], decoder: Decoder, reply: Reply, waits: Waits, broke_off: ProviderError | None
-) -> None:
-    decode_whole(values, decoder, waits)
-    if broke_off and decoder.turn.raw_finish is None:
-        raise broke_off  # What looks like a whole answer with no reason may be the first piece of one.
-    call = decoder.checked
-    if not call.promised_stream or decoder.turn.finish is None:
-        return
-    if "emulate" not in call.capabilities.downgrade:
-        decoder.turn.events.clear()
-        raise InvalidResponseError(
-            f"{reply.where} sent a whole answer, now in `partial`, instead of a stream. Call ainvoke, or "
-            "set downgrade='emulate'."
-        )
-    decoder.turn.unstreamed = True
-
-
-def _typed(error: Exception, reply: Reply) -> PravalError:
+def _typed(error: Exception, reply: HttpReply) -> PravalError:
+    """One of our errors for whatever went wrong in reading a reply, with that reply's status and id."""
     if isinstance(error, TooLarge):
         error = reply.too_large("an event", MAX_EVENT_BYTES)
     if not isinstance(error, PravalError):

@@ -3,6 +3,7 @@
 No error here repeats a value, since a key may have been pasted into any of them.
 """
 
+import os
 import re
 from collections.abc import Mapping
 from enum import Enum
@@ -29,6 +30,11 @@ def tidied(text: str) -> str:
     while len(text) > 1 and text[0] + text[-1] in _BRACKETS:
         text = text[1:-1].strip()
     return text
+
+
+def variable(name: str) -> str:
+    """The tidied value of an environment variable, which is empty if that is not set."""
+    return tidied(os.environ.get(name, ""))
 
 
 def key_from(given: object, source: str) -> str:
@@ -78,11 +84,13 @@ def _sendable(value: str, source: str) -> str:
 
 
 def url_from(given: object, source: str) -> SplitResult:
+    """`source` names the argument or the variable, for the error."""
     text = tidied(str(revealed(given)))
     try:
         url = urlsplit(text)
         host = (url.hostname or "").encode("idna").decode()
-        valid = url.scheme in ("http", "https") and url.port != 0 and not re.search(r"[\x00-\x20]", text)
+        has_blanks = re.search(r"[\x00-\x20]", text)
+        valid = url.scheme in ("http", "https") and url.port != 0 and not has_blanks
     except ValueError:
         valid = False
     # A placeholder from an example, a stray quote or a doubled scheme would otherwise be looked up in DNS.

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
-from praval.providers.base import Waits
-from praval.providers.reply import Reply
+from praval.models import Downgrade
+from praval.providers.http_reply import HttpReply
+from praval.providers.timing import Timer
 from praval.transport.documents import DONE, CutShort, holds_error, values_in, without_padding
 from praval.transport.framing import FIELDS, Lines, ServerSentEvents
 from praval.wire.decoder import Decoder
@@ -16,7 +17,7 @@ _TELLING_BYTES = len(b"event:")
 _LONGEST_COMMENT = 2**16
 
 
-async def open_body(reply: Reply, waits: Waits, asked: type[Lines] | None) -> tuple[bytes, Lines | None]:
+async def open_body(reply: HttpReply, timer: Timer, asked: type[Lines] | None) -> tuple[bytes, Lines | None]:
     """Gives the first bytes and their framing, which is `None` for a body that must be read whole.
 
     `asked` is the framing of the stream that was asked for, if any. Content types are too often wrong to use.
@@ -25,12 +26,13 @@ async def open_body(reply: Reply, waits: Waits, asked: type[Lines] | None) -> tu
     if asked is ServerSentEvents:
         return start, ServerSentEvents()  # It passes over padding itself, and keeps what is no event.
     if asked is None and start.startswith(b"{"):
-        waits.saw_event()
+        timer.saw_event()
         return start, None
+    # Read on until there is enough to tell events from JSON.
     more = start
     while more:
         if asked is None:
-            waits.saw_event()
+            timer.saw_event()
         start = without_padding(start)
         in_comment = start.startswith(b":") and len(start) < _LONGEST_COMMENT
         if len(start) >= _TELLING_BYTES and not in_comment:
@@ -44,7 +46,7 @@ async def open_body(reply: Reply, waits: Waits, asked: type[Lines] | None) -> tu
     return start, None
 
 
-def feed(events: Iterable[Any], decoder: Decoder, waits: Waits) -> bool:
+def feed(events: Iterable[Any], decoder: Decoder, timer: Timer) -> bool:
     """Decode events until they run out, or until the stream's last one, which gives `True`."""
     for event in events:
         if event is DONE:
@@ -54,16 +56,49 @@ def feed(events: Iterable[Any], decoder: Decoder, waits: Waits) -> bool:
             raise ErrorBody(event)
         if not decoder.started and event.get("type") != "ping":
             decoder.started = True
-            waits.saw_event()
+            timer.saw_event()
         decoder.event(event)
         if decoder.ended:
             break
     if decoder.turn.finish is not None:
-        waits.idle = min(waits.idle, decoder.linger)
+        timer.shorten_silence(decoder.linger)
     return decoder.ended
 
 
-def decode_whole(values: list[Any], decoder: Decoder, waits: Waits) -> None:
+def decode_rest(
+    framing: Lines, decoder: Decoder, reply: HttpReply, timer: Timer, broke_off: ProviderError | None
+) -> None:
+    """Deal with what a stream held besides events, and with an end that came too early."""
+    if framing.foreign and decoder.started:
+        decoder.turn.note_unrecognised(framing.foreign.decode(errors="replace"))
+    elif framing.foreign:
+        decode_unstreamed(bytes(framing.foreign), decoder, reply, timer, broke_off)
+    # After the finish, only the usage would be missing.
+    if broke_off and decoder.turn.finish is None:
+        raise broke_off
+
+
+def decode_unstreamed(
+    body: bytes, decoder: Decoder, reply: HttpReply, timer: Timer, broke_off: ProviderError | None
+) -> None:
+    """Decode a body that came whole. Where the caller asked for a stream, that is a downgrade."""
+    turn = decoder.turn
+    checked = decoder.checked
+    _decode_values(json_values(body, reply, broke_off), decoder, timer)
+    if broke_off and turn.raw_finish is None:
+        raise broke_off  # What looks like a whole answer with no reason may be the first piece of one.
+    if not checked.promised_stream or turn.finish is None:
+        return
+    if "emulate" not in checked.capabilities.downgrade:
+        turn.take_events()  # They would pass for the stream that did not come.
+        raise InvalidResponseError(
+            f"{reply.where} sent a whole answer, now in `partial`, instead of a stream. Call ainvoke, or "
+            "set downgrade='emulate'."
+        )
+    turn.note_downgrade(Downgrade(setting="stream", action="emulate", reason="It did not stream."))
+
+
+def _decode_values(values: list[Any], decoder: Decoder, timer: Timer) -> None:
     """A body that did not stream is one answer, or the events of a stream that a gateway has gathered."""
     if len(values) == 1 and isinstance(values[0], dict):
         decoder.whole(unless_error(values[0]))
@@ -76,10 +111,10 @@ def decode_whole(values: list[Any], decoder: Decoder, waits: Waits) -> None:
     if len(answers) == 1:
         decoder.whole(unless_error(answers[0]))
     else:
-        feed(events, decoder, waits)
+        feed(events, decoder, timer)
 
 
-def json_values(body: bytes, reply: Reply, broke_off: ProviderError | None = None) -> list[Any]:
+def json_values(body: bytes, reply: HttpReply, broke_off: ProviderError | None = None) -> list[Any]:
     """JSON shows its own end, so a whole value stands even if the connection then `broke_off`."""
     try:
         values = values_in(body)
@@ -89,6 +124,7 @@ def json_values(body: bytes, reply: Reply, broke_off: ProviderError | None = Non
         kind = reply.headers.get("content-type", "no content type")
         message = f"{reply.where} did not answer with JSON ({kind}; {error}). Check base_url."
         raise broke_off or InvalidResponseError(message, status=reply.status) from None
-    if len(values) == values.count(DONE):
+    holds_no_answer = len(values) == values.count(DONE)
+    if holds_no_answer:
         raise broke_off or IncompleteStreamError(f"The reply from {reply.where} was cut short.")
     return values

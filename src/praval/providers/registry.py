@@ -1,8 +1,9 @@
-"""From a "provider:model" string, or an adapter, to a provider."""
+"""From a "provider:model" string, or a user's object, to one of our adapters."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from praval.errors import ConfigurationError
@@ -10,11 +11,18 @@ from praval.models import Adapter
 from praval.models._validation import suggest
 from praval.profiles import Target
 from praval.profiles.config import Config
+from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.address import Address, destination_of
-from praval.providers.base import Provider
-from praval.providers.http import HttpProvider
+from praval.providers.bridge import Bridge
+from praval.providers.credentials import StaticCredentials
+from praval.providers.embedded import EmbeddedAdapter
+from praval.providers.endpoint import Endpoint
+from praval.providers.http import HttpAdapter
 from praval.providers.services import SERVICES, Service
+from praval.providers.wrapper import Wrapper, unwrapped
+from praval.providers.wrapper_bridge import WrapperBridge
 from praval.transport.clients import Clients
+from praval.wire.protocols import CODECS
 
 ENTRY_POINT_GROUP = "praval.providers"
 
@@ -24,60 +32,105 @@ _NAME_OF_A_VARIABLE = r"(?!.*[A-Za-z0-9]{24})[A-Za-z_]\w*"
 _registered: dict[str, Callable[..., Adapter]] = {}
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Access:
+    """Where to go and whom to be, as the caller gave them."""
+
+    base_url: str | None = None
+    api_key: str | None = None
+    headers: Mapping[str, str] | None = None
+
+
 def register_provider(name: str, factory: Callable[..., Adapter]) -> None:
-    """Make `"name:model"` call `factory(model)`, with `base_url` and `api_key` keywords when given."""
+    """Make `"name:model"` mean an adapter of your own, wherever a model string is taken.
+
+    Args:
+        name: The part before the colon. Case does not matter.
+        factory: Called as `factory(model)`, with the keywords `base_url` and `api_key` if they were given.
+
+    Raises:
+        ConfigurationError: The name is built in, is empty or holds a colon.
+
+    Example:
+        register_provider("echo", Echo)
+        runtime = ModelRuntime("echo:v1")
+    """
     if name.lower() in SERVICES or name.lower() == "embedded" or ":" in name or not name:
         raise ConfigurationError(f"{name!r} is built in or is not a valid name. Choose another.")
     _registered[name.lower()] = factory
 
 
-def is_provider(name: str, config: Config) -> bool:
-    return name in (*SERVICES, "embedded", *_registered, *config.providers) or name in _entry_points()
+def require_provider(name: str, config: Config, named_by: str, error: Callable[[str], Exception]) -> None:
+    """A misspelt provider would otherwise match nothing, silently."""
+    if name not in _loaded_names(config) and name not in _entry_points():
+        raise error(f"{named_by} names the unknown provider {name!r}. {_suggestion(name, config)}")
 
 
-def provider_names(config: Config) -> list[str]:
-    return [*SERVICES, "embedded", *_registered, *config.providers, *_entry_points()]
-
-
-def provider_for(
-    model: str | Adapter,
-    config: Config,
-    clients: Clients,
-    base_url: str | None = None,
-    api_key: str | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> Provider:
-    if not isinstance(model, str):
-        from praval.providers.bridge import AdapterProvider
-
-        _refuse_unused("an adapter object", base_url=base_url, headers=headers)
-        return AdapterProvider(model, api_key=api_key)
-
-    name, _, model_name = (piece.strip() for piece in model.partition(":"))
-    name = name.lower()
+def adapter_named(
+    model: str, access: Access, settings: AdapterSettings, config: Config, clients: Clients
+) -> BaseAdapter:
+    """The adapter for a `"provider:model"` string."""
+    name, _, model_name = model.partition(":")
+    name = name.strip().lower()
+    model_name = model_name.strip()
     if not name or not model_name:
         raise ConfigurationError(
             f"Name the model as 'provider:model', such as 'ollama:qwen3', not {model!r}."
         )
+
     if name in SERVICES or name in config.providers:
         like, service = _service(name, config)
-        address = Address(name, service, base_url, api_key, {} if headers is None else headers)
+        endpoint = _endpoint(name, service, access)
         preset = like if service.local else None
-        target = Target(name, model_name, service.endpoint, preset, service.table, like, address.shown(""))
-        return HttpProvider(target, service, address, clients)
+        address = endpoint.address.shown("")
+        target = Target(name, model_name, service.endpoint, preset, service.table, like, address)
+        return HttpAdapter(target, settings, endpoint, clients)
+
     if name == "embedded":
-        from praval.providers.embedded import EmbeddedProvider
+        refuse_unused(
+            "an embedded model", base_url=access.base_url, api_key=access.api_key, headers=access.headers
+        )
+        return EmbeddedAdapter(model_name, settings)
 
-        _refuse_unused("an embedded model", base_url=base_url, api_key=api_key, headers=headers)
-        return EmbeddedProvider(model_name)
-
-    from praval.providers.bridge import AdapterProvider
-
-    _refuse_unused("a registered provider", headers=headers)
-    given = {key: value for key, value in (("base_url", base_url), ("api_key", api_key)) if value is not None}
+    refuse_unused("a registered provider", headers=access.headers)
+    keywords = {"base_url": access.base_url, "api_key": access.api_key}
+    given = {keyword: value for keyword, value in keywords.items() if value is not None}
     adapter = _factory(name, config)(model_name, **given)
-    destination = "" if base_url is None else destination_of(base_url)
-    return AdapterProvider(adapter, Target(name, model_name, "adapter"), api_key, destination)
+    if is_ours(adapter):
+        return bridged(adapter, settings)  # A second fitting on top of its own would repeat the first.
+    destination = "" if access.base_url is None else destination_of(access.base_url)
+    return Bridge(adapter, settings, Target(name, model_name, "adapter"), access.api_key, destination)
+
+
+def is_ours(adapter: object) -> bool:
+    """Whether it came from `connect`, even if a user has since wrapped it."""
+    _, innermost = unwrapped(adapter)
+    return isinstance(innermost, BaseAdapter)
+
+
+def bridged(
+    adapter: Adapter, settings: AdapterSettings | None = None, api_key: str | None = None
+) -> BaseAdapter:
+    """Any adapter object as one of ours. `api_key` is one that a user's adapter has, for redaction."""
+    if isinstance(adapter, BaseAdapter):
+        return adapter if settings is None else adapter.configured(settings)
+    settings = settings or AdapterSettings()
+    if isinstance(adapter, Wrapper) and is_ours(adapter):
+        return WrapperBridge.around(adapter, settings)
+    return Bridge(adapter, settings, api_key=api_key)
+
+
+def refuse_unused(what: str, **arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value]:
+        raise ConfigurationError(f"{' and '.join(given)} cannot apply to {what}. Remove it.")
+
+
+def _endpoint(name: str, service: Service, access: Access) -> Endpoint:
+    address = Address(name, service, access.base_url)
+    headers = {} if access.headers is None else access.headers
+    credentials = StaticCredentials(name, service, address, access.api_key, headers)
+    protocol = CODECS[service.endpoint]
+    return Endpoint(service, protocol, protocol.Framing, address, credentials)
 
 
 def _service(name: str, config: Config) -> tuple[str, Service]:
@@ -105,8 +158,9 @@ def _service(name: str, config: Config) -> tuple[str, Service]:
 def _factory(name: str, config: Config) -> Callable[..., Any]:
     if name in _registered:
         return _registered[name]
-    if (entry := _entry_points().get(name)) is None:
-        raise ConfigurationError(f"There is no provider {name!r}. {suggest(name, provider_names(config))}")
+    entry = _entry_points().get(name)
+    if entry is None:
+        raise ConfigurationError(f"There is no provider {name!r}. {_suggestion(name, config)}")
     try:
         factory: Callable[..., Any] = entry.load()
     except Exception as error:
@@ -114,12 +168,14 @@ def _factory(name: str, config: Config) -> Callable[..., Any]:
     return factory
 
 
-def _entry_points() -> dict[str, Any]:
-    from importlib.metadata import entry_points
+def _loaded_names(config: Config) -> list[str]:
+    """Those that are known without a slow search of the installed packages."""
+    return [*SERVICES, "embedded", *_registered, *config.providers]
 
+
+def _entry_points() -> dict[str, EntryPoint]:
     return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def _refuse_unused(what: str, **arguments: object) -> None:
-    if given := [name for name, value in arguments.items() if value]:
-        raise ConfigurationError(f"{' and '.join(given)} cannot apply to {what}. Remove it.")
+def _suggestion(name: str, config: Config) -> str:
+    return suggest(name, [*_loaded_names(config), *_entry_points()])

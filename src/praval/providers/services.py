@@ -1,14 +1,18 @@
 """The HTTP providers, as rows of data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import urlsplit
 
 from praval.wire.openai_chat.dialect import ChatDialect
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """One provider: its protocol, its table of profiles, and where its address and key are found."""
+
     endpoint: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
+    """The name of the protocol. Profiles select on it under this word."""
     table: str
     base_url: str | None
     key_env: tuple[str, ...] = ()
@@ -23,7 +27,11 @@ class Service:
     version_path: str = ""
     """Added to a base URL that names no version, as the vendor's SDK does."""
     header_env: tuple[tuple[str, str], ...] = ()
-    dialect: ChatDialect = ChatDialect()
+    """Each header with the environment variable that holds its value."""
+    port_of_a_bare_host: int | None = None
+    """Set if `base_url_env` may hold only a host or a port, as OLLAMA_HOST does."""
+    is_azure: bool = False
+    dialect: ChatDialect = field(default_factory=ChatDialect)
 
     @property
     def local(self) -> bool:
@@ -55,6 +63,7 @@ def _azure(endpoint: Literal["chat", "responses"]) -> Service:
         "AZURE_OPENAI_ENDPOINT",
         key_header="api-key",
         bare_path="/openai/v1",
+        is_azure=True,
         dialect=_OPENAI_CHAT,
     )
 
@@ -64,7 +73,8 @@ def _hosted(base_url: str, key_env: str, dialect: ChatDialect | None = None) -> 
 
 
 def _local(port: int | None) -> Service:
-    return Service("chat", "local", f"http://127.0.0.1:{port}" if port else None, bare_path="/v1")
+    base_url = f"http://127.0.0.1:{port}" if port else None
+    return Service("chat", "local", base_url, bare_path="/v1")
 
 
 SERVICES = {
@@ -129,9 +139,21 @@ SERVICES = {
         ("OLLAMA_API_KEY",),
         "OLLAMA_HOST",
         key_hosts=(".ollama.com",),
+        port_of_a_bare_host=11434,
     ),
     "vllm": _local(8000),
     "llama-cpp": _local(8080),
     "lmstudio": _local(1234),
     "openai-compatible": _local(None),
 }
+
+_AZURES_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+
+
+def is_vendors_host(host: str) -> bool:
+    """Whether a built-in provider itself answers there, and not a gateway."""
+    vendors_urls = [
+        service.base_url for service in SERVICES.values() if service.base_url and not service.local
+    ]
+    hosts = [f".{urlsplit(url).hostname}" for url in vendors_urls]
+    return f".{host}".endswith((*hosts, *_AZURES_HOSTS))

@@ -1,7 +1,6 @@
 """Where a paused run was being sent, so that a resume sends its conversation nowhere else."""
 
 import hashlib
-import ipaddress
 import logging
 import socket
 from collections.abc import Sequence
@@ -10,12 +9,10 @@ from dataclasses import replace
 from praval.errors import InvalidRequestError
 from praval.policies.route import Route
 from praval.providers.address import Address
-from praval.providers.http import HttpProvider
 from praval.run.records import Destination
 
 log = logging.getLogger("praval")
 
-_HEADERS_OF_OUR_OWN = {"user-agent", "accept-encoding"}
 _CONNECT_SECONDS = 3
 
 
@@ -23,7 +20,7 @@ def destination_of(run_id: str, current: Route, routes: Sequence[Route]) -> Dest
     """What to store for a run that has these `routes`, and was last answered by `current`."""
     allowed = [_digest(run_id, route) for route in routes]
     destination = Destination(_name(current), _digest(run_id, current), allowed)
-    address = _local_address(current)
+    address = current.local_address
     if address is None:
         return destination
     return replace(
@@ -45,7 +42,7 @@ def restarted_as(run_id: str, destination: Destination, routes: Sequence[Route])
     if destination.local_port is None:
         return None
     for route in routes:
-        address = _local_address(route)
+        address = route.local_address
         if address and _digest_without_port(run_id, route, address) == destination.local_digest:
             # While the old port still answers, the new one is another server.
             return route if _is_closed(address.host, destination.local_port) else None
@@ -85,23 +82,7 @@ def _mark(run_id: str, destination: Destination, route: Route) -> str:
 
 
 def _name(route: Route) -> str:
-    return str(route.provider.target)
-
-
-def _local_address(route: Route) -> Address | None:
-    """Of a model server on this machine that is sent no credentials, and so serves no particular tenant."""
-    provider = route.provider
-    if not isinstance(provider, HttpProvider) or not provider.target.local_preset:
-        return None
-    address = provider.address
-    has_query = address.url("") != address.shown("")
-    if has_query or set(address.headers) - _HEADERS_OF_OUR_OWN:
-        return None
-    try:
-        is_loopback = ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        is_loopback = address.host == "localhost"
-    return address if is_loopback else None
+    return str(route.target)
 
 
 def _is_closed(host: str, port: int) -> bool:
@@ -118,7 +99,7 @@ def _digest_without_port(run_id: str, route: Route, address: Address) -> str:
 
 
 def _digest(run_id: str, route: Route) -> str:
-    return _salted(run_id, _name(route), route.provider.destination)
+    return _salted(run_id, _name(route), route.destination)
 
 
 def _salted(run_id: str, *parts: str | None) -> str:

@@ -66,7 +66,7 @@ class Driver:
         self._has_begun = True
         try:
             run, actions = await self._begin(group)
-            target = run.turns.route.provider.target
+            target = run.turns.route.target
             yield [StartEvent(run.id, target.provider, target.model)]
 
             last_events: list[ModelEvent] = []

@@ -1,45 +1,46 @@
-"""The model's side of a run: one finished assistant turn at a time."""
+"""The model's side of a run: one finished turn at a time, from the top of the stack of policies."""
 
+import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
 
 from praval.errors import CapabilityError, RequestRejectedError, ToolChoiceError
 from praval.models import (
     AttemptRecord,
     Downgrade,
-    DowngradeEvent,
     FinalEvent,
-    ModelEvent,
     ModelRequest,
     ModelResponse,
+    RetryEvent,
     UsageEvent,
 )
-from praval.policies.attempts import Attempts, log
-from praval.policies.route import Plan, Route, Setup
-from praval.profiles.signatures import stamped
+from praval.policies.fallback import Candidate, FallbackEvent, FallbackPolicy
+from praval.policies.route import Route, Setup
+from praval.policies.tracing import RunTrace
+from praval.providers.adapter import BaseAdapter
+from praval.providers.attempt import Attempt, Batch, Progress, Tally, downgrade_events, downgrade_in
+from praval.providers.prepared import Continuation, Prepared, TurnOptions
+from praval.providers.timing import Deadline
 from praval.run.repairs import Repairs
-from praval.wire.turn import Turn
 
-if TYPE_CHECKING:
-    from praval.policies.telemetry import RunTrace
+log = logging.getLogger("praval")
 
 MAX_CONTINUATIONS = 16
 _SMALLEST_WINDOW = 256
 
-Batches = AsyncGenerator[list[ModelEvent], None]
+Batches = AsyncGenerator[Batch, None]
 
 
 class ModelTurns:
+    """Those of one run. The arguments from `routes` on tell where a resumed run had got to."""
+
     def __init__(
         self,
         setup: Setup,
         *,
         stream: bool,
         prefer_stream: bool,
-        trace: "RunTrace | None",
+        trace: RunTrace | None,
         claim_id: Callable[[str], bool] | None,
         routes: tuple[Route, ...] | None = None,
         current: Route | None = None,
@@ -47,137 +48,168 @@ class ModelTurns:
         downgrades: Sequence[Downgrade] = (),
         turns_taken: int = 0,
     ) -> None:
-        self._setup = setup if routes is None else replace(setup, routes=routes)
         self.stream = stream
         self.prefer_stream = prefer_stream
-        """Stream on the wire even if the caller does not, so that eager tools can start early."""
-        self.routes = self._setup.routes
+        self.routes = routes or setup.routes
         self.route = current or self.routes[0]
         """A run stays with the model that last answered it, whose signatures its history holds."""
         self.was_cut_by_own_limit = False
-        self._planned: tuple[ModelRequest, Plan] | None = None
-        self.attempts = Attempts(self._setup, visible=stream)
-        self.attempts.trace = trace
-        self.attempts.claim_id = claim_id
-        if spent:
-            self.attempts.start_from(list(spent))
-        self.downgrades = list(downgrades)
-        self._earlier_attempts = len(spent)
-        self._earlier_downgrades = len(downgrades)
+        """What cut the last finished turn, if anything did, was the caller's own output limit."""
+
+        self._stacks = setup.stacks(self.routes, spent, trace)
+        self._claim_id = claim_id
         self._repairs = Repairs()
-        self._has_tried_to_answer = False
+        self._checked: tuple[ModelRequest, Prepared] | None = None
         self._turns_taken = turns_taken
+        self._must_answer = False
+        self._reported = set(downgrades)
+        self._earlier_attempts = len(spent)
+        # These two are of the current turn alone.
+        self._tally = Tally()
+        self._downgrades: list[Downgrade] = []
 
     def check(self, request: ModelRequest) -> None:
-        """Validate and encode a request now, or raise."""
-        self._planned = (request, self._plan(request, self.route))
-
-    def _plan(self, request: ModelRequest, route: Route, earlier: Turn | None = None) -> Plan:
-        if self._has_tried_to_answer and route.profile.capabilities.schema_blocks_tools:
-            # It has had its chance to call tools, for which the schema's grammar has no room.
-            request = request.model_copy(update={"tools": [], "tool_choice": None})
-        request = self._repairs.applied_to(request)
-        plan = route.plan(request, stream=self.stream, prefer_stream=self.prefer_stream, earlier=earlier)
-        self._setup.require_price(plan)
-        return plan
+        """Validate and encode a request now, or raise. The next `take` of it does not do so again."""
+        self._checked = (request, self._prepare(request))
 
     def unfinished(self) -> ModelResponse:
-        turn = self.attempts.turn
-        return self._of_this_turn(
-            turn.response(failed=True) if turn else ModelResponse(finish_reason="incomplete")
-        )
-
-    def _of_this_turn(self, response: ModelResponse) -> ModelResponse:
-        response.attempts = self.attempts.records[self._earlier_attempts :]
-        response.downgrades = self.downgrades[self._earlier_downgrades :]
-        return response
+        """The current turn as far as it has got, with its attempts and its new downgrades."""
+        return self._tally.unfinished().model_copy(update={"downgrades": list(self._downgrades)})
 
     async def take(self, request: ModelRequest) -> Batches:
-        """Ends with a turn that finished and that keeps to the request's tool choice."""
-        self.attempts.turn = None
-        attempts = self.attempts
-        self._earlier_attempts = len(attempts.records)
-        self._earlier_downgrades = len(self.downgrades)
-        planned = self._planned
-        self._planned = None
-        plan = planned[1] if planned and planned[0] is request else self._plan(request, self.route)
-        plan_on = partial(self._plan, request) if len(self._setup.routes) > 1 else None
-        if plan.downgrades and (changes := self._report(plan.downgrades)):
-            yield changes
-        legs = 0
+        """The events of one turn, which may take several requests.
+
+        The last batch holds no output. It ends with the turn, which keeps to the request's tool choice.
+        """
+        prepared = self._begin_turn(request)
+        tally = self._tally
+        continuations = 0
         while True:
+            if prepared.downgrades and (changes := self._report(prepared.downgrades)):
+                yield changes
+            # Another model could not go on from half of this one's turn.
+            adapter = self._stacks[self.route] if continuations else self._with_fallbacks()
             try:
-                async with aclosing(attempts.call(plan, None if legs else plan_on)) as call:
-                    async for events in call:
-                        if attempts.plan is not plan:
-                            plan, self.route = attempts.plan, attempts.plan.route
-                            events += self._report(plan.downgrades)
-                        yield events
+                async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
+                    async for item in items:
+                        if isinstance(item, Progress):
+                            tally.add(item)
+                        elif item[-1].type == "final":
+                            # Held until the loop ends, so that a slow caller keeps no slot of a quota.
+                            last_output = item[:-1]
+                            answer = item[-1].response
+                        elif item[0].type == "retry":
+                            yield self._as_news_of_the_run(item[0], item[1:])
+                        else:
+                            yield item
             except (RequestRejectedError, CapabilityError) as refusal:
-                has_output = attempts.turn is not None and attempts.turn.size > 0
-                if has_output or (repair := self._repairs.add_for(refusal, request)) is None:
+                attempt = tally.leading()
+                has_output = attempt is not None and attempt.turn.size > 0
+                repair = None if has_output else self._repairs.add_for(refusal, request)
+                if repair is None:
                     raise
-                plan = self._plan(request, self.route)
-                yield self._report([repair, *plan.downgrades])
+                prepared = self._prepare(request)
+                if changes := self._report([repair]):
+                    yield changes
                 continue
-            turn = self.attempts.turn
-            assert turn is not None and plan.call is not None
-            events = [UsageEvent(turn.usage, turn.provider, turn.model)] if turn.usage.total_tokens else []
-            if not turn.continuation:
-                break
-            if (legs := legs + 1) > MAX_CONTINUATIONS:
-                turn.finish = "other"
-                break
-            yield events
-            plan = self._plan(request, self.route, turn)
 
-        self.answer = turn.response()
-        if self.answer.messages[0].provider_state:
-            target = self.route.provider.target
-            self.answer.messages = [
-                stamped(
-                    self.answer.messages[0],
-                    plan.call.transcript,
-                    plan.call.request,
-                    target,
-                    plan.call.capabilities,
-                )
-            ]
+            attempt = tally.leading()
+            assert attempt is not None
+            if last_output and (self.stream or self.prefer_stream):
+                yield last_output
+            usage: Batch = []
+            if answer.usage.total_tokens:
+                usage.append(UsageEvent(answer.usage, answer.provider, answer.model))
+            paused = attempt.continuation()
+            if paused is None or continuations == MAX_CONTINUATIONS:
+                break
+            continuations += 1
+            if usage:
+                yield usage
+            prepared = self._prepare(request, paused)
+
+        yield usage + self._end_turn(attempt, answer)
+
+    def _begin_turn(self, request: ModelRequest) -> Prepared:
+        self._earlier_attempts += len(self._tally.records())
+        self._tally = Tally()
+        self._downgrades = []
+        checked = self._checked
+        self._checked = None
+        if checked is not None and checked[0] is request:
+            return checked[1]
+        return self._prepare(request)
+
+    def _end_turn(self, attempt: Attempt, answer: ModelResponse) -> Batch:
+        checked = attempt.sent().checked
+        assert checked is not None
         self._turns_taken += 1
-        # A first turn without calls may be "Let me look that up". Under the grammar it would invent the rest.
-        self._has_tried_to_answer = self._turns_taken > 1 and not self.answer.tool_calls
-        self.was_cut_by_own_limit = met_limit(plan.call.request, self.answer)
-        if (choice := plan.call.request.tool_choice) and choice != "auto":
-            _require_choice(choice, self.answer)
-        if turn.unstreamed:
-            events += self._report(
-                [Downgrade(setting="stream", action="emulate", reason="It did not stream.")]
-            )
-        yield [*events, FinalEvent(self._of_this_turn(self.answer))]
+        # A first turn without calls may be "Let me look that up". Under a grammar it would invent the rest.
+        self._must_answer = self._turns_taken > 1 and not answer.tool_calls
+        self.was_cut_by_own_limit = _met_limit(checked.request.max_output_tokens, answer)
+        if checked.request.tool_choice not in (None, "auto"):
+            _require_choice(checked.request.tool_choice, answer)
 
-    def _report(self, changes: Iterable[Downgrade]) -> list[ModelEvent]:
-        known = set(self.downgrades)
-        new = [change for change in dict.fromkeys(changes) if change not in known]
-        self.downgrades += new
+        downgrades = attempt.downgrades()
+        late_changes = self._report(downgrades) if downgrades else []
+        records = self._tally.records()
+        if self._downgrades or len(records) > len(answer.attempts):
+            answer = answer.model_copy(update={"attempts": records, "downgrades": self._downgrades})
+        return [*late_changes, FinalEvent(answer)]
+
+    def _prepare(self, request: ModelRequest, earlier: Continuation | None = None) -> Prepared:
+        options = TurnOptions(self.stream, self.prefer_stream, self._claim_id, self._must_answer, earlier)
+        return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
+
+    def _with_fallbacks(self) -> BaseAdapter:
+        if len(self.routes) == 1:
+            return self._stacks[self.route]
+        others = [route for route in self.routes if route is not self.route]
+        return FallbackPolicy(
+            [Candidate(self._stacks[route], route.circuit) for route in [self.route, *others]]
+        )
+
+    def _as_news_of_the_run(self, event: RetryEvent, downgrades: Batch) -> Batch:
+        """A policy knows only its own attempts, and nothing of the downgrades that were reported before."""
+        if isinstance(event, FallbackEvent):
+            self.route = next(route for route in self.routes if self._stacks[route] is event.adapter)
+        begun = self._earlier_attempts + len(self._tally.records())
+        number = begun if event.kind == "hedge" else begun + 1  # A twin is announced once it has run.
+        renumbered = RetryEvent(event.kind, number, event.delay, event.error, event.provider, event.model)
+        changes = [downgrade_in(one) for one in downgrades if one.type == "downgrade"]
+        return [renumbered, *self._report(changes)]
+
+    def _report(self, changes: Iterable[Downgrade]) -> Batch:
+        """Events for those that are new to the run. Most would otherwise come again in every round."""
+        new = [change for change in dict.fromkeys(changes) if change not in self._reported]
+        self._reported.update(new)
+        self._downgrades += new
         for change in new:
             log.info("Downgrade (%s %s): %s", change.action, change.setting, change.reason)
-        return [DowngradeEvent(change.setting, change.action, change.reason) for change in new]
+        return downgrade_events(new)
 
 
-def met_limit(request: ModelRequest, answer: ModelResponse) -> bool:
+def _met_limit(limit: int | None, answer: ModelResponse) -> bool:
     """Most providers say `length` for a full context window too. Stopping well short of the limit tells."""
-    limit, usage = request.max_output_tokens, answer.usage
     if limit is None or "context" in (answer.raw_finish_reason or ""):
         return False
-    return usage.total_tokens < _SMALLEST_WINDOW or usage.output_tokens >= limit * 0.9 - 8
+    fits_any_window = answer.usage.total_tokens < _SMALLEST_WINDOW
+    came_close = answer.usage.output_tokens >= limit * 0.9 - 8
+    return fits_any_window or came_close
 
 
-def _require_choice(choice: str, answer: ModelResponse) -> None:
+def _require_choice(choice: str | None, answer: ModelResponse) -> None:
     called = [call.name for call in answer.tool_calls]
-    kept = not called if choice == "none" else called and (choice == "required" or set(called) == {choice})
-    if not kept and answer.finish_reason not in ("refusal", "content_filter"):
-        did = f"called {', '.join(called)}" if called else f"made no call ({answer.finish_reason})"
-        raise ToolChoiceError(
-            f"tool_choice was {choice!r}, but {answer.provider}:{answer.model} {did}. "
-            "Use a model and server that enforce it."
-        )
+    if choice == "none":
+        obeyed = not called
+    elif choice == "required":
+        obeyed = bool(called)
+    else:
+        obeyed = set(called) == {choice}
+    if obeyed or answer.finish_reason in ("refusal", "content_filter"):
+        return
+    did = f"called {', '.join(called)}" if called else f"made no call ({answer.finish_reason})"
+    raise ToolChoiceError(
+        f"tool_choice was {choice!r}, but {answer.provider}:{answer.model} {did}. "
+        "Use a model and server that enforce it."
+    )

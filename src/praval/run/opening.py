@@ -2,11 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from praval.models import ModelRequest
 from praval.policies.route import Setup
-from praval.policies.tracing import trace_for
+from praval.policies.tracing import RunTrace, trace_for
 from praval.run import writable
 from praval.run.assignment import Assignment, assignment_for
 from praval.run.journal import Journal
@@ -18,9 +17,6 @@ from praval.tools.context import KeySource, key_source
 from praval.tools.executor import Executor
 from praval.tools.keys import RunKeys
 from praval.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from praval.policies.telemetry import RunTrace
 
 NO_AGENT = Origin()
 
@@ -46,7 +42,7 @@ class OpenRun:
     turns: ModelTurns
     executor: Executor | None
     """Unset if the run has no calls of its own to run."""
-    trace: "RunTrace | None"
+    trace: RunTrace | None
 
 
 def open_new(
@@ -75,7 +71,7 @@ def open_new(
 
 
 def executor_for(
-    run_id: str, assignment: Assignment, settings: RunSettings, keys: RunKeys, trace: "RunTrace | None"
+    run_id: str, assignment: Assignment, settings: RunSettings, keys: RunKeys, trace: RunTrace | None
 ) -> Executor:
     toolbox = Toolbox(run_id, assignment.tools, assignment.request.tools, settings.tool_policy, keys)
     return Executor(toolbox, assignment.request, trace.tool if trace else None)

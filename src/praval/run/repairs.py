@@ -17,6 +17,8 @@ from praval.wire.causes import is_moderation
 
 @dataclass(frozen=True, slots=True)
 class _Repair:
+    """One thing that a provider may refuse, and how to take it out of a message."""
+
     refusal: str | None
     """A pattern for the provider's words, or `None` where any words may mean it."""
     apply: Callable[[ModelMessage], ModelMessage]
@@ -54,12 +56,21 @@ class Repairs:
 
     def __init__(self) -> None:
         self._covered: dict[_Repair, int] = {}
+        """How many messages, from the first, each repair is for."""
+        self._originals: list[ModelMessage] = []
+        self._repaired: list[ModelMessage] = []
 
     def applied_to(self, request: ModelRequest) -> ModelRequest:
-        for repair, count in self._covered.items():
-            messages = [*map(repair.apply, request.messages[:count]), *request.messages[count:]]
-            request = request.model_copy(update={"messages": messages})
-        return request
+        if not self._covered:
+            return request
+        count = max(self._covered.values())
+        # Each round gets the same repaired messages, so that they are not validated and encoded again.
+        if request.messages[:count] != self._originals:
+            self._originals = request.messages[:count]
+            self._repaired = list(self._originals)
+            for repair, covered in self._covered.items():
+                self._repaired[:covered] = map(repair.apply, self._repaired[:covered])
+        return request.model_copy(update={"messages": self._repaired + request.messages[count:]})
 
     def add_for(self, error: PravalError, request: ModelRequest) -> Downgrade | None:
         """Gives what will change, or `None` if no repair would change anything."""
@@ -68,7 +79,9 @@ class Repairs:
         for repair in _REPAIRS:
             uncovered = request.messages[self._covered.get(repair, 0) :]
             helps = any(repair.apply(message) is not message for message in uncovered)
-            if helps and (repair.refusal is None or re.search(repair.refusal, str(error), re.IGNORECASE)):
+            may_be_meant = repair.refusal is None or re.search(repair.refusal, str(error), re.IGNORECASE)
+            if helps and may_be_meant:
+                self._originals = []
                 self._covered[repair] = len(request.messages)
                 return Downgrade(setting=repair.setting, action="drop", reason=repair.reason)
         return None

@@ -1,39 +1,34 @@
-"""From the options of a runtime to the routes that its runs and jobs take."""
+"""From the arguments of `ModelRuntime` to its routes."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from praval.errors import ConfigurationError, InvalidRequestError
-from praval.models import (
-    Adapter,
-    Breaker,
-    Budget,
-    Limits,
-    Price,
-    Retry,
-    Telemetry,
-    Timeouts,
-)
-from praval.models._validation import suggest
+from praval.models import Adapter, Breaker, Budget, Limits, Price, Retry, Telemetry, Timeouts
 from praval.models.settings import require_positive
 from praval.policies.breaker import Circuit
 from praval.policies.ledger import Ledger
 from praval.policies.quota.quota import quota_for
 from praval.policies.route import Route, Setup
 from praval.profiles import Capabilities, Profile
-from praval.profiles.capabilities import Policy, Task, checked_override
-from praval.profiles.config import load_config
-from praval.profiles.resolution import resolve
-from praval.providers.http import HttpProvider
-from praval.providers.registry import is_provider, provider_for, provider_names
+from praval.profiles.capabilities import Policy, Task
+from praval.profiles.config import Config, load_config
+from praval.providers.adapter import AdapterSettings, BaseAdapter
+from praval.providers.connecting import override_from, require_known_providers, require_type, settings_from
+from praval.providers.registry import Access, adapter_named, bridged, is_ours, refuse_unused, require_provider
 from praval.runtime.jobs import Jobs, Options
 from praval.transport.clients import Clients, HttpClient
 
+_HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-agent"}
+
 
 class Assembly:
-    """A model with its fallbacks, and the connections that they own."""
+    """A model with its fallbacks, and the connections that were opened for them.
+
+    It closes only what it has made. An adapter, a client or a runtime that it was given is its maker's.
+    """
 
     def __init__(
         self,
@@ -57,102 +52,97 @@ class Assembly:
         telemetry: Telemetry | None = None,
         http_client: HttpClient | None = None,
     ) -> None:
-        for name, value, kind in (
-            ("retry", retry, Retry),
-            ("timeouts", timeouts, Timeouts),
-            ("limits", limits, Limits),
-            ("breaker", breaker, Breaker),
-            ("budget", budget, Budget),
-            ("telemetry", telemetry, Telemetry),
-            *(("Each of profiles", given, Profile) for given in profiles),
-        ):
-            if value is not None and not isinstance(value, kind):
-                raise ConfigurationError(
-                    f"{name} must be a {kind.__name__}(...), not {type(value).__name__}."
-                )
+        require_type("retry", retry, Retry)
+        require_type("limits", limits, Limits)
+        require_type("breaker", breaker, Breaker)
+        require_type("budget", budget, Budget)
+        require_type("telemetry", telemetry, Telemetry)
         self._config = load_config(config)
-        self._clients = Clients(http_client)
-        self._profiles = [*self._config.profiles, *(profile.as_row() for profile in profiles)]
-        for name in {name for row in self._profiles for name in row.get("provider", ()) if "*" not in name}:
-            if isinstance(model, str):
-                self._require_provider(name.lower(), "A profile", ConfigurationError)
-        provider = provider_for(model, self._config, self._clients, base_url, api_key, headers)
-        profile = resolve(provider.target, self._profiles, provider.declared)
-        profile = profile.overridden(
-            _override(capabilities, downgrade=downgrade, price=price), "runtime override"
-        )
-        circuit = Circuit(breaker or Breaker())
-        self.route = Route(
-            provider, profile, retry or Retry(), timeouts or Timeouts(), quota_for(limits), circuit
-        )
+        self._names_its_config = config is not None
+        self._profiles = profiles
+        self._timeouts = timeouts
+        self._http_client = http_client
+        self._clients: list[Clients] = []
+        retry = retry or Retry()
+        breaker = breaker or Breaker()
 
-        inherited: dict[str, Any] = {"profiles": profiles, "config": config, "downgrade": downgrade}
-        inherited |= {"retry": retry, "timeouts": timeouts, "breaker": breaker, "http_client": http_client}
-        self._fallbacks = [
-            other if isinstance(other, Assembly) else _fallback(other, inherited) for other in fallbacks
-        ]
-        if any(other.setup.budget for other in self._fallbacks):
-            raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
+        if http_client is not None and is_ours(model) and not any(isinstance(one, str) for one in fallbacks):
+            refuse_unused("an adapter from connect(), which takes it itself", http_client=True)
+        settings = self._settings_for(model, override_from(capabilities, downgrade, price))
+        adapter = self._adapter_for(model, settings, Access(base_url, api_key, headers))
+        self.route = Route(adapter, retry, quota_for(limits), Circuit(breaker))
+
         # A runtime may be named twice, directly and as the fallback of another, and is tried once.
-        spares = {id(route.provider): route for other in self._fallbacks for route in other.setup.routes}
-        routes = [self.route, *(replace(route, is_fallback=True) for route in spares.values())]
-        self.setup: Setup = Setup(tuple(routes), Ledger(), budget, hedge_after, telemetry or Telemetry())
+        spares: dict[Circuit, Route] = {}
+        for fallback in fallbacks:
+            if isinstance(fallback, Assembly):
+                routes = _routes_as_fallbacks(fallback.setup)
+            else:
+                routes = [Route(self._spare(fallback, downgrade), retry, quota_for(None), Circuit(breaker))]
+            spares.update((route.circuit, route) for route in routes)
+
+        all_routes = (self.route, *spares.values())
+        self.setup: Setup = Setup(all_routes, Ledger(), budget, hedge_after, telemetry or Telemetry())
         require_positive(self.setup, "hedge_after", allow_zero=True)
-        self._owned = [
-            made for made, given in zip(self._fallbacks, fallbacks, strict=True) if made is not given
-        ]
 
     async def aclose(self) -> None:
-        await self._clients.aclose()
-        for fallback in self._owned:
-            await fallback.aclose()
+        for clients in self._clients:
+            await clients.aclose()
 
     def close_soon(self) -> None:
-        self._clients.close_soon()
-        for fallback in self._owned:
-            fallback.close_soon()
+        for clients in self._clients:
+            clients.close_soon()
 
-    def check_options(self, options: Iterable[str]) -> None:
-        for name in options:
-            if all(name != route.provider.target.provider for route in self.setup.routes):
-                self._require_provider(name, "provider_options", InvalidRequestError)
-
-    def _require_provider(self, name: str, user: str, error: Callable[[str], Exception]) -> None:
-        if not is_provider(name, self._config):
-            raise error(
-                f"{user} names the unknown provider {name!r}. {suggest(name, provider_names(self._config))}"
-            )
+    def check_options(self, providers: Iterable[str]) -> None:
+        """Refuse `provider_options` for a provider that does not exist."""
+        for name in providers:
+            if all(name != route.target.provider for route in self.setup.routes):
+                require_provider(name, self._config, "provider_options", InvalidRequestError)
 
     def jobs(self, task: Task, model: str | None, options: Options) -> Jobs:
+        """A chat model hands a job to the model that its profile names for that."""
         self.check_options(options or ())
-        route, provider = self.route, self.route.provider
-        if model is None and task not in self.route.profile.capabilities.tasks:
-            model = getattr(self.route.profile.capabilities, f"{task}_model", None)
-        if model and isinstance(provider, HttpProvider):
-            sibling = provider.for_model(model.removeprefix(f"{provider.target.provider}:"))
-            route = replace(route, provider=sibling, profile=resolve(sibling.target, self._profiles))
+        capabilities = self.route.profile.capabilities
+        if model is None and task not in capabilities.tasks:
+            usual = {"transcription": capabilities.transcription_model, "speech": capabilities.speech_model}
+            model = usual.get(task)
+        route = replace(self.route, adapter=self.route.adapter.for_jobs(model or None))
         return Jobs(self.setup, route, task, options)
 
+    def _settings_for(self, model: str | Adapter, override: dict[str, Any]) -> AdapterSettings:
+        # `connect` has read the user's own file, whose rows would now overrule that call's `profiles`.
+        has_read_it = is_ours(model) and not self._names_its_config
+        config = Config() if has_read_it else self._config
+        return settings_from(config, self._profiles, override, self._timeouts)
 
-def _override(capabilities: Mapping[str, Any] | Capabilities | None, **shorthands: object) -> dict[str, Any]:
-    try:
-        given = {name: value for name, value in shorthands.items() if value}
-        return checked_override(capabilities or {}) | checked_override(given)
-    except ValueError as error:
-        raise ConfigurationError(str(error)) from None
+    def _adapter_for(self, model: str | Adapter, settings: AdapterSettings, access: Access) -> BaseAdapter:
+        clients = Clients(self._http_client)
+        self._clients.append(clients)
+        if isinstance(model, str):
+            require_known_providers(settings, self._config)
+            return adapter_named(model, access, settings, self._config, clients)
+        refuse_unused("an adapter object", base_url=access.base_url, headers=access.headers)
+        if is_ours(model):
+            refuse_unused("an adapter from connect(), which takes it itself", api_key=access.api_key)
+        return bridged(model, settings, access.api_key)
+
+    def _spare(self, model: str | Adapter, downgrade: Policy | Sequence[Policy] | None) -> BaseAdapter:
+        """A fallback inherits how to behave, and nothing about where to go or whom to be."""
+        client = self._http_client
+        if client is not None and isinstance(model, str):
+            has_own_headers = set(client.headers) - _HEADERS_OF_A_NEW_CLIENT
+            if client.auth or client.params or has_own_headers:
+                raise ConfigurationError(
+                    f"http_client has headers or a login that are not meant for {model}. Pass that fallback "
+                    "as a ModelRuntime of its own."
+                )
+        inherited = self._settings_for(model, override_from(None, downgrade, None))
+        return self._adapter_for(model, replace(inherited, is_fallback=True), Access())
 
 
-def _fallback(model: str | Adapter, inherited: dict[str, Any]) -> Assembly:
-    """It inherits how to behave, and nothing about where to go or whom to be."""
-    client = inherited["http_client"]
-    plain = {"accept", "accept-encoding", "connection", "user-agent"}
-    if (
-        client is not None
-        and isinstance(model, str)
-        and (client.auth or client.params or set(client.headers) - plain)
-    ):
-        raise ConfigurationError(
-            f"http_client has headers or a login that are not meant for {model}. Pass that fallback as a "
-            "ModelRuntime of its own."
-        )
-    return Assembly(model, **inherited)
+def _routes_as_fallbacks(setup: Setup) -> list[Route]:
+    """They share the quota, the circuit and the connections of the runtime that they come from."""
+    if setup.budget is not None:
+        raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
+    as_fallback = AdapterSettings(is_fallback=True)
+    return [replace(route, adapter=route.adapter.configured(as_fallback)) for route in setup.routes]

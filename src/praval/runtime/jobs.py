@@ -1,95 +1,100 @@
-"""Embeddings, transcription and speech: validated like chat, and tried by the same attempts."""
+"""Embeddings, transcription and speech: validated here, and sent through the same policies as chat."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Literal
 
 from praval._concurrency import task_group
-from praval.errors import (
-    CapabilityError,
-    InvalidRequestError,
-)
-from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
-from praval.policies.attempts import Attempts
-from praval.policies.route import Plan, Route, Setup
+from praval.errors import CapabilityError, InvalidRequestError
+from praval.models import ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
+from praval.policies.route import Route, Setup
 from praval.policies.tracing import trace_for
 from praval.profiles.capabilities import Task
-from praval.providers.http import HttpProvider
+from praval.providers.adapter import BaseAdapter
+from praval.providers.attempt import Progress, Tally
+from praval.providers.prepared import JobRequest, TurnOptions
+from praval.providers.timing import Deadline
 from praval.run.writable import require_sendable_options
 from praval.wire import audio, embeddings, jobs
 from praval.wire.codec import Job
 from praval.wire.turn import BYTES_PER_TOKEN
 
-_BATCHES_AT_ONCE = 4
-_MODELS_THAT_TRANSLATE = {"openai": "whisper-1", "openai-chat": "whisper-1", "groq": "whisper-large-v3"}
+_ORDERS_AT_ONCE = 4
+_MOST_PROBLEMS_SHOWN = 20
+_MODELS_THAT_TAKE: dict[tuple[str, str | None], str] = {
+    ("translate", "openai"): "whisper-1",
+    ("translate", "openai-chat"): "whisper-1",
+    ("translate", "groq"): "whisper-large-v3",
+}
+"""The cure that an error names, for an option that a provider's usual model refuses."""
 
 Options = dict[str, dict[str, Any]] | None
 
 
-async def run_job(setup: Setup, route: Route, job: Job) -> Any:
-    """For asking a server about itself."""
-    assert isinstance(route.provider, HttpProvider)
-    return await _result_of(
-        Plan(route, route.provider.prepare_job(job, None)), Attempts(setup, visible=False)
-    )
-
-
-async def _result_of(plan: Plan, attempts: Attempts) -> Any:
-    async for _ in attempts.call(plan):
-        pass
-    assert attempts.turn is not None
-    return attempts.turn.result
+async def result_of(adapter: BaseAdapter, request: JobRequest, tally: Tally) -> Any:
+    """What the job has read from its reply. Its attempts are added to `tally`."""
+    prepared = adapter.prepare(request, TurnOptions())
+    result = None
+    async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
+        async for item in items:
+            if isinstance(item, Progress):
+                tally.add(item)
+            elif item[-1].type == "final":
+                result = item[-1].response.parsed
+    return result
 
 
 class Jobs:
+    """The jobs of one `embed`, `transcribe` or `speak`, which one budget counts together."""
+
     def __init__(self, setup: Setup, route: Route, task: Task, options: Options) -> None:
-        provider, tasks = route.provider, route.profile.capabilities.tasks
-        if not isinstance(provider, HttpProvider) or task not in tasks:
-            raise CapabilityError(
-                f"{provider.target} does {' and '.join(tasks)}, not {task}; choose a model for {task}."
-            )
-        self._setup, self._route, self._task = setup, route, task
-        self._provider, self._target = provider, provider.target
+        endpoint = route.adapter.info.endpoint
+        self._target = route.target
         self._capabilities = route.profile.capabilities
-        self._options = (options or {}).get(provider.target.provider)
+        if endpoint is None or task not in self._capabilities.tasks:
+            tasks = " and ".join(self._capabilities.tasks)
+            raise CapabilityError(f"{self._target} does {tasks}, not {task}; choose a model for {task}.")
+        self._dialect = endpoint.service.dialect
+        self._task = task
+        self._tokens_per_minute = route.quota.tokens_per_minute
+        self._options = (options or {}).get(self._target.provider)
         require_sendable_options(self._options)
-        self._guard = setup.new_guard()  # One budget counts all the batches.
-        self._ended: list[AttemptRecord] = []
+        # A job is silent until it is whole, so a delay that suits a first token would pay for most twice.
+        # It has no fallback either: another model's vectors or voice could not stand in for this one's.
+        unhedged = replace(setup, hedge_after=None)
+        self._adapter = unhedged.stacks([route], (), trace_for(setup.telemetry))[route]
+        self._tally = Tally()
 
     async def embed(
         self, texts: str | Sequence[str], dimensions: int | None, purpose: Literal["document", "query"]
     ) -> Embeddings:
         inputs = [texts] if isinstance(texts, str) else list(texts)
-        problems = [
-            f"Input {position} is empty or is not a string; remove it."
-            for position, text in enumerate(inputs)
-            if not (isinstance(text, str) and text)
-        ]
-        if purpose not in ("document", "query") or (dimensions is not None and dimensions < 1):
-            problems.append("purpose must be 'document' or 'query', and dimensions must be above zero.")
-        if problems:
-            raise InvalidRequestError(problems[:20])
+        _require_embeddable(inputs, dimensions, purpose)
         self._require_options(dimensions=dimensions)
-        purpose_in_text = "purpose" in self._capabilities.options_in_text
-        if purpose_in_text:
+        purpose_is_in_text = "purpose" in self._capabilities.options_in_text
+        stated_purpose = None if purpose_is_in_text else purpose
+        if purpose_is_in_text:
             inputs = [embeddings.PURPOSE_PREFIXES[purpose] + text for text in inputs]
         for check in jobs.checks_before_embedding(inputs, self._target, self._capabilities.context_window):
             await self._run(check, None)
 
-        batches = list(self._batches(inputs))
-        results: list[list[list[float]]] = [[] for _ in batches]
-        waiting = enumerate(batches)
+        groups = list(self._groups_that_fit(inputs))
+        results: list[list[list[float]]] = [[] for _ in groups]
+        waiting = enumerate(groups)  # The workers share it, so each group is taken once.
 
         async def work() -> None:
-            for number, batch in waiting:
-                stated = None if purpose_in_text else purpose
-                order = embeddings.EmbeddingOrder(self._target.model, batch, dimensions, stated)
-                job = jobs.embedding_job(order, self._target, self._provider.service.dialect)
-                results[number] = await self._run(job, self._options, sum(map(len, batch)))
+            for number, group in waiting:
+                order = embeddings.EmbeddingOrder(self._target.model, group, dimensions, stated_purpose)
+                job = jobs.embedding_job(order, self._target, self._dialect)
+                results[number] = await self._run(job, self._options, size=sum(map(len, group)))
 
-        async with task_group() as group:
-            for _ in batches[:_BATCHES_AT_ONCE]:
-                group.start_soon(work)
+        async with task_group() as workers:
+            for _ in range(min(len(groups), _ORDERS_AT_ONCE)):
+                workers.start_soon(work)
         vectors = [vector for result in results for vector in result]
+        # Validating would copy every number.
         return Embeddings.model_construct(vectors=vectors, **self._totals())
 
     async def transcribe(
@@ -115,7 +120,8 @@ class Jobs:
             raise CapabilityError(problems)
         self._require_options(prompt=prompt, translate=translate)
         job = jobs.transcription_job(self._target.model, part, language, prompt, translate)
-        return Transcript(text=await self._run(job, self._options), **self._totals())
+        text = await self._run(job, self._options)
+        return Transcript(text=text, **self._totals())
 
     async def speak(self, text: str, voice: str | None, format: str, instructions: str | None) -> Speech:
         capabilities = self._capabilities
@@ -136,45 +142,49 @@ class Jobs:
     def _require_options(self, **given: object) -> None:
         for name in self._capabilities.refused_options:
             if given.get(name):
-                able = _MODELS_THAT_TRANSLATE.get(self._target.like or "") if name == "translate" else None
+                able = _MODELS_THAT_TAKE.get((name, self._target.like))
                 other = f"pass model={able!r}" if able else "choose another model"
                 raise CapabilityError(f"{self._target} does not take `{name}`; remove it, or {other}.")
 
-    async def _run(self, job: Job, options: dict[str, Any] | None, size: int = 0) -> Any:
-        attempt = self._provider.prepare_job(job, options)
-        plan = Plan(self._route, attempt, operation=self._task, input_tokens=size // BYTES_PER_TOKEN)
-        self._setup.require_price(plan)
-        self._route.quota.require_fit(plan.input_tokens or 0, None)
-        attempts = Attempts(self._setup, visible=False)
-        attempts.guard = self._guard
-        attempts.trace = trace_for(self._setup.telemetry)
-        try:
-            return await _result_of(plan, attempts)
-        finally:
-            self._ended += attempts.records
+    async def _run(self, job: Job, options: dict[str, Any] | None, *, size: int = 0) -> Any:
+        request = JobRequest(job, self._task, options, input_tokens=size // BYTES_PER_TOKEN)
+        return await result_of(self._adapter, request, self._tally)
 
     def _totals(self) -> dict[str, Any]:
-        usage = Usage.sum(record.usage for record in self._ended)
+        records = self._tally.records()
         return {
-            "usage": usage,
-            "attempts": self._ended,
+            "usage": Usage.sum(record.usage for record in records),
+            "attempts": records,
             "provider": self._target.provider,
             "model": self._target.model,
         }
 
-    def _batches(self, texts: list[str]) -> Iterator[list[str]]:
+    def _groups_that_fit(self, texts: list[str]) -> Iterator[list[str]]:
+        """As many texts as one request may hold. Bytes are a safe measure, since a token has at least one."""
         capabilities = self._capabilities
-        most_bytes = capabilities.embedding_batch_bytes or float("inf")
-        if (limits := self._route.quota.limits) and limits.tokens_per_minute:
-            most_bytes = min(most_bytes, limits.tokens_per_minute)
-        batch: list[str] = []
+        most_bytes = min(capabilities.embedding_batch_bytes or math.inf, self._tokens_per_minute or math.inf)
+        group: list[str] = []
         size = 0
         for text in texts:
             added = len(text.encode(errors="replace"))
-            if batch and (len(batch) == capabilities.embedding_batch or size + added > most_bytes):
-                yield batch
-                batch, size = [], 0
-            batch.append(text)
+            is_full = len(group) == capabilities.embedding_batch or size + added > most_bytes
+            if group and is_full:
+                yield group
+                group = []
+                size = 0
+            group.append(text)
             size += added
-        if batch:
-            yield batch
+        if group:
+            yield group
+
+
+def _require_embeddable(texts: list[str], dimensions: int | None, purpose: str) -> None:
+    problems = [
+        f"Input {position} is empty or is not a string; remove it."
+        for position, text in enumerate(texts)
+        if not (isinstance(text, str) and text)
+    ]
+    if purpose not in ("document", "query") or (dimensions is not None and dimensions < 1):
+        problems.append("purpose must be 'document' or 'query', and dimensions must be above zero.")
+    if problems:
+        raise InvalidRequestError(problems[:_MOST_PROBLEMS_SHOWN])

@@ -15,7 +15,7 @@ from praval._portal import Latch
 from praval.errors import ConfigurationError, PravalError
 from praval.models import MapResult, ModelResponse
 from praval.models.response import Parsed
-from praval.providers.base import is_fault_of_a_test
+from praval.providers.faults import is_fault_of_a_test
 from praval.runtime.pump import Feed, Pumped
 
 if TYPE_CHECKING:

@@ -132,7 +132,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         self.runs = Runs(self.assembly, tool_policy or ToolPolicy(), self.approvals.location)
 
     def __repr__(self) -> str:
-        return f"ModelRuntime({str(self.assembly.route.provider.target)!r})"
+        return f"ModelRuntime({str(self.assembly.route.target)!r})"
 
     @property
     def capabilities(self) -> Capabilities:

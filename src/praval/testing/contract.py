@@ -1,6 +1,7 @@
 """The tests that every adapter must pass. They need pytest."""
 
 import contextvars
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -10,29 +11,53 @@ import pytest
 from praval.errors import AuthenticationError, IncompleteStreamError, RateLimitError
 from praval.models import ModelEvent, ModelMessage, ModelResponse, ToolCall
 from praval.runtime.model_runtime import ModelRuntime
+from praval.testing.direct import DirectCaller
 from praval.testing.prompts import COLOUR_SCHEMA, WEATHER_CALL, WEATHER_TOOL
 from praval.testing.scripted import Reply
 
 API_KEY = "contract-CANARY-key"
 """Give this to the adapter as its key."""
 
-MakeRuntime = Callable[..., ModelRuntime]
+Caller = ModelRuntime | DirectCaller
+MakeRuntime = Callable[..., Caller]
 
 _HELLO = Reply("Hello, wörld 🍋!")
 _LONG = Reply("Once upon a time " * 50, delay=0.02)
 _STORY = "Tell me a long story."
 
 
-class AdapterContract:
-    """Subclass this as `TestSomething`, and write a `make_runtime` fixture.
+@pytest.fixture(name="make_runtime")
+def _call_directly(self: object, make_adapter: Callable[..., Any]) -> MakeRuntime:
+    return lambda *replies: DirectCaller(make_adapter(*replies))
 
-    The fixture gives a function that takes `Reply`s and returns a `ModelRuntime` around your adapter, with
-    `Retry(attempts=1)`, whose backend gives those replies in turn. For a real model, which cannot be told
-    what to say, set `scripted = False`: the checks then hold to the protocol alone.
+
+class AdapterContract:
+    """Subclass this as `TestSomething`, and write one of two fixtures in the class.
+
+    Either gives a function that takes `Reply`s, which your backend must then give in turn.
+
+    - `make_runtime` returns a `ModelRuntime` around your adapter, with `Retry(attempts=1)`. Any kind of
+      adapter can pass, since the runtime supplies `final`, typed errors and redaction.
+    - `make_adapter` returns the adapter itself, whose `ainvoke` and `astream` are called directly. It must
+      then supply those things too, as the adapters from `connect` do.
+
+    For a real model, which cannot be told what to say, set `scripted = False`: the checks then hold to the
+    protocol alone.
+
+    Example:
+        class TestMine(AdapterContract):
+            @pytest.fixture
+            def make_runtime(self):
+                return lambda *replies: ModelRuntime(Mine(fake_backend(replies)), retry=Retry(attempts=1))
     """
 
     pytestmark = pytest.mark.anyio
     scripted = True
+
+    def __init_subclass__(cls) -> None:
+        # A fixture of this base would hide a `make_runtime` that a module or a conftest.py defines.
+        if hasattr(cls, "make_adapter") and not hasattr(cls, "make_runtime"):
+            cls.make_runtime = _call_directly  # type: ignore[attr-defined]
 
     @pytest.fixture(params=["whole", "streamed"])
     def streamed(self, request: pytest.FixtureRequest) -> bool:
@@ -60,24 +85,26 @@ class AdapterContract:
             settings = {"tools": [WEATHER_TOOL], "max_output_tokens": 60}
             first = await _answer(runtime, streamed, WEATHER_CALL, **settings)
             [made] = first.tool_calls
-            assert (first.finish_reason, made.name, made.arguments) == (
-                "tool_calls",
-                call.name,
-                call.arguments,
-            )
+            assert first.finish_reason == "tool_calls"
+            assert (made.name, made.arguments) == (call.name, call.arguments)
             saved = [
                 ModelMessage.model_validate_json(message.model_dump_json()) for message in first.messages
             ]
             result = ModelMessage(role="tool", tool_call_id=made.id, content="Sunny")
             second = await _answer(runtime, streamed, [*WEATHER_CALL, *saved, result], **settings)
-        assert second.content == "It is sunny." or (not self.scripted and second.usage.output_tokens)
+        if self.scripted:
+            assert second.content == "It is sunny."
+        else:
+            assert second.content or second.usage.output_tokens
 
     async def test_structured_output(self, make_runtime: MakeRuntime, streamed: bool) -> None:
         async with make_runtime(Reply('{"colour": "red"}')) as runtime:
             _require(runtime, "structured_output")
             settings = {"response_schema": COLOUR_SCHEMA, "max_output_tokens": 200, "max_reasks": 0}
             response = await _answer(runtime, streamed, "Name a colour.", **settings)
-        assert response.parsed in ({"colour": "red"}, {"colour": "green"})
+        # Parsing is a runtime's work.
+        answer = json.loads(response.content) if isinstance(runtime, DirectCaller) else response.parsed
+        assert answer in ({"colour": "red"}, {"colour": "green"})
 
     async def test_break_then_call_again(self, make_runtime: MakeRuntime) -> None:
         async with make_runtime(_LONG, _HELLO) as runtime:
@@ -100,10 +127,8 @@ class AdapterContract:
     async def test_nothing_stays_open_across_a_yield(self, make_runtime: MakeRuntime) -> None:
         async with make_runtime(_HELLO) as runtime:
             _require(runtime, "native_streaming")
-            stream, before = (
-                runtime.astream("Say hello.", max_output_tokens=20),
-                dict(contextvars.copy_context()),
-            )
+            stream = runtime.astream("Say hello.", max_output_tokens=20)
+            before = dict(contextvars.copy_context())
             kind = ""
             while kind != "final":
                 # Leaving this scope fails if the adapter has left one of its own open inside it.
@@ -143,21 +168,25 @@ class AdapterContract:
             pytest.skip("a real model cannot be told to fail")
 
 
-def _require(runtime: ModelRuntime, capability: str) -> None:
+def _require(runtime: Caller, capability: str) -> None:
     if not getattr(runtime.capabilities, capability):
         pytest.skip(f"the adapter does not claim {capability}")
 
 
-async def _answer(runtime: ModelRuntime, streamed: bool, prompt: object, **fields: Any) -> ModelResponse:
-    assert isinstance(prompt, str | list)
-    if "temperature" not in runtime.capabilities.refused_parameters + runtime.capabilities.ignored_parameters:
+async def _answer(runtime: Caller, streamed: bool, prompt: Any, **fields: Any) -> ModelResponse:
+    """The response, from a stream whose events agree with it if `streamed`."""
+    capabilities = runtime.capabilities
+    if "temperature" not in capabilities.refused_parameters + capabilities.ignored_parameters:
         fields["temperature"] = 0
     if not streamed:
         return await runtime.ainvoke(prompt, **fields)
     _require(runtime, "native_streaming")
     events: list[ModelEvent] = [event async for event in runtime.astream(prompt, **fields)]
-    kinds, last = [event.type for event in events], events[-1]
-    assert kinds[0] == "start" and last.type == "final" and kinds.count("start") == kinds.count("final") == 1
+    kinds = [event.type for event in events]
+    last = events[-1]
+    if isinstance(runtime, ModelRuntime):
+        assert kinds[0] == "start" and kinds.count("start") == 1
+    assert last.type == "final" and kinds.count("final") == 1
     assert "".join(event.delta for event in events if event.type == "delta") == last.response.content
     assert [event.tool_call for event in events if event.type == "tool_call"] == last.response.tool_calls
     return last.response

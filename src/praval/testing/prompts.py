@@ -23,7 +23,8 @@ def _example(number: int, city: str) -> list[ModelMessage]:
     ]
 
 
-_EXAMPLES = [turn for number in range(5) for turn in _example(number, "Paris" if number % 2 else "Rome")]
+_CITIES = ("Rome", "Paris", "Rome", "Paris", "Rome")
+_EXAMPLES = [message for number, city in enumerate(_CITIES) for message in _example(number, city)]
 
 WEATHER_CALL = [*_EXAMPLES, ModelMessage(role="user", content="What is the weather in Paris?")]
 """Five worked examples, then the question."""

@@ -21,8 +21,7 @@ from praval.models import (
     ToolCallEvent,
     Usage,
 )
-from praval.providers.base import FAULT_OF_THE_TEST
-from praval.providers.bridge import known_failure
+from praval.providers.faults import FAULT_OF_THE_TEST, known_failure
 from praval.wire.failures import failure_from
 
 _EVERYTHING = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
@@ -57,6 +56,16 @@ class ScriptedProvider:
 
     A failed assertion or a bug in such a function reaches the test as it is, and so does the
     `AssertionError` of a script that has run out. They are not retried, and nothing falls back.
+
+    Args:
+        steps: Each is a string, a `ToolCall` or a list of them, a `Reply`, an exception to raise, or a
+            function of the request that gives one of those.
+        model: The model's name in responses.
+
+    Example:
+        model = ScriptedProvider("Paris")
+        assert ModelRuntime(model).generate_text("The capital of France?") == "Paris"
+        assert len(model.requests) == 1
     """
 
     name = "scripted"
@@ -66,13 +75,16 @@ class ScriptedProvider:
         self.capabilities: dict[str, Any] = dict.fromkeys(_EVERYTHING, True)
         self.steps = deque(steps)
         self.requests: list[ModelRequest] = []
+        """Every request so far, in order."""
 
     async def ainvoke(self, request: ModelRequest) -> ModelResponse:
+        """The next step, as a whole response."""
         events = [event async for event in self.astream(request)]
         assert events[-1].type == "final"
         return events[-1].response
 
     async def astream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        """The next step, with its text a word at a time."""
         reply = self._next_reply(request)
         if reply.status >= 400:
             raise failure_from(reply.status, reply.text, {}, self.name)
@@ -106,9 +118,13 @@ class ScriptedProvider:
             raise
         if isinstance(step, Exception):
             raise step
-        if isinstance(step, Reply | str):
-            return Reply(step) if isinstance(step, str) else step
-        return Reply(tool_calls=[step] if isinstance(step, ToolCall) else step)
+        if isinstance(step, Reply):
+            return step
+        if isinstance(step, str):
+            return Reply(step)
+        if isinstance(step, ToolCall):
+            return Reply(tool_calls=[step])
+        return Reply(tool_calls=step)
 
     def _next_step(self, request: ModelRequest) -> Step:
         if not self.steps:

@@ -1,4 +1,4 @@
-"""One assistant turn, assembled as it arrives. Every codec and adapter writes into this."""
+"""One assistant turn, assembled as it arrives. Every decoder writes into this."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -8,20 +8,24 @@ from typing import Any
 from praval._json import dumps_whole, mend, whole_characters
 from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
 from praval.models import (
+    AttemptRecord,
     DeltaEvent,
+    Downgrade,
     FinishReason,
     ModelEvent,
     ModelMessage,
     ModelResponse,
     ProviderState,
     ReasoningDeltaEvent,
+    ToolCall,
     ToolCallDeltaEvent,
     Usage,
 )
-from praval.models.bill import PLAIN
+from praval.models.bill import PLAIN, UNREADABLE
 from praval.models.messages import checksum_of
 from praval.models.usage import UNREPORTED
-from praval.wire.finish_reasons import CALLING, failure_meant_by, finish_reason_of, plain_word
+from praval.profiles.transcript import Transcript
+from praval.wire.finish_reasons import failure_meant_by, finish_reason_of, says_calls_follow
 from praval.wire.pieces import OpenCall, Pieces
 from praval.wire.repeated_calls import RepeatedCalls, replaces_placeholder
 from praval.wire.think_tags import ThinkTags
@@ -30,43 +34,60 @@ BYTES_PER_TOKEN = 4
 
 
 class Turn:
-    claim_id: Callable[[str], bool] | None = None
-    """Says whether an id is free among the turns that run beside this one, and reserves it."""
-    from_a_server = False
-    """A server may send one call twice. An adapter's calls stand as it gives them."""
-    needs_reason: str | None = None
-    """Why this turn is not whole unless it names a finish reason."""
+    """What the model has written so far, and what its reply has said about it.
+
+    Decoders fill it piece by piece. It holds the rules that they share: ids that are unique in the
+    conversation, surrogate pairs, think tags, and that only a finished turn enters the history.
+    """
+
+    # Few turns change these, so they cost nothing until one does.
+    id: str | None = None
+    refusal = ""
+    usage: Usage = UNREPORTED
+    bill = PLAIN
     reported_total = 0
     """For a server that gives the sum of the tokens, and not its parts."""
+    raw_finish: str | None = None
+    finish: FinishReason | None = None
+    failure: ProviderError | None = None
+    """A finish reason that means failure. It is raised at the end, once usage has arrived."""
+    continuation: str | None = None
+    """Set when the provider asks for another request to finish this turn."""
+    headers: Mapping[str, str] = {}
+    downgrades: tuple[Downgrade, ...] = ()
+    """Those that the reply itself brought about."""
+    _result: Any = None
+    _is_from_a_server = False
+    """A server may send one call twice. An adapter's calls stand as it gives them."""
+    _needs_reason: str | None = None
+    """Why this turn is not whole unless it names a finish reason."""
+    _taken_ids: set[str] | None = None
 
     def __init__(
-        self, provider: str, model: str, tag: str, history: Sequence[ModelMessage] = (), tags: str = "off"
+        self,
+        provider: str,
+        model: str,
+        tag: str,
+        think_tags: str = "off",
+        history: Transcript | None = None,
+        claim_id: Callable[[str], bool] | None = None,
     ) -> None:
-        self.provider, self.model, self.tag = provider, model, tag
-        self.id: str | None = None
+        """`claim_id` says whether an id is free among the turns that run beside this one, and reserves it."""
+        self.provider = provider
+        self.model = model
+        self._tag = tag
+        self._history = history
+        self._claim_id = claim_id
         self.events: list[ModelEvent] = []
-        """What has happened since the runtime last took them."""
-        self.text, self.reasoning = Pieces(), Pieces()
-        self.refusal = ""
+        """What has happened since they were last taken."""
+        self.text = Pieces()
+        self.reasoning = Pieces()
         self.calls: list[OpenCall] = []
         self.items: list[dict[str, Any]] = []
         """The provider's own record, kept only if it holds more than the text and the calls."""
-        self.usage: Usage = UNREPORTED
-        self.bill = PLAIN
-        self.raw_finish: str | None = None
-        self.finish: FinishReason | None = None
-        self.failure: ProviderError | None = None
-        """A finish reason that means failure. It is raised at the end, once usage has arrived."""
-        self.continuation: str | None = None
-        """Set when the provider asks for another request to finish this turn."""
-        self.result: Any = None
-        """The outcome of a job that is not chat."""
-        self.headers: Mapping[str, str] = {}
-        self.unstreamed = False
-        self.think_tags = None if tags == "off" else ThinkTags(closing=tags == "closing")
-        self._plain = self.think_tags is None
-        self._history = history
-        self._taken_ids: set[str] | None = None
+        self.think_tags = None if think_tags == "off" else ThinkTags(closing=think_tags == "closing")
+        self._is_plain = self.think_tags is None
+        """No tag or half of a surrogate pair is awaited, so ASCII text can pass unexamined."""
 
     @property
     def size(self) -> int:
@@ -82,23 +103,51 @@ class Turn:
     def _repeats(self) -> RepeatedCalls:
         return RepeatedCalls()
 
+    def take_events(self) -> list[ModelEvent]:
+        events = self.events
+        self.events = []
+        return events
+
+    def reply_began(self, headers: Mapping[str, str], *, always_names_a_reason: bool) -> None:
+        self.headers = headers
+        self._is_from_a_server = True
+        if always_names_a_reason:
+            self._needs_reason = "It named no finish reason, which this server gives for every whole answer."
+
     def note_unrecognised(self, text: str) -> None:
-        self.needs_reason = f"It named no finish reason, and held something unknown: {text.strip()}"
+        self._needs_reason = f"It named no finish reason, and held something unknown: {text.strip()}"
+
+    def note_downgrade(self, change: Downgrade) -> None:
+        self.downgrades += (change,)
+
+    def lose_bill(self) -> None:
+        """The reply's usage cannot be read, so its cost is unknown."""
+        self.bill = UNREADABLE
 
     def go_on_from(self, earlier: "Turn") -> None:
-        self.text.parts, self.reasoning.parts = [str(earlier.text)], [str(earlier.reasoning)]
-        self.calls, self.items = list(earlier.calls), list(earlier.items)
+        """Begin with all that a paused turn holds."""
+        self.text.parts.append(str(earlier.text))
+        self.reasoning.parts.append(str(earlier.reasoning))
+        self.calls = list(earlier.calls)
+        self.items = list(earlier.items)
 
     def add_text(self, piece: str) -> None:
-        if not (self._plain and piece.isascii()):
-            piece, tags = self.text.whole(piece), self.think_tags
-            if tags is not None and not tags.done:
-                reasoning, piece = tags.split(piece, reasoned=bool(self.reasoning.parts))
-                self.add_reasoning(reasoning)
-            self._plain = not self.text.half and (tags is None or tags.done)
+        """This runs for every token, so its usual path must stay short."""
+        if not (self._is_plain and piece.isascii()):
+            piece = self._answer_in(piece)
         if piece:
             self.text.parts.append(piece)
             self.events.append(DeltaEvent(piece))
+
+    def _answer_in(self, piece: str) -> str:
+        """The part of a piece that is whole characters, and that is outside any think tags."""
+        piece = self.text.whole(piece)
+        tags = self.think_tags
+        if tags is not None and not tags.done:
+            reasoning, piece = tags.split(piece, reasoned=bool(self.reasoning.parts))
+            self.add_reasoning(reasoning)
+        self._is_plain = not self.text.half and (tags is None or tags.done)
+        return piece
 
     def add_reasoning(self, piece: str) -> None:
         if piece := self.reasoning.whole(piece):
@@ -107,18 +156,22 @@ class Turn:
 
     def open_call(self, id: str | None, name: str) -> OpenCall:
         """The id is kept unless it is missing or already used in this conversation."""
-        if self._taken_ids is None:
-            self._taken_ids = {call.id for message in self._history for call in message.tool_calls}
-            self._taken_ids.update(call.id for call in self.calls)
-        id = wire_id = mend(str(id)) if id else None
-        if not id or id in self._taken_ids or (self.claim_id and not self.claim_id(id)):
-            id = f"call_{os.urandom(12).hex()}"
-        self._taken_ids.add(id)
-        call = OpenCall(id, whole_characters(name))
+        wire_id = mend(str(id)) if id else None
+        call = OpenCall(self._free_id(wire_id), whole_characters(name))
         self.calls.append(call)
-        if wire_id and self.from_a_server:
+        if wire_id and self._is_from_a_server:
             self._repeats.note(call, wire_id)
         return call
+
+    def _free_id(self, id: str | None) -> str:
+        if self._taken_ids is None:
+            self._taken_ids = {call.id for call in self.calls}
+            if self._history is not None:
+                self._taken_ids |= self._history.call_ids
+        if not id or id in self._taken_ids or (self._claim_id and not self._claim_id(id)):
+            id = f"call_{os.urandom(12).hex()}"
+        self._taken_ids.add(id)
+        return id
 
     def add_arguments(self, call: OpenCall, piece: str) -> None:
         piece = call.whole(piece)
@@ -132,15 +185,43 @@ class Turn:
 
     def add_call(self, id: str | None, name: str, arguments: Any) -> OpenCall:
         call = self.open_call(id, name)
-        written = arguments if isinstance(arguments, str) else dumps_whole(arguments or {}).decode()
-        self.add_arguments(call, written)
+        self.add_arguments(call, _written(arguments))
         return call
+
+    def replace_calls(self, calls: Sequence[tuple[str, ToolCall]]) -> None:
+        """Have just these calls, each under the id that `open_call` gave it. No event is sent."""
+        self.calls = []
+        for id, call in calls:
+            opened = OpenCall(id, whole_characters(call.name))
+            opened.parts.append(whole_characters(_written(call.malformed_arguments or call.arguments)))
+            self.calls.append(opened)
+
+    def take_details(self, response: ModelResponse) -> None:
+        """Take all but the output from the response of a user's adapter."""
+        if response.usage.total_tokens:
+            self.usage = response.usage
+        self.id = response.id
+        self.model = response.model or self.model
+        self.refusal = response.refusal or ""
+        self.finish = response.finish_reason
+        self.raw_finish = response.raw_finish_reason
+        self.downgrades += tuple(response.downgrades)
+        state = response.messages[-1].provider_state if response.messages else None
+        if state is not None:
+            self.items = state.items
+            self._tag = state.provider
+
+    def finish_job(self, result: Any) -> None:
+        """A job has no output. What it has read from its reply becomes the response's `parsed`."""
+        self._result = result
+        self.finish = "stop"
 
     def note_item_of(self, call: OpenCall, item: dict[str, Any]) -> None:
         """`item` is the entry of `items` that stands for `call`."""
         self._repeats.items[call] = item
 
     def drop_repeated_calls(self) -> None:
+        """Settle the calls whose id had been used before: each is dropped, or is shown at last."""
         repeats = self._repeats
         if not repeats.suspects:
             return
@@ -197,11 +278,14 @@ class Turn:
             self.add_text(self.text.flush())
         if self.reasoning.half:
             self.add_reasoning(self.reasoning.flush())
-        if (tags := self.think_tags) is not None and not tags.done:
+        tags = self.think_tags
+        if tags is not None and not tags.done:
             reasoning, text = tags.flush()
             self.add_reasoning(reasoning)
             if tags.never_closed and self.finish == "stop":
-                text, self.reasoning.parts = str(self.reasoning), []
+                # The model never reasoned, so what was taken for reasoning is its answer.
+                text = str(self.reasoning)
+                self.reasoning.parts.clear()
             elif tags.inside and self.finish == "stop":
                 self.finish = "other"  # It stopped while still thinking, so there is no answer.
             if text:
@@ -212,50 +296,79 @@ class Turn:
         """Raise unless the provider finished the turn."""
         if self.failure is not None:
             raise self.failure
-        if self.finish is None or (self.raw_finish is None and self.needs_reason):
+        if self.finish is None or (self.raw_finish is None and self._needs_reason):
             self.finish = None
             raise IncompleteStreamError(
                 f"The answer of {self.provider}:{self.model} ended before it was finished. "
-                f"What arrived is in `partial`. {self.needs_reason or ''}".rstrip()
+                f"What arrived is in `partial`. {self._needs_reason or ''}".rstrip()
             )
-        if not (self.calls or self.text.parts) and plain_word(self.raw_finish or "") in CALLING:
+        if not (self.calls or self.text.parts) and says_calls_follow(self.raw_finish):
             raise InvalidResponseError(
                 f"{self.provider}:{self.model} stopped to call a tool, but sent no call."
             )
-        if self.finish in ("stop", "tool_calls"):
-            self.finish = "refusal" if self.refusal else "tool_calls" if self.calls else "stop"
+        if self.finish not in ("stop", "tool_calls"):
+            return
+        # Providers disagree on which word goes with which ending, so what the turn holds decides.
+        if self.refusal:
+            self.finish = "refusal"
+        elif self.calls:
+            self.finish = "tool_calls"
+        else:
+            self.finish = "stop"
 
-    def response(self, *, failed: bool = False) -> ModelResponse:
+    def response(self, records: list[AttemptRecord], *, failed: bool = False) -> ModelResponse:
         """Calls and signatures enter the history only from a turn that finished normally."""
-        finish = "incomplete" if failed or self.finish is None else self.finish
-        text, reasoning = str(self.text), str(self.reasoning)
-        calls = [call.closed() for call in self.calls] if finish == "tool_calls" else []
-        state = None
-        if self.items and finish in ("stop", "tool_calls"):
-            state = ProviderState(
-                provider=self.tag, items=mend(self.items), checksum=checksum_of(text, calls)
-            )
-        refusal = mend(self.refusal)
-        message = ModelMessage(
-            role="assistant",
-            content=text or refusal,
-            tool_calls=calls,
-            reasoning=reasoning,
-            provider_state=state,
-        )
+        finish = self._finish_reason(failed=failed)
+        text = str(self.text)
+        reasoning = str(self.reasoning)
+        refusal = mend(self.refusal) if self.refusal else None
         if failed:
-            whole = (call.closed() for call in self.calls if any(call.parts))
-            calls = [call for call in whole if call.malformed_arguments is None]
+            begun = [call.closed() for call in self.calls if any(call.parts)]
+            calls = [call for call in begun if call.malformed_arguments is None]
+            messages = []
+        else:
+            calls = [call.closed() for call in self.calls] if finish == "tool_calls" else []
+            state = None
+            if self.items and finish in ("stop", "tool_calls"):
+                checksum = checksum_of(text, calls)
+                state = ProviderState(provider=self._tag, items=mend(self.items), checksum=checksum)
+            message = ModelMessage(
+                role="assistant",
+                content=text or refusal or "",
+                tool_calls=calls,
+                reasoning=reasoning,
+                provider_state=state,
+            )
+            messages = [message]
         return ModelResponse(
             content=text,
             reasoning=reasoning,
-            refusal=refusal or None,
+            refusal=refusal,
+            parsed=self._result,
             tool_calls=calls,
-            usage=self.usage,
+            usage=usage_of(records) if records else self.usage,
             finish_reason=finish,
             raw_finish_reason=self.raw_finish,
             provider=self.provider,
             model=self.model,
             id=self.id,
-            messages=[] if failed else [message],
+            messages=messages,
+            attempts=records,
         )
+
+    def _finish_reason(self, *, failed: bool) -> FinishReason:
+        if failed or self.finish is None:
+            return "incomplete"
+        if self.continuation:
+            return "other"  # Whoever does not go on with a paused turn must not take it for a whole one.
+        return self.finish
+
+
+def usage_of(records: Sequence[AttemptRecord]) -> Usage:
+    if len(records) == 1:
+        return records[0].usage  # This is the usual case, and a sum would make a new model.
+    return Usage.sum(record.usage for record in records)
+
+
+def _written(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else dumps_whole(arguments or {}).decode()

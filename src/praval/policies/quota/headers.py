@@ -19,6 +19,8 @@ Counted = Literal["requests", "tokens", "input", "output"]
 
 
 class _Spelling(NamedTuple):
+    """The names of the headers that describe one quota."""
+
     counted: Counted
     pattern: str
     """`{}` stands for `limit`, `remaining` or `reset`."""
@@ -47,6 +49,8 @@ _BY_REMAINING = {spelling.pattern.format("remaining"): spelling for spelling in 
 
 
 class LowQuota(NamedTuple):
+    """A quota of which little is left."""
+
     rate: float
     """The requests a second that its refill allows."""
     is_spent: bool
@@ -76,7 +80,7 @@ def low_quotas(headers: Mapping[str, str], usage: Usage) -> list[LowQuota]:
             is_low = left < min(limit, max(2 * cost, limit * _LOW_SHARE))
             refill = _refill_rate(headers, spelling, limit, left) if is_low else None
         except (KeyError, ValueError, OverflowError):
-            continue
+            continue  # Headers that cannot be read set no pace, and a 429 still will.
         if refill is not None and 0 < refill < math.inf:
             low.append(LowQuota(refill / cost, is_spent=left < cost))
     return low

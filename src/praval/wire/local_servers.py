@@ -4,8 +4,9 @@ from typing import Any
 from urllib.parse import quote
 
 from praval.errors import CapabilityError
-from praval.models import ModelRequest
+from praval.models import ModelMessage
 from praval.profiles import Target
+from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job, Outgoing
 from praval.wire.turn import Turn
 
@@ -14,6 +15,14 @@ _CURES = {
     "image_input": "Load a vision model",
     "audio_input": "Load a model that hears audio",
 }
+
+MODELS_JOB = Job(Outgoing("^/v1/models", None), lambda listing, _: [model["id"] for model in listing["data"]])
+"""Its result is the names of the server's models."""
+IDENTIFYING_JOBS = {
+    "ollama": Job(Outgoing("^/api/version", None), lambda reply, _: "version" in dict(reply)),
+    "llama-cpp": Job(Outgoing("^/props", None), lambda reply, _: "chat_template" in dict(reply)),
+}
+"""The result of each says whether the server is that provider."""
 
 
 def facts_job(target: Target) -> Job | None:
@@ -25,13 +34,15 @@ def facts_job(target: Target) -> Job | None:
     return None
 
 
-def check_for(target: Target, request: ModelRequest) -> Job | None:
-    """A job that raises if the server would ignore part of this request. It is never cached, since the
-    server may be restarted with another model."""
+def check_for(target: Target, checked: CheckedRequest) -> Job | None:
+    """A job that raises if the server would ignore part of this request.
+
+    Its answer is never remembered, since the server may be restarted with another model.
+    """
     if target.local_preset not in ("ollama", "llama-cpp"):
         return None
-    needs = {f"{part.type}_input" for message in request.messages for part in message.media}
-    if request.tools and target.local_preset == "llama-cpp":  # Ollama refuses tools by itself.
+    needs = {need for found in checked.transcript.map(_media_needs) for need in found}
+    if checked.request.tools and target.local_preset == "llama-cpp":  # Ollama refuses tools by itself.
         needs.add("tools")
     job = facts_job(target) if needs else None
     if job is None:
@@ -49,9 +60,14 @@ def check_for(target: Target, request: ModelRequest) -> Job | None:
     return Job(job.outgoing, verify)
 
 
+def _media_needs(messages: list[ModelMessage]) -> set[str]:
+    return {f"{part.type}_input" for message in messages for part in message.media}
+
+
 def _ollama_facts(shown: Any, turn: Turn) -> dict[str, Any]:
     listed = shown["capabilities"]
-    settings = dict(line.split(None, 1) for line in shown.get("parameters", "").splitlines() if " " in line)
+    lines = shown.get("parameters", "").splitlines()
+    settings = dict(line.split(None, 1) for line in lines if " " in line)
     return {
         "tools": "tools" in listed,
         "image_input": "vision" in listed,

@@ -10,9 +10,12 @@ from praval.errors import (
     ProviderTimeoutError,
     ProviderUnavailableError,
 )
-from praval.providers.base import RUNTIME_CLOSED, STALE_CONNECTION, Waits
+from praval.providers.endpoint import Endpoint
+from praval.providers.faults import RUNTIME_CLOSED, STALE_CONNECTION
+from praval.providers.timing import Timer
 from praval.transport.exchange import Client, Exchange, HttpRequest, TransportError, UnreadableReply
 from praval.transport.framing import MAX_EVENT_BYTES, MAX_STREAM_BYTES
+from praval.wire.stray_events import ErrorBody
 
 _MOMENT = 0.05
 _ERROR_BODY_SECONDS = 5.0
@@ -21,40 +24,51 @@ _AT_ONCE_SECONDS = 2.0
 """A connection that died in the pool fails within a round trip. One that fails later was probably served."""
 
 
-class Reply:
+class HttpReply:
+    """The status, the headers and the body of a reply. `where` is its URL as errors may show it."""
+
     __slots__ = (
         "_client",
         "_ended",
         "_exchange",
         "_overdue",
         "_size",
-        "_waits",
+        "_timer",
         "headers",
         "status",
         "where",
     )
 
-    def __init__(self, client: Client, exchange: Exchange, waits: Waits, where: str) -> None:
-        self.status, self.headers, self.where = exchange.status, exchange.headers, where
-        self._client, self._exchange = client, exchange
-        self._waits = waits
+    def __init__(self, client: Client, exchange: Exchange, timer: Timer, where: str) -> None:
+        self.status = exchange.status
+        self.headers = exchange.headers
+        self.where = where
+        self._client = client
+        self._exchange = exchange
+        self._timer = timer
         self._size = 0
-        self._ended = self._overdue = False
+        self._ended = False
+        self._overdue = False
 
     @classmethod
-    async def open(cls, client: Client, request: HttpRequest, waits: Waits, where: str) -> "Reply":
-        began = waits.loop.now()
+    async def open(
+        cls, client: Client, endpoint: Endpoint, request: HttpRequest, timer: Timer
+    ) -> "HttpReply":
+        """Authorise the request, send it, and wait for the headers of its reply."""
+        where = request.url.partition("?")[0]  # The query may hold a key.
         try:
-            with waits.next():
-                return cls(client, await client.send(request), waits, where)
+            with timer.waiting():
+                request = await endpoint.authorised(request)
+                began = timer.loop.now()
+                return cls(client, await client.send(request), timer, where)
         except Expired:
-            failure: ProviderError = waits.timed_out(where)
+            failure: ProviderError = timer.timed_out(where)
         except UnreadableReply as error:
             raise InvalidResponseError(f"{where} sent {error}") from None
         except TransportError as error:
             if client.closed:
                 raise _closed() from None
-            if error.reused and waits.loop.now() - began < _AT_ONCE_SECONDS:
+            if error.reused and timer.loop.now() - began < _AT_ONCE_SECONDS:
                 message = f"A connection to {where} that had been kept open was dead ({error})."
                 failure = ProviderUnavailableError(message, code=STALE_CONNECTION)
             else:
@@ -64,21 +78,21 @@ class Reply:
 
     async def read(self) -> bytes:
         """The next bytes, or none at the end of the body."""
-        waits = self._waits
-        if waits.loop.now() >= waits.deadline:
+        timer = self._timer
+        if timer.is_overdue:
             return await self._read_overdue()
         try:
-            with waits.next():
+            with timer.waiting():
                 chunk = await self._exchange.read()
         except Expired:
-            raise waits.timed_out(self.where) from None
+            raise timer.timed_out(self.where) from None
         except UnreadableReply as error:
             raise InvalidResponseError(f"{self.where} sent {error}") from None
         except TransportError as error:
             if self._client.closed:
                 raise _closed() from None
             raise IncompleteStreamError(f"The reply from {self.where} broke off ({error}).") from None
-        waits.heard = True
+        timer.heard_bytes()
         self._size += len(chunk)
         if self._size > MAX_STREAM_BYTES:
             raise self.too_large("a stream", MAX_STREAM_BYTES)
@@ -92,7 +106,7 @@ class Reply:
         chunks = [first] if first else []
         try:
             while chunk := await self.read():
-                self._waits.saw_event()
+                self._timer.saw_event()
                 chunks.append(chunk)
                 if self._size > MAX_EVENT_BYTES:
                     raise self.too_large("a reply", MAX_EVENT_BYTES)
@@ -100,9 +114,10 @@ class Reply:
             return b"".join(chunks), error
         return b"".join(chunks), None
 
-    async def read_error(self) -> bytes:
-        """The status already says what happened, so a slow or endless body is not waited for."""
-        return await self._read_briefly(min(_ERROR_BODY_SECONDS, self._waits.idle))
+    async def require_success(self) -> None:
+        if self.status >= 300:
+            # The status already says what happened, so a slow or endless body is not waited for.
+            raise ErrorBody(await self._read_briefly(_ERROR_BODY_SECONDS))
 
     async def drain(self) -> None:
         """Give the body a moment to end after the last event, so that the connection can be used again."""
@@ -120,12 +135,13 @@ class Reply:
         self._overdue = True
         if arrived or self._ended:
             return arrived
-        raise self._waits.timed_out(self.where)
+        raise self._timer.timed_out(self.where)
 
     async def _read_briefly(self, seconds: float) -> bytes:
-        arrived, now = bytearray(), self._waits.loop.now()
-        until = min(now + seconds, max(self._waits.deadline, now + _MOMENT))
-        with suppress(Expired, TransportError, UnreadableReply), self._waits.alarm.until(until):
+        """Whatever comes within that time. A failure only ends the reading."""
+        arrived = bytearray()
+        briefly = self._timer.waiting_briefly(seconds, at_least=_MOMENT)
+        with suppress(Expired, TransportError, UnreadableReply), briefly:
             while not self._ended and len(arrived) < _SMALL_READ_BYTES:
                 chunk = await self._exchange.read()
                 arrived += chunk
@@ -140,6 +156,7 @@ def _closed() -> ProviderError:
 
 
 def _unreached(error: TransportError, where: str, *, via_proxy: bool) -> ProviderError:
+    """The error for a request that got no reply."""
     if error.timed_out:
         message = f"Connecting to {where} timed out. Check the address, or raise Timeouts(connect=)."
         return ProviderTimeoutError(message, code="connect")

@@ -1,0 +1,126 @@
+"""Give an attempt that is slow to answer a twin. The first with output goes on; the other is closed."""
+
+from contextlib import AsyncExitStack, aclosing
+
+import anyio
+
+from praval._concurrency import task_group
+from praval.errors import PravalError
+from praval.models import Adapter, AttemptRecord, RetryEvent
+from praval.policies.policy import Policy
+from praval.providers.attempt import Attempt, Batch, Items, Progress, Tally
+from praval.providers.prepared import Prepared
+from praval.providers.timing import Deadline
+
+
+class HedgePolicy(Policy):
+    """`delay` is the seconds without output after which the twin starts. Time in a queue does not count."""
+
+    def __init__(self, adapter: Adapter, delay: float) -> None:
+        super().__init__(adapter)
+        self._delay = delay
+
+    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        # The stack closes every attempt however this ends, even if a cancel interrupts the closing of one.
+        async with AsyncExitStack() as open_attempts:
+            race = _Race()
+
+            async def enter(deadline: Deadline) -> _Racer:
+                """Start an attempt, and wait until it has left the queue."""
+                items = await open_attempts.enter_async_context(
+                    aclosing(self.adapter.send(prepared, deadline))
+                )
+                progress = await anext(items)
+                assert isinstance(progress, Progress)
+                return race.join(items, progress)
+
+            async def run(racer: _Racer) -> None:
+                await race.run(racer)
+                if race.is_over:
+                    group.cancel_scope.cancel()
+
+            async def run_twin() -> None:
+                await anyio.sleep(self._delay)
+                try:
+                    twin = await enter(deadline.for_a_newcomer())
+                except PravalError:
+                    return  # The budget or the quota has no room for it, so the first goes on alone.
+                await run(twin)
+
+            first = await enter(deadline)
+            yield race
+            # Nothing may be yielded inside a task group, so the race is over before any output goes up.
+            async with task_group() as group:
+                group.start_soon(run_twin)
+                await run(first)
+
+            winner, output = race.result()
+            for loser in race.losers():
+                await loser.items.aclose()
+            if race.losers():
+                yield [RetryEvent("hedge", 2, 0.0, "No output yet.", self.name, self.model)]
+            yield output
+            async for item in winner.items:
+                yield item
+
+
+class _Racer:
+    """One of the attempts in a race."""
+
+    def __init__(self, items: Items, progress: Progress) -> None:
+        self.items = items
+        self.attempts = Tally()
+        self.attempts.add(progress)
+
+    async def first_output(self) -> Batch:
+        while isinstance(item := await anext(self.items), Progress):
+            self.attempts.add(item)
+        return item
+
+
+class _Race(Progress):
+    """It shows the layers above both attempts, since nothing can be yielded to them when the twin starts."""
+
+    def __init__(self) -> None:
+        self._racers: list[_Racer] = []
+        self._errors: dict[_Racer, PravalError] = {}
+        self._won: tuple[_Racer, Batch] | None = None
+
+    def join(self, items: Items, progress: Progress) -> _Racer:
+        racer = _Racer(items, progress)
+        self._racers.append(racer)
+        return racer
+
+    async def run(self, racer: _Racer) -> None:
+        try:
+            output = await racer.first_output()
+        except PravalError as error:
+            self._errors[racer] = error
+        else:
+            if self._won is None:  # Both may get output in the same pass of the loop.
+                self._won = (racer, output)
+
+    @property
+    def is_over(self) -> bool:
+        """One has output, or all that have started have failed."""
+        return self._won is not None or len(self._errors) == len(self._racers)
+
+    def result(self) -> tuple[_Racer, Batch]:
+        """The winner with its first output. If there is none, this raises the first attempt's error."""
+        if self._won is None:
+            raise self._errors[self._racers[0]]
+        return self._won
+
+    def losers(self) -> list[_Racer]:
+        leader = self._leader()
+        return [racer for racer in self._racers if racer is not leader]
+
+    def records(self) -> list[AttemptRecord]:
+        racers = [*self.losers(), self._leader()]
+        return [record for racer in racers for record in racer.attempts.records()]
+
+    def leading(self) -> Attempt | None:
+        return self._leader().attempts.leading()
+
+    def _leader(self) -> _Racer:
+        return self._racers[0] if self._won is None else self._won[0]

@@ -1,0 +1,98 @@
+"""Try again after a failure that may pass, for as long as no output has reached the caller."""
+
+import logging
+import random
+from contextlib import aclosing
+
+from praval.errors import ProviderError, RateLimitError
+from praval.models import Adapter, Retry, RetryEvent
+from praval.policies.policy import Policy
+from praval.providers.attempt import Items, is_output
+from praval.providers.faults import STALE_CONNECTION
+from praval.providers.prepared import Prepared
+from praval.providers.timing import Deadline
+
+log = logging.getLogger("praval")
+
+MAX_STALE_CONNECTIONS = 20
+"""Our own pools are emptied at the first. A caller's httpx client keeps this many by default."""
+_MAX_PACING_REFUSALS = 50
+_MAX_DOUBLINGS = 32
+
+
+class RetryPolicy(Policy):
+    """Backs off with jitter, honours the provider's wait hints, and keeps to the request's deadline."""
+
+    def __init__(self, adapter: Adapter, retry: Retry) -> None:
+        super().__init__(adapter)
+        self._retry = retry
+
+    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        failures = _Failures(self._retry, deadline)
+        while True:
+            has_output = False
+            try:
+                async with aclosing(self.adapter.send(prepared, deadline)) as items:
+                    async for item in items:
+                        has_output = has_output or is_output(item)
+                        yield item
+                return
+            except ProviderError as error:
+                if has_output and prepared.options.stream:
+                    raise  # The caller would see the start of the answer twice.
+                delay = failures.delay_after(error)
+                if delay is None:
+                    raise
+                reason = str(error)
+            log.info("Retrying %s in %.2f s after: %s", prepared.target, delay, reason)
+            yield [RetryEvent("retry", failures.total + 1, delay, reason, self.name, self.model)]
+            await self.adapter.wait_to_retry(delay)
+
+
+class _Failures:
+    """Those of one request, and the wait that each calls for."""
+
+    total = 0
+    _counted = 0
+    """Those that have used up one of `Retry.attempts`."""
+    _stale_connections = 0
+    _pacing_refusals = 0
+
+    def __init__(self, retry: Retry, deadline: Deadline) -> None:
+        self._retry = retry
+        self._deadline = deadline
+
+    def delay_after(self, error: ProviderError) -> float | None:
+        """How long to wait before another attempt, or `None` to give up."""
+        retry = self._retry
+        self.total += 1
+        if retry.attempts > 1 and self._is_free(error):
+            # The quota's line already spreads its callers out, and a new connection can be opened at once.
+            backoff = 0.0
+        else:
+            self._counted += 1
+            doublings = min(self._counted - 1, _MAX_DOUBLINGS)
+            backoff = min(retry.initial_delay * 2**doublings, retry.max_delay)
+        if not error.retryable or self._counted >= retry.attempts:
+            return None
+
+        seconds_left = self._deadline.seconds_left
+        hint = error.retry_after
+        if hint is None:
+            delay = backoff * random.uniform(0.5, 1)
+            return delay if delay < seconds_left else None
+        if hint > self._deadline.longest_wait(retry) or hint >= seconds_left:
+            error.args = (f"{error} It asks for a wait of {hint:g} s, more than Retry or Timeouts allow.",)
+            return None
+        # Callers that got the same hint should not all come back at the same instant.
+        return hint + min(backoff * random.uniform(0, 0.25), (seconds_left - hint) / 2)
+
+    def _is_free(self, error: ProviderError) -> bool:
+        """A dead connection, and a 429 that only sets the pace, are no sign that a retry will fail."""
+        if error.code == STALE_CONNECTION:
+            self._stale_connections += 1
+            return self._stale_connections <= MAX_STALE_CONNECTIONS
+        if isinstance(error, RateLimitError) and error.only_sets_pace:
+            self._pacing_refusals += 1
+            return self._pacing_refusals <= _MAX_PACING_REFUSALS
+        return False

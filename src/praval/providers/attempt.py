@@ -1,0 +1,165 @@
+"""What comes up through the adapters: batches of events, and before them a view of each attempt.
+
+A finished attempt gives its response in a `final` event, and a failed one raises. But a cancel can return
+nothing, and `partial` is read while an attempt still runs. So each attempt begins by yielding a `Progress`,
+which the layers above may read at any time, from any thread. Only the adapter that made it writes to it.
+"""
+
+import time
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from typing import Literal
+
+from praval.errors import PravalError
+from praval.models import (
+    AttemptRecord,
+    Downgrade,
+    DowngradeEvent,
+    ModelEvent,
+    ModelRequest,
+    ModelResponse,
+    Usage,
+)
+from praval.profiles.signatures import stamped
+from praval.providers.charges import bill_of, charged_usage, reported_usage
+from praval.providers.prepared import Continuation, Prepared
+from praval.providers.timing import Deadline
+from praval.wire.turn import Turn
+
+
+class Progress:
+    """How far one attempt, or several for the same turn, have got."""
+
+    __slots__ = ()
+
+    def records(self) -> list[AttemptRecord]:
+        """One for each attempt. That of a running attempt is as it would stand after a cancel."""
+        raise NotImplementedError
+
+    def leading(self) -> "Attempt | None":
+        """The attempt whose output counts."""
+        raise NotImplementedError
+
+
+Batch = list[ModelEvent]
+Items = AsyncGenerator[Progress | Batch, None]
+"""What `send` yields. No batch is empty, and the last one ends with the `final` event."""
+
+
+def is_output(item: Progress | Batch) -> bool:
+    """Whether it comes from the model, and is not news of an attempt."""
+    return isinstance(item, list) and item[0].type != "retry"
+
+
+def downgrade_events(downgrades: Iterable[Downgrade]) -> Batch:
+    return [DowngradeEvent(change.setting, change.action, change.reason) for change in downgrades]
+
+
+def downgrade_in(event: DowngradeEvent) -> Downgrade:
+    return Downgrade(setting=event.setting, action=event.action, reason=event.reason)
+
+
+class Attempt(Progress):
+    """One request on the wire."""
+
+    __slots__ = ("_now", "_record", "_started_at", "prepared", "turn")
+
+    def __init__(self, prepared: Prepared, turn: Turn, deadline: Deadline) -> None:
+        self.prepared = prepared
+        self.turn = turn
+        self._now = deadline.loop.now
+        self._started_at = self._now()
+        self._record: AttemptRecord | None = None
+
+    def records(self) -> list[AttemptRecord]:
+        return [self._record or self._new_record("cancelled", None)]
+
+    def leading(self) -> "Attempt":
+        return self
+
+    def sent(self) -> Prepared:
+        """The request that the provider got."""
+        return self.prepared
+
+    def headers(self) -> Mapping[str, str]:
+        """Those of the reply, once it has begun."""
+        return self.turn.headers
+
+    def downgrades(self) -> list[Downgrade]:
+        """Those that were known beforehand, and those that only the reply brought about."""
+        return [*self.prepared.downgrades, *self.turn.downgrades]
+
+    def continuation(self) -> Continuation | None:
+        """What the next request needs, if the provider has paused the turn."""
+        if not self.turn.continuation:
+            return None
+        assert isinstance(self.prepared.given, ModelRequest)
+        return Continuation(self.turn, self.prepared.given)
+
+    def end(self, outcome: Literal["ok", "error", "cancelled"], error: PravalError | None = None) -> None:
+        """Fix its record. This and `response` are for the adapter that makes the attempt."""
+        self._record = self._new_record(outcome, error)
+
+    def response(self) -> ModelResponse:
+        """The finished turn, with its signatures stamped so that only their issuer is sent them again."""
+        response = self.turn.response(self.records())
+        checked = self.prepared.checked
+        [message] = response.messages
+        if checked is not None and message.provider_state is not None:
+            target = self.prepared.target
+            message = stamped(message, checked.transcript, checked.request, target, checked.capabilities)
+            response.messages = [message]
+        return response
+
+    def _new_record(
+        self, outcome: Literal["ok", "error", "cancelled"], error: PravalError | None
+    ) -> AttemptRecord:
+        prepared = self.prepared
+        turn = self.turn
+        reported = reported_usage(prepared, turn)
+        charged = charged_usage(prepared, turn, reported, error)
+        bill = bill_of(
+            prepared, turn, charged, is_estimate=charged is not reported, succeeded=outcome == "ok"
+        )
+        if bill.passes:
+            charged = Usage.sum(one.usage for one in bill.passes)
+        seconds = self._now() - self._started_at
+        return AttemptRecord(
+            turn.provider,
+            turn.model,
+            outcome,
+            type(error).__name__ if error else None,
+            seconds,
+            reported,
+            charged,
+            prepared.tariff(turn.model),
+            time.time() - seconds,
+            bill,
+        )
+
+
+class Tally(Progress):
+    """The attempts that one layer has seen begin, in order. The last one leads."""
+
+    __slots__ = ("_seen",)
+
+    def __init__(self) -> None:
+        self._seen: list[Progress] = []
+
+    def add(self, progress: Progress) -> None:
+        self._seen.append(progress)
+
+    def records(self) -> list[AttemptRecord]:
+        records = []
+        for progress in self._seen:
+            records += progress.records()
+        return records
+
+    def leading(self) -> Attempt | None:
+        return self._seen[-1].leading() if self._seen else None
+
+    def unfinished(self) -> ModelResponse:
+        """The leading attempt's output so far, with the records of them all."""
+        attempt = self.leading()
+        if attempt is None:
+            return ModelResponse(finish_reason="incomplete")
+        return attempt.turn.response(self.records(), failed=True)

@@ -1,0 +1,80 @@
+"""Who we are to a provider, and which key, if any, may go to an address."""
+
+import base64
+from collections.abc import Mapping
+from typing import Protocol
+
+from praval._secrets import Secrets
+from praval.providers.address import Address
+from praval.providers.pasted import headers_from, key_from, variable
+from praval.providers.services import Service
+from praval.transport.exchange import HttpRequest, SecretHeaders
+
+_HEADERS_THAT_NAME_NOBODY = {"user-agent", "accept-encoding"}
+_HEADERS_OF_THE_BODY = ("content-type", "content-length")
+
+
+class Credentials(Protocol):
+    """What an endpoint asks, at each attempt, for the headers that authorise a request."""
+
+    secrets: Secrets
+    """Every value that must be kept out of errors."""
+    advice: str
+    """What to tell the user if the server wants a key, or nothing if one was sent."""
+    are_missing: bool
+    """The server is sure to want a key, so a request without one is not worth sending."""
+    is_anonymous: bool
+    """Nothing is sent that could choose a tenant."""
+
+    async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
+        """`request` is complete, with its body, so that it can be signed. This runs under its timeouts."""
+
+
+class StaticCredentials:
+    """A key, a login and headers that were given or found in the environment, and that never change."""
+
+    def __init__(
+        self, name: str, service: Service, address: Address, api_key: object, headers: object
+    ) -> None:
+        needs_no_key = service.local and not service.key_is_configured
+        key_variable = next((found for found in service.key_env if variable(found)), None)
+        key = ""
+        if api_key is not None:
+            key = key_from(api_key, "api_key")
+        elif key_variable and address.is_home:
+            key = key_from(variable(key_variable), key_variable)
+
+        self._headers = SecretHeaders()
+        if address.is_home:
+            self._headers.update(_headers_in_the_environment(service))
+        if key:
+            is_bearer = service.key_header == "authorization"
+            self._headers[service.key_header] = f"Bearer {key}" if is_bearer else key
+        login = base64.b64encode(address.login.encode()).decode()
+        if login:
+            self._headers.setdefault("authorization", f"Basic {login}")
+        own_headers = headers_from(headers)
+        self._headers.update(own_headers)
+        for header in _HEADERS_OF_THE_BODY:
+            self._headers.pop(header, None)  # Only the body knows these.
+
+        self.secrets = Secrets([key, login, *own_headers.values(), *address.secret_parts])
+        self.is_anonymous = self._headers.keys() <= _HEADERS_THAT_NAME_NOBODY
+        wants_a_key = address.is_default and bool(service.key_env) and not needs_no_key
+        self.are_missing = wants_a_key and not (key or own_headers or login)
+        if key:
+            self.advice = ""
+        elif key_variable and not address.is_home and not needs_no_key:
+            self.advice = f"{key_variable} is not sent to {address.host}; pass api_key= to send a key there."
+        elif address.is_home and service.key_env:
+            self.advice = f"No key is set for {name}. Set {service.key_env[0]} or pass api_key=."
+        else:
+            self.advice = f"No key is set for {name}. Pass api_key=."
+
+    async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
+        return self._headers
+
+
+def _headers_in_the_environment(service: Service) -> dict[str, str]:
+    values = {header: variable(name) for header, name in service.header_env}
+    return headers_from({header: value for header, value in values.items() if value})

@@ -1,0 +1,174 @@
+"""The bottom of every stack: an adapter that makes one attempt on one model."""
+
+from abc import abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from praval._secrets import Secrets
+from praval.errors import CapabilityError, InvalidRequestError, PravalError, ProviderError
+from praval.models import FinalEvent, ModelRequest, Timeouts
+from praval.profiles import Explanation, Target
+from praval.profiles.capabilities import checked_override
+from praval.profiles.resolution import Row, resolve
+from praval.profiles.validation import Review
+from praval.providers.adapter import AdapterSettings, BaseAdapter, ModelInfo
+from praval.providers.attempt import Attempt, Items
+from praval.providers.endpoint import Endpoint
+from praval.providers.prepared import JobRequest, Prepared, TurnOptions
+from praval.providers.timing import Deadline, Timer
+from praval.wire.checked import CheckedRequest
+from praval.wire.turn import Turn
+
+Steps = AsyncGenerator[None, None]
+"""Yields whenever the turn may have new events, and never inside a scope."""
+
+
+async def run_attempt(attempt: Attempt, steps: Steps, timer: Timer, secrets: Secrets) -> Items:
+    """Drive the `steps` that fill the attempt's turn. However they end, the attempt gets its record."""
+    turn = attempt.turn
+    has_output = False
+    failure = None
+    try:
+        yield attempt
+        async with aclosing(steps):
+            async for _ in steps:
+                if not turn.events:
+                    continue
+                if not has_output:
+                    has_output = True
+                    timer.saw_output()
+                yield turn.take_events()
+    except PravalError as error:
+        failure = secrets.clean(error)
+    except BaseException:
+        attempt.end("cancelled")
+        raise
+    finally:
+        timer.close()
+
+    if failure is None:
+        turn.flush()
+        attempt.end("ok")
+        yield [*turn.take_events(), FinalEvent(attempt.response())]
+        return
+
+    # Text that was only being held back must not count as output, or it would rule out a retry.
+    has_output = has_output or bool(turn.events)
+    turn.flush()
+    attempt.end("error", failure)
+    if has_output and turn.events and attempt.prepared.options.stream:
+        yield turn.take_events()
+    if isinstance(failure, ProviderError):
+        failure.provider = turn.provider
+    raise failure
+
+
+def new_turn(prepared: Prepared, state_tag: str) -> Turn:
+    target = prepared.target
+    checked = prepared.checked
+    if checked is None:
+        return Turn(target.provider, target.model, state_tag)
+    # A turn that goes on has already had its opening tag, if any.
+    think_tags = "off" if checked.earlier else checked.capabilities.think_tags
+    claim_id = prepared.options.claim_id
+    turn = Turn(target.provider, target.model, state_tag, think_tags, checked.transcript, claim_id)
+    if checked.earlier:
+        turn.go_on_from(checked.earlier)
+    return turn
+
+
+class ModelAdapter(BaseAdapter):
+    """It holds each request to the model's profile. A subclass says how to encode it and fill a turn."""
+
+    has_stream_path = True
+    takes_preferred_streams = True
+
+    def __init__(
+        self,
+        target: Target,
+        settings: AdapterSettings,
+        secrets: Secrets,
+        *,
+        declared: Row | None = None,
+        destination: str = "",
+        endpoint: Endpoint | None = None,
+    ) -> None:
+        """`declared` is what a user's adapter says of its own capabilities."""
+        self._declared = declared
+        self._state_tag = target.provider  # Signatures are replayed only to an adapter with the same tag.
+        self._settings = settings
+        self._last_override: tuple[dict[str, Any], Explanation] | None = None
+        profile = resolve(target, settings.profiles, declared)
+        profile = profile.overridden(settings.override, "runtime override")
+        self.info = ModelInfo(profile, settings.timeouts or Timeouts(), secrets, destination, endpoint)
+
+    def configured(self, settings: AdapterSettings) -> "ModelAdapter":
+        return self._with_settings(self._settings.then(settings))
+
+    @abstractmethod
+    def _with_settings(self, settings: AdapterSettings) -> "ModelAdapter":
+        """Another adapter for the same model, with these settings in place of its own."""
+
+    async def aclose(self) -> None:
+        """There is nothing to close, unless a subclass has connections."""
+
+    def review(self, request: ModelRequest, options: TurnOptions) -> Review:
+        profile = self._profile_for(request.capabilities) if request.capabilities else self.info.profile
+        if options.must_answer and self.capabilities.schema_blocks_tools:
+            # The schema's grammar has no room for calls.
+            request = request.model_copy(update={"tools": [], "tool_choice": None})
+        return Review(request, profile, options.stream).run(has_stream_path=self.has_stream_path)
+
+    def prepare(self, request: ModelRequest | JobRequest, options: TurnOptions) -> Prepared:
+        target = self.info.profile.target
+        if isinstance(request, JobRequest):
+            return Prepared(request, options, target, self.capabilities, encoded=self._encode_job(request))
+        review = self.review(request, options)
+        review.raise_problems()
+        capabilities = review.profile.capabilities
+        streams_anyway = options.prefer_stream and self.takes_preferred_streams
+        checked = CheckedRequest(
+            review.request,
+            review.transcript,
+            capabilities,
+            stream=review.stream or (streams_anyway and capabilities.native_streaming),
+            schema=review.schema,
+            earlier=options.earlier.turn if options.earlier else None,
+            promised_stream=review.stream,
+        )
+        encoded = self._encode(checked)
+        return Prepared(request, options, target, capabilities, checked, review.downgrades, encoded)
+
+    def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        turn = new_turn(prepared, self._state_tag)
+        timer = Timer(deadline)
+        steps = self._fill(prepared, turn, timer)
+        return run_attempt(Attempt(prepared, turn, deadline), steps, timer, self.info.secrets)
+
+    @abstractmethod
+    def _encode(self, checked: CheckedRequest) -> Any:
+        """Do, or refuse, all that can be done before any I/O. The result is the request's `encoded`."""
+
+    def _encode_job(self, request: JobRequest) -> Any:
+        raise CapabilityError(f"{self.info.profile.target} does chat only, not {request.operation}.")
+
+    @abstractmethod
+    def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
+        """Send the request, and write its answer into the turn. Raise unless the turn is whole."""
+
+    def _profile_for(self, override: dict[str, Any]) -> Explanation:
+        """The profile with a request's own `capabilities`. A run asks for the same one every round."""
+        if self._settings.is_fallback:
+            # The override describes the first model. Only what the request permits holds for the others.
+            override = {name: value for name, value in override.items() if name == "downgrade"}
+        last = self._last_override
+        if last is not None and last[0] == override:
+            return last[1]
+        try:
+            values = checked_override(override)
+        except ValueError as error:
+            raise InvalidRequestError(str(error)) from None
+        profile = self.info.profile.overridden(values, "call override")
+        self._last_override = (values, profile)
+        return profile

@@ -1,0 +1,116 @@
+"""What goes down through the adapters: a request that has been validated and encoded, once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from praval._json import dumps
+from praval.models import Downgrade, ModelMessage, ModelRequest, ToolSpec
+from praval.models.bill import Bill
+from praval.models.costs import Tariff
+from praval.profiles import Capabilities, Target
+from praval.wire.checked import CheckedRequest
+from praval.wire.codec import Job
+from praval.wire.pricing import request_bill
+from praval.wire.turn import BYTES_PER_TOKEN, Turn
+
+_TOKENS_PER_MESSAGE = 3
+_TOKENS_PER_MEDIA_PART = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Continuation:
+    """A turn that its provider has paused, and that another request must finish."""
+
+    turn: Turn
+    request: ModelRequest
+    wrapped: "Continuation | None" = None
+    """If the turn came through a user's wrapper, the same turn as the wrapped adapter has it."""
+
+
+@dataclass(slots=True)
+class TurnOptions:
+    """How a run wants one turn to be taken, beyond what its request says."""
+
+    stream: bool = False
+    """The caller reads the events, so output that has gone up must never be repeated."""
+    prefer_stream: bool = False
+    """Stream on the wire even if the caller does not, so that eager tools can start early."""
+    claim_id: Callable[[str], bool] | None = None
+    """Says whether a call's id is free among the turns that run beside this one, and reserves it."""
+    must_answer: bool = False
+    """The model has had its chance to call tools, so they give way if they cannot go with the schema."""
+    earlier: Continuation | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobRequest:
+    """A request that is not chat. What its job reads from the reply comes back as the response's `parsed`."""
+
+    job: Job
+    operation: str
+    """`embeddings`, `transcription`, `speech`, or `probe` for a question about the server itself."""
+    provider_options: dict[str, Any] | None = None
+    input_tokens: int = 0
+    """An estimate."""
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A request that is ready for any number of attempts on one model."""
+
+    given: ModelRequest | JobRequest
+    options: TurnOptions
+    target: Target
+    capabilities: Capabilities
+    checked: CheckedRequest | None = None
+    """The request as it was fitted to the model. A job has none."""
+    downgrades: Sequence[Downgrade] = ()
+    encoded: Any = None
+    """Whatever the adapter that prepared the request needs in order to send it."""
+
+    @property
+    def operation(self) -> str:
+        return self.given.operation if isinstance(self.given, JobRequest) else "chat"
+
+    def input_tokens(self) -> int:
+        """An estimate. It is remembered with the history, so only new messages are measured."""
+        if isinstance(self.given, JobRequest):
+            return self.given.input_tokens
+        assert self.checked is not None
+        transcript = self.checked.transcript
+        size = sum(transcript.map(_size_of_messages))
+        size += transcript.tools.once(_size_of_tools)
+        size += len(dumps(self.checked.request.response_schema, repr))
+        return size // BYTES_PER_TOKEN
+
+    def output_limit(self) -> int | None:
+        return 1 if self.checked is None else self.checked.request.max_output_tokens
+
+    def tariff(self, answered_by: str | None = None) -> Tariff:
+        """Whose rates apply. `answered_by` is the model that the reply named."""
+        target = self.target
+        models: tuple[str, ...] = (target.model,)
+        if answered_by is not None and answered_by != target.model:
+            models = (answered_by, target.model)
+        # A local model of the same name is not the vendor's, and neither is an adapter's.
+        is_listed = target.table not in (None, "local")
+        vendor = target.like or target.provider
+        return Tariff(vendor if is_listed else None, models, self.capabilities.price)
+
+    def asked_bill(self) -> Bill:
+        """What the request alone says about its price."""
+        options = self.checked.request.provider_options if self.checked else None
+        return request_bill(self.target, options.get(self.target.provider) if options else None)
+
+
+def _size_of_messages(messages: Sequence[ModelMessage]) -> int:
+    """In bytes, with what is not text counted as the bytes of as many tokens."""
+    written = [[m.text, m.tool_calls] if m.tool_calls else m.text for m in messages]
+    media = sum(len(message.media) for message in messages)
+    other_tokens = len(messages) * _TOKENS_PER_MESSAGE + media * _TOKENS_PER_MEDIA_PART
+    return len(dumps(written, repr)) + other_tokens * BYTES_PER_TOKEN
+
+
+def _size_of_tools(tools: Sequence[ToolSpec]) -> int:
+    return len(dumps(tools, repr))

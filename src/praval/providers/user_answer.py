@@ -1,0 +1,123 @@
+"""Make a turn of whatever a user's adapter yields or returns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from praval.errors import InvalidResponseError
+from praval.models import (
+    DeltaEvent,
+    FinalEvent,
+    ModelEvent,
+    ModelResponse,
+    ToolCall,
+    ToolCallDeltaEvent,
+)
+from praval.providers.attempt import downgrade_in
+from praval.wire.pieces import OpenCall
+from praval.wire.turn import Turn
+
+
+def events_in(item: Any, who: str) -> Iterator[ModelEvent]:
+    """An adapter yields events, strings or its response, singly or in lists that arrived together."""
+    together = item if isinstance(item, list) else [item]
+    for one in together:
+        if isinstance(one, str):
+            yield DeltaEvent(one)
+        elif isinstance(one, ModelResponse):
+            yield FinalEvent(one)
+        elif getattr(one, "type", None) is not None:
+            yield one
+        else:
+            raise InvalidResponseError(f"{who} yielded {type(one).__name__}; yield events or strings.")
+
+
+def response_in(answer: Any, who: str) -> ModelResponse:
+    """An adapter returns a response or a string."""
+    if isinstance(answer, str):
+        return ModelResponse(content=answer)
+    if not isinstance(answer, ModelResponse):
+        raise InvalidResponseError(
+            f"{who} returned {type(answer).__name__}; return a ModelResponse or a string."
+        )
+    return answer
+
+
+class AnswerReader:
+    """The decoder for a user's adapter: it writes events, or a whole response, into a turn.
+
+    Text that has streamed is the answer's text, since the caller has seen it. For all else, the final
+    response has the last word.
+    """
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.response: ModelResponse | None = None
+        """The adapter's own, once it has given one."""
+        self._has_text = any(turn.text.parts)
+        self._arriving: dict[str, OpenCall] = {}
+        # By the adapter's ids, which the turn replaces where they are missing or taken.
+        self._calls = {call.id: [call] for call in turn.calls}
+
+    def take(self, item: Any) -> None:
+        turn = self.turn
+        for event in events_in(item, turn.provider):
+            match event.type:
+                case "delta":
+                    self._has_text = True
+                    turn.add_text(event.delta)
+                case "reasoning_delta":
+                    turn.add_reasoning(event.delta)
+                case "tool_call_delta":
+                    self._take_arguments(event)
+                case "tool_call":
+                    self._take_call(event.tool_call)
+                case "usage":
+                    turn.usage = event.usage
+                case "downgrade":
+                    turn.note_downgrade(downgrade_in(event))
+                case "final":
+                    self.take_whole(event.response)
+                # The other kinds describe a run, and only the runtime sends them.
+
+    def take_whole(self, answer: Any) -> None:
+        turn = self.turn
+        response = response_in(answer, turn.provider)
+        self.response = response
+        if not turn.reasoning.parts:
+            turn.add_reasoning(response.reasoning)
+        if not self._has_text:
+            turn.add_text(response.content)
+        # A response that has `attempts` began as one of ours, so it lacks calls only if they were taken out.
+        if response.tool_calls or response.attempts:
+            self._settle_calls(response.tool_calls)
+        turn.take_details(response)
+
+    def finish(self) -> None:
+        """A stream that simply ends counts as whole."""
+        if self.turn.finish is None:
+            self.turn.finished(None)
+        self.turn.close()
+
+    def _take_arguments(self, event: ToolCallDeltaEvent) -> None:
+        if event.id not in self._arriving:
+            opened = self.turn.open_call(event.id, event.name)
+            self._arriving[event.id] = opened
+            self._calls.setdefault(event.id, []).append(opened)
+        self.turn.add_arguments(self._arriving[event.id], event.delta)
+
+    def _take_call(self, call: ToolCall) -> None:
+        came_in_pieces = self._arriving.pop(call.id, None) is not None
+        if not came_in_pieces:
+            self._calls.setdefault(call.id, []).append(self._add(call))
+
+    def _settle_calls(self, calls: list[ToolCall]) -> None:
+        """Make these the turn's calls. One that has streamed keeps the id that the caller was shown."""
+        settled = []
+        for call in calls:
+            streamed = self._calls.get(call.id)
+            opened = streamed.pop(0) if streamed else self._add(call)
+            settled.append((opened.id, call))
+        self.turn.replace_calls(settled)
+
+    def _add(self, call: ToolCall) -> OpenCall:
+        return self.turn.add_call(call.id, call.name, call.malformed_arguments or call.arguments)

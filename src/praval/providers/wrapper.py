@@ -1,0 +1,129 @@
+"""`Wrapper`: change what an adapter does, and keep all that it is."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Self
+
+from praval.errors import ConfigurationError
+from praval.models import Adapter, DeltaEvent, FinalEvent, ModelEvent, ModelRequest, ModelResponse
+from praval.providers.open_streams import closed_with_its_reader
+from praval.providers.user_adapter import UserAdapter
+from praval.providers.user_answer import AnswerReader, events_in, response_in
+from praval.wire.turn import Turn
+
+_ASYNC_FORMS = {"invoke": "ainvoke", "generate": "ainvoke", "stream": "astream"}
+
+
+class Wrapper:
+    """Passes everything on to another adapter. Subclass it, and override `ainvoke`, `astream` or both.
+
+    A runtime around a wrapper has the name, capabilities, price and destination of the wrapped adapter, and
+    its own settings reach that adapter. It calls `ainvoke` for each attempt of a run that does not stream,
+    and `astream` for each attempt of one that does, so a wrapper that must see every request overrides both.
+    Embeddings and audio go straight to the wrapped adapter.
+
+    Args:
+        adapter: What `connect` gave, an adapter of your own (native, sync or text only), or another wrapper.
+
+    Raises:
+        ConfigurationError: `adapter` is no adapter, or the subclass has only a sync form of a method.
+
+    Example:
+        class Cold(Wrapper):
+            async def ainvoke(self, request):
+                return await super().ainvoke(request.replace(temperature=0))
+
+        runtime = ModelRuntime(Cold(connect("ollama:qwen3")))
+    """
+
+    def __init__(self, adapter: Adapter) -> None:
+        if isinstance(adapter, str):
+            raise ConfigurationError(
+                "A Wrapper takes an adapter, not a string. Pass connect('provider:model')."
+            )
+        self.adapter: Any = adapter
+        """The wrapped adapter, as it was given."""
+        UserAdapter(adapter)  # It refuses an object that is no adapter.
+        for sync_name, name in _ASYNC_FORMS.items():
+            if hasattr(type(self), sync_name) and not overrides(self, name):
+                raise ConfigurationError(
+                    f"{type(self).__name__}.{sync_name} would never be called. Override `{name}` instead."
+                )
+
+    async def ainvoke(self, request: ModelRequest) -> ModelResponse:
+        """The wrapped adapter's answer, as a `ModelResponse`. A sync adapter is called in a thread."""
+        return await _response(UserAdapter(self.adapter), request)
+
+    def astream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+        """The wrapped adapter's events, always one at a time, and with a `final` event at the end."""
+        methods = UserAdapter(self.adapter)
+        stream = _native_events if methods.can_stream else _emulated_events
+        return closed_with_its_reader(stream(methods, request))
+
+    async def aclose(self) -> None:
+        """Close the wrapped adapter, if it has an `aclose`."""
+        if hasattr(self.adapter, "aclose"):
+            await self.adapter.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "adapter":
+            raise AttributeError(f"{type(self).__name__}.__init__ must call super().__init__(adapter).")
+        return getattr(self.adapter, name)
+
+
+async def _response(adapter: UserAdapter, request: ModelRequest) -> ModelResponse:
+    adapter.require_fit(request, adapter.name)
+    if adapter.can_invoke:
+        return response_in(await adapter.invoke(request), adapter.name)
+    reader = AnswerReader(Turn(adapter.name, adapter.model, adapter.name))
+    async with aclosing(adapter.stream(request)) as items:
+        async for item in items:
+            reader.take(item)
+    reader.finish()
+    return reader.turn.response([])
+
+
+async def _native_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    text = []
+    has_final = False
+    async with aclosing(adapter.stream(request)) as items:
+        async for item in items:
+            for event in events_in(item, adapter.name):
+                if event.type == "delta":
+                    text.append(event.delta)
+                elif event.type == "final":
+                    has_final = True
+                yield event
+    if not has_final:
+        yield FinalEvent(ModelResponse(content="".join(text)))
+
+
+async def _emulated_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    """A runtime comes here only if it may emulate a stream, and has then reported that."""
+    response = await _response(adapter, request)
+    if response.content:
+        yield DeltaEvent(response.content)
+    yield FinalEvent(response)
+
+
+def overrides(wrapper: Wrapper, method: str) -> bool:
+    return getattr(type(wrapper), method) is not getattr(Wrapper, method)
+
+
+def unwrapped(adapter: object) -> tuple[list[Wrapper], Any]:
+    """The wrappers around an adapter, from the inside out, and that adapter."""
+    wrappers: list[Wrapper] = []
+    while isinstance(adapter, Wrapper):
+        if "adapter" not in vars(adapter):
+            raise ConfigurationError(
+                f"{type(adapter).__name__}.__init__ must call super().__init__(adapter)."
+            )
+        wrappers.insert(0, adapter)
+        adapter = adapter.adapter
+    return wrappers, adapter
