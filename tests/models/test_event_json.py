@@ -35,7 +35,8 @@ from praval.models import (
 )
 from praval.models.bill import Bill, ModelPass
 from praval.models.costs import Tariff
-from praval.testing import ScriptedProvider
+from praval.testing import Reply, ScriptedProvider
+from tests.support.speakers import say
 
 PNG = b"\x89PNG\xff\x00"
 
@@ -344,3 +345,34 @@ def test_the_bare_names_work_at_run_time():
     assert pickle.loads(pickle.dumps(final)) == final
     assert Holder(event=final, response=final.response).response.parsed == Point(1, set())
     assert not hasattr(final, "__dict__")
+
+
+def places_in(value):
+    """Each container in a JSON value, with each of its keys or positions."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places_in(value[key])
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+@given(data=st.data())
+def test_any_damage_is_read_or_is_an_invalid_request(data):
+    kind = data.draw(st.sampled_from([FinalEvent, ToolResultEvent, models.ApprovalRequiredEvent]))
+    written = json.loads(data.draw(st.builds(kind, *FIELDS[kind])).to_json())
+    holder, key = data.draw(st.sampled_from(list(places_in(written))))
+    if isinstance(holder, dict) and data.draw(st.booleans()):
+        key = data.draw(texts)
+    holder[key] = data.draw(values)
+    try:
+        assert isinstance(event_from_json(written), ModelEvent)
+    except InvalidRequestError as error:
+        assert str(error).startswith("This event cannot be read: ")
+
+
+def test_the_events_of_every_protocol(server, connect, any_model):
+    reply = Reply(reasoning="Hm.", tool_calls=[ToolCall(id="c1", name="count", arguments={"sku": "B7"})])
+    server.queue(say(reply), say("Three."))
+    events = list(connect(any_model).stream("Hi", tools=[tool(lambda sku: 3, name="count")]))
+    assert [event_from_json(event.to_json()) for event in events] == events
+    assert events[-1].response.content == "Three."

@@ -151,7 +151,13 @@ class ModelMessage(BaseModel):
             is_error: bool = False,
             reasoning: str = "",
             provider_state: ProviderState | None = None,
-        ) -> None: ...
+        ) -> None:
+            # Without a docstring here, an editor shows pydantic's.
+            """Make one message of a history. A `tool` message answers the call `tool_call_id`.
+
+            Raises:
+                InvalidRequestError: A field is unknown or has a wrong value.
+            """
 
     else:
 

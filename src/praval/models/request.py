@@ -98,7 +98,13 @@ class ModelRequest(BaseModel):
 
     if TYPE_CHECKING:
 
-        def __init__(self, *, messages: Messages, **options: Unpack[RequestOptions]) -> None: ...
+        def __init__(self, *, messages: Messages, **options: Unpack[RequestOptions]) -> None:
+            # Without a docstring here, an editor shows pydantic's.
+            """Make a request from a user's message or a history, and any of `RequestOptions`.
+
+            Raises:
+                InvalidRequestError: A field is unknown or has a wrong value.
+            """
 
     else:
 

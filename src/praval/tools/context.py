@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -11,8 +12,7 @@ from typing_extensions import TypeVar
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
-# With slots, `ToolContext[Deps](...)` in a user's test would raise TypeError on early Python 3.11.
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ToolContext(Generic[Deps]):
     """Annotate a tool's parameter with this type to receive it. The model never sees that parameter.
 
@@ -37,6 +37,10 @@ class ToolContext(Generic[Deps]):
     """The request's `metadata`."""
     deps: Deps
     """The request's `deps`."""
+
+    def __class_getitem__(cls, deps: Any) -> GenericAlias:
+        # On early Python 3.11, calling typing's own alias of a frozen, slotted class raises TypeError.
+        return GenericAlias(cls, deps)
 
 
 class KeySource:

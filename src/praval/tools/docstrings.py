@@ -8,14 +8,16 @@ import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
 
-_HEADING = re.compile(r"\s*((keyword|other) )?(args|arguments|params|parameters)\s*:?\s*", re.IGNORECASE)
-_UNDERLINE = re.compile(r"\s*[-=]{3,}\s*")
-_GOOGLE_ENTRY = re.compile(r"\s*([-*] )?`?(?P<names>\w+)`?\s*(\((?P<type>.*?)\))?\s*(:| -+ )(?P<text>.*)")
-_NUMPY_ENTRY = re.compile(r"\s*(?P<names>\w+(, *\w+)*)\s*(:(?P<type>.*))?(?P<text>)")
-_FIELD_ENTRY = re.compile(  # Sphinx and Epydoc.
+# `re` compiles these on first use, so a program without tools does not pay for them.
+_HEADING = r"(?i)\s*((keyword|other) )?(args|arguments|params|parameters)\s*:?\s*"
+_UNDERLINE = r"\s*[-=]{3,}\s*"
+_GOOGLE_ENTRY = r"\s*([-*] )?`?(?P<names>\w+)`?\s*(\((?P<type>.*?)\))?\s*(:| -+ )(?P<text>.*)"
+_NUMPY_ENTRY = r"\s*(?P<names>\w+(, *\w+)*)\s*(:(?P<type>.*))?(?P<text>)"
+# Sphinx and Epydoc have these two.
+_FIELD_ENTRY = (
     r"\s*[:@](param|parameter|arg|argument|key|keyword) ((?P<type>[^:]*) )?(?P<names>\w+) ?:(?P<text>.*)"
 )
-_FIELD_TYPE = re.compile(r"\s*[:@]type (?P<names>\w+) ?:(?P<type>.*)(?P<text>)")
+_FIELD_TYPE = r"\s*[:@]type (?P<names>\w+) ?:(?P<type>.*)(?P<text>)"
 _TYPE_WORDS = frozenset(
     "str string int integer float bool boolean list dict tuple set none any optional or of".split()  # noqa: SIM905
 )
@@ -42,7 +44,7 @@ def read_docstring(text: str, parameters: Collection[str]) -> Docstring:
         end = _end_of_block(lines, position)
         if _take_note(lines[position:end], (_FIELD_ENTRY, _FIELD_TYPE), parameters, notes):
             position = end
-        elif _HEADING.fullmatch(line):
+        elif re.fullmatch(_HEADING, line):
             position = _read_section(lines, position, parameters, notes, kept)
         else:
             kept.append(line)
@@ -85,7 +87,7 @@ def _read_section(
 
 def _take_note(
     block: list[str],
-    patterns: tuple[re.Pattern[str], ...],
+    patterns: tuple[str, ...],
     parameters: Collection[str],
     notes: dict[str, str],
 ) -> bool:
@@ -108,9 +110,9 @@ def _take_note(
     return True
 
 
-def _first_match(patterns: tuple[re.Pattern[str], ...], line: str) -> re.Match[str] | None:
+def _first_match(patterns: tuple[str, ...], line: str) -> re.Match[str] | None:
     for pattern in patterns:
-        if found := pattern.fullmatch(line):
+        if found := re.fullmatch(pattern, line):
             return found
     return None
 
@@ -129,7 +131,7 @@ def _end_of_block(lines: list[str], start: int) -> int:
 
 
 def _is_underlined(lines: list[str], position: int) -> bool:
-    return position + 1 < len(lines) and bool(_UNDERLINE.fullmatch(lines[position + 1]))
+    return position + 1 < len(lines) and bool(re.fullmatch(_UNDERLINE, lines[position + 1]))
 
 
 def _indent(line: str) -> int:
