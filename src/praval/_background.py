@@ -7,6 +7,7 @@
 - The work behind `async for` over an `amap` that was not entered with `async with`. Its requests must go on
   while the loop's body runs, and a plain loop gives them no block. The iterator owns that one task instead,
   and cancels it when it is closed or dropped.
+- The upkeep of a store, whose drivers block and which every run of the process shares: `start_upkeep`.
 """
 
 import asyncio
@@ -59,7 +60,7 @@ class Background:
         """Start the loop if need be: on first use, or after a tool has cancelled every task on it."""
         if self.running is None:
             started = Latch()
-            threading.Thread(target=self._run, args=(started,), name=self._name, daemon=True).start()
+            _start_thread(partial(self._run, started), self._name)
             started.block()
         if self._portal is None:
             raise ConfigurationError("Cannot start an event loop in a thread. Its traceback says why.")
@@ -119,7 +120,9 @@ def keep_for_the_parent(inherited: object) -> None:
 
 
 def start_without_block(
-    loop: Loop, function: Callable[[], Coroutine[Any, Any, None]], on_end: Callable[[], object]
+    loop: Loop,
+    function: Callable[[], Coroutine[Any, Any, None]],
+    on_end: Callable[[], object] = lambda: None,
 ) -> None:
     """Start a task on the running loop, outside any task group. `function` must not raise.
 
@@ -169,20 +172,44 @@ class Droppable(Generic[T]):
         self.release()
         await self.generator.aclose()
 
-    def close_soon(self) -> None:
-        """Safe from any thread and from `__del__`."""
+    def close_soon(self, slow_part: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Safe from any thread and from `__del__`.
+
+        An asyncio loop that is ending complains of a generator that it finds in the middle of closing. So
+        `slow_part` may do first, from outside, whatever the generator's `finally` would have to wait for.
+        """
         if self.loop.is_inherited:
             return  # It stays pinned, since its sockets are the parent's.
-        if not self.loop.call_soon(partial(start_without_block, self.loop, self._close, self.release)):
+        # If that task never runs, the loop is shutting down, and closes the generator if it is still pinned.
+        if not self.loop.call_soon(partial(start_without_block, self.loop, partial(self._close, slow_part))):
             self.release()
 
-    async def _close(self) -> None:
+    async def _close(self, slow_part: Callable[[], Awaitable[None]] | None) -> None:
         # Nobody is left to tell, and an error in a trio system task would end the whole program.
         with suppress(Exception):
+            if slow_part is not None:
+                await slow_part()
             await self.aclose()
 
 
 def close_in_thread(close: Callable[[], object]) -> None:
     """Close a sync iterator that was left in the middle of a step. That may block for any time."""
     with suppress(RuntimeError):  # No thread starts while the interpreter exits.
-        threading.Thread(target=close, name="praval-close", daemon=True).start()
+        _start_thread(close, "praval-close")
+
+
+def start_upkeep(function: Callable[[], object], name: str) -> threading.Thread:
+    """Start a thread that looks after a store's connections or claims. It must end once they are closed."""
+    return _start_thread(function, name)
+
+
+def _start_thread(function: Callable[[], object], name: str) -> threading.Thread:
+    thread = threading.Thread(target=function, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        # A Ctrl-C inside `start` can come out as a complaint about one of its locks.
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
+    return thread

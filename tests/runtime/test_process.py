@@ -65,6 +65,27 @@ def test_exit_prints_nothing(server, code):
     assert len(server.requests) == 2
 
 
+def test_runtime_that_is_dropped_as_its_loop_ends_prints_nothing(server):
+    server.default = say("Fine")
+    code = f"""
+    import asyncio
+    async def main(steps):
+        await praval.ModelRuntime("vllm:test", base_url={server.url!r}).ainvoke("Hi")
+        for _ in range(steps):
+            await asyncio.sleep(0)
+    async def drop_later(steps):
+        held = [praval.ModelRuntime("vllm:test", base_url={server.url!r})]
+        await held[0].ainvoke("Hi")
+        def count_down(left):
+            asyncio.get_running_loop().call_soon(count_down, left - 1) if left else held.clear()
+        count_down(steps)
+    for steps in range(10):
+        asyncio.run(main(steps))
+        asyncio.run(drop_later(steps))
+    """
+    finish(start(server, code, "-W", "error"))
+
+
 def test_loop_closed_by_hand_prints_nothing(server):
     server.default = say("Fine")
     code = """

@@ -62,7 +62,7 @@ class Clients:
         for key in list(self._opened):
             opened = self._opened.pop(key, None)
             if opened is not None:
-                opened.keeper.close_soon()
+                opened.keeper.close_soon(slow_part=opened.client.aclose)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit the loops have closed their own, and this module's globals may already be gone.

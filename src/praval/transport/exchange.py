@@ -121,7 +121,8 @@ class Client(Protocol):
     async def distrust_pool(self, request: HttpRequest) -> None:
         """`request` got no reply. What killed its connection has probably killed the idle ones too."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close every connection, also those in use. It may be called more than once."""
 
 
 def closes_unannounced(headers: Mapping[str, str]) -> bool:

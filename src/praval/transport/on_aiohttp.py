@@ -67,6 +67,7 @@ class AiohttpClient:
         weakref.finalize(self, self._session.detach)
         self._reading: set[aiohttp.ClientResponse] = set()
         self._starts = asyncio.Semaphore(_STARTS_PER_LOOP_PASS)
+        self._closing = asyncio.Lock()
 
     async def send(self, request: HttpRequest) -> Exchange:
         # Or thousands of tasks would all take each step before any took the next, and no request would leave.
@@ -114,7 +115,8 @@ class AiohttpClient:
         self.closed = True
         for response in list(self._reading):
             response.close()  # Closing only the connector would leave its readers waiting.
-        await self._connector.close()
+        async with self._closing:  # A second call waits for the first, or the loop could end under it.
+            await self._connector.close()
 
 
 class _AiohttpExchange:
