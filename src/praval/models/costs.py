@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, fields
 from decimal import Decimal
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from praval.models._pickles import restore_fields
 from praval.models.bill import PLAIN, Bill, ModelPass, Terms, Units
 from praval.models.usage import Usage
 
@@ -41,6 +42,10 @@ class Price:
     long_cache_write: Rate | None = None
     audio_input: Rate | None = None
     audio_output: Rate | None = None
+
+    def __setstate__(self, rates: list[Rate | None]) -> None:
+        names = [rate.name for rate in fields(self)]
+        restore_fields(self, dict(zip(names, rates, strict=False)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,10 @@ class AttemptRecord:
     started_at: float = field(default_factory=time.time)
     """When the request was sent, in seconds since the epoch. Some prices depend on the day and the hour."""
     bill: Bill = PLAIN
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        _, slots = state
+        restore_fields(self, slots)
 
     @property
     def cost(self) -> Decimal | None:

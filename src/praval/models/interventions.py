@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from praval.models._pickles import with_newer_fields
 from praval.models.messages import ModelMessage, ToolCall
 
 CallState = Literal["pending", "ready", "started", "unknown", "done", "external"]
@@ -56,6 +57,9 @@ class CallRecord(BaseModel):
     """It timed out and could not be stopped."""
     was_stopped: bool = False
     """It timed out and was cancelled."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_newer_fields(self, state))
 
     @property
     def edited_arguments(self) -> dict[str, Any] | None:

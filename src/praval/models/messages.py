@@ -21,6 +21,7 @@ from praval._json import loads
 from praval.errors import InvalidRequestError
 from praval.models._foreign_messages import Draft, HistoryReader, gemini_signature
 from praval.models._foreign_parts import CACHE_CURE, fields_of
+from praval.models._pickles import with_newer_fields
 from praval.models._validation import describe
 from praval.models.content import ContentPart
 
@@ -78,6 +79,9 @@ class ProviderState(BaseModel):
     """Stands for the host, and where it matters the model, that can verify the signatures in `items`."""
     prefix: int | None = None
     """A checksum of the tools and messages that came before, for a model that ties its thinking to them."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_newer_fields(self, state))
 
 
 def checksum_of(text: str, calls: Sequence[ToolCall]) -> int:
