@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import praval
 from praval.errors import InterventionRequired
+from praval.store.database import PLACES_PER_RUN
 
 from ..clients import SYNC, Client
 from ..lab import Experiment, Findings, Goal, Lab
@@ -20,10 +21,12 @@ from ..workload import question
 from .tools import doubler
 
 TOOLS = [praval.tool(requires_approval=True)(doubler())]
-COLUMNS = {
-    "praval_runs": "id || n, finished, fence, round, updated, progress",
-    "praval_requests": "run_id || n, request",
-    "praval_calls": "id || n, run_id || n, round, position, state, created, record",
+# What to insert for copy n of the store's one run, whose number is 1.
+COPIES = {
+    "praval_runs": "number + n, tenant, id || n, status, updated, owner, fence",
+    "praval_requests": "run + n, request",
+    "praval_log": f"place + n * {PLACES_PER_RUN}, write_id, count, records",
+    "praval_listings": "id || n, run + n, state, decisions, listed, position, text",
 }
 SAMPLES = 21
 
@@ -71,11 +74,14 @@ def fill(subject: Subject, store: str, copies: int) -> None:
         return
     numbers = f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {copies})"
     with contextlib.closing(open_database(store)) as database:
-        for name, columns in COLUMNS.items():
+        for name, columns in COPIES.items():
             database.execute(f"INSERT INTO {name} {numbers} SELECT {columns} FROM {name}, copies")
             if "://" in store:  # as autovacuum would have, in a store that grew over time
                 database.execute(f"ANALYZE {name}")
-        check(database.execute("SELECT sum(finished) FROM praval_runs").fetchone()[0], copies + 1)
+        if "://" in store:  # SQLite moves its counter past the copies by itself.
+            database.execute(f"ALTER TABLE praval_runs ALTER number RESTART WITH {copies + 2}")
+        finished = database.execute("SELECT count(*) FROM praval_runs WHERE status = 'finished'")
+        check(finished.fetchone()[0], copies + 1)
 
 
 def time_runs(subject: Subject, store: str) -> dict:

@@ -94,3 +94,8 @@ def load(location, fixture):
         Path(location + ending).unlink(missing_ok=True)
     with closing(connect(location)) as connection:
         connection.executescript(f"PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; {script}")
+
+
+def written():
+    """The bytes that this process has written to files."""
+    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])

@@ -15,7 +15,7 @@ from praval.store.log import Listing, ListingChanged, Relisting, Version, Write
 from praval.store.opening import store_at
 from tests.store.helpers import PENDING, READY, add, is_postgres, log_of, relisting, sql
 
-TABLES = ["praval_runs", "praval_requests", "praval_records", "praval_listings"]
+TABLES = ["praval_runs", "praval_requests", "praval_log", "praval_listings"]
 
 
 def finds_nothing(runs, id):
@@ -135,15 +135,15 @@ def test_reviewers_and_a_claimer_write_one_log_without_gaps(runs, location):
 
     with ThreadPoolExecutor(4) as threads:
         reviews = threads.map(review, range(4))
-        for n in range(30):
-            claim.append(Write([str(n)]))
+        for n in range(0, 30, 2):
+            claim.append(Write([str(n), str(n + 1)]))
         assert sorted(call_id for won in reviews for call_id in won) == calls
     log = [json.loads(record) for record in claim.read()]
     claim.release(tidy=True)
     assert [record for record in log if isinstance(record, int)] == list(range(30))
     assert [record for record in log if isinstance(record, str)] == ["first", *calls]
-    places = [place for (place,) in sql(location, "SELECT place FROM praval_records ORDER BY place")]
-    assert [place % 2**32 for place in places] == list(range(1, 42))
+    rows = sql(location, "SELECT place, count FROM praval_log ORDER BY place")
+    assert [place % 2**32 + n for place, count in rows for n in range(count)] == list(range(1, 42))
 
 
 def test_claims_in_one_process_exclude_each_other(runs, location):

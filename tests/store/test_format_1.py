@@ -96,7 +96,7 @@ def test_a_damaged_row_is_kept_and_spoils_only_its_own_run(runs, location, chang
     sql(location, change, damage, STARTED)
     assert len(runs.waiting()) == 2
     assert loads_whole(log_of(runs, UNKNOWN)[0])["type"] == "run_imported"
-    [(record,)] = sql(location, "SELECT record FROM praval_records WHERE record LIKE ?", "%DAMAGED%")
+    [(record,)] = sql(location, "SELECT records FROM praval_log WHERE records LIKE ?", "%DAMAGED%")
     assert f"DAMAGED {damage}" in record
     with pytest.raises(ValueError):
         loads_whole(record)

@@ -1,6 +1,5 @@
 """What is particular to a store in a SQLite file."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -10,16 +9,12 @@ import pytest
 from praval.errors import StoreError
 from praval.store.log import Write
 from praval.store.opening import store_at
-from tests.store.helpers import add, connect, load, log_of, sql
+from tests.store.helpers import add, connect, log_of, sql
 
 
 @pytest.fixture
 def location(tmp_path):
     return str(tmp_path / "odd ?#%20 é" / "runs.db")
-
-
-def written():
-    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
 
 def test_files_are_for_their_owner_only_and_just_one_is_left(runs, location):
@@ -77,18 +72,3 @@ def test_another_programs_file_is_not_rebuilt(runs, location):
         [(4096,)],
         [("delete",)],
     )
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
-@pytest.mark.parametrize("origin", ["new", "upgraded"])
-def test_an_append_writes_a_few_times_its_size(runs, location, origin):
-    if origin == "upgraded":
-        load(location, "store-format-1-rounds.sql")
-    add(runs)
-    before = written()
-    claim = runs.claim("run")
-    for _ in range(200):
-        for size in (900, 150, 1200):
-            claim.append(Write(["1" * size]))
-    claim.release(tidy=True)
-    assert written() - before < 200 * 10_000

@@ -1,20 +1,23 @@
 """Forks one child for each job on standard input. A child does its job, or kills itself at a chosen step.
 
-A step is each SQL statement, each side effect and each model call, before and after.
+A step is each SQL statement that writes, each side effect and each model call, before and after.
 """
 
 import json
 import os
+import re
 import signal
+import sqlite3
 import sys
 from contextlib import suppress
+from functools import partial
 
 import anyio  # noqa: F401 (imported once here, not in every child)
 import filelock  # noqa: F401
-import psycopg  # noqa: F401
-from praval.store.databases import Connection
+import psycopg
 
-import praval.run.journal  # noqa: F401
+import praval.store.postgres
+import praval.store.sqlite  # noqa: F401
 from praval import ModelRuntime, errors, tool
 from praval.models import ToolCall
 from praval.testing import ScriptedProvider
@@ -88,18 +91,27 @@ def work():
         return pause.run_id
 
 
-def main():
-    execute = Connection.execute
-
-    def counted(self, sql, *values):
-        if writes := sql.startswith(("UPDATE", "INSERT", "COMMIT")):
+def stepping(method, *, only_writes=False):
+    def stepped(connection, *arguments):
+        counts = not only_writes or re.search(r"\b(INSERT|UPDATE|CREATE)\b", arguments[0])
+        if counts:
             step()
-        result = execute(self, sql, *values)
-        if writes and sql == "COMMIT":
+        result = method(connection, *arguments)
+        if counts:
             step()
         return result
 
-    Connection.execute = counted
+    return stepped
+
+
+class SteppingSqlite(sqlite3.Connection):
+    execute = stepping(sqlite3.Connection.execute, only_writes=True)
+    __exit__ = stepping(sqlite3.Connection.__exit__)  # It commits.
+
+
+def main():
+    sqlite3.connect = partial(sqlite3.connect, factory=SteppingSqlite)
+    psycopg.Connection.execute = stepping(psycopg.Connection.execute, only_writes=True)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         if (child := os.fork()) == 0:

@@ -21,6 +21,12 @@ PLACES_PER_RUN = 2**32
 One integer is the only key that SQLite keeps without an index, which each append would have to write too.
 """
 
+SEPARATOR = "\x1e"
+"""Stands between the records of one write, which share a row. JSON never holds this character unescaped.
+
+A row for each record would make SQLite split, and so write, more pages.
+"""
+
 
 def place_of(run: int, sequence: int) -> int:
     return run * PLACES_PER_RUN + sequence
@@ -39,6 +45,10 @@ class StampedWrite:
     id: int = field(default_factory=new_token)
     """Stored with its records, so that a sender who got no reply can tell that they arrived."""
     at: float = field(default_factory=time.time)
+
+    @property
+    def joined_records(self) -> str:
+        return SEPARATOR.join(self.write.records)
 
 
 class Transaction(Protocol):

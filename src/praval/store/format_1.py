@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from praval._json import loads_whole
-from praval.store.database import Database, Row, Transaction, place_of
-from praval.store.tables import LISTING_COLUMNS, create_tables
+from praval.store.database import SEPARATOR, Database, Row, Transaction, place_of
+from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, create_tables
 
 _OLD_TABLES = ("runs", "requests", "calls")
 _RUNS_AT_ONCE = 500
@@ -95,9 +95,11 @@ def _import_run(transaction: Transaction, number: int, run_id: str, *, finished:
     ]
     if finished:
         records.append('{"type":"run_finished"}')
-    transaction.execute_many(
-        "INSERT INTO praval_records (place, write_id, record) VALUES (?, 0, ?)",
-        [(place_of(number, sequence), record) for sequence, record in enumerate(records, 1)],
+    transaction.execute(
+        f"INSERT INTO {LOG_COLUMNS} VALUES (?, 0, ?, ?)",
+        place_of(number, 1),
+        len(records),
+        SEPARATOR.join(records),
     )
     transaction.execute_many("UPDATE praval_listings SET decisions = ? WHERE id = ?", decided)
     if has_started_call and not finished:

@@ -13,7 +13,7 @@ import psycopg
 from praval.store.database import PLACES_PER_RUN, Database, Row, StampedWrite, Transaction, place_of
 from praval.store.postgres_locks import AdvisoryLocks
 from praval.store.postgres_pool import Pool
-from praval.store.tables import LISTING_COLUMNS, REPLACE_LISTING
+from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
 
 _IDLE_SECONDS = 2
 
@@ -46,9 +46,9 @@ It needs no lock. Whoever changes a listing also appends a record, and so takes 
 
 _INSERT = f"""
     records AS (
-        INSERT INTO praval_records (place, write_id, record)
-        SELECT number * {PLACES_PER_RUN} + %(sequence)s + position - 1, %(write_id)s, record
-        FROM run, unnest(%(records)b::text[]) WITH ORDINALITY AS new (record, position)
+        INSERT INTO {LOG_COLUMNS}
+        SELECT number * {PLACES_PER_RUN} + %(sequence)s, %(write_id)s, %(count)s, %(records)s
+        FROM run WHERE %(count)s > 0
     ),
     listings AS (
         INSERT INTO {LISTING_COLUMNS}
@@ -76,7 +76,7 @@ _APPEND = f"""
     run AS (
         SELECT number FROM praval_runs
         WHERE number = %(run)s AND status != 'pruned' AND fence = coalesce(%(fence)s::bigint, fence)
-            AND NOT EXISTS (SELECT FROM praval_records WHERE place = %(place)s)
+            AND NOT EXISTS (SELECT FROM praval_log WHERE place = %(place)s)
             AND NOT EXISTS (SELECT FROM changed)
         FOR UPDATE
     ),
@@ -191,7 +191,8 @@ def _values_of(stamped: StampedWrite) -> dict[str, Any]:
         "write_id": stamped.id,
         "at": stamped.at,
         "status": write.status,
-        "records": list(write.records),
+        "count": len(write.records),
+        "records": stamped.joined_records,
         "ids": [listing.id for listing in listings],
         "states": [listing.version.state for listing in listings],
         "decisions": [listing.version.decisions for listing in listings],

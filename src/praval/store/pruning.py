@@ -59,8 +59,8 @@ def _delete_marked(database: Database) -> None:
     # The same runs in each statement, or one that another process marks meanwhile would lose only its row.
     numbers = _as_list(marked)
     database.change(
-        f"""DELETE FROM praval_records WHERE place IN (
-            SELECT place FROM praval_runs JOIN praval_records
+        f"""DELETE FROM praval_log WHERE place IN (
+            SELECT place FROM praval_runs JOIN praval_log
             ON place > number * {PLACES_PER_RUN} AND place < (number + 1) * {PLACES_PER_RUN}
             WHERE number IN ({numbers}))"""
     )

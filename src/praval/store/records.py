@@ -1,28 +1,24 @@
 """Reads a run's log, and appends to it exactly once.
 
-A writer names the sequence number that it wants, and the key of `praval_records` gives each number to one
+A writer names the sequence number that it wants, and the key of `praval_log` gives each number to one
 writer. That leaves no gaps, puts all writes to a run in one order, and makes a write safe to send again.
 """
 
 from dataclasses import replace
 
 from praval.errors import RunBusyError, StoreError
-from praval.store.database import Database, StampedWrite, place_of
+from praval.store.database import SEPARATOR, Database, StampedWrite, place_of
 from praval.store.log import ListingChanged, Relisting, Write
 from praval.store.tables import NAMED
 
-_OF_RUN = "FROM praval_records WHERE place > ? AND place < ?"
+_OF_RUN = "FROM praval_log WHERE place > ? AND place < ?"
 
 
 def read_records(database: Database, run: int) -> list[str]:
-    rows = database.rows(f"SELECT record {_OF_RUN} ORDER BY place", place_of(run, 0), place_of(run + 1, 0))
-    return [record for (record,) in rows]
-
-
-def _next_sequence(database: Database, run: int) -> int:
-    start = place_of(run, 0)
-    last = database.rows(f"SELECT place {_OF_RUN} ORDER BY place DESC LIMIT 1", start, place_of(run + 1, 0))
-    return last[0][0] - start + 1 if last else 1
+    rows = database.rows(
+        f"SELECT CAST(records AS TEXT) {_OF_RUN} ORDER BY place", place_of(run, 0), place_of(run + 1, 0)
+    )
+    return [record for (records,) in rows for record in records.split(SEPARATOR)]
 
 
 def add_run(database: Database, run_id: str, request: str, write: Write) -> None:
@@ -76,6 +72,8 @@ class Appender:
 def _stamp(write: Write) -> StampedWrite:
     if write.relistings and not write.records:
         raise ValueError("A listing repeats the log, so it cannot change without a record.")
+    if any(SEPARATOR in record for record in write.records):
+        raise ValueError("A record must be JSON text.")
     # One statement cannot change a row twice, so a call that moves twice goes straight to its last version.
     by_call: dict[str, Relisting] = {}
     for relisting in write.relistings:
@@ -86,8 +84,15 @@ def _stamp(write: Write) -> StampedWrite:
     return StampedWrite(write)
 
 
+def _next_sequence(database: Database, run: int) -> int:
+    start = place_of(run, 0)
+    query = f"SELECT place + count {_OF_RUN} ORDER BY place DESC LIMIT 1"
+    found = database.rows(query, start, place_of(run + 1, 0))
+    return found[0][0] - start if found else 1
+
+
 def _write_id_at(database: Database, run: int, sequence: int) -> int | None:
-    found = database.rows("SELECT write_id FROM praval_records WHERE place = ?", place_of(run, sequence))
+    found = database.rows("SELECT write_id FROM praval_log WHERE place = ?", place_of(run, sequence))
     return found[0][0] if found else None
 
 

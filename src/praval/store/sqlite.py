@@ -10,7 +10,7 @@ from praval.store.database import Database, Row, StampedWrite, Transaction, plac
 from praval.store.log import Relisting
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
-from praval.store.tables import LISTING_COLUMNS, REPLACE_LISTING
+from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
 
 _PAGE_BYTES = 512
 """The smallest size. Each commit writes several whole pages, however short its record is."""
@@ -104,7 +104,7 @@ class SqliteDatabase(Database):
             is_allowed = connection.execute(
                 """SELECT 1 FROM praval_runs
                 WHERE number = ? AND status != 'pruned' AND fence = coalesce(?, fence)
-                AND NOT EXISTS (SELECT 1 FROM praval_records WHERE place = ?)""",
+                AND NOT EXISTS (SELECT 1 FROM praval_log WHERE place = ?)""",
                 (run, fence, place_of(run, sequence)),
             ).fetchall()
             if not is_allowed or not _are_current(connection, stamped.write.relistings):
@@ -153,10 +153,10 @@ def _are_current(connection: sqlite3.Connection, relistings: Sequence[Relisting]
 
 def _insert(connection: sqlite3.Connection, run: int, sequence: int, stamped: StampedWrite) -> None:
     """Store the write's records and listings."""
-    for place, record in enumerate(stamped.write.records, place_of(run, sequence)):
+    if stamped.write.records:
         connection.execute(
-            "INSERT INTO praval_records (place, write_id, record) VALUES (?, ?, ?)",
-            (place, stamped.id, record),
+            f"INSERT INTO {LOG_COLUMNS} VALUES (?, ?, ?, ?)",
+            (place_of(run, sequence), stamped.id, len(stamped.write.records), stamped.joined_records),
         )
     for position, relisting in enumerate(stamped.write.relistings):
         listing = relisting.listing

@@ -10,6 +10,7 @@ NOBODY = 0
 NAMED = "tenant = '' AND praval_runs.id = ? AND status != 'pruned'"
 """Finds a run by its id. Ids are unique within a tenant, and the empty tenant stands for none."""
 
+LOG_COLUMNS = "praval_log (place, write_id, count, records)"
 LISTING_COLUMNS = "praval_listings (id, run, state, decisions, listed, position, text)"
 
 REPLACE_LISTING = """
@@ -35,10 +36,12 @@ def create_tables(database: Database, transaction: Transaction) -> None:
         "CREATE INDEX praval_runs_by_owner ON praval_runs (owner) WHERE owner IS NOT NULL",
         # Apart from the run's row, which each claim rewrites.
         f"CREATE TABLE praval_requests (run {database.integer_key}, request TEXT NOT NULL)",
-        f"""CREATE TABLE praval_records (
+        # A row for each write, at the place of its first record.
+        f"""CREATE TABLE praval_log (
             place {database.integer_key},
             write_id BIGINT NOT NULL,
-            record TEXT NOT NULL)""",
+            count INTEGER NOT NULL,
+            records TEXT NOT NULL)""",
         """CREATE TABLE praval_listings (
             id TEXT PRIMARY KEY,
             run BIGINT NOT NULL,
