@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+HangUp = Callable[[], object]
+"""Closes a connection, so that the read in progress on it fails."""
+
 
 class Expired(Exception):
     """A wait under an `Alarm` reached its deadline."""
@@ -28,8 +31,12 @@ class Alarm(Protocol):
     Each wait is a cancel scope, so a shield inside it holds. Never yield from a generator inside one.
     """
 
-    def until(self, deadline: float) -> Self:
-        """Set the deadline of the next wait, on the clock of `Loop.now`."""
+    def until(self, deadline: float, hang_up: HangUp | None = None) -> Self:
+        """Set the deadline of the next wait, on the clock of `Loop.now`.
+
+        A scope on asyncio costs as much as decoding a token. So a wait that only reads one of our own sockets
+        may give `hang_up`, and is then ended by that, with nothing cancelled.
+        """
 
     def __enter__(self) -> None: ...
 
@@ -124,18 +131,32 @@ class _AsyncioAlarm:
     Deadlines mostly move later, so the timer is left alone, and set again if it turns out to ring too early.
     """
 
-    __slots__ = ("_deadline", "_loop", "_new_scope", "_rings_at", "_scope", "_timer")
+    __slots__ = (
+        "_deadline",
+        "_hang_up",
+        "_has_hung_up",
+        "_is_waiting",
+        "_loop",
+        "_new_scope",
+        "_rings_at",
+        "_scope",
+        "_timer",
+    )
 
     def __init__(self, loop: asyncio.AbstractEventLoop, new_scope: "Callable[[], anyio.CancelScope]") -> None:
         self._loop = loop
         self._new_scope = new_scope
         self._scope: anyio.CancelScope | None = None
+        self._hang_up: HangUp | None = None
+        self._has_hung_up = False
+        self._is_waiting = False
         self._timer: asyncio.Handle | None = None
         self._deadline = math.inf
         self._rings_at = math.inf
 
-    def until(self, deadline: float) -> Self:
+    def until(self, deadline: float, hang_up: HangUp | None = None) -> Self:
         self._deadline = deadline
+        self._hang_up = hang_up
         if deadline < self._rings_at:
             self.close()
             self._rings_at = deadline
@@ -143,14 +164,21 @@ class _AsyncioAlarm:
         return self
 
     def __enter__(self) -> None:
-        self._scope = self._new_scope().__enter__()
+        self._is_waiting = True
+        if self._hang_up is None:
+            self._scope = self._new_scope().__enter__()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._is_waiting = False
         scope = self._scope
-        self._scope = None
-        if scope is not None and scope.__exit__(kind, error, trace):
+        if scope is None:
+            has_expired = self._has_hung_up and isinstance(error, Exception)
+        else:
+            self._scope = None
+            has_expired = bool(scope.__exit__(kind, error, trace))
+        if has_expired:
             raise Expired from None
 
     def _ring(self) -> None:
@@ -160,12 +188,15 @@ class _AsyncioAlarm:
     def _expire_or_set_again(self) -> None:
         rang_for = self._rings_at
         self._rings_at = math.inf
-        if self._scope is None:
-            return  # Nobody waits. The next wait sets the timer.
-        if self._deadline <= rang_for:
+        if not self._is_waiting:
+            return  # The next wait sets the timer.
+        if self._deadline > rang_for:
+            self.until(self._deadline, self._hang_up)
+        elif self._scope is not None:
             self._scope.cancel()
-        else:
-            self.until(self._deadline)
+        elif self._hang_up is not None:
+            self._has_hung_up = True
+            self._hang_up()
 
     def close(self) -> None:
         if self._timer is not None:
@@ -202,7 +233,7 @@ class _TrioLoop(Loop):
 
 
 class _TrioAlarm:
-    """Trio's deadlines are cheap, so each wait has its own."""
+    """Trio's deadlines are cheap, so each wait has its own, and is always ended by a cancel."""
 
     __slots__ = ("_new_scope", "_scope")
 
@@ -210,7 +241,7 @@ class _TrioAlarm:
         self._new_scope = new_scope
         self._scope: Any = None
 
-    def until(self, deadline: float) -> Self:
+    def until(self, deadline: float, hang_up: HangUp | None = None) -> Self:
         self._scope = self._new_scope(deadline=deadline)
         return self
 

@@ -82,7 +82,7 @@ class HttpReply:
         if timer.is_overdue:
             return await self._read_overdue()
         try:
-            with timer.waiting():
+            with timer.waiting(self._exchange.hang_up):
                 chunk = await self._exchange.read()
         except Expired:
             raise timer.timed_out(self.where) from None

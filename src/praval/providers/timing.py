@@ -4,7 +4,7 @@ import math
 from contextlib import AbstractContextManager
 from time import monotonic
 
-from praval._concurrency import current_loop
+from praval._concurrency import HangUp, current_loop
 from praval.errors import ProviderTimeoutError
 from praval.models import Retry, Timeouts
 
@@ -85,9 +85,9 @@ class Timer:
             return min(self._first_event_by, self._now() + self._idle)
         return self._first_event_by
 
-    def waiting(self) -> AbstractContextManager[None]:
+    def waiting(self, hang_up: HangUp | None = None) -> AbstractContextManager[None]:
         """Put this around one wait. It raises `Expired` if a timeout is reached."""
-        return self._alarm.until(self.limit())
+        return self._alarm.until(self.limit(), hang_up)
 
     def waiting_briefly(self, seconds: float, *, at_least: float) -> AbstractContextManager[None]:
         """For a wait that can be given up. It gets `at_least` seconds even after the deadline."""

@@ -14,7 +14,7 @@ from typing import Literal
 
 import anyio
 
-from praval._concurrency import Expired
+from praval._concurrency import Expired, HangUp
 from praval.errors import PravalError
 from praval.models import AttemptRecord, Downgrade, ModelRequest, ModelResponse, Usage
 from praval.models.bill import Bill
@@ -193,7 +193,7 @@ class _WrapperTimer(Timer):
         self._inner_waits = 0
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self, hang_up: HangUp | None = None) -> Iterator[None]:
         self._scope = anyio.CancelScope()
         self._move_deadline()
         with self._scope, bound(ENCLOSURE, self._enclosure):

@@ -1,13 +1,14 @@
 """The sync face of a run: iterate it, or enter it with `with`."""
 
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import Generic, Self
 
+from praval._concurrency import task_group
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
 from praval.runtime.pump import Feed, Pumped
-from praval.runtime.stream import EventStream
 
 
 class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
@@ -50,9 +51,10 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
 
 
 async def _pump_events(run: Driver, feed: Feed[ModelEvent]) -> None:
-    stream: EventStream = EventStream(run)
-    async with stream:
-        while (events := await stream.next_batch()) is not None:
+    async with AsyncExitStack() as block:
+        group = await block.enter_async_context(task_group()) if run.wants_task_group else None
+        batches = await block.enter_async_context(aclosing(run.batches(group)))
+        async for events in batches:
             await feed.put(events)
             if events and events[0].type == "tool_call":
                 # A reader that stops at a call must find that it has not run, as with an async loop.

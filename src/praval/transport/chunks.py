@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import anyio
 
+from praval._concurrency import HangUp
 from praval.transport.exchange import TransportError, UnreadableReply
 
 _MOST_BUFFERED_CHUNKS = 20_000
@@ -35,7 +36,17 @@ class ChunkExchange:
     told whether the body was read to its end.
     """
 
-    __slots__ = ("_chunks", "_close", "_ended", "_errors", "_failure", "_has_more", "headers", "status")
+    __slots__ = (
+        "_chunks",
+        "_close",
+        "_ended",
+        "_errors",
+        "_failure",
+        "_has_more",
+        "hang_up",
+        "headers",
+        "status",
+    )
 
     def __init__(
         self,
@@ -49,6 +60,7 @@ class ChunkExchange:
     ) -> None:
         self.status = status
         self.headers = headers
+        self.hang_up: HangUp | None = None
         self._chunks = chunks
         self._errors = errors
         self._has_more = has_more

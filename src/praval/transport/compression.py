@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from praval._concurrency import HangUp
 from praval.transport.exchange import Exchange, TransportError, UnreadableReply
 from praval.transport.framing import MAX_STREAM_BYTES
 
@@ -115,6 +116,7 @@ class _Decompressed:
     def __init__(self, source: Exchange, encoding: str, depth: int) -> None:
         self.status = source.status
         self.headers = source.headers
+        self.hang_up: HangUp | None = None  # Only a cancel can stop the inflating.
         self._source = source
         self._encoding = encoding
         self._depth = depth

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import certifi
 
-from praval._concurrency import first_error
+from praval._concurrency import HangUp, first_error
 from praval.transport.body import Body
 
 IDLE_CONNECTION_SECONDS = 15.0
@@ -102,6 +102,8 @@ class Exchange(Protocol):
 
     status: int
     headers: Mapping[str, str]
+    hang_up: HangUp | None
+    """Set if a read runs nobody else's code, and a timeout may therefore end it without a cancel."""
 
     async def read(self) -> bytes:
         """The next bytes of the body, or none at its end. What has arrived comes before any error."""

@@ -14,6 +14,7 @@ from aiohttp.connector import Connection
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
+from praval._concurrency import HangUp
 from praval.transport.compression import decompressed
 from praval.transport.exchange import (
     IDLE_CONNECTION_SECONDS,
@@ -122,7 +123,7 @@ class AiohttpClient:
 class _AiohttpExchange:
     """It is in `reading` until it is closed. `upload` is a connection to abort at that point."""
 
-    __slots__ = ("_content", "_failure", "_reading", "_response", "_upload", "headers", "status")
+    __slots__ = ("_content", "_failure", "_reading", "_response", "_upload", "hang_up", "headers", "status")
 
     def __init__(
         self,
@@ -132,6 +133,7 @@ class _AiohttpExchange:
     ) -> None:
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
+        self.hang_up: HangUp | None = response.close
         self._response = response
         self._content = response.content
         self._failure: TransportError | None = None
