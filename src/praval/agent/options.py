@@ -11,7 +11,7 @@ from praval.models import Adapter, Breaker, Budget, Limits, Price, RequestOption
 from praval.models.options import TypedOptions
 from praval.models.response import Parsed
 from praval.profiles import Profile
-from praval.profiles.capabilities import Policy
+from praval.profiles.capabilities import DowngradeMode
 from praval.runtime.model_runtime import ModelRuntime
 from praval.tools import ToolPolicy
 from praval.transport.clients import HttpClient
@@ -23,7 +23,7 @@ class RuntimeOptions(TypedDict, total=False):
     base_url: str | None
     api_key: str | None
     headers: Mapping[str, str] | None
-    downgrade: Policy | Sequence[Policy] | None
+    downgrade: DowngradeMode | Sequence[DowngradeMode] | None
     profiles: Sequence[Profile]
     config: str | os.PathLike[str] | None
     retry: Retry | None

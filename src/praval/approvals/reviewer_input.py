@@ -8,7 +8,7 @@ from praval.errors import InvalidRequestError
 from praval.schemas.finite import finite_schema
 from praval.schemas.nodes import Schema, Unfit
 from praval.schemas.reading import read_arguments
-from praval.schemas.typed import json_schema_checker
+from praval.schemas.validators import json_schema_checker
 
 
 def checked_edit(arguments: dict[str, Any], tool_name: str, parameters: Schema) -> dict[str, Any]:

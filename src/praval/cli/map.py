@@ -27,6 +27,7 @@ from praval.errors import (
     QuotaExceededError,
 )
 from praval.models import MapResult, ModelResponse
+from praval.policies.budget import NO_KNOWN_PRICE
 from praval.runtime.mapping import as_row_error
 
 _NO_ROW_CAN_SUCCEED = (AuthenticationError, BudgetExceededError, ConfigurationError)
@@ -70,7 +71,7 @@ def command(
         except asyncio.CancelledError:
             raise click.exceptions.Exit(128 + signal.SIGTERM) from None
         except ConfigurationError as error:
-            if "no known price" in str(error):
+            if NO_KNOWN_PRICE in str(error):
                 note("For --max-cost, give the model a `price` in a profile of the --config file.")
             raise
         except BudgetExceededError:

@@ -22,7 +22,7 @@ FEATURES = (
 )
 """The words of `unsupported_combinations`. `reasoning` holds when the model will reason, asked or not."""
 
-Policy = Literal["error", "drop", "emulate"]
+DowngradeMode = Literal["error", "drop", "emulate"]
 Task = Literal["chat", "embeddings", "transcription", "speech"]
 ToolChoiceKind = Literal["auto", "none", "required", "named"]
 HistoryRule = Literal["alternating_roles", "single_calls", "short_call_ids", "bound_thinking"]
@@ -127,7 +127,7 @@ class Capabilities(BaseModel):
     """What it cannot do at once, such as `"reasoning + temperature | top_p"`. The last word gives way."""
     default_parameters: dict[str, Any] = Field(default_factory=dict)
     """The settings for requests that leave them out."""
-    downgrade: OneOrMore[Policy] = ("error",)
+    downgrade: OneOrMore[DowngradeMode] = ("error",)
     """What happens to a request that does not fit: it is refused, loses a setting, or is emulated."""
 
     price: Price | None = None

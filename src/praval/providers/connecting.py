@@ -7,7 +7,7 @@ from typing import Any
 from praval.errors import ConfigurationError
 from praval.models import Price, Timeouts
 from praval.profiles import Capabilities, Profile
-from praval.profiles.capabilities import Policy, checked_override
+from praval.profiles.capabilities import DowngradeMode, checked_override
 from praval.profiles.config import Config, load_config
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.registry import Access, adapter_named, require_provider
@@ -22,7 +22,7 @@ def connect(
     headers: Mapping[str, str] | None = None,
     http_client: HttpClient | None = None,
     capabilities: Mapping[str, Any] | Capabilities | None = None,
-    downgrade: Policy | Sequence[Policy] | None = None,
+    downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
     profiles: Sequence[Profile] = (),
     config: str | os.PathLike[str] | None = None,
     price: Price | None = None,
@@ -70,7 +70,7 @@ def connect(
 
 def override_from(
     capabilities: Mapping[str, Any] | Capabilities | None,
-    downgrade: Policy | Sequence[Policy] | None,
+    downgrade: DowngradeMode | Sequence[DowngradeMode] | None,
     price: Price | None,
 ) -> dict[str, Any]:
     """`downgrade=` and `price=` are short for the capabilities of those names."""

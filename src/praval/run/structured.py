@@ -17,7 +17,7 @@ from praval.models import ModelEvent, PartialEvent
 from praval.models._validation import describe
 from praval.run.fences import json_in, json_so_far
 from praval.schemas.nodes import Schema, rewrite, with_root_inlined
-from praval.schemas.typed import json_schema_checker
+from praval.schemas.validators import json_schema_checker
 
 _WRAPPER = "value"
 _WRAPPED = r'(?s)\s*\{\s*"value"\s*:(.*)\}\s*'

@@ -13,7 +13,7 @@ from praval.policies.ledger import Ledger
 from praval.policies.quota.quota import quota_for
 from praval.policies.route import Route, Setup
 from praval.profiles import Capabilities, Profile
-from praval.profiles.capabilities import Policy, Task
+from praval.profiles.capabilities import DowngradeMode, Task
 from praval.profiles.config import Config, load_config
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.connecting import override_from, require_known_providers, require_type, settings_from
@@ -38,7 +38,7 @@ class Assembly:
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         capabilities: Mapping[str, Any] | Capabilities | None = None,
-        downgrade: Policy | Sequence[Policy] | None = None,
+        downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
         profiles: Sequence[Profile] = (),
         config: str | os.PathLike[str] | None = None,
         retry: Retry | None = None,
@@ -126,7 +126,9 @@ class Assembly:
             refuse_unused("an adapter from connect(), which takes it itself", api_key=access.api_key)
         return bridged(model, settings, access.api_key)
 
-    def _spare(self, model: str | Adapter, downgrade: Policy | Sequence[Policy] | None) -> BaseAdapter:
+    def _spare(
+        self, model: str | Adapter, downgrade: DowngradeMode | Sequence[DowngradeMode] | None
+    ) -> BaseAdapter:
         """A fallback inherits how to behave, and nothing about where to go or whom to be."""
         client = self._http_client
         if client is not None and isinstance(model, str):

@@ -24,7 +24,7 @@ from praval.models import (
     Usage,
 )
 from praval.profiles import Capabilities, Explanation, Profile
-from praval.profiles.capabilities import Policy
+from praval.profiles.capabilities import DowngradeMode
 from praval.runtime.assembly import Assembly
 from praval.runtime.chat_methods import ChatMethods
 from praval.runtime.job_methods import JobMethods
@@ -87,7 +87,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         capabilities: Mapping[str, Any] | Capabilities | None = None,
-        downgrade: Policy | Sequence[Policy] | None = None,
+        downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
         profiles: Sequence[Profile] = (),
         config: str | os.PathLike[str] | None = None,
         retry: Retry | None = None,

@@ -11,7 +11,7 @@ from typing import Any
 from praval._json import dumps, loads
 from praval.errors import InvalidResponseError
 from praval.models import ModelRequest, ModelResponse
-from praval.schemas.typed import json_schema_checker
+from praval.schemas.validators import json_schema_checker
 from praval.wire.checked import CheckedRequest
 from praval.wire.complaint import Complaint
 from praval.wire.decoder import Json
