@@ -276,17 +276,12 @@ def test_threads_race_to_decide_and_resume(store, shop):
     assert len(wins) == 1 and shop.log == [1]
 
 
-def test_resumer_that_lost_its_lock_is_fenced_off(store, shop):
-    def lose_the_lock():
-        if store.startswith("postgres"):
-            import psycopg
+def test_resumer_that_lost_its_lock_is_fenced_off(tmp_path, shop):
+    """On PostgreSQL it would take the lock again, so the store's own tests freeze it first."""
+    store = tmp_path / "runs.db"
 
-            with psycopg.connect(store, autocommit=True) as admin:
-                admin.execute(
-                    "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'"
-                )
-        else:
-            shutil.rmtree(f"{store}-locks")
+    def lose_the_lock():
+        shutil.rmtree(f"{store}-locks")
         assert [waiting.state for waiting in Approvals(store).pending()] == ["unknown"]
 
     tools = [tool(lose_the_lock, requires_approval=True, alone=True), *shop.tools]

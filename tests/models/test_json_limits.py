@@ -199,9 +199,12 @@ def test_a_damaged_record_spoils_only_its_own_run(tmp_path, caplog, state, recor
     store = tmp_path / "runs.db"
     damaged, sound = (paused(store, [put], call("put", value=n)).interventions[0] for n in range(2))
     with closing(sqlite3.connect(store)) as database, database:
+        database.execute("UPDATE praval_listings SET text = ? WHERE id = ?", (record, damaged.id))
         database.execute(
-            "UPDATE praval_calls SET state = ?, record = ? WHERE id = ?", (state, record, damaged.id)
+            "UPDATE praval_log SET records = ? WHERE records LIKE ?", (record, f"%{damaged.id}%")
         )
+        if state == "started":  # Its resumer has died, so each reviewer tries to recover the run.
+            database.execute("UPDATE praval_runs SET owner = 1 WHERE id = ?", (damaged.run_id,))
     runtime = scripted(store=store)
     assert runtime.pending() == [sound] and damaged.id in caplog.text
     if state == "started":

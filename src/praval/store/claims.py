@@ -9,9 +9,11 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from praval._background import start_upkeep
 from praval.errors import NotFoundError, RunBusyError, StoreError
 from praval.store.database import Database, new_token
 from praval.store.log import Write
@@ -121,9 +123,7 @@ class Owner:
         with self._lock:
             if self._unreleased == 0:
                 self._late = SimpleQueue()
-                threading.Thread(
-                    target=self._release_late_ones, args=(self._late,), name="praval-claims", daemon=True
-                ).start()
+                start_upkeep(partial(self._release_late_ones, self._late), "praval-claims")
             self._unreleased += 1
             self._in_use.add(fence)
         self.database.add_user()

@@ -5,11 +5,14 @@ rows locked for as long as a frozen process took to send the next.
 """
 
 import threading
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import psycopg
 
+from praval._background import start_upkeep
 from praval.store.database import PLACES_PER_RUN, Database, Row, StampedWrite, Transaction, place_of
 from praval.store.postgres_locks import AdvisoryLocks
 from praval.store.postgres_pool import Pool
@@ -101,24 +104,29 @@ class PostgresDatabase(Database):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._pool = Pool(url)
-        self._idle_timer: threading.Timer | None = None
+        self._last_used = 0.0
+        self._closed: threading.Event | None = None
+        """Ends the thread that waits to close the connections, while there is one."""
         self.locks = AdvisoryLocks(self._pool)
 
     def _on_idle(self) -> None:
-        self._cancel_idle_timer()
-        self._idle_timer = threading.Timer(_IDLE_SECONDS, self.close_if_idle)
-        self._idle_timer.daemon = True
-        self._idle_timer.start()
+        self._last_used = time.monotonic()
+        if self._closed is None:
+            closed = threading.Event()
+            start_upkeep(partial(self._close_when_unused, closed), "praval-idle")
+            self._closed = closed
+
+    def _close_when_unused(self, closed: threading.Event) -> None:
+        while not closed.wait(_IDLE_SECONDS / 4):
+            if time.monotonic() - self._last_used >= _IDLE_SECONDS:
+                self.close_if_idle()
 
     def _close(self) -> None:
-        self._cancel_idle_timer()
+        if self._closed is not None:
+            self._closed.set()
+            self._closed = None
         self.locks.close()
         self._pool.close()
-
-    def _cancel_idle_timer(self) -> None:
-        if self._idle_timer is not None:
-            self._idle_timer.cancel()
-            self._idle_timer = None
 
     def find(self, *, create: bool) -> bool:
         return True

@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 import psycopg
 
+from praval._background import start_upkeep
 from praval.store.postgres_pool import Pool
 
 _LOOK_SECONDS = 0.05
@@ -86,8 +87,7 @@ class HeldLock:
         self._connection: psycopg.Connection | None = None
         _held_locks.add(self)
         self._lock()
-        self._keeper = threading.Thread(target=self._keep, name="praval-owner", daemon=True)
-        self._keeper.start()
+        self._keeper = start_upkeep(self._keep, "praval-owner")
 
     def close(self) -> None:
         self._closing.set()
