@@ -70,10 +70,10 @@ class Trial:
         return question(rounds)
 
     def end(self, rounds: int) -> dict:
-        cpu = time.process_time() - self.archive.began
+        figures = {"cpu": time.process_time() - self.archive.began, **self.archive.cost_of_a_round()}
         check(self.archive.pages, list(range(rounds)))
         check("".join(self.archive.heard), "".join(right_text(n, TOKENS) for n in range(rounds + 1)))
-        return {"cpu": cpu, **self.archive.cost_of_a_round()}
+        return figures
 
     @property
     def lengths(self) -> list[int]:

@@ -1,7 +1,6 @@
 """The tools of the long run, and a record of what one client did with them."""
 
 import gc
-import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -23,6 +22,7 @@ class Archive:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.results = [shape.result(round) for round in range(shape.rounds)]
+        self.tenth = max(1, shape.rounds // 10)
         self.heard: list[str] = []
         self.pages: list[int] = []
         self.times: list[float] = []
@@ -36,14 +36,14 @@ class Archive:
 
     def read(self, page: int) -> str:
         self.pages.append(page)
-        self.times.append(time.process_time())
+        if page % self.tenth == 0:  # Not in every round, since reading this clock is a system call.
+            self.times.append(time.process_time())
         return self.results[page]
 
     def cost_of_a_round(self) -> dict[str, float]:
-        """The mean CPU of a round in the first and in the last tenth of the run."""
-        costs = [after - before for before, after in pairwise([self.began, *self.times])]
-        tenth = max(1, len(costs) // 10)
-        return {"early": statistics.fmean(costs[:tenth]), "late": statistics.fmean(costs[-tenth:])}
+        """The mean CPU of a round in the first and in the last tenth of a run that has just ended."""
+        costs = [after - before for before, after in pairwise([*self.times, time.process_time()])]
+        return {"early": costs[0] / self.tenth, "late": costs[-1] / self.tenth}
 
     def functions(self, *, sync: bool = False) -> dict[str, Callable]:
         return {name: self._function(name, sync) for name in TOOL_NAMES}

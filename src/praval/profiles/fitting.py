@@ -13,8 +13,9 @@ from praval.models.messages import checksum_of
 from praval.profiles.history import TOOL_NAME, History, is_blank, parts_of
 from praval.profiles.media import can_be_shown, described, with_notes_for
 from praval.profiles.resolution import Explanation, Target
+from praval.profiles.sections import Messages
 from praval.profiles.signatures import used_hosted_tools, without_foreign_state, without_stale_thinking
-from praval.profiles.transcript import Messages, Rewrite, Transcript
+from praval.profiles.transcript import Rewrite, Transcript
 
 _NO_ANSWER = ModelMessage(role="assistant", content="(no answer)")
 _ACKNOWLEDGEMENT = ModelMessage(role="assistant", content="OK")
@@ -34,6 +35,8 @@ def fit(
     target = profile.target
     capabilities = profile.capabilities
     traits = history.traits
+    repeats_an_id = history.call_count > 1 and len(transcript.call_ids) < history.call_count
+    has_odd_calls = repeats_an_id or "odd_names" in traits
     downgrades: list[Downgrade] = []
     if "odd_numbers" in traits:
         transcript = transcript.rewritten(_with_numbers_spelled)
@@ -43,11 +46,11 @@ def fit(
             transcript = transcript.rewritten(_without_unseen_media, profile)
     if "state" in traits:
         transcript = without_foreign_state(transcript, target, capabilities)
-    if history.call_ids and not capabilities.tools:
+    if history.call_count > 0 and not capabilities.tools:
         transcript = transcript.rewritten(_with_calls_as_text)
         reason = f"{target} is not known to support tools, so earlier calls and results are shown as text."
         downgrades.append(Downgrade(setting="tools", action="emulate", reason=reason))
-    elif history.has_odd_calls:
+    elif has_odd_calls:
         transcript = transcript.with_messages(_with_valid_calls(transcript.messages))
     if target.endpoint != "adapter":
         transcript = _in_a_providers_terms(transcript, history, target)
@@ -68,7 +71,7 @@ def _in_a_providers_terms(transcript: Transcript, history: History, target: Targ
     if "names" in history.traits:
         # Other hosts refuse the field, or pass it to a chat template that ignores it.
         has_name_field = target.endpoint == "chat" and target.table == "openai"
-        transcript = transcript.rewritten(_with_names_in_text, has_name_field=has_name_field)
+        transcript = transcript.rewritten(_with_names_in_text, has_name_field)
     if "tool_media" in history.traits and target.endpoint in _RESULTS_ARE_TEXT:
         transcript = transcript.rewritten(_with_result_media_moved)
     return transcript
@@ -166,7 +169,7 @@ def _without_blanks(messages: Messages, target: Target) -> Messages:
 
 
 @Rewrite
-def _with_names_in_text(messages: Messages, *, has_name_field: bool) -> Messages:
+def _with_names_in_text(messages: Messages, has_name_field: bool) -> Messages:
     """A tool result's name is left out, since its call already has it."""
     fitted = []
     for message in messages:

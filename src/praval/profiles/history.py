@@ -1,11 +1,13 @@
 """Check the shape of a conversation, and note what in it may need fitting to a model."""
 
 import re
+from dataclasses import dataclass
 from typing import Literal
 
 from praval._json import flaw_in, may_be_flawed
 from praval.models import ContentPart, ModelMessage
-from praval.profiles.transcript import Messages, Transcript
+from praval.profiles.sections import Messages
+from praval.profiles.transcript import Transcript
 
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAX_HISTORY_DEPTH = 240
@@ -23,31 +25,26 @@ Trait = Literal[
 ]
 
 
+@dataclass(slots=True)
 class History:
     """What is wrong with some messages, and what they have besides plain turns of text."""
 
-    def __init__(self, problems: list[str], traits: set[Trait], call_ids: list[str]) -> None:
-        self.problems = problems
-        self.traits = traits
-        self.call_ids = call_ids
-
-    @property
-    def has_odd_calls(self) -> bool:
-        """Some call repeats an id of an earlier turn, or has a name that no tool could have."""
-        return "odd_names" in self.traits or len(set(self.call_ids)) < len(self.call_ids)
+    problems: list[str]
+    traits: set[Trait]
+    call_count: int
 
 
 def history_of(transcript: Transcript) -> History:
     if not transcript.is_remembered:
         return _read(transcript.messages)
     traits: set[Trait] = set()
-    call_ids: list[str] = []
+    call_count = 0
     for part in transcript.map(_read):
         if part.problems:
             return _read(transcript.messages)  # A problem must name its place in the whole history.
         traits |= part.traits
-        call_ids += part.call_ids
-    return History([], traits, call_ids)
+        call_count += part.call_count
+    return History([], traits, call_count)
 
 
 def _read(messages: Messages) -> History:
@@ -60,7 +57,7 @@ class _Reader:
     def __init__(self) -> None:
         self._problems: list[str] = []
         self._traits: set[Trait] = set()
-        self._call_ids: list[str] = []
+        self._call_count = 0
         self._call_names: set[str] = set()
         self._waiting: dict[str, int] = {}
         """The calls that have no result yet, each with the index of its message."""
@@ -86,10 +83,10 @@ class _Reader:
                 self._note_parts(index, message)
             elif not content or content.isspace():
                 self._note_blank(index, message)
-        if self._call_ids:
+        if self._call_count > 0:
             self._note_unanswered()
             self._check_calls(messages)
-        return History(self._problems, self._traits, self._call_ids)
+        return History(self._problems, self._traits, self._call_count)
 
     def _note_result(self, index: int, message: ModelMessage) -> None:
         if message.tool_call_id in self._waiting:
@@ -107,7 +104,7 @@ class _Reader:
             if call.id in self._waiting:
                 self._problems.append(f"messages[{index}] has two calls with the id {call.id!r}; rename one.")
             self._waiting[call.id] = index
-            self._call_ids.append(call.id)
+            self._call_count += 1
             self._call_names.add(call.name)
 
     def _note_unanswered(self) -> None:

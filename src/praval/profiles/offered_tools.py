@@ -1,13 +1,13 @@
 """Check the tools that a request offers, and put their schemas in the model's dialect."""
 
+import marshal
 from typing import NamedTuple
 
-from praval._json import dumps
 from praval.models import ToolSpec
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.history import TOOL_NAME
 from praval.profiles.resolution import Target
-from praval.profiles.transcript import Section
+from praval.profiles.sections import Section
 from praval.schemas.dialects import ToolDialect, for_tool, tool_dialect_of
 from praval.schemas.nodes import Unfit, has_type
 
@@ -43,9 +43,10 @@ def _offer_for(tools: list[ToolSpec], target: Target) -> _Offer:
         return _new_offer(tools, None)  # It is given the caller's own specs.
     dialect = tool_dialect_of(target.table)
     try:
-        key = (dumps([(tool.name, tool.description, tool.parameters) for tool in tools]), dialect)
+        # Only a key, which is never read back. It tells as much apart as JSON would, in half the time.
+        key = (marshal.dumps([(tool.name, tool.description, tool.parameters) for tool in tools]), dialect)
     except ValueError:
-        return _new_offer(tools, dialect)  # This finds the tool that is to blame.
+        return _new_offer(tools, dialect)  # A schema holds more than plain values.
     offer = _OFFERS.get(key)
     if offer is None:
         offer = _new_offer(tools, dialect)

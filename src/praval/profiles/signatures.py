@@ -12,7 +12,8 @@ from praval._json import dumps
 from praval.models import ModelMessage, ModelRequest, ProviderState, ToolSpec
 from praval.profiles.capabilities import Capabilities
 from praval.profiles.resolution import Target
-from praval.profiles.transcript import Messages, Rewrite, Transcript
+from praval.profiles.sections import Messages
+from praval.profiles.transcript import Rewrite, Transcript
 
 _THINKING = ("thinking", "redacted_thinking")
 

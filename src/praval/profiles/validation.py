@@ -100,7 +100,7 @@ class Review(Findings):
             self.refuse(f"{target} needs a message besides the system's; add a user message.")
 
     def _fit_history(self, history: History) -> None:
-        if not (history.traits or history.call_ids or self.profile.capabilities.history_rules):
+        if not (history.traits or history.call_count > 0 or self.profile.capabilities.history_rules):
             return  # Plain turns of text fit every model.
         fitted, downgrades = fit(self.transcript, history, self.request, self.profile)
         self._show(fitted)

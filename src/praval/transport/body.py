@@ -9,8 +9,10 @@ from typing import Any, Self
 from praval._json import dumps
 
 _SLICE = 3 * 2**16  # A multiple of 3, so that the base64 of slices can be joined.
-_SMALL = 2**19
-"""A body up to this size is sent in one write, and media up to this size may be remembered as base64."""
+_SMALL_BODY = 2**18
+"""Up to this size a body is joined and sent in one write. Larger copies make the allocator map new pages."""
+_SMALL_MEDIA = 2**19
+"""Up to this size, media that is sent again is held as base64. Larger media is never held twice."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -57,7 +59,7 @@ class Written:
         pieces[0] = pieces[0][1:]
         assert isinstance(pieces[-1], bytes)
         pieces[-1] = pieces[-1][:-1]
-        return cls([_encoded(piece) if len(piece) <= _SMALL else piece for piece in pieces])
+        return cls([_encoded(piece) if len(piece) <= _SMALL_MEDIA else piece for piece in pieces])
 
     @classmethod
     def joined(cls, parts: Iterable["Written"]) -> Self:
@@ -115,7 +117,7 @@ class Body:
         self._pieces = pieces
         self.content_type = content_type
         self.size = sum(map(len, pieces))
-        self.whole = b"".join(map(_encoded, pieces)) if self.size <= _SMALL else None
+        self.whole = b"".join(map(_encoded, pieces)) if self.size <= _SMALL_BODY else None
 
     @classmethod
     def json(cls, payload: Any) -> Self:

@@ -8,16 +8,17 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
 from praval.profiles.history import parts_of
-from praval.profiles.transcript import Messages, Transcript
+from praval.profiles.sections import Messages
+from praval.profiles.transcript import Transcript
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 Item = TypeVar("Item")
 
 ANY_ID = r".+"
@@ -28,32 +29,30 @@ _USUAL_EFFORTS = ("medium", "high", "low")
 
 def written_messages(
     transcript: Transcript,
-    write: Callable[Concatenate[Messages, P], list[Json]],
-    *args: P.args,
-    **kwargs: P.kwargs,
+    write: Callable[[Messages, *Args], list[Json]],
+    *args: *Args,
 ) -> list[Json | Written]:
     """The items of a JSON array that is equal to `write(transcript.messages, *args)`.
 
     `write` must give the same entries whether it is shown the whole history or its sections one by one.
     """
     if not transcript.is_remembered:
-        return [*write(transcript.messages, *args, **kwargs)]
-    written = Written.joined(transcript.map(_as_json, write, *args, **kwargs))
+        return [*write(transcript.messages, *args)]
+    written = Written.joined(transcript.map(_as_json, write, args))
     return [written] if written.pieces else []
 
 
 def written_tools(
     transcript: Transcript,
-    write: Callable[Concatenate[list[ToolSpec], P], list[Json]],
-    *args: P.args,
-    **kwargs: P.kwargs,
+    write: Callable[[list[ToolSpec], *Args], list[Json]],
+    *args: *Args,
 ) -> list[Written]:
     """The same for a request's tools, of which there must be one at least."""
-    return [transcript.tools.once(_as_json, write, *args, **kwargs)]
+    return [transcript.tools.once(_as_json, write, args)]
 
 
-def _as_json(items: list[Item], write: Callable[..., list[Json]], /, *args: Any, **kwargs: Any) -> Written:
-    return Written.of(write(items, *args, **kwargs))
+def _as_json(items: list[Item], write: Callable[..., list[Json]], args: tuple[Any, ...]) -> Written:
+    return Written.of(write(items, *args))
 
 
 def settings(request: ModelRequest, names: Mapping[str, str]) -> Json:
