@@ -11,7 +11,7 @@ from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import BudgetPolicy
 from praval.policies.fallback import Candidate, FallbackPolicy
 from praval.policies.hedge import HedgePolicy
-from praval.policies.ledger import Ledger, LedgerPolicy
+from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
 from praval.policies.policy import Policy
 from praval.policies.quota.quota import quota_for
@@ -132,10 +132,10 @@ async def test_budget_counts_failures_too_and_then_sends_nothing():
     assert len(model.requests) == 2
 
 
-async def test_the_ledger_gets_a_cancelled_attempt():
+async def test_budget_counts_a_cancelled_attempt():
     ledger = Ledger()
     with anyio.move_on_after(0.01):
-        await LedgerPolicy(ScriptedProvider(SLOW), ledger).ainvoke(HI)
+        await BudgetPolicy(ScriptedProvider(SLOW), Budget(), ledger).ainvoke(HI)
     assert ledger.charged_tokens > 0 and not ledger.usage.complete
 
 

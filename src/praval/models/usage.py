@@ -1,6 +1,7 @@
 """Token counts."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from pydantic import BaseModel, ConfigDict
 
@@ -63,7 +64,7 @@ class Usage(BaseModel):
         parts = list(usages)
         differs = any(part.billed_input_tokens is not None for part in parts)
         return Usage(
-            **{name: sum(getattr(part, name) for part in parts) for name in _COUNTS},
+            **{name: sum(map(attrgetter(name), parts)) for name in _COUNTS},
             billed_input_tokens=sum(part.billed[0] for part in parts) if differs else None,
             billed_output_tokens=sum(part.billed[1] for part in parts) if differs else None,
             complete=all(part.complete for part in parts),

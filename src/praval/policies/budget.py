@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import aclosing
 from decimal import Decimal
 from functools import lru_cache
 
 from praval.errors import BudgetExceededError, ConfigurationError
 from praval.models import Adapter, AttemptRecord, Budget, ModelRequest
 from praval.models.costs import Tariff
-from praval.policies.ledger import Ledger, LedgerPolicy
+from praval.policies.ledger import Ledger
 from praval.policies.policy import Policy
-from praval.providers.attempt import Items
+from praval.providers.attempt import Items, Progress, Tally
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
 from praval.providers.timing import Deadline
 from praval.wire.pricing import states_its_costs
@@ -26,7 +27,7 @@ class BudgetPolicy(Policy):
     """
 
     def __init__(self, adapter: Adapter, budget: Budget, ledger: Ledger) -> None:
-        super().__init__(LedgerPolicy(adapter, ledger))
+        super().__init__(adapter)
         self._budget = budget
         self._ledger = ledger
 
@@ -36,7 +37,20 @@ class BudgetPolicy(Policy):
             _require_price(prepared)
         return prepared
 
-    def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        self._admit()
+        tally = Tally()
+        try:
+            async with aclosing(self.adapter.send(prepared, deadline)) as items:
+                async for item in items:
+                    if isinstance(item, Progress):
+                        tally.append(item)
+                    yield item
+        finally:
+            self._ledger.add(tally.records())
+
+    def _admit(self) -> None:
+        """Count the next request, or raise if it may not be sent."""
         budget = self._budget
         ledger = self._ledger
         if budget.tokens is not None and ledger.charged_tokens >= budget.tokens:
@@ -45,7 +59,6 @@ class BudgetPolicy(Policy):
             self._require_money(budget.cost)
         if not ledger.take_request(budget.requests):
             raise self._exceeded("requests", f"{budget.requests:,} requests")
-        return self.adapter.send(prepared, deadline)
 
     def _require_money(self, allowed: Decimal | float) -> None:
         cost = self._ledger.budgeted_cost
@@ -69,9 +82,9 @@ class BudgetPolicy(Policy):
 def ledger_of_a_run(spent: Sequence[AttemptRecord]) -> Ledger:
     """`spent` holds the attempts that a resumed run made before its pause."""
     ledger = Ledger()
-    for record in spent:
+    ledger.add(spent)
+    for _ in spent:
         ledger.take_request(None)
-        ledger.add(record)
     return ledger
 
 

@@ -61,7 +61,7 @@ class FallbackPolicy(Policy):
                 async with aclosing(adapter.send(prepared, deadline)) as items:
                     async for item in items:
                         if isinstance(item, Progress):
-                            tally.add(item)
+                            tally.append(item)
                         has_output = has_output or is_output(item)
                         yield item
                 return

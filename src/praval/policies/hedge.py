@@ -69,12 +69,11 @@ class _Racer:
 
     def __init__(self, items: Items, progress: Progress) -> None:
         self.items = items
-        self.attempts = Tally()
-        self.attempts.add(progress)
+        self.attempts = Tally([progress])
 
     async def first_output(self) -> Batch:
         while isinstance(item := await anext(self.items), Progress):
-            self.attempts.add(item)
+            self.attempts.append(item)
         return item
 
 

@@ -1,18 +1,15 @@
 """What a runtime or a run has used, in memory that does not grow with the number of attempts."""
 
 import threading
-from collections.abc import Hashable
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
+from operator import itemgetter
 
-from praval.models import Adapter, AttemptRecord, Usage
+from praval.models import AttemptRecord, Usage
 from praval.models.bill import Units
 from praval.models.costs import billed_tokens, total
-from praval.policies.policy import Policy
-from praval.providers.attempt import Items, Progress, Tally
-from praval.providers.prepared import Prepared
-from praval.providers.timing import Deadline
 
 _FOLD_AT = 64
 _MOST_BANDS = 1024
@@ -20,18 +17,19 @@ _PRICE_PERIOD_SECONDS = 1800
 """Listed prices change on the hour or the half hour."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Band:
     """Attempts that are billed at the same rates, so that one look at the price list serves them all."""
 
     first: AttemptRecord
-    tokens: Units
-    attempts: int = 1
+    tokens: Units = field(default_factory=dict)
+    attempts: int = 0
 
-    def add(self, tokens: Units) -> None:
-        self.attempts += 1
-        for name, amount in tokens.items():
-            self.tokens[name] += amount
+    def add(self, counts: list[Units]) -> None:
+        """`counts` has the billed tokens of each of some attempts."""
+        self.attempts += len(counts)
+        for name in counts[0]:
+            self.tokens[name] = self.tokens.get(name, 0) + sum(map(itemgetter(name), counts))
 
     def cost(self) -> Decimal | None:
         first = self.first
@@ -63,8 +61,8 @@ class Ledger:
         self._charged_tokens = 0
         self._requests = 0
 
-    def add(self, record: AttemptRecord) -> None:
-        self._recent.append(record)  # An append needs no lock, which keeps the lock off most requests.
+    def add(self, records: Sequence[AttemptRecord]) -> None:
+        self._recent.extend(records)  # This needs no lock, which keeps the lock off most requests.
         if len(self._recent) >= _FOLD_AT:
             with self._lock:
                 self._fold()
@@ -107,22 +105,26 @@ class Ledger:
         count = len(self._recent)  # Other threads may append meanwhile.
         records = self._recent[:count]
         del self._recent[:count]
-        self._usage = Usage.sum([self._usage, *(record.usage for record in records)])
+        self._usage = Usage.sum([self._usage, *[record.usage for record in records]])
+        counts: dict[_Band, list[Units]] = defaultdict(list)
         for record in records:
             self._charged_tokens += record.charged.total_tokens
             if record.bill.stated is not None:
                 self._settled = total([self._settled, record.cost])
             elif record.may_be_billed:
-                self._add_to_band(record)
+                tokens = billed_tokens(record.charged)
+                counts[self._band_of(record, tokens)].append(tokens)
+        for band, added in counts.items():
+            band.add(added)
         self._settle(keep=_MOST_BANDS)
 
-    def _add_to_band(self, record: AttemptRecord) -> None:
-        tokens = billed_tokens(record.charged)
+    def _band_of(self, record: AttemptRecord, tokens: Units) -> _Band:
         key = _band_key(record, tokens["input_tokens"])
-        if band := self._bands.get(key):
-            band.add(tokens)
-        else:
-            self._bands[key] = _Band(record, tokens)
+        band = self._bands.get(key)
+        if band is None:
+            band = _Band(record)
+            self._bands[key] = band
+        return band
 
     def _settle(self, *, keep: int) -> None:
         """Price the oldest bands, and keep only their sum."""
@@ -135,23 +137,3 @@ class Ledger:
                 self._lacks_a_figure = True
             else:
                 self._settled = total([self._settled, cost])
-
-
-class LedgerPolicy(Policy):
-    """Enters each attempt in a ledger when it ends, whether it succeeded, failed or was cancelled."""
-
-    def __init__(self, adapter: Adapter, ledger: Ledger) -> None:
-        super().__init__(adapter)
-        self._ledger = ledger
-
-    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
-        tally = Tally()
-        try:
-            async with aclosing(self.adapter.send(prepared, deadline)) as items:
-                async for item in items:
-                    if isinstance(item, Progress):
-                        tally.add(item)
-                    yield item
-        finally:
-            for record in tally.records():
-                self._ledger.add(record)

@@ -41,7 +41,7 @@ class LimitsPolicy(Policy):
             async with aclosing(self.adapter.send(prepared, deadline)) as items:
                 async for item in items:
                     if isinstance(item, Progress):
-                        tally.add(item)
+                        tally.append(item)
                     elif not has_output:
                         has_output = True
                         quota.taken()
@@ -56,7 +56,7 @@ class LimitsPolicy(Policy):
                 error.only_sets_pace = error.retryable and quota.refused(ticket, attempt.headers(), hint)
             raise
         finally:
-            quota.leave(ticket, tally.records())
+            quota.leave(ticket, tally)
 
     async def wait_to_retry(self, seconds: float) -> None:
         """A caller that will be back still shares the quota, which is what makes the others' 429s free."""
@@ -64,7 +64,7 @@ class LimitsPolicy(Policy):
         try:
             await self.adapter.wait_to_retry(seconds)
         finally:
-            self._quota.leave(ticket, [])
+            self._quota.leave(ticket, Tally())
 
     async def _wait_in_line(self, ticket: Ticket, prepared: Prepared, deadline: Deadline) -> None:
         quota = self._quota

@@ -1,13 +1,13 @@
 """One model as a runtime reaches it, and the order of the policies around it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from praval.models import AttemptRecord, Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import BudgetPolicy, ledger_of_a_run
 from praval.policies.hedge import HedgePolicy
-from praval.policies.ledger import Ledger, LedgerPolicy
+from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
 from praval.policies.quota.quota import Quota
 from praval.policies.retry import RetryPolicy
@@ -51,41 +51,59 @@ class Route:
         return endpoint.address if endpoint and endpoint.is_local_and_anonymous else None
 
 
-@dataclass(frozen=True, slots=True)
 class Setup:
-    """What a runtime gives to each of its runs."""
+    """What a runtime gives to each of its runs. `routes` holds the model, and then its fallbacks."""
 
-    routes: tuple[Route, ...]
-    """The model, then its fallbacks."""
-    ledger: Ledger
-    budget: Budget | None
-    hedge_after: float | None
-    telemetry: Telemetry
+    def __init__(
+        self,
+        routes: tuple[Route, ...],
+        budget: Budget | None,
+        hedge_after: float | None,
+        telemetry: Telemetry,
+    ) -> None:
+        self.routes = routes
+        self.budget = budget
+        self.hedge_after = hedge_after
+        self.telemetry = telemetry
+        self.ledger = Ledger()
+        """Every attempt of the runtime. Whoever reads from the top of a stack adds those that it has seen."""
+        self._shared_spending = Ledger()
+        self._shared_stacks = self._new_stacks(self._shared_spending, None)
 
-    def stacks(
-        self, routes: Sequence[Route], spent: Sequence[AttemptRecord], trace: RunTrace | None
-    ) -> dict[Route, BaseAdapter]:
+    def stacks(self, spent: Sequence[AttemptRecord], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
         """For one run, each route's adapter in its policies. `spent` holds the run's earlier attempts."""
-        budget_ledger = self.ledger
-        if self.budget is not None and self.budget.scope == "run":
-            budget_ledger = ledger_of_a_run(spent)
-        return {route: self._stack(route, budget_ledger, trace) for route in routes}
+        spending = self._spending(spent)
+        if trace is None and spending is self._shared_spending:
+            return self._shared_stacks  # Nothing in them is the run's own.
+        return self._new_stacks(spending, trace)
 
-    def _stack(self, route: Route, budget_ledger: Ledger, trace: RunTrace | None) -> BaseAdapter:
+    def stack_for_jobs(self, route: Route, trace: RunTrace | None) -> BaseAdapter:
+        """A job is silent until it is whole, so a hedge that suits a first token would pay for most twice."""
+        return self._stack(route, self._spending(()), trace, hedge_after=None)
+
+    def _spending(self, spent: Sequence[AttemptRecord]) -> Ledger:
+        """What the budget is held against."""
+        if self.budget is not None and self.budget.scope == "run":
+            return ledger_of_a_run(spent)
+        return self._shared_spending
+
+    def _new_stacks(self, spending: Ledger, trace: RunTrace | None) -> dict[Route, BaseAdapter]:
+        return {route: self._stack(route, spending, trace, self.hedge_after) for route in self.routes}
+
+    def _stack(
+        self, route: Route, spending: Ledger, trace: RunTrace | None, hedge_after: float | None
+    ) -> BaseAdapter:
         """The policies that are configured, from the inside out. Fallback goes around all the stacks."""
         adapter = route.adapter
         if trace is not None:
             adapter = TracingPolicy(adapter, trace)
         if len(self.routes) > 1:
             adapter = BreakerPolicy(adapter, route.circuit)
-        budget_keeps_our_ledger = self.budget is not None and budget_ledger is self.ledger
-        if not budget_keeps_our_ledger:
-            adapter = LedgerPolicy(adapter, self.ledger)
         if self.budget is not None:
-            adapter = BudgetPolicy(adapter, self.budget, budget_ledger)
-        adapter = LimitsPolicy(adapter, route.quota, route.retry)
-        if self.hedge_after is not None:
-            adapter = HedgePolicy(adapter, self.hedge_after)
+            adapter = BudgetPolicy(adapter, self.budget, spending)
+        adapter = LimitsPolicy(adapter, route.quota, route.retry)  # With no limits, it still learns a pace.
+        if hedge_after is not None:
+            adapter = HedgePolicy(adapter, hedge_after)
         if route.retry.attempts > 1:
             adapter = RetryPolicy(adapter, route.retry)
         return adapter

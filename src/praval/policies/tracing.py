@@ -66,7 +66,7 @@ class TracingPolicy(Policy):
             async with aclosing(self.adapter.send(prepared, deadline)) as items:
                 async for item in items:
                     if isinstance(item, Progress):
-                        tally.add(item)
+                        tally.append(item)
                     else:
                         span.saw_output()
                         if item[-1].type == "final":
@@ -90,6 +90,8 @@ def trace_for(settings: Telemetry) -> RunTrace | None:
 
 def has_global_provider() -> bool:
     """Whoever has set a provider has imported its module, so there is no need to import it here."""
+    if "opentelemetry" not in sys.modules:
+        return False
     for module, getter in _GETTERS:
         get = getattr(sys.modules.get(module), getter, None)
         if get is not None and "Proxy" not in type(get()).__name__:

@@ -224,7 +224,7 @@ async def _answer(prepared: Prepared, items: Items) -> AsyncGenerator[Batch, Non
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, Progress):
-                    tally.add(item)
+                    tally.append(item)
                 elif item[-1].type == "final":
                     output = item[:-1]
                     response = item[-1].response

@@ -137,25 +137,17 @@ class Attempt(Progress):
         )
 
 
-class Tally(Progress):
+class Tally(list[Progress]):
     """The attempts that one layer has seen begin, in order. The last one leads."""
-
-    __slots__ = ("_seen",)
-
-    def __init__(self) -> None:
-        self._seen: list[Progress] = []
-
-    def add(self, progress: Progress) -> None:
-        self._seen.append(progress)
 
     def records(self) -> list[AttemptRecord]:
         records = []
-        for progress in self._seen:
+        for progress in self:
             records += progress.records()
         return records
 
     def leading(self) -> Attempt | None:
-        return self._seen[-1].leading() if self._seen else None
+        return self[-1].leading() if self else None
 
     def unfinished(self) -> ModelResponse:
         """The leading attempt's output so far, with the records of them all."""

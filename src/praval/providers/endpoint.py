@@ -40,13 +40,9 @@ class Endpoint:
         proxy = self.address.proxy if use_proxy else None
         return HttpRequest(method, self.address.url(outgoing.path), headers, body, proxy, connect_timeout)
 
-    async def authorised(self, request: HttpRequest) -> HttpRequest:
-        """`request` with the credentials of this moment. Each attempt asks anew, since they may expire."""
-        headers = SecretHeaders(request.headers)
-        headers.update(await self.credentials.headers_for(request))
-        return HttpRequest(
-            request.method, request.url, headers, request.body, request.proxy, request.connect_timeout
-        )
+    async def authorise(self, request: HttpRequest) -> None:
+        """Add the credentials of this moment to a request. Each attempt asks anew, since they may expire."""
+        request.headers.update(await self.credentials.headers_for(request))
 
     @property
     def is_local_and_anonymous(self) -> bool:

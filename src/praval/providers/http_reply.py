@@ -58,7 +58,7 @@ class HttpReply:
         where = request.url.partition("?")[0]  # The query may hold a key.
         try:
             with timer.waiting():
-                request = await endpoint.authorised(request)
+                await endpoint.authorise(request)
                 began = timer.loop.now()
                 return cls(client, await client.send(request), timer, where)
         except Expired:

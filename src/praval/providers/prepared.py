@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from praval._json import dumps
@@ -16,6 +17,9 @@ from praval.wire.turn import BYTES_PER_TOKEN, Turn
 
 _TOKENS_PER_MESSAGE = 3
 _TOKENS_PER_MEDIA_PART = 1000
+
+_tariff = lru_cache(maxsize=256)(Tariff)
+"""Records share their tariffs, which saves making one for each and comparing them in the ledger."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +100,7 @@ class Prepared:
         # A local model of the same name is not the vendor's, and neither is an adapter's.
         is_listed = target.table not in (None, "local")
         vendor = target.like or target.provider
-        return Tariff(vendor if is_listed else None, models, self.capabilities.price)
+        return _tariff(vendor if is_listed else None, models, self.capabilities.price)
 
     def asked_bill(self) -> Bill:
         """What the request alone says about its price."""

@@ -121,9 +121,9 @@ class _WrapperAttempt(Attempt):
                 if item is None:
                     return
                 if isinstance(item, Progress):
-                    self._on_any_adapter.add(item)
+                    self._on_any_adapter.append(item)
                     if is_the_wrapped:
-                        self._on_the_wrapped.add(item)
+                        self._on_the_wrapped.append(item)
                 yield item
 
     def records(self) -> list[AttemptRecord]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 
-from praval.errors import CapabilityError, RequestRejectedError, ToolChoiceError
+from praval.errors import CapabilityError, PravalError, RequestRejectedError, ToolChoiceError
 from praval.models import (
     AttemptRecord,
     Downgrade,
@@ -56,7 +56,8 @@ class ModelTurns:
         self.was_cut_by_own_limit = False
         """What cut the last finished turn, if anything did, was the caller's own output limit."""
 
-        self._stacks = setup.stacks(self.routes, spent, trace)
+        self._stacks = setup.stacks(spent, trace)
+        self._ledger = setup.ledger
         self._claim_id = claim_id
         self._repairs = Repairs()
         self._checked: tuple[ModelRequest, Prepared] | None = None
@@ -89,11 +90,13 @@ class ModelTurns:
                 yield changes
             # Another model could not go on from half of this one's turn.
             adapter = self._stacks[self.route] if continuations else self._with_fallbacks()
+            seen_before = len(tally)
+            repair = None
             try:
                 async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
                     async for item in items:
                         if isinstance(item, Progress):
-                            tally.add(item)
+                            tally.append(item)
                         elif item[-1].type == "final":
                             # Held until the loop ends, so that a slow caller keeps no slot of a quota.
                             last_output = item[:-1]
@@ -103,23 +106,25 @@ class ModelTurns:
                         else:
                             yield item
             except (RequestRejectedError, CapabilityError) as refusal:
-                attempt = tally.leading()
-                has_output = attempt is not None and attempt.turn.size > 0
-                repair = None if has_output else self._repairs.add_for(refusal, request)
+                repair = self._repair_for(refusal, request)
                 if repair is None:
                     raise
+            finally:
+                for progress in tally[seen_before:]:
+                    self._ledger.add(progress.records())
+
+            if repair is not None:
                 prepared = self._prepare(request)
                 if changes := self._report([repair]):
                     yield changes
                 continue
-
-            attempt = tally.leading()
-            assert attempt is not None
             if last_output and (self.stream or self.prefer_stream):
                 yield last_output
             usage: Batch = []
             if answer.usage.total_tokens:
                 usage.append(UsageEvent(answer.usage, answer.provider, answer.model))
+            attempt = tally.leading()
+            assert attempt is not None
             paused = attempt.continuation()
             if paused is None or continuations == MAX_CONTINUATIONS:
                 break
@@ -131,8 +136,9 @@ class ModelTurns:
         yield usage + self._end_turn(attempt, answer)
 
     def _begin_turn(self, request: ModelRequest) -> Prepared:
-        self._earlier_attempts += len(self._tally.records())
-        self._tally = Tally()
+        if self._tally:
+            self._earlier_attempts += len(self._tally.records())
+            self._tally = Tally()
         self._downgrades = []
         checked = self._checked
         self._checked = None
@@ -160,6 +166,12 @@ class ModelTurns:
     def _prepare(self, request: ModelRequest, earlier: Continuation | None = None) -> Prepared:
         options = TurnOptions(self.stream, self.prefer_stream, self._claim_id, self._must_answer, earlier)
         return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
+
+    def _repair_for(self, refusal: PravalError, request: ModelRequest) -> Downgrade | None:
+        attempt = self._tally.leading()
+        if attempt is not None and attempt.turn.size > 0:
+            return None  # The model has begun to answer, so it was not the history that was refused.
+        return self._repairs.add_for(refusal, request)
 
     def _with_fallbacks(self) -> BaseAdapter:
         if len(self.routes) == 1:

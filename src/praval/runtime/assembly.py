@@ -9,7 +9,6 @@ from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import Adapter, Breaker, Budget, Limits, Price, Retry, Telemetry, Timeouts
 from praval.models.settings import require_positive
 from praval.policies.breaker import Circuit
-from praval.policies.ledger import Ledger
 from praval.policies.quota.quota import quota_for
 from praval.policies.route import Route, Setup
 from praval.profiles import Capabilities, Profile
@@ -82,7 +81,7 @@ class Assembly:
             spares.update((route.circuit, route) for route in routes)
 
         all_routes = (self.route, *spares.values())
-        self.setup: Setup = Setup(all_routes, Ledger(), budget, hedge_after, telemetry or Telemetry())
+        self.setup: Setup = Setup(all_routes, budget, hedge_after, telemetry or Telemetry())
         require_positive(self.setup, "hedge_after", allow_zero=True)
 
     async def aclose(self) -> None:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any, Literal
 
 from praval._concurrency import task_group
 from praval.errors import CapabilityError, InvalidRequestError
-from praval.models import ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
+from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
 from praval.policies.route import Route, Setup
 from praval.policies.tracing import trace_for
 from praval.profiles.capabilities import Task
@@ -40,7 +39,7 @@ async def result_of(adapter: BaseAdapter, request: JobRequest, tally: Tally) -> 
     async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
         async for item in items:
             if isinstance(item, Progress):
-                tally.add(item)
+                tally.append(item)
             elif item[-1].type == "final":
                 result = item[-1].response.parsed
     return result
@@ -61,11 +60,10 @@ class Jobs:
         self._tokens_per_minute = route.quota.tokens_per_minute
         self._options = (options or {}).get(self._target.provider)
         require_sendable_options(self._options)
-        # A job is silent until it is whole, so a delay that suits a first token would pay for most twice.
-        # It has no fallback either: another model's vectors or voice could not stand in for this one's.
-        unhedged = replace(setup, hedge_after=None)
-        self._adapter = unhedged.stacks([route], (), trace_for(setup.telemetry))[route]
-        self._tally = Tally()
+        # There is no fallback, since another model's vectors or voice could not stand in for this one's.
+        self._adapter = setup.stack_for_jobs(route, trace_for(setup.telemetry))
+        self._ledger = setup.ledger
+        self._records: list[AttemptRecord] = []
 
     async def embed(
         self, texts: str | Sequence[str], dimensions: int | None, purpose: Literal["document", "query"]
@@ -148,10 +146,15 @@ class Jobs:
 
     async def _run(self, job: Job, options: dict[str, Any] | None, *, size: int = 0) -> Any:
         request = JobRequest(job, self._task, options, input_tokens=size // BYTES_PER_TOKEN)
-        return await result_of(self._adapter, request, self._tally)
+        tally = Tally()
+        try:
+            return await result_of(self._adapter, request, tally)
+        finally:
+            self._records += tally.records()
+            self._ledger.add(tally.records())
 
     def _totals(self) -> dict[str, Any]:
-        records = self._tally.records()
+        records = self._records
         return {
             "usage": Usage.sum(record.usage for record in records),
             "attempts": records,

@@ -3,19 +3,20 @@
 import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from time import monotonic
 from weakref import WeakKeyDictionary, WeakSet
 
 from praval._concurrency import Expired
 from praval.errors import ProviderTimeoutError, RateLimitError
-from praval.models import AttemptRecord, Limits, Usage
+from praval.models import Limits, Usage
 from praval.models.usage import UNREPORTED
 from praval.policies.quota.gate import Gate
 from praval.policies.quota.headers import has_quota_headers, low_quotas
 from praval.policies.quota.lease import Lease
 from praval.policies.quota.pace import Pace
+from praval.providers.attempt import Tally
 from praval.providers.timing import Deadline
 
 _WINDOW_SECONDS = 65.0
@@ -63,11 +64,12 @@ class Quota:
         self._callers.add(ticket)
         return ticket
 
-    def leave(self, ticket: Ticket, records: Sequence[AttemptRecord]) -> None:
+    def leave(self, ticket: Ticket, attempts: Tally) -> None:
         """Free the caller's slot, and settle its estimate against what its attempts used."""
         self._callers.discard(ticket)
         if ticket.lease is None or self._gate is None:
             return
+        records = attempts.records()
         for record in records:
             if record.usage.output_tokens:
                 self._usual_output += (
