@@ -93,22 +93,22 @@ def transcript_of(messages: Messages) -> Transcript:
     landmarks = _landmarks_in(messages)
     was_met = False
     if landmarks:
-        was_met = not _MET.keys().isdisjoint(map(id, landmarks))
-        latest = landmarks[0]
-        _MET[id(latest)] = weakref.ref(latest, partial(_MET.pop, id(latest)))
+        was_met = any(id(before) in _MET and id(answer) in _MET for before, answer in landmarks)
+        for message in landmarks[0]:
+            _MET[id(message)] = weakref.ref(message, partial(_MET.pop, id(message)))
     return Transcript(messages, _NO_TOOLS, is_remembered=was_met)
 
 
-def _landmarks_in(messages: Messages) -> Messages:
-    """The message before each of the last two answers, the latest first.
+def _landmarks_in(messages: Messages) -> list[tuple[ModelMessage, ModelMessage]]:
+    """The last two answers, the latest first, each with the message before it.
 
-    What follows the last answer may have been added for this request alone. The answers themselves would
-    mislead, since a caller may keep them among dicts, which become new messages in every request.
+    What follows the last answer may have been added for this request alone. And one message would mislead: a
+    caller may keep our answers among dicts, which become new messages in every request.
     """
     landmarks = []
     for position in range(len(messages) - 1, 0, -1):
         if messages[position].role == "assistant":
-            landmarks.append(messages[position - 1])
+            landmarks.append((messages[position - 1], messages[position]))
             if len(landmarks) == 2:
                 break
     return landmarks

@@ -53,12 +53,7 @@ class Written:
     def of(cls, items: list[Any]) -> Self:
         if not items:
             return cls([])
-        pieces = _json_pieces(items)
-        # An array begins and ends with text, from which the brackets go.
-        assert isinstance(pieces[0], bytes)
-        pieces[0] = pieces[0][1:]
-        assert isinstance(pieces[-1], bytes)
-        pieces[-1] = pieces[-1][:-1]
+        pieces = _json_pieces(items, without_brackets=True)
         return cls([_encoded(piece) if len(piece) <= _SMALL_MEDIA else piece for piece in pieces])
 
     @classmethod
@@ -75,7 +70,7 @@ def _encoded(piece: Piece) -> bytes:
     return base64.b64encode(piece.data) if isinstance(piece, Base64) else piece
 
 
-def _json_pieces(payload: Any) -> list[Piece]:
+def _json_pieces(payload: Any, *, without_brackets: bool = False) -> list[Piece]:
     """The JSON of a payload that may hold `Base64` and `Written`.
 
     The serializer cannot be handed raw bytes. So it writes a string in the place of each, a random mark and a
@@ -93,6 +88,8 @@ def _json_pieces(payload: Any) -> list[Piece]:
         return f"{mark}{len(stand_ins) - 1}"
 
     text = dumps(payload, set_aside)
+    if without_brackets:
+        text = text[1:-1]
     if not stand_ins:
         return [text]
     first, *others = text.split(f'"{mark}'.encode())

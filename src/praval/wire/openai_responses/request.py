@@ -1,5 +1,6 @@
 """Requests of OpenAI Responses. Nothing is stored at OpenAI, so each turn's output items are replayed."""
 
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -74,18 +75,29 @@ def _tools(tools: list[ToolSpec]) -> list[Json]:
 
 
 def _input(transcript: Transcript, tag: str) -> list[Json | Written]:
-    if transcript.is_remembered:
-        turns = list(chain.from_iterable(transcript.map(_fingerprints, tag)))
-        if len(set(turns)) < len(turns):
-            # A turn may come twice, which no section could tell by itself.
-            return [*_items(transcript.messages, tag)]
+    if transcript.is_remembered and _may_repeat_a_turn(transcript):
+        return [*_items(transcript.messages, tag)]  # No section could tell the repeat by itself.
     return written_messages(transcript, _items, tag)
 
 
-def _fingerprints(messages: list[ModelMessage], tag: str) -> list[int]:
-    """A number for each turn that has ids. An id would not do, as some servers always give the same."""
-    turns = (message.items_for(tag) for message in messages)
-    return [hash(dumps(own)) for own in turns if own and _first_id(own) is not None]
+def _may_repeat_a_turn(transcript: Transcript) -> bool:
+    """Ids are quick to compare, but some servers give every turn the same."""
+    return _has_repeats(transcript.map(_turn_ids)) and _has_repeats(transcript.map(_turn_hashes))
+
+
+def _has_repeats(sections: Sequence[Sequence[Hashable]]) -> bool:
+    values = list(chain.from_iterable(sections))
+    return len(set(values)) < len(values)
+
+
+def _turn_ids(messages: list[ModelMessage]) -> list[str]:
+    ids = [_first_id(message.provider_state.items) for message in messages if message.provider_state]
+    return [id for id in ids if id is not None]
+
+
+def _turn_hashes(messages: list[ModelMessage]) -> list[int]:
+    states = [message.provider_state for message in messages if message.provider_state]
+    return [hash(dumps(state.items, repr)) for state in states]
 
 
 def _first_id(items: list[Json]) -> str | None:
