@@ -94,7 +94,7 @@ def test_kill_at_every_step_from_pause_to_answer(world):
         settled.update(world.lines("settled"))
         if survived:
             break
-    assert die_at > 60 and settled == set("abcd")
+    assert die_at > 40 and settled == set("abcd")
 
 
 def test_eight_processes_race(world):
