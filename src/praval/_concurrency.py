@@ -5,7 +5,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
@@ -19,6 +19,11 @@ T = TypeVar("T")
 
 HangUp = Callable[[], object]
 """Closes a connection, so that the read in progress on it fails."""
+
+_YIELDED_IN_A_SCOPE = (
+    "It yielded inside a task group or a cancel scope, such as `anyio.fail_after`. Put the scope around each "
+    "wait instead, and yield outside it."
+)
 
 
 class Expired(Exception):
@@ -158,7 +163,8 @@ class _AsyncioAlarm:
         self._deadline = deadline
         self._hang_up = hang_up
         if deadline < self._rings_at:
-            self.close()
+            if self._timer is not None:
+                self._timer.cancel()
             self._rings_at = deadline
             self._timer = self._loop.call_at(deadline, self._ring)
         return self
@@ -172,12 +178,14 @@ class _AsyncioAlarm:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._is_waiting = False
-        scope = self._scope
-        if scope is None:
+        if self._scope is None:
             has_expired = self._has_hung_up and isinstance(error, Exception)
         else:
+            try:
+                has_expired = bool(self._scope.__exit__(kind, error, trace))
+            except RuntimeError as refusal:
+                raise RuntimeError(_YIELDED_IN_A_SCOPE) from refusal
             self._scope = None
-            has_expired = bool(scope.__exit__(kind, error, trace))
         if has_expired:
             raise Expired from None
 
@@ -203,6 +211,12 @@ class _AsyncioAlarm:
             self._timer.cancel()
             self._timer = None
             self._rings_at = math.inf
+        if self._scope is not None and not self._is_waiting:
+            # A generator yielded inside a scope of its own, so ours could not be left. The generator has been
+            # closed since. If ours stayed open, every scope around it would fail too.
+            with suppress(RuntimeError):
+                self._scope.__exit__(None, None, None)
+            self._scope = None
 
 
 class _TrioLoop(Loop):

@@ -95,3 +95,17 @@ async def test_cancel_that_comes_with_a_timeout_stays_a_cancel():
     task = asyncio.create_task(runtime.ainvoke("Hi"))
     await asyncio.wait([task])
     assert task.cancelled()
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_adapter_that_yields_inside_a_scope_is_told_so_and_fails_alone():
+    class Careless:
+        async def astream(self, request):
+            with anyio.fail_after(5):
+                yield "Word"
+
+    runtime = ModelRuntime(Careless())
+    with anyio.fail_after(5), pytest.raises(errors.ProviderError, match="yielded inside"):
+        async for _ in runtime.astream("Hi"):
+            pass
+    assert [type(result.error) for result in runtime.map(["One", "Two"])] == [errors.ProviderError] * 2

@@ -72,49 +72,48 @@ class EventStream(Generic[Parsed]):
         while True:
             for event in self._ready:
                 return event
-            events = await self.next_batch()
-            if events is None:
-                raise StopAsyncIteration
-            self._ready = iter(events)
+            batches = self._batches
+            if batches is None or self._has_ended or self._reading is not None:
+                batches = self._begin_or_refuse()
+            try:
+                with batches.loop.new_scope() as self._reading:
+                    self._ready = iter(await batches.generator.__anext__())
+                if self._has_ended:  # Another task closed the stream, perhaps just as these events came.
+                    self._ready = iter(())
+                    await batches.aclose()
+            except BaseException as error:  # This includes the ordinary end.
+                self._has_ended = True
+                self._was_cancelled = not isinstance(error, Exception)
+                raise
+            finally:
+                self._reading = None
+                if self._has_ended:
+                    batches.release()
+                    if self._read_ended is not None:
+                        self._read_ended.set()
+
+    def _begin_or_refuse(self) -> Droppable[list[ModelEvent[Parsed]]]:
+        if self._was_cancelled:
+            # Ending quietly would let a cut answer pass for a whole one.
+            raise PravalError("A cancel or timeout ended this stream. Start another, or use `partial`.")
+        if self._has_ended:
+            raise StopAsyncIteration
+        if self._reading is not None:
+            raise PravalError("Another task is reading this stream. A stream has one reader at a time.")
+        self._batches = Droppable(self.run.batches(self._group))
+        return self._batches
 
     async def next_batch(self) -> list[ModelEvent[Parsed]] | None:
-        """Wait for the next events. Use either this or `async for`, and not both.
+        """Wait for the next event, and take with it all that arrived at the same time.
 
         Returns:
-            The events that have arrived together, or `None` at the end.
+            One or more events, or `None` at the end.
 
         Raises:
             PravalError: The run failed, a cancel ended an earlier read, or another task is reading.
         """
-        if self._has_ended:
-            if self._was_cancelled:
-                # Ending quietly would let a cut answer pass for a whole one.
-                raise PravalError("A cancel or timeout ended this stream. Start another, or use `partial`.")
-            return None
-        if self._reading is not None:
-            raise PravalError("Another task is reading this stream. A stream has one reader at a time.")
-        if self._batches is None:
-            self._batches = Droppable(self.run.batches(self._group))
-        batches = self._batches
-        try:
-            with batches.loop.new_scope() as self._reading:
-                events = await batches.generator.__anext__()
-            if not self._has_ended:
-                return events
-            await batches.aclose()  # Another task closed the stream, perhaps just as these events came.
-        except StopAsyncIteration:
-            self._has_ended = True
-        except BaseException as error:
-            self._has_ended = True
-            self._was_cancelled = not isinstance(error, Exception)
-            raise
-        finally:
-            self._reading = None
-            if self._has_ended:
-                batches.release()
-                if self._read_ended is not None:
-                    self._read_ended.set()
-        return None
+        first = await anext(self, None)
+        return None if first is None else [first, *self._ready]
 
     async def aclose(self) -> None:
         """Close the request and stop the run. `partial` keeps what has arrived.
