@@ -5,9 +5,10 @@ It can say where keys go, so it is never picked up from the working directory.
 
 import os
 import tomllib
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from platformdirs import user_config_path
 
@@ -20,12 +21,11 @@ MAX_CONFIG_BYTES = 4 * 2**20
 _PROVIDER_KEYS = ("like", "base_url", "api_key_env")
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
+class Config(NamedTuple):
     """What the file holds, once it is validated."""
 
-    profiles: list[Row] = field(default_factory=list)
-    providers: dict[str, dict[str, str]] = field(default_factory=dict)
+    profiles: Sequence[Row] = ()
+    providers: Mapping[str, dict[str, str]] = MappingProxyType({})
     """The settings of each `[provider.NAME]`, by its name in lower case."""
 
 

@@ -1,7 +1,6 @@
 """What a run and the agent that it belongs to tell each other."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from praval.errors import PravalError
@@ -18,8 +17,7 @@ class Origin(NamedTuple):
     """Those that were set for this run alone, which the agent's defaults may not replace at a resume."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     """How a run ended, in this process."""
 
     run_id: str

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 Schema = dict[str, Any]
 
@@ -37,8 +36,7 @@ class Unfit(Exception):
         super().__init__(f"{what} at {path}")
 
 
-@dataclass(frozen=True, slots=True)
-class WireSchema:
+class WireSchema(NamedTuple):
     """An answer's schema in a provider's dialect."""
 
     schema: Schema

@@ -4,7 +4,6 @@ Every method blocks, so async callers use a thread. All are safe from any thread
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from praval.errors import StoreError
@@ -23,8 +22,7 @@ class Version(NamedTuple):
     decisions: int
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(NamedTuple):
     """A call that waits or has waited for a person, as the log has it now.
 
     It repeats what the log says, so that a reviewer's list never needs a run's whole log.
@@ -36,15 +34,13 @@ class Listing:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Relisting:
+class Relisting(NamedTuple):
     listing: Listing
     replaces: Version | None
     """The version that the store must still hold, or `None` for a call that is new to the list."""
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(NamedTuple):
     """Records to append, with what follows from them. All of it is kept, or none."""
 
     records: Sequence[str]

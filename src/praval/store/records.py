@@ -4,8 +4,6 @@ A writer names the sequence number that it wants, and the key of `praval_log` gi
 writer. That leaves no gaps, puts all writes to a run in one order, and makes a write safe to send again.
 """
 
-from dataclasses import replace
-
 from praval.errors import RunBusyError, StoreError
 from praval.store.database import SEPARATOR, Database, StampedWrite, place_of
 from praval.store.log import ListingChanged, Relisting, Write
@@ -80,7 +78,7 @@ def _stamp(write: Write) -> StampedWrite:
         first = by_call.get(relisting.listing.id, relisting)
         by_call[relisting.listing.id] = Relisting(relisting.listing, first.replaces)
     if len(by_call) < len(write.relistings):
-        write = replace(write, relistings=list(by_call.values()))
+        write = write._replace(relistings=list(by_call.values()))
     return StampedWrite(write)
 
 

@@ -6,7 +6,7 @@ Parsers of docstrings give back only the sections that they know, so a model wou
 import re
 import textwrap
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # `re` compiles these on first use, so a program without tools does not pay for them.
 _HEADING = r"(?i)\s*((keyword|other) )?(args|arguments|params|parameters)\s*:?\s*"
@@ -24,8 +24,7 @@ _TYPE_WORDS = frozenset(
 """The schema says as much as these do."""
 
 
-@dataclass(slots=True)
-class Docstring:
+class Docstring(NamedTuple):
     """A docstring in two parts: what it says about each parameter, and all the rest."""
 
     description: str

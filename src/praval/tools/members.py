@@ -4,7 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
@@ -14,8 +14,7 @@ from pydantic_core import PydanticUndefined
 _EMPTY: dict[Any, Any] = {list: [], dict: {}, set: set(), frozenset: frozenset(), tuple: ()}
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     """One parameter or field, in the same terms whichever library declared it."""
 
     keys: tuple[str, ...] = ()
@@ -77,8 +76,7 @@ def members_of_class(kind: Any) -> dict[str, Member] | None:
         declared = field.default if isinstance(field.default, FieldInfo) else field
         member = Member.of(field.name, FieldInfo.from_annotated_attribute(hint, declared))
         is_unread = isinstance(hint, str)  # For all we know, it says that the field is hidden.
-        members[field.name] = dataclasses.replace(
-            member,
+        members[field.name] = member._replace(
             required=member.required and field.init,
             hidden=member.hidden or not field.repr or is_unread,
         )

@@ -1,6 +1,5 @@
 """From a function's signature and docstring to a JSON Schema, and from a model's arguments to a call."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -108,7 +107,7 @@ class Signature:
 
     def _member(self, name: str) -> Member:
         member = Member.of(name, self._model.model_fields[f"p_{name}"])
-        return dataclasses.replace(member, default=self._own_defaults.get(name, member.default))
+        return member._replace(default=self._own_defaults.get(name, member.default))
 
     def _add_notes(self, notes: dict[str, str]) -> None:
         """A note in the docstring joins any description that the annotation gives."""

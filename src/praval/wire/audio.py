@@ -1,6 +1,6 @@
 """What every protocol's `audio.py` is given, and what they share."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from praval.errors import InvalidResponseError
 
@@ -18,8 +18,7 @@ UPLOAD_EXTENSIONS = {
 """The media types that can be transcribed. Servers tell an upload's format by the extension of its name."""
 
 
-@dataclass(frozen=True, slots=True)
-class SpeechOrder:
+class SpeechOrder(NamedTuple):
     """The text that one request speaks, and how."""
 
     model: str

@@ -3,8 +3,7 @@
 No protocol may let its provider cut an input short: the vector would silently stand for part of a text.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from praval.errors import InvalidResponseError
 from praval.models import Usage
@@ -17,8 +16,7 @@ PURPOSE_PREFIXES = {"query": "task: search result | query: ", "document": "title
 """What starts each text, for a model whose profile has `purpose` in `options_in_text`. It is Google's."""
 
 
-@dataclass(frozen=True, slots=True)
-class EmbeddingOrder:
+class EmbeddingOrder(NamedTuple):
     """The texts that one request embeds."""
 
     model: str

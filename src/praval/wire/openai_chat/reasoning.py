@@ -1,6 +1,6 @@
 """Reasoning in Chat Completions, which has no standard form, and must go back in the form it came in."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from praval.wire.decoder import Json
 from praval.wire.turn import Turn
@@ -9,8 +9,7 @@ REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details")
 _STREAMED_FIELDS = ("text", "summary")
 
 
-@dataclass(slots=True)
-class _ThinkingChunk:
+class _ThinkingChunk(NamedTuple):
     pieces: list[str]
     signature: str | None
 
@@ -51,11 +50,10 @@ class ReasoningReader:
         self._turn.add_reasoning(text)
 
         signature = part.get("signature") or None
-        if self._chunks and self._chunks[-1].signature in (None, signature):
-            self._chunks[-1].pieces.append(text)
-            self._chunks[-1].signature = signature
-        else:
-            self._chunks.append(_ThinkingChunk([text], signature))
+        continues_last_chunk = bool(self._chunks) and self._chunks[-1].signature in (None, signature)
+        pieces = self._chunks.pop().pieces if continues_last_chunk else []
+        pieces.append(text)
+        self._chunks.append(_ThinkingChunk(pieces, signature))
 
     def details(self) -> list[Json]:
         """The `reasoning_details`, as a reply that did not stream would have had them."""
