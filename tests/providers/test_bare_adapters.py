@@ -20,18 +20,20 @@ from praval import (
 )
 from praval.models import DeltaEvent, FinalEvent
 from praval.policies.retry import RetryPolicy
+from praval.providers import Wrapper
 from praval.providers.adapter import AdapterSettings
 from praval.providers.http import HttpAdapter
 from praval.testing import Reply, ScriptedProvider
 from praval.testing.contract import API_KEY, AdapterContract
 from praval.testing.direct import DirectCaller
-from praval.transport.clients import Clients
 from tests.support.server import Response, wait_until
 from tests.support.speakers import chat_chunk, say
+from tests.support.strict.service import client_for
 from tests.tools.test_tools import add
 
 pytestmark = pytest.mark.anyio
 
+ONCE = Retry(attempts=1)
 HI = ModelRequest(messages="Hi")
 DOWN = say(Reply("Down", status=503))
 PRICE = Price(input=100_000, output=200_000)
@@ -127,15 +129,39 @@ async def test_closing_a_stream_closes_its_request(server, bare):
         assert wait_until(lambda: not server.open)
 
 
-async def test_whoever_made_it_closes_it(server, bare):
-    server.default = say("Fine")
+@pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")  # Trio says so of any generator.
+async def test_a_stream_may_be_left_with_a_plain_break(server, bare):
+    server.queue(Response([chat_chunk("One")], end="hang"))
     async with bare() as adapter:
-        for _ in range(2):
-            async with ModelRuntime(adapter) as runtime:
-                await runtime.ainvoke("Hi")
-        assert (server.connections, len(server.open)) == (1, 1)
+        async for _ in adapter.astream(HI):
+            break
+        with anyio.fail_after(5):
+            while server.open:
+                await anyio.sleep(0.01)
+
+
+async def test_a_runtime_closes_all_that_it_opened_and_nothing_else(server, bare):
+    server.default = say("Fine")
+    async with bare() as adapter, ModelRuntime(adapter) as lasting:
+        await adapter.ainvoke(HI)
+        await lasting.ainvoke("Hi")
+        async with ModelRuntime(
+            ScriptedProvider(Reply(status=503)), retry=ONCE, fallbacks=[Wrapper(adapter)]
+        ) as brief:
+            await brief.ainvoke("Hi")
+            assert len(server.open) == 3
+        await adapter.ainvoke(HI)
+        await lasting.ainvoke("Hi")
+        assert server.connections == 3
     await anyio.sleep(0.01)
     assert wait_until(lambda: not server.open)
+
+
+@pytest.mark.parametrize("given_to", ["connect", "runtime"])
+def test_it_sends_through_the_callers_client(server, given_to):
+    client = {"http_client": client_for(say("Fine"))}
+    adapter = providers.connect("vllm:test", base_url=server.url, **client if given_to == "connect" else {})
+    assert ModelRuntime(adapter, **client if given_to == "runtime" else {}).generate_text("Hi") == "Fine"
 
 
 def test_a_runtime_lays_its_settings_over_the_adapters_and_leaves_that_alone(bare):
@@ -156,7 +182,7 @@ def test_a_runtime_refuses_what_only_connect_could_use(bare, unused):
         ModelRuntime(bare(), **unused)
 
 
-def test_as_a_fallback_it_keeps_its_own_settings_and_inherits_the_rest(via, server, bare, streamed):
+def test_as_a_fallback_it_keeps_its_own_settings_and_inherits_the_rest(server, bare):
     server.queue(Response(wait=30), say("Spare"))
     spare = bare(capabilities={"refused_parameters": "seed"}, downgrade="drop", price=PRICE)
     runtime = ModelRuntime(
@@ -166,7 +192,7 @@ def test_as_a_fallback_it_keeps_its_own_settings_and_inherits_the_rest(via, serv
         timeouts=Timeouts(first_event=0.2),
         fallbacks=[spare],
     )
-    response = via.answer(runtime, streamed, seed=1)
+    response = runtime.invoke("Hi", seed=1)
     assert (response.content, response.downgrades[0].setting) == ("Spare", "seed")
     assert [attempt.error for attempt in response.attempts][2:] == ["ProviderTimeoutError", None]
     assert response.attempts[-1].cost == Decimal(2)
@@ -193,7 +219,7 @@ async def test_credentials_are_asked_for_at_each_attempt_with_the_body_in_sight(
             return {"authorization": f"{self.asked}:{request.body.size}"}
 
     endpoint = replace(adapter.info.endpoint, credentials=Signing())
-    signed = HttpAdapter(adapter.explain().target, AdapterSettings(), endpoint, Clients())
+    signed = HttpAdapter(adapter.explain().target, AdapterSettings(), endpoint)
     server.queue(DOWN, say("Fine"))
     async with RetryPolicy(signed, Retry(initial_delay=0)) as retrying:
         await retrying.ainvoke(HI)

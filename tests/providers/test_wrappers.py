@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 from praval import (
+    Agent,
     Budget,
     ModelMessage,
     ModelResponse,
@@ -25,7 +26,7 @@ from praval.providers import Wrapper
 from praval.testing import Reply, ScriptedProvider
 from praval.testing.contract import API_KEY, AdapterContract
 from praval.testing.prompts import COLOUR_SCHEMA
-from tests.support.interfaces import SYNC
+from tests.support.interfaces import SYNC, Interface
 from tests.support.obliging import oblige
 from tests.support.server import Response, as_json, sse, wait_until
 from tests.support.speakers import chat_chunk, chat_end, gemini_chunk, say
@@ -297,6 +298,7 @@ def test_quota_headers_set_the_pace(server, bare):
     assert second.at - first.at > 0.19
 
 
+@pytest.mark.parametrize("via", [Interface("asyncio"), Interface("trio")], ids=["asyncio", "trio"])
 def test_the_runtimes_timeouts_reach_the_wire_where_pings_count(via, server, bare):
     pings = [0.05, b": ping\n\n"] * 6
     server.queue(Response([chat_chunk("A"), *pings, chat_chunk("B"), chat_end()]))
@@ -362,6 +364,35 @@ def test_hedged_attempts_do_not_mix(via, server, bare, streamed):
     response = via.answer(ModelRuntime(Shouting(bare()), hedge_after=0.1), streamed)
     assert response.content == "TWIN"
     assert [attempt.outcome for attempt in response.attempts] == ["cancelled", "ok"]
+
+
+def test_a_wrapper_may_ask_in_tasks_of_its_own(via, server, bare):
+    class Longest(Wrapper):
+        async def ainvoke(self, request):
+            answers = []
+
+            async def ask():
+                answers.append(await self.adapter.ainvoke(request))
+
+            async with anyio.create_task_group() as group:
+                group.start_soon(ask)
+                group.start_soon(ask)
+            return max(answers, key=lambda answer: len(answer.content))
+
+    server.queue(say("Short"), say("Much longer"))
+    response = via.invoke(ModelRuntime(Longest(bare()), price=PRICE))
+    assert (response.content, response.cost, response.usage.total_tokens) == ("Much longer", 4, 30)
+
+
+def test_an_agents_call_ids_are_the_same_in_events_history_and_signatures(server, bare):
+    twice = [Reply(tool_calls=[calling(city)], reasoning="Hm") for city in ("Rome", "Oslo")]
+    server.default = service = StrictService("gemini", *twice)
+    agent = Agent("guide", ModelRuntime(Noting(bare("gemini:gemini-3-flash-preview"))), tools=[look_up])
+    streamed = SYNC.stream(agent)
+    ids = [event.tool_call.id for event in streamed.of("tool_call")]
+    assert len(set(ids)) == 2 and set(ids) == {event.id for event in streamed.of("tool_call_delta")}
+    replayable = [message.items_for("gemini") for message in streamed.response.messages if message.tool_calls]
+    assert all(replayable) and service.refused == []
 
 
 def test_a_resume_goes_only_to_the_wrapped_adapters_address(server, bare, tmp_path):
@@ -437,5 +468,7 @@ def test_mistakes_in_a_subclass_are_named(bare):
         OnlySync(bare())
     with pytest.raises(errors.ConfigurationError, match=r"super\(\).__init__"):
         ModelRuntime(Forgetful())
+    with pytest.raises(AttributeError, match="Call `ainvoke`"):
+        Wrapper(bare()).invoke("Hi")
     with pytest.raises(errors.ConfigurationError, match="connect"):
         Wrapper("openai:test")

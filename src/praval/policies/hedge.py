@@ -1,6 +1,6 @@
 """Give an attempt that is slow to answer a twin. The first with output goes on; the other is closed."""
 
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 
 import anyio
 
@@ -8,6 +8,7 @@ from praval._concurrency import task_group
 from praval.errors import PravalError
 from praval.models import Adapter, AttemptRecord, RetryEvent
 from praval.policies.policy import Policy
+from praval.providers.adapter import BaseAdapter
 from praval.providers.attempt import Attempt, Batch, Items, Progress, Tally
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
@@ -23,38 +24,11 @@ class HedgePolicy(Policy):
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
         # The stack closes every attempt however this ends, even if a cancel interrupts the closing of one.
         async with AsyncExitStack() as open_attempts:
-            race = _Race()
-
-            async def enter(deadline: Deadline) -> _Racer:
-                """Start an attempt, and wait until it has left the queue."""
-                items = await open_attempts.enter_async_context(
-                    aclosing(self.adapter.send(prepared, deadline))
-                )
-                progress = await anext(items)
-                assert isinstance(progress, Progress)
-                return race.join(items, progress)
-
-            async def run(racer: _Racer) -> None:
-                await race.run(racer)
-                if race.is_over:
-                    group.cancel_scope.cancel()
-
-            async def run_twin() -> None:
-                await anyio.sleep(self._delay)
-                try:
-                    twin = await enter(deadline.for_a_newcomer())
-                except PravalError:
-                    return  # The budget or the quota has no room for it, so the first goes on alone.
-                await run(twin)
-
-            first = await enter(deadline)
+            race = _Race(self.adapter, prepared, open_attempts)
+            await race.enter(deadline)
             yield race
             # Nothing may be yielded inside a task group, so the race is over before any output goes up.
-            async with task_group() as group:
-                group.start_soon(run_twin)
-                await run(first)
-
-            winner, output = race.result()
+            winner, output = await race.run(self._delay, deadline)
             for loser in race.losers():
                 await loser.items.aclose()
             if race.losers():
@@ -80,35 +54,54 @@ class _Racer:
 class _Race(Progress):
     """It shows the layers above both attempts, since nothing can be yielded to them when the twin starts."""
 
-    def __init__(self) -> None:
+    def __init__(self, adapter: BaseAdapter, prepared: Prepared, open_attempts: AsyncExitStack) -> None:
+        self._adapter = adapter
+        self._prepared = prepared
+        self._open_attempts = open_attempts
         self._racers: list[_Racer] = []
         self._errors: dict[_Racer, PravalError] = {}
         self._won: tuple[_Racer, Batch] | None = None
 
-    def join(self, items: Items, progress: Progress) -> _Racer:
+    async def enter(self, deadline: Deadline) -> _Racer:
+        """Start an attempt, and wait until it has left the queue."""
+        items = self._adapter.send(self._prepared, deadline)
+        self._open_attempts.push_async_callback(items.aclose)
+        progress = await anext(items)
+        assert isinstance(progress, Progress)
         racer = _Racer(items, progress)
         self._racers.append(racer)
         return racer
 
-    async def run(self, racer: _Racer) -> None:
+    async def run(self, delay: float, deadline: Deadline) -> tuple[_Racer, Batch]:
+        """Gives the winner with its first output. If there is none, this raises the first attempt's error."""
+        first = self._racers[0]
+        async with task_group() as group:
+            group.start_soon(self._run_twin, delay, deadline, group.cancel_scope)
+            await self._run_one(first, group.cancel_scope)
+        if self._won is None:
+            raise self._errors[first]
+        return self._won
+
+    async def _run_twin(self, delay: float, deadline: Deadline, scope: anyio.CancelScope) -> None:
+        await anyio.sleep(delay)
+        try:
+            twin = await self.enter(deadline.for_a_newcomer())
+        except PravalError:
+            return  # The budget or the quota has no room for it, so the first goes on alone.
+        await self._run_one(twin, scope)
+
+    async def _run_one(self, racer: _Racer, scope: anyio.CancelScope) -> None:
+        """The race ends when one has output, or when all that have started have failed."""
         try:
             output = await racer.first_output()
         except PravalError as error:
             self._errors[racer] = error
-        else:
-            if self._won is None:  # Both may get output in the same pass of the loop.
-                self._won = (racer, output)
-
-    @property
-    def is_over(self) -> bool:
-        """One has output, or all that have started have failed."""
-        return self._won is not None or len(self._errors) == len(self._racers)
-
-    def result(self) -> tuple[_Racer, Batch]:
-        """The winner with its first output. If there is none, this raises the first attempt's error."""
-        if self._won is None:
-            raise self._errors[self._racers[0]]
-        return self._won
+            if len(self._errors) == len(self._racers):
+                scope.cancel()
+            return
+        if self._won is None:  # Both may get output in the same pass of the loop.
+            self._won = (racer, output)
+        scope.cancel()
 
     def losers(self) -> list[_Racer]:
         leader = self._leader()

@@ -28,7 +28,7 @@ class RetryPolicy(Policy):
         self._retry = retry
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
-        failures = _Failures(self._retry, deadline)
+        failures: _Failures | None = None
         while True:
             has_output = False
             try:
@@ -40,6 +40,7 @@ class RetryPolicy(Policy):
             except ProviderError as error:
                 if has_output and prepared.options.stream:
                     raise  # The caller would see the start of the answer twice.
+                failures = failures or _Failures(self._retry, deadline)
                 delay = failures.delay_after(error)
                 if delay is None:
                     raise
@@ -52,15 +53,14 @@ class RetryPolicy(Policy):
 class _Failures:
     """Those of one request, and the wait that each calls for."""
 
-    total = 0
-    _counted = 0
-    """Those that have used up one of `Retry.attempts`."""
-    _stale_connections = 0
-    _pacing_refusals = 0
-
     def __init__(self, retry: Retry, deadline: Deadline) -> None:
         self._retry = retry
         self._deadline = deadline
+        self.total = 0
+        self._counted = 0
+        """Those that have used up one of `Retry.attempts`."""
+        self._stale_connections = 0
+        self._pacing_refusals = 0
 
     def delay_after(self, error: ProviderError) -> float | None:
         """How long to wait before another attempt, or `None` to give up."""

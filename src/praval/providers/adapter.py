@@ -8,11 +8,11 @@ supplies, much as httpx has `build_request` and `send`:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import anyio
 
@@ -26,16 +26,16 @@ from praval.models import (
     Timeouts,
     ToolCallEvent,
     ToolSpec,
-    UsageEvent,
 )
 from praval.profiles import Capabilities, Explanation
 from praval.profiles.resolution import Row
 from praval.profiles.validation import Review
-from praval.providers.attempt import Batch, Items, Progress, Tally, downgrade_events
+from praval.providers.attempt import Batch, Items, Progress, Tally, downgrade_events, usage_events
 from praval.providers.endpoint import Endpoint
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
 from praval.providers.timing import Deadline
+from praval.transport.clients import Clients
 from praval.wire.turn import usage_of
 
 
@@ -48,16 +48,20 @@ class AdapterSettings:
     """The validated values of `capabilities=`, `downgrade=` and `price=`."""
     timeouts: Timeouts | None = None
     is_fallback: bool = False
+    clients: Clients | None = None
+    """The connections of whoever gives these settings, and who will close them."""
 
     def then(self, later: "AdapterSettings") -> "AdapterSettings":
         """These with `later` laid on top. What a fallback inherits goes under its own settings instead."""
         under = later if later.is_fallback else self
         over = self if later.is_fallback else later
+        has_callers_client = self.clients is not None and self.clients.callers_own
         return AdapterSettings(
             (*under.profiles, *over.profiles),
             {**under.override, **over.override},
             over.timeouts or under.timeouts,
             self.is_fallback or later.is_fallback,
+            self.clients if has_callers_client else later.clients or self.clients,
         )
 
 
@@ -74,11 +78,18 @@ class ModelInfo:
     """Unset for a model that is not reached over our own HTTP."""
 
 
+class Ready(NamedTuple):
+    """A request that a user has made of an adapter. Its time does not run until `send` is called."""
+
+    prepared: Prepared
+    send: Callable[[], Items]
+
+
 class Enclosure(Protocol):
     """The attempt of a runtime within which a user's wrapper is running. See wrapper_bridge.py."""
 
-    def start(self, adapter: "BaseAdapter", request: ModelRequest, *, stream: bool) -> tuple[Prepared, Items]:
-        """Stands in for `adapter.start`."""
+    def ready(self, adapter: "BaseAdapter", request: ModelRequest, *, stream: bool) -> Ready:
+        """Stands in for `adapter.ready`."""
 
 
 ENCLOSURE: ContextVar[Enclosure | None] = ContextVar("praval_enclosure", default=None)
@@ -127,7 +138,7 @@ class BaseAdapter(ABC):
         Example:
             response = await adapter.ainvoke(ModelRequest(messages="Hello"))
         """
-        batches = [batch async for batch in _answer(*self._start_for_user(request, stream=False))]
+        batches = [batch async for batch in _answer(self._ready_for_user(request, stream=False))]
         final = batches[-1][-1]
         assert final.type == "final"
         return final.response
@@ -144,7 +155,7 @@ class BaseAdapter(ABC):
                 if event.type == "delta":
                     print(event.delta, end="")
         """
-        return closed_with_its_reader(_one_by_one(*self._start_for_user(request, stream=True)))
+        return closed_with_its_reader(_one_by_one(self._ready_for_user(request, stream=True)))
 
     @abstractmethod
     async def aclose(self) -> None:
@@ -175,7 +186,7 @@ class BaseAdapter(ABC):
 
     @abstractmethod
     def configured(self, settings: AdapterSettings) -> "BaseAdapter":
-        """A copy with more settings, which shares this adapter's connections."""
+        """A copy with more settings. This adapter stays as it is, since others may be using it."""
 
     def for_jobs(self, model: str | None) -> "BaseAdapter":
         """The adapter for embeddings and audio. `model` names another model at the same endpoint."""
@@ -185,17 +196,17 @@ class BaseAdapter(ABC):
         """Sleep between two attempts."""
         await anyio.sleep(seconds)
 
-    def start(self, request: ModelRequest, *, stream: bool) -> tuple[Prepared, Items]:
-        """Both steps, for a request that is no part of a run."""
+    def ready(self, request: ModelRequest, *, stream: bool) -> Ready:
+        """Prepare a request that is no part of a run."""
         prepared = self.prepare(request, TurnOptions(stream))
-        return prepared, self.send(prepared, Deadline(self.info.timeouts))
+        return Ready(prepared, lambda: self.send(prepared, Deadline(self.info.timeouts)))
 
-    def _start_for_user(self, request: ModelRequest, *, stream: bool) -> tuple[Prepared, Items]:
+    def _ready_for_user(self, request: ModelRequest, *, stream: bool) -> Ready:
         _require_plain(request)
         enclosure = ENCLOSURE.get()
         if enclosure is None:
-            return self.start(request, stream=stream)
-        return enclosure.start(self, request, stream=stream)
+            return self.ready(request, stream=stream)
+        return enclosure.ready(self, request, stream=stream)
 
 
 def _require_plain(request: object) -> None:
@@ -214,14 +225,14 @@ def _require_plain(request: object) -> None:
         )
 
 
-async def _answer(prepared: Prepared, items: Items) -> AsyncGenerator[Batch, None]:
-    """The public events among `items`, ending in a response that accounts for every attempt."""
+async def _answer(ready: Ready) -> AsyncGenerator[Batch, None]:
+    """Only public events, ending in a response that accounts for every attempt."""
     tally = Tally()
-    downgrades = list(dict.fromkeys(prepared.downgrades))
+    downgrades = list(dict.fromkeys(ready.prepared.downgrades))
     if downgrades:
         yield downgrade_events(downgrades)
     try:
-        async with aclosing(items):
+        async with aclosing(ready.send()) as items:
             async for item in items:
                 if isinstance(item, Progress):
                     tally.append(item)
@@ -236,17 +247,16 @@ async def _answer(prepared: Prepared, items: Items) -> AsyncGenerator[Batch, Non
 
     attempt = tally.leading()
     assert attempt is not None
-    late = [change for change in attempt.downgrades() if change not in attempt.prepared.downgrades]
-    ending: Batch = [*output, *map(ToolCallEvent, response.tool_calls)]
-    if response.usage.total_tokens:
-        ending.append(UsageEvent(response.usage, response.provider, response.model))
+    downgrades = list(dict.fromkeys(attempt.downgrades()))
+    late = [change for change in downgrades if change not in attempt.prepared.downgrades]
+    ending = [*output, *map(ToolCallEvent, response.tool_calls), *usage_events(response)]
     records = tally.records()
-    totals = {"usage": usage_of(records), "attempts": records, "downgrades": attempt.downgrades()}
+    totals = {"usage": usage_of(records), "attempts": records, "downgrades": downgrades}
     yield [*ending, *downgrade_events(late), FinalEvent(response.model_copy(update=totals))]
 
 
-async def _one_by_one(prepared: Prepared, items: Items) -> AsyncGenerator[ModelEvent, None]:
-    async with aclosing(_answer(prepared, items)) as batches:
+async def _one_by_one(ready: Ready) -> AsyncGenerator[ModelEvent, None]:
+    async with aclosing(_answer(ready)) as batches:
         async for batch in batches:
             for event in batch:
                 yield event

@@ -18,6 +18,7 @@ from praval.models import (
     ModelRequest,
     ModelResponse,
     Usage,
+    UsageEvent,
 )
 from praval.profiles.signatures import stamped
 from praval.providers.charges import bill_of, charged_usage, reported_usage
@@ -52,6 +53,13 @@ def is_output(item: Progress | Batch) -> bool:
 
 def downgrade_events(downgrades: Iterable[Downgrade]) -> Batch:
     return [DowngradeEvent(change.setting, change.action, change.reason) for change in downgrades]
+
+
+def usage_events(response: ModelResponse) -> Batch:
+    """One event, or none if the provider has reported nothing."""
+    if not response.usage.total_tokens:
+        return []
+    return [UsageEvent(response.usage, response.provider, response.model)]
 
 
 def downgrade_in(event: DowngradeEvent) -> Downgrade:

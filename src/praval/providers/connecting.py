@@ -31,7 +31,8 @@ def connect(
     """The bare adapter for a model, to call yourself, to put in a `Wrapper`, or to give to a `ModelRuntime`.
 
     It validates each request before any I/O and makes one attempt: it has no retries, limits or tools.
-    It is yours to close, with `aclose()` or `async with`. A runtime that is given it leaves it open.
+    If you call it yourself, close it with `aclose()` or `async with`. A runtime that is given it opens and
+    closes connections of its own, and leaves the adapter as it is.
 
     Args:
         model: `"provider:model"`, such as `"ollama:qwen3"`.
@@ -63,9 +64,9 @@ def connect(
         )
     file = load_config(config)
     override = override_from(capabilities, downgrade, price)
-    settings = settings_from(file, profiles, override, timeouts)
+    settings = settings_from(file, profiles, override, timeouts, Clients(http_client))
     require_known_providers(settings, file)
-    return adapter_named(model, Access(base_url, api_key, headers), settings, file, Clients(http_client))
+    return adapter_named(model, Access(base_url, api_key, headers), settings, file)
 
 
 def override_from(
@@ -83,13 +84,17 @@ def override_from(
 
 
 def settings_from(
-    config: Config, profiles: Sequence[Profile], override: dict[str, Any], timeouts: Timeouts | None
+    config: Config,
+    profiles: Sequence[Profile],
+    override: dict[str, Any],
+    timeouts: Timeouts | None,
+    clients: Clients,
 ) -> AdapterSettings:
     require_type("timeouts", timeouts, Timeouts)
     for profile in profiles:
         require_type("Each of profiles", profile, Profile)
     rows = (*config.profiles, *(profile.as_row() for profile in profiles))
-    return AdapterSettings(rows, override, timeouts)
+    return AdapterSettings(rows, override, timeouts, clients=clients)
 
 
 def require_known_providers(settings: AdapterSettings, config: Config) -> None:

@@ -49,15 +49,13 @@ class _Encoded(NamedTuple):
 class HttpAdapter(ModelAdapter):
     """Sends a request to its endpoint, cuts the reply into events, and feeds them to the decoder."""
 
-    def __init__(
-        self, target: Target, settings: AdapterSettings, endpoint: Endpoint, clients: Clients
-    ) -> None:
+    def __init__(self, target: Target, settings: AdapterSettings, endpoint: Endpoint) -> None:
         secrets = endpoint.credentials.secrets
         destination = endpoint.address.destination
         super().__init__(target, settings, secrets, destination=destination, endpoint=endpoint)
         self._target = target
         self._endpoint = endpoint
-        self._clients = clients
+        self._clients = settings.clients or Clients()
         self._wire = wire_for(target, endpoint.service.dialect)
         self._state_tag = self._wire.tag
         # Only a gateway may leave out the finish reason of a whole answer.
@@ -65,14 +63,14 @@ class HttpAdapter(ModelAdapter):
         self._always_names_a_reason = is_known_server or is_vendors_host(endpoint.address.host)
 
     def _with_settings(self, settings: AdapterSettings) -> "HttpAdapter":
-        return HttpAdapter(self._target, settings, self._endpoint, self._clients)
+        return HttpAdapter(self._target, settings, self._endpoint)
 
     def for_jobs(self, model: str | None) -> "HttpAdapter":
         if model is None:
             return self
         target = replace(self._target, model=model.removeprefix(f"{self.name}:"))
         settings = replace(self._settings, override={})  # That describes this model, and not the other.
-        return HttpAdapter(target, settings, self._endpoint, self._clients)
+        return HttpAdapter(target, settings, self._endpoint)
 
     async def aclose(self) -> None:
         await self._clients.aclose()

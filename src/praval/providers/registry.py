@@ -21,7 +21,6 @@ from praval.providers.http import HttpAdapter
 from praval.providers.services import SERVICES, Service
 from praval.providers.wrapper import Wrapper, unwrapped
 from praval.providers.wrapper_bridge import WrapperBridge
-from praval.transport.clients import Clients
 from praval.wire.protocols import CODECS
 
 ENTRY_POINT_GROUP = "praval.providers"
@@ -66,9 +65,7 @@ def require_provider(name: str, config: Config, named_by: str, error: Callable[[
         raise error(f"{named_by} names the unknown provider {name!r}. {_suggestion(name, config)}")
 
 
-def adapter_named(
-    model: str, access: Access, settings: AdapterSettings, config: Config, clients: Clients
-) -> BaseAdapter:
+def adapter_named(model: str, access: Access, settings: AdapterSettings, config: Config) -> BaseAdapter:
     """The adapter for a `"provider:model"` string."""
     name, _, model_name = model.partition(":")
     name = name.strip().lower()
@@ -84,7 +81,7 @@ def adapter_named(
         preset = like if service.local else None
         address = endpoint.address.shown("")
         target = Target(name, model_name, service.endpoint, preset, service.table, like, address)
-        return HttpAdapter(target, settings, endpoint, clients)
+        return HttpAdapter(target, settings, endpoint)
 
     if name == "embedded":
         refuse_unused(

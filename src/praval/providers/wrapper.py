@@ -45,7 +45,7 @@ class Wrapper:
         """The wrapped adapter, as it was given."""
         UserAdapter(adapter)  # It refuses an object that is no adapter.
         for sync_name, name in _ASYNC_FORMS.items():
-            if hasattr(type(self), sync_name) and not overrides(self, name):
+            if callable(getattr(type(self), sync_name, None)) and not overrides(self, name):
                 raise ConfigurationError(
                     f"{type(self).__name__}.{sync_name} would never be called. Override `{name}` instead."
                 )
@@ -74,6 +74,8 @@ class Wrapper:
     def __getattr__(self, name: str) -> Any:
         if name == "adapter":
             raise AttributeError(f"{type(self).__name__}.__init__ must call super().__init__(adapter).")
+        if name in _ASYNC_FORMS:
+            raise AttributeError(f"`{name}` would go around the wrapper. Call `{_ASYNC_FORMS[name]}`.")
         return getattr(self.adapter, name)
 
 
@@ -120,7 +122,7 @@ def unwrapped(adapter: object) -> tuple[list[Wrapper], Any]:
     """The wrappers around an adapter, from the inside out, and that adapter."""
     wrappers: list[Wrapper] = []
     while isinstance(adapter, Wrapper):
-        if "adapter" not in vars(adapter):
+        if not hasattr(adapter, "adapter"):
             raise ConfigurationError(
                 f"{type(adapter).__name__}.__init__ must call super().__init__(adapter)."
             )

@@ -3,7 +3,7 @@
 The wrapper is given the request as the caller wrote it, and passes on a plain `ModelRequest`, so the request
 is fitted to the model once, below it. But a `ModelRequest` has no room for the runtime's timeouts or a paused
 turn, and a response that the wrapper rewrites has none for what was billed. So while the wrapper's code
-runs, a context variable names the attempt that encloses it, and our adapters start through that.
+runs, a context variable names the attempt that encloses it, and our adapters send through that.
 """
 
 import math
@@ -20,7 +20,7 @@ from praval.models import AttemptRecord, Downgrade, ModelRequest, ModelResponse,
 from praval.models.bill import Bill
 from praval.profiles.signatures import with_state
 from praval.profiles.validation import Review
-from praval.providers.adapter import ENCLOSURE, AdapterSettings, BaseAdapter, Enclosure
+from praval.providers.adapter import ENCLOSURE, AdapterSettings, BaseAdapter, Enclosure, Ready
 from praval.providers.attempt import Attempt, Items, Progress, Tally
 from praval.providers.bridge import declared_by_wrappers, keys_held_by, read_answer
 from praval.providers.model_adapter import run_attempt
@@ -92,15 +92,19 @@ class _WrapperAttempt(Attempt):
         self._on_the_wrapped = Tally()
         self._has_ended = False
 
-    def start(self, adapter: BaseAdapter, request: ModelRequest, *, stream: bool) -> tuple[Prepared, Items]:
+    def ready(self, adapter: BaseAdapter, request: ModelRequest, *, stream: bool) -> Ready:
         if self._has_ended:  # A task that the wrapper left behind is no part of the run.
-            return adapter.start(request, stream=stream)
+            return adapter.ready(request, stream=stream)
         if adapter is not self._wrapped:
             # A second model that the wrapper asks keeps its own settings, but what it bills is the run's.
-            prepared, items = adapter.start(request, stream=stream)
-            return prepared, self._watched(items, is_the_wrapped=False)
+            other = adapter.ready(request, stream=stream)
+            return Ready(other.prepared, lambda: self._watched(other.send(), is_the_wrapped=False))
         prepared = self._prepare_inner(request, stream=stream)
-        return prepared, self._watched(self._inner.send(prepared, self._deadline), is_the_wrapped=True)
+
+        def send() -> Items:
+            return self._watched(self._inner.send(prepared, self._deadline), is_the_wrapped=True)
+
+        return Ready(prepared, send)
 
     def _prepare_inner(self, request: ModelRequest, *, stream: bool) -> Prepared:
         foreseen: Prepared = self.prepared.encoded

@@ -12,13 +12,20 @@ from praval.models import (
     ModelRequest,
     ModelResponse,
     RetryEvent,
-    UsageEvent,
 )
 from praval.policies.fallback import Candidate, FallbackEvent, FallbackPolicy
 from praval.policies.route import Route, Setup
 from praval.policies.tracing import RunTrace
 from praval.providers.adapter import BaseAdapter
-from praval.providers.attempt import Attempt, Batch, Progress, Tally, downgrade_events, downgrade_in
+from praval.providers.attempt import (
+    Attempt,
+    Batch,
+    Progress,
+    Tally,
+    downgrade_events,
+    downgrade_in,
+    usage_events,
+)
 from praval.providers.prepared import Continuation, Prepared, TurnOptions
 from praval.providers.timing import Deadline
 from praval.run.repairs import Repairs
@@ -86,12 +93,12 @@ class ModelTurns:
         tally = self._tally
         continuations = 0
         while True:
-            if prepared.downgrades and (changes := self._report(prepared.downgrades)):
-                yield changes
+            changes = [*self._repairs.downgrades, *prepared.downgrades]
+            if changes and (events := self._report(changes)):
+                yield events
             # Another model could not go on from half of this one's turn.
             adapter = self._stacks[self.route] if continuations else self._with_fallbacks()
             seen_before = len(tally)
-            repair = None
             try:
                 async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
                     async for item in items:
@@ -106,34 +113,27 @@ class ModelTurns:
                         else:
                             yield item
             except (RequestRejectedError, CapabilityError) as refusal:
-                repair = self._repair_for(refusal, request)
-                if repair is None:
+                if not self._add_repair_for(refusal, request):
                     raise
+                prepared = self._prepare(request)
+                continue
             finally:
                 for progress in tally[seen_before:]:
                     self._ledger.add(progress.records())
 
-            if repair is not None:
-                prepared = self._prepare(request)
-                if changes := self._report([repair]):
-                    yield changes
-                continue
             if last_output and (self.stream or self.prefer_stream):
                 yield last_output
-            usage: Batch = []
-            if answer.usage.total_tokens:
-                usage.append(UsageEvent(answer.usage, answer.provider, answer.model))
             attempt = tally.leading()
             assert attempt is not None
             paused = attempt.continuation()
             if paused is None or continuations == MAX_CONTINUATIONS:
                 break
             continuations += 1
-            if usage:
+            if usage := usage_events(answer):
                 yield usage
             prepared = self._prepare(request, paused)
 
-        yield usage + self._end_turn(attempt, answer)
+        yield usage_events(answer) + self._end_turn(attempt, answer)
 
     def _begin_turn(self, request: ModelRequest) -> Prepared:
         if self._tally:
@@ -167,10 +167,11 @@ class ModelTurns:
         options = TurnOptions(self.stream, self.prefer_stream, self._claim_id, self._must_answer, earlier)
         return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
 
-    def _repair_for(self, refusal: PravalError, request: ModelRequest) -> Downgrade | None:
+    def _add_repair_for(self, refusal: PravalError, request: ModelRequest) -> bool:
+        """Whether the request is worth sending again, without something that its history holds."""
         attempt = self._tally.leading()
         if attempt is not None and attempt.turn.size > 0:
-            return None  # The model has begun to answer, so it was not the history that was refused.
+            return False  # The model has begun to answer, so it was not the history that was refused.
         return self._repairs.add_for(refusal, request)
 
     def _with_fallbacks(self) -> BaseAdapter:

@@ -55,6 +55,7 @@ class Repairs:
     """Those of one run. Each covers the messages that were refused, and leaves later ones alone."""
 
     def __init__(self) -> None:
+        self.downgrades: list[Downgrade] = []
         self._covered: dict[_Repair, int] = {}
         """How many messages, from the first, each repair is for."""
         self._originals: list[ModelMessage] = []
@@ -72,10 +73,10 @@ class Repairs:
                 self._repaired[:covered] = map(repair.apply, self._repaired[:covered])
         return request.model_copy(update={"messages": self._repaired + request.messages[count:]})
 
-    def add_for(self, error: PravalError, request: ModelRequest) -> Downgrade | None:
-        """Gives what will change, or `None` if no repair would change anything."""
+    def add_for(self, error: PravalError, request: ModelRequest) -> bool:
+        """Gives `False` if no repair would change anything."""
         if isinstance(error, ProviderError) and is_moderation(error):
-            return None  # That is a verdict for the caller to see, and no fault of form.
+            return False  # That is a verdict for the caller to see, and no fault of form.
         for repair in _REPAIRS:
             uncovered = request.messages[self._covered.get(repair, 0) :]
             helps = any(repair.apply(message) is not message for message in uncovered)
@@ -83,5 +84,6 @@ class Repairs:
             if helps and may_be_meant:
                 self._originals = []
                 self._covered[repair] = len(request.messages)
-                return Downgrade(setting=repair.setting, action="drop", reason=repair.reason)
-        return None
+                self.downgrades.append(Downgrade(setting=repair.setting, action="drop", reason=repair.reason))
+                return True
+        return False

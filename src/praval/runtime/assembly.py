@@ -26,7 +26,8 @@ _HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-age
 class Assembly:
     """A model with its fallbacks, and the connections that were opened for them.
 
-    It closes only what it has made. An adapter, a client or a runtime that it was given is its maker's.
+    It closes only what it has made. An adapter from `connect` is copied with new connections, so that none
+    outlives the runtime and none of another user's is cut.
     """
 
     def __init__(
@@ -65,8 +66,6 @@ class Assembly:
         retry = retry or Retry()
         breaker = breaker or Breaker()
 
-        if http_client is not None and is_ours(model) and not any(isinstance(one, str) for one in fallbacks):
-            refuse_unused("an adapter from connect(), which takes it itself", http_client=True)
         settings = self._settings_for(model, override_from(capabilities, downgrade, price))
         adapter = self._adapter_for(model, settings, Access(base_url, api_key, headers))
         self.route = Route(adapter, retry, quota_for(limits), Circuit(breaker))
@@ -112,14 +111,14 @@ class Assembly:
         # `connect` has read the user's own file, whose rows would now overrule that call's `profiles`.
         has_read_it = is_ours(model) and not self._names_its_config
         config = Config() if has_read_it else self._config
-        return settings_from(config, self._profiles, override, self._timeouts)
-
-    def _adapter_for(self, model: str | Adapter, settings: AdapterSettings, access: Access) -> BaseAdapter:
         clients = Clients(self._http_client)
         self._clients.append(clients)
+        return settings_from(config, self._profiles, override, self._timeouts, clients)
+
+    def _adapter_for(self, model: str | Adapter, settings: AdapterSettings, access: Access) -> BaseAdapter:
         if isinstance(model, str):
             require_known_providers(settings, self._config)
-            return adapter_named(model, access, settings, self._config, clients)
+            return adapter_named(model, access, settings, self._config)
         refuse_unused("an adapter object", base_url=access.base_url, headers=access.headers)
         if is_ours(model):
             refuse_unused("an adapter from connect(), which takes it itself", api_key=access.api_key)
@@ -130,7 +129,7 @@ class Assembly:
     ) -> BaseAdapter:
         """A fallback inherits how to behave, and nothing about where to go or whom to be."""
         client = self._http_client
-        if client is not None and isinstance(model, str):
+        if client is not None and (isinstance(model, str) or is_ours(model)):
             has_own_headers = set(client.headers) - _HEADERS_OF_A_NEW_CLIENT
             if client.auth or client.params or has_own_headers:
                 raise ConfigurationError(
