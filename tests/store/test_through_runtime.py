@@ -1,5 +1,6 @@
 """The store as a program meets it: bursts, long runs, restarts and upgrades."""
 
+import re
 import sys
 import threading
 
@@ -10,7 +11,7 @@ from praval import ModelResponse, ModelRuntime, errors, tool
 from praval.approvals import Approvals
 from praval.models import ToolCall
 from praval.testing import ScriptedProvider
-from tests.store.helpers import load, sql, written
+from tests.store.helpers import ROOT, load, sql, written
 from tests.store.test_format_1 import FINISHED, IN_THIRD_ROUND, ROUNDS, STARTED, UNKNOWN
 
 
@@ -148,3 +149,12 @@ def test_a_damaged_run_of_the_first_release_raises_and_holds_up_no_other(locatio
     with pytest.raises(errors.StoreError, match=f"{STARTED} is damaged"):
         runtime.resume(STARTED)
     assert runtime.resume(FINISHED).content.endswith("paid f")
+
+
+def test_the_manual_names_every_type_of_record():
+    types = re.findall(
+        r'^    "(\w+)": records\.', (ROOT / "src/praval/run/stored_form.py").read_text(), re.MULTILINE
+    )
+    manual = (ROOT / "docs" / "store.md").read_text()
+    assert len(types) > 10
+    assert [name for name in types if f"`{name}`" not in manual] == []

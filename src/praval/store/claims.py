@@ -81,7 +81,11 @@ class Owner:
             is_ours = self.database.change(
                 """UPDATE praval_runs SET owner = ?, fence = ?
                 WHERE number = ? AND fence IN (?, ?) AND status NOT IN ('finished', 'pruned')""",
-                *(self._id, fence, run.number, run.fence, fence),
+                self._id,
+                fence,
+                run.number,
+                run.fence,
+                fence,
             )
         except BaseException:
             # It may have been written all the same.
@@ -111,7 +115,10 @@ class Owner:
             self.database.change(
                 """UPDATE praval_runs SET owner = ?, fence = ?
                 WHERE number = ? AND fence = ? AND status != 'finished'""",
-                *(owner, new_token(), release.run, release.fence),
+                owner,
+                new_token(),
+                release.run,
+                release.fence,
                 retry=False,
             )
         except StoreError:

@@ -37,7 +37,9 @@ def _free_abandoned(owner: Owner, before: float) -> None:
     for run in owner.abandoned_among([RunRow(*row) for row in rows]):
         database.change(
             "UPDATE praval_runs SET owner = NULL, fence = ? WHERE number = ? AND fence = ?",
-            *(new_token(), run.number, run.fence),
+            new_token(),
+            run.number,
+            run.fence,
         )
 
 
@@ -48,7 +50,9 @@ def _mark(database: Database, runs: list[Row], before: float) -> int:
     return database.change(
         f"""UPDATE praval_runs SET status = 'pruned', fence = ?
         WHERE number IN ({_as_list(runs)}) AND (fence = ? OR {_IS_DUE})""",
-        *(fence, fence, before),
+        fence,
+        fence,
+        before,
     )
 
 
