@@ -63,7 +63,8 @@ class Line:
 
     def _checked_id(self, id: Any) -> Any:
         """An id that came back rounded or mended would join the answer to another input, or to none."""
-        if id is None or isinstance(id, int) or (isinstance(id, str) and id.isascii()):
+        is_plain_text = isinstance(id, str) and id.isascii()
+        if id is None or isinstance(id, int) or is_plain_text:
             return id
         try:
             given = json.loads(self.text.encode(), parse_float=Decimal)["id"]

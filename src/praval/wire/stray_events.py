@@ -21,7 +21,8 @@ def unless_error(value: Any) -> Any:
     """Give back the JSON of a whole reply, or raise `ErrorBody`: some servers send an error with a 200."""
     if not isinstance(value, dict):
         return value
-    if _is_bare_error(value) or _calls_itself_an_error(value) or ("error" in value and holds_error(value)):
+    has_an_error_field = "error" in value and holds_error(value)
+    if has_an_error_field or _is_bare_error(value) or _calls_itself_an_error(value):
         raise ErrorBody(value)
     return value
 

@@ -10,6 +10,8 @@ _STREAMED_FIELDS = ("text", "summary")
 
 
 class _ThinkingChunk(NamedTuple):
+    """One of Mistral's chunks of thinking, as far as it has arrived."""
+
     pieces: list[str]
     signature: str | None
 

@@ -121,7 +121,7 @@ class ChatDecoder(Decoder):
             raise unclear_messages(turn)  # More followed, so that message was not the whole answer.
         if turn.calls:
             self._finish_calls()
-        elif self._has_other_content and turn.finish == "stop" and not (turn.size or turn.refusal):
+        elif self._has_other_content and self._stopped_without_a_word():
             turn.failure = InvalidResponseError(
                 f"{turn.provider} answered with media or other content alone, which chat cannot return."
             )
@@ -261,6 +261,9 @@ class ChatDecoder(Decoder):
             self._note_usage(data, extras.get("usage"))
         if extras.get("error"):
             self.turn.failure = failure_from(200, {"error": extras["error"]}, {}, self.turn.provider)
+
+    def _stopped_without_a_word(self) -> bool:
+        return self.turn.finish == "stop" and not (self.turn.size or self.turn.refusal)
 
     def _finish_calls(self) -> None:
         turn = self.turn

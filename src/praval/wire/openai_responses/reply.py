@@ -15,7 +15,7 @@ from praval.wire.repeated_calls import is_empty_object
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
-_OLLAMAS_ID = re.compile(r"resp_\d{1,6}")
+_OLLAMAS_ID = r"resp_\d{1,6}"
 
 
 class ResponsesDecoder(Decoder):
@@ -219,8 +219,14 @@ class ResponsesDecoder(Decoder):
             )
         elif turn.finish == "stop" and self._reached_the_limit_unsaid(response):
             turn.finish = "length"
-        elif turn.usage.complete and not turn.usage.total_tokens and _OLLAMAS_ID.fullmatch(turn.id or ""):
-            turn.finish = None  # Ollama calls an answer that it gave up on completed, and counts no tokens.
+        elif self._ollama_gave_up():
+            turn.finish = None
+
+    def _ollama_gave_up(self) -> bool:
+        """Ollama calls such an answer completed, but counts no tokens for it."""
+        usage = self.turn.usage
+        counted_nothing = usage.complete and not usage.total_tokens
+        return counted_nothing and re.fullmatch(_OLLAMAS_ID, self.turn.id or "") is not None
 
     def _reached_the_limit_unsaid(self, response: Json) -> bool:
         """Local servers call a cut answer completed. OpenAI does not, and shows by its id or its billing."""
