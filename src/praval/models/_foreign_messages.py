@@ -52,8 +52,10 @@ class HistoryReader:
         self._position = position
         fields = fields_of(given)
         if fields is None:
-            cure = "; add its items one by one, as with extend()" if isinstance(given, list | tuple) else ""
-            raise ValueError(f"a message is a dict with a role and content, not {type(given).__name__}{cure}")
+            problem = f"a message is a dict with a role and content, not {type(given).__name__}"
+            if isinstance(given, list | tuple):
+                problem += "; add its items one by one, as with extend()"
+            raise ValueError(problem)
         self.take_cache_mark(fields)
         kind = fields.get("type", "message")
         if kind in ("reasoning", "function_call") or _is_output_message(fields):
@@ -100,6 +102,7 @@ class HistoryReader:
             turn.signed_by = "openai"
 
     def _add_message(self, given: Fields) -> None:
+        """Add a message that has a role. `given` is our own copy, and each step takes its fields out."""
         draft = Draft(self._position, {})
         if given.pop("audio", None):
             raise ValueError(
@@ -109,24 +112,29 @@ class HistoryReader:
             if given.get(name):
                 _add_reasoning(draft, given[name])
                 break  # Any others repeat it.
+
         calls = self._calls(given)
-        blocks = [*_parts_in(given.pop("thinking_blocks", None)), *self._parts(given.get("content"))]
-        if refusal := given.pop("refusal", None):
-            blocks.append({"type": "text", "text": refusal})
+        blocks = self._blocks(given)
         parts = self._sort_blocks(blocks, draft, calls)
         _keep_signatures(draft, given, blocks, calls)
+        if blocks and not parts and given["role"] == "user":
+            return  # It held only the results of tools, which are now drafts of their own.
+
         if parts or not isinstance(given.get("content"), str):
             given["content"] = parts
-        if blocks and not parts and given["role"] == "user":
-            return  # It held only the results of tools.
         if given["role"] in ("tool", "function"):
             self._link_result(given)
-        for name, value in given.items():
-            is_read = name in _REASONING_FIELDS or name in _ABOUT_A_REPLY
-            if name in _OWN_FIELDS or (value and not is_read):
-                draft.fields[name] = value
+        draft.fields |= _fields_to_validate(given)
         draft.fields["tool_calls"] = calls
         self.drafts.append(draft)
+
+    def _blocks(self, message: Fields) -> list[Any]:
+        """The message's content as Anthropic would write it, with its thinking first and a refusal last."""
+        blocks = _parts_in(message.pop("thinking_blocks", None))
+        blocks += self._parts(message.get("content"))
+        if refusal := message.pop("refusal", None):
+            blocks.append({"type": "text", "text": refusal})
+        return blocks
 
     def _parts(self, content: Any) -> list[Any]:
         if isinstance(content, str):
@@ -149,9 +157,8 @@ class HistoryReader:
                     calls.append({"id": id, "name": name, "arguments": block.get("input", {})})
                 case {"type": "tool_result", "tool_use_id": id}:
                     result = {"role": "tool", "tool_call_id": id, "is_error": block.get("is_error", False)}
-                    self.drafts.append(
-                        Draft(self._position, result | {"content": self._parts(block.get("content"))})
-                    )
+                    result["content"] = self._parts(block.get("content"))
+                    self.drafts.append(Draft(self._position, result))
                 case _:
                     parts.append(block)
         if "reasoning" not in draft.fields:  # litellm has the same words in both places.
@@ -191,6 +198,16 @@ class HistoryReader:
                 return
 
 
+def _fields_to_validate(message: Fields) -> Fields:
+    """Our own fields, and any unknown one that holds something, so that validation refuses it by name."""
+    fields = {}
+    for name, value in message.items():
+        is_dealt_with = name in _REASONING_FIELDS or name in _ABOUT_A_REPLY
+        if name in _OWN_FIELDS or (value and not is_dealt_with):
+            fields[name] = value
+    return fields
+
+
 def _is_output_message(fields: Fields) -> bool:
     """Of the Responses API. A reply from Anthropic has the same type, and more fields."""
     is_item = fields.get("type") == "message" or "phase" in fields
@@ -203,40 +220,65 @@ def _keep_signatures(draft: Draft, message: Fields, blocks: list[Any], calls: li
     The items need only hold a place for each call, which the codecs write from the message's own calls.
     """
     signatures = [_take_signature(call) for call in calls]
-    texts = [text for block in blocks if (text := _text_in(block))]
-    dicts = [block for block in blocks if isinstance(block, dict)]
-    thinking = [block for block in dicts if block.get("type") in _THINKING_BLOCKS]
-    is_from_gemini = "thought_signatures" in (fields_of(message.get("provider_specific_fields")) or {})
+    texts = [text for text in map(_text_in, blocks) if text]
+    litellm_fields = fields_of(message.get("provider_specific_fields")) or {}
+
     if details := message.pop("reasoning_details", None):
         draft.signed_by = "openrouter"
         draft.items = [{"fields": {"reasoning_details": details}}]
     elif reasoning_items := _parts_in(message.pop("reasoning_items", None)):
         draft.signed_by = "openai"
-        draft.items = _replayable(reasoning_items)
-        draft.items += [{"role": "assistant", "content": text} for text in texts]
-        draft.items += [{"type": "function_call", "arguments": "{}"} for _ in calls]
-    elif any(signatures) or is_from_gemini:
-        draft.signed_by = "gemini" if any(signatures) else None
-        draft.items = [{"text": text} for text in texts]
-        for signature in signatures:
-            item: Fields = {"functionCall": {}}
-            if signature:
-                item["thoughtSignature"] = signature
-            draft.items.append(item)
-    elif thinking and all(block.get("signature") or block.get("data") for block in thinking):
+        draft.items = _openai_items(reasoning_items, texts, calls)
+    elif any(signatures):
+        draft.signed_by = "gemini"
+        draft.items = _gemini_items(texts, signatures)
+    elif "thought_signatures" in litellm_fields:
+        pass  # The turn is Gemini's, so its thinking must not be taken for Anthropic's or DeepSeek's.
+    elif _has_signed_thinking(blocks):
         draft.signed_by = "anthropic"
-        draft.items = [_anthropic_block(block) for block in blocks]
-        uses_among_blocks = [block for block in dicts if block.get("type") == "tool_use"]
-        draft.items += [{"type": "tool_use"} for _ in calls[len(uses_among_blocks) :]]
+        draft.items = _anthropic_items(blocks, calls)
     elif calls and message.get("reasoning_content"):  # DeepSeek wants its plain words back with the calls.
         draft.signed_by = "deepseek"
         draft.items = [{"reasoning_in": "reasoning_content"}]
 
 
-def _anthropic_block(block: Any) -> Fields:
-    if isinstance(block, dict) and block.get("type") in (*_THINKING_BLOCKS, "tool_use"):
-        return block
-    return {"type": "text", "text": _text_in(block)}
+def _openai_items(reasoning_items: list[Any], texts: list[str], calls: list[Any]) -> list[Fields]:
+    items: list[Fields] = _replayable(reasoning_items)
+    items += [{"role": "assistant", "content": text} for text in texts]
+    items += [{"type": "function_call", "arguments": "{}"} for _ in calls]
+    return items
+
+
+def _gemini_items(texts: list[str], signatures_of_calls: list[str | None]) -> list[Fields]:
+    items: list[Fields] = [{"text": text} for text in texts]
+    for signature in signatures_of_calls:
+        item: Fields = {"functionCall": {}}
+        if signature:
+            item["thoughtSignature"] = signature
+        items.append(item)
+    return items
+
+
+def _has_signed_thinking(blocks: list[Any]) -> bool:
+    thinking = [block for block in blocks if _is_block(block, *_THINKING_BLOCKS)]
+    return bool(thinking) and all(block.get("signature") or block.get("data") for block in thinking)
+
+
+def _anthropic_items(blocks: list[Any], calls: list[Any]) -> list[Fields]:
+    items: list[Fields] = []
+    for block in blocks:
+        if _is_block(block, *_THINKING_BLOCKS, "tool_use"):
+            items.append(block)
+        else:
+            items.append({"type": "text", "text": _text_in(block)})
+    # litellm has the calls beside the blocks, where Anthropic has them among the blocks.
+    calls_among_blocks = len([block for block in blocks if _is_block(block, "tool_use")])
+    items += [{"type": "tool_use"} for _ in calls[calls_among_blocks:]]
+    return items
+
+
+def _is_block(block: Any, *types: str) -> bool:
+    return isinstance(block, dict) and block.get("type") in types
 
 
 def _take_signature(call: Any) -> str | None:
@@ -272,7 +314,7 @@ def _parts_in(given: Any) -> list[Any]:
     if given is None:
         return []
     if isinstance(given, Iterator):
-        # The first try at validation may have read it already.
+        # The first validation may have read it already.
         raise ValueError("an iterator inside a message can be read only once; give a list")
     if not isinstance(given, list | tuple):
         raise ValueError(f"text or a list was expected, not {type(given).__name__}; write it as text")

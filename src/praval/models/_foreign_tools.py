@@ -34,7 +34,9 @@ def functions_in(tool: Any) -> list[Fields]:
             if rest:
                 raise _providers_own(f"the tool {next(iter(rest))!r}")
             return [_function(function) for function in declared]
-    if kind is None and fields and fields.keys().isdisjoint(("name", "description", *_SCHEMA_KEYS)):
+    # Gemini names a tool of its own by a key alone, as in `{"googleSearch": {}}`.
+    has_no_field_of_a_function = fields.keys().isdisjoint(("name", "description", *_SCHEMA_KEYS))
+    if kind is None and fields and has_no_field_of_a_function:
         raise _providers_own(f"the tool {next(iter(fields))!r}")
     return [_function(fields)]
 
@@ -49,19 +51,28 @@ def choice_in(choice: Mapping[str, Any]) -> str:
         match fields:
             case {"name": str(name)} | {"function": {"name": str(name)}} | {"tool": {"name": str(name)}}:
                 return _named(name)
-            case {"auto": _} | {"any": _}:
-                return _CHOICES[next(iter(fields))]
+            case {"auto": _}:  # Bedrock has this form and the next.
+                return "auto"
+            case {"any": _}:
+                return "required"
             case {"function_calling_config": {**config}} | {"functionCallingConfig": {**config}}:
-                mode = _CHOICES.get(str(config.get("mode")).lower())
-                names = config.get("allowed_function_names") or config.get("allowedFunctionNames")
-                if mode and not names:
-                    return mode
-                if mode == "required" and isinstance(names, list) and len(names) == 1:
-                    return _named(names[0])
+                if meant := _gemini_choice(config):
+                    return meant
     raise ValueError(
         "give 'auto', 'none', 'required' or the name of a function. A choice that only one provider has "
         "goes in provider_options, as in {'openai': {'tool_choice': {...}}}"
     )
+
+
+def _gemini_choice(config: Mapping[Any, Any]) -> str | None:
+    """`None` if it allows some of the functions and not others, which no choice of ours can say."""
+    mode = _CHOICES.get(str(config.get("mode")).lower())
+    names = config.get("allowed_function_names") or config.get("allowedFunctionNames")
+    if not names:
+        return mode
+    if mode == "required" and isinstance(names, list) and len(names) == 1:
+        return _named(names[0])
+    return None
 
 
 def _named(name: str) -> str:

@@ -34,6 +34,7 @@ _SIGNATURES = (
 # These containers also hold video, so they decide only for a part that is said to be audio.
 _AUDIO_CONTAINERS = ((rb"....ftyp", "audio/mp4"), (rb"\x1a\x45\xdf\xa3", "audio/webm"))
 
+# `mimetypes` lacks these, or has another answer on each system.
 _EXTENSIONS = {"md": "text/markdown", "csv": "text/csv", "webp": "image/webp", "log": "text/plain"}
 
 
@@ -56,8 +57,10 @@ def type_from_signature(data: bytes, kind: str) -> str | None:
 
 def type_from_name(name: str, kind: str) -> str | None:
     """The type that a file's extension suggests, for a part of this `kind`."""
+    if "." not in name:
+        return None
     extension = name.rpartition(".")[2].lower()
     guess = _EXTENSIONS.get(extension) or mimetypes.guess_type(f"a.{extension}")[0]
     if guess and kind == "audio":
         guess = guess.replace("video/", "audio/")
-    return canonical_type(guess) if guess and "." in name else None
+    return canonical_type(guess) if guess else None

@@ -88,6 +88,8 @@ class TypedOptions(CommonOptions, Generic[Parsed]):
 
 
 class _ResumeFlags(TypedDict, total=False):
+    """The keywords that every form of `resume` has."""
+
     accept_changed_tools: bool
     """Go on even if `tools` are not the ones that the run had."""
     accept_changed_model: bool

@@ -14,12 +14,14 @@ from genai_prices.types import ModelPrice, PriceCalculation, TieredPrices, Usage
 
 from praval.models.bill import Terms, Units
 
+# The providers that the list knows by another name.
 _LISTED_AS = {
     "openai-chat": "openai",
     "azure-responses": "azure",
     "gemini": "google",
     "xai": "x-ai",
 }
+# The list's name for the rate of each unit that is not plain text.
 _RATE_OF = {
     "cache_write_1h_tokens": "cache_write_1h_mtok",
     "input_audio_tokens": "input_audio_mtok",
@@ -74,13 +76,15 @@ class ListedPrice:
 
     def _covers(self, counts: Units, rates: dict[str, Any]) -> bool:
         """Whether there is a rate for everything that was used."""
-        if not rates:
-            return not any(counts.get(unit) for unit in ("web_searches", "storage_searches"))  # It is free.
+        if not rates:  # The model is free, but its searches need not be.
+            return not counts.get("web_searches") and not counts.get("storage_searches")
         needed = {_RATE_OF[unit] for unit, amount in counts.items() if amount and unit in _RATE_OF}
         if self.found.provider.id == "google":
             # Google publishes a rate for audio only where it differs from that for text.
             needed -= {"input_audio_mtok", "output_audio_mtok"}
-        return needed <= rates.keys() if needed else "input_mtok" in rates
+        if not needed:  # Only text was used.
+            return "input_mtok" in rates
+        return needed <= rates.keys()
 
 
 def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) -> ListedPrice | None:

@@ -18,9 +18,10 @@ _FIELD_ENTRY = (
     r"\s*[:@](param|parameter|arg|argument|key|keyword) ((?P<type>[^:]*) )?(?P<names>\w+) ?:(?P<text>.*)"
 )
 _FIELD_TYPE = r"\s*[:@]type (?P<names>\w+) ?:(?P<type>.*)(?P<text>)"
-_TYPE_WORDS = frozenset(
-    "str string int integer float bool boolean list dict tuple set none any optional or of".split()  # noqa: SIM905
-)
+_TYPE_WORDS = {
+    *("str", "string", "int", "integer", "float", "bool", "boolean", "list", "dict", "tuple", "set"),
+    *("none", "any", "optional", "or", "of"),
+}
 """The schema says as much as these do."""
 
 
@@ -34,79 +35,90 @@ class Docstring(NamedTuple):
 
 def read_docstring(text: str, parameters: Collection[str]) -> Docstring:
     """Understands the Google, NumPy, Sphinx and Epydoc styles, also mixed in one docstring."""
-    lines = text.splitlines()
-    notes: dict[str, str] = {}
-    kept: list[str] = []
-    position = 0
-    while position < len(lines):
-        line = lines[position]
-        end = _end_of_block(lines, position)
-        if _take_note(lines[position:end], (_FIELD_ENTRY, _FIELD_TYPE), parameters, notes):
+    return _DocstringReader(text, parameters).read()
+
+
+class _DocstringReader:
+    """Goes through the lines once. Each ends up in the note of a parameter, or in the description."""
+
+    def __init__(self, text: str, parameters: Collection[str]) -> None:
+        self._lines = text.splitlines()
+        self._parameters = parameters
+        self._notes: dict[str, str] = {}
+        self._description: list[str] = []
+
+    def read(self) -> Docstring:
+        lines = self._lines
+        position = 0
+        while position < len(lines):
+            end = _end_of_block(lines, position)
+            if self._take_note(lines[position:end], (_FIELD_ENTRY, _FIELD_TYPE)):
+                position = end
+            elif re.fullmatch(_HEADING, lines[position]):
+                position = self._read_section(position)
+            else:
+                self._description.append(lines[position])
+                position += 1
+        # What was taken out has left runs of blank lines behind.
+        description = re.sub(r"\n{3,}", "\n\n", "\n".join(self._description))
+        return Docstring(description.strip(), self._notes)
+
+    def _read_section(self, start: int) -> int:
+        """Take the entries under a heading, keep its other lines, and give the position after it."""
+        lines = self._lines
+        is_numpy = _is_underlined(lines, start)
+        patterns = (_NUMPY_ENTRY,) if is_numpy else (_GOOGLE_ENTRY,)
+        position = start + 2 if is_numpy else start + 1
+        heading = lines[start:position]
+        indent_of_entries = next((_indent(line) for line in lines[position:] if line.strip()), 0)
+        # Where entries are not indented, only the first line that is no entry shows that they have ended.
+        ends_at_other_text = not is_numpy and indent_of_entries <= _indent(lines[start])
+
+        others: list[str] = []
+        while position < len(lines):
+            line = lines[position]
+            if not line.strip():
+                others.append(line)
+                position += 1
+                continue
+            if _indent(line) < indent_of_entries or _is_underlined(lines, position):
+                break
+            end = _end_of_block(lines, position)
+            if not self._take_note(lines[position:end], patterns):
+                if ends_at_other_text:
+                    break
+                others += lines[position:end]
             position = end
-        elif re.fullmatch(_HEADING, line):
-            position = _read_section(lines, position, parameters, notes, kept)
-        else:
-            kept.append(line)
-            position += 1
-    description = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip()
-    return Docstring(description, notes)
+
+        if any(line.strip() for line in others):  # A heading with nothing left under it goes too.
+            self._description += heading
+        self._description += others
+        return position
+
+    def _take_note(self, block: list[str], patterns: tuple[str, ...]) -> bool:
+        """Whether the block is an entry for some of the parameters. If so, it has joined their notes."""
+        entry = _first_match(patterns, block[0])
+        if entry is None:
+            return False
+        names = re.split(", *", entry["names"])
+        if not all(name in self._parameters for name in names):
+            return False
+        note = _note_in(entry, block[1:])
+        for name in names:
+            self._notes[name] = f"{self._notes.get(name, '')} {note}".strip()
+        return True
 
 
-def _read_section(
-    lines: list[str], start: int, parameters: Collection[str], notes: dict[str, str], kept: list[str]
-) -> int:
-    """Take the entries under a heading, keep its other lines, and give the position after it."""
-    position = start + 1
-    is_numpy = _is_underlined(lines, start)
-    if is_numpy:
-        position += 1
-    heading = lines[start:position]
-    patterns = (_NUMPY_ENTRY,) if is_numpy else (_GOOGLE_ENTRY,)
-    depth = next((_indent(line) for line in lines[position:] if line.strip()), 0)
-    others: list[str] = []
-    while position < len(lines):
-        line = lines[position]
-        if not line.strip():
-            others.append(line)
-            position += 1
-            continue
-        if _indent(line) < depth or _is_underlined(lines, position):
-            break
-        end = _end_of_block(lines, position)
-        if not _take_note(lines[position:end], patterns, parameters, notes):
-            if not is_numpy and depth <= _indent(lines[start]):
-                break  # The entries are not indented, so only this tells that they have ended.
-            others += lines[position:end]
-        position = end
-    if any(line.strip() for line in others):  # A heading with nothing left under it goes too.
-        kept += heading
-    kept += others
-    return position
-
-
-def _take_note(
-    block: list[str],
-    patterns: tuple[str, ...],
-    parameters: Collection[str],
-    notes: dict[str, str],
-) -> bool:
-    """Whether the block is an entry for some of the parameters, in which case it has joined their notes."""
-    entry = _first_match(patterns, block[0])
-    if entry is None:
-        return False
-    names = re.split(", *", entry["names"])
-    if not all(name in parameters for name in names):
-        return False
+def _note_in(entry: re.Match[str], further_lines: list[str]) -> str:
     first_line = entry["text"].strip()
-    other_lines = textwrap.dedent("\n".join(block[1:]))
-    note = f"{first_line}\n{other_lines}".strip()
+    rest = textwrap.dedent("\n".join(further_lines))
+    note = f"{first_line}\n{rest}".strip()
     # The schema has the type already, but not the choices, ranges or units that authors write there.
     stated_type = (entry["type"] or "").strip()
-    if not _TYPE_WORDS.issuperset(re.findall(r"[^\s,|\[\]]+", stated_type.lower())):
-        note = f"{note} ({stated_type})".strip()
-    for name in names:
-        notes[name] = f"{notes.get(name, '')} {note}".strip()
-    return True
+    words = re.findall(r"[^\s,|\[\]]+", stated_type.lower())
+    if _TYPE_WORDS.issuperset(words):
+        return note
+    return f"{note} ({stated_type})".strip()
 
 
 def _first_match(patterns: tuple[str, ...], line: str) -> re.Match[str] | None:

@@ -17,6 +17,7 @@ from pydantic_core import PydanticUndefined
 from praval.tools.leaves import SCALARS, is_leaf, leaf_form
 from praval.tools.structure import ABSENT, Arguments, Part, contents_of, members_of, parts_of
 
+# A float is not among them, since 5.0 must have the form of 5.
 _THEIR_OWN_FORM = SCALARS - {float}
 _text = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
@@ -129,6 +130,7 @@ def _plain_form(value: Any) -> Any:
 
 
 def _check_number(value: Any, *, allow_infinity: bool = False) -> None:
+    """Raises `ValueError` if the value is a number that is not finite."""
     if isinstance(value, Decimal) and not value.is_finite():
         value = math.nan if value.is_nan() else math.inf
     if not isinstance(value, float) or isinstance(value, Enum):

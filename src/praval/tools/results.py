@@ -51,6 +51,7 @@ class Outcome:
             if reader.failure is None:
                 told = f"The tool ran, but its {type(value).__name__} result could not be written as JSON."
                 return cls(told, value, error)
+        # One of the tool's iterators raised, which pydantic has disguised as a failure of its own.
         raise reader.failure
 
 

@@ -22,6 +22,11 @@ from praval.tools.docstrings import read_docstring
 from praval.tools.members import Member
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+# A parameter may be named like one of BaseModel's own attributes. So its field has this prefix, and its own
+# name is the field's alias.
+_FIELD_PREFIX = "p_"
+_MOST_FINDINGS = 20
+
 _known: WeakKeyDictionary[Any, dict[bool, "Signature"]] = WeakKeyDictionary()
 """By function, and then by whether it is bound to an object."""
 
@@ -57,7 +62,9 @@ def _new_signature(function: Callable[..., Any]) -> "Signature":
     try:
         return Signature(function)
     except (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
-        cause = str(error).split(". ")[0].splitlines()[0]
+        # The rest of pydantic's message is advice on writing models, which does not apply to a tool.
+        first_sentence = str(error).split(". ")[0]
+        cause = first_sentence.splitlines()[0]
         raise ConfigurationError(
             f"{name_of(function)} cannot be a tool: {cause}. Give each parameter a type that JSON "
             "can hold, and pass other objects through ToolContext.deps."
@@ -72,41 +79,48 @@ class Signature:
         named = [name for name, parameter in parameters.items() if parameter.kind not in _VARIADIC]
         docstring = read_docstring(docstring_of(function), named)
         self.description = docstring.description
-        fixed = function.keywords if isinstance(function, partial) else {}
         self._context_names: list[str] = []
         self._positional: list[str] = []
         self._own_defaults: dict[str, Any] = {}
+
+        fixed = function.keywords if isinstance(function, partial) else {}
         fields: dict[str, Any] = {}
-        open_ended = False
-        for name, parameter in parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                open_ended = not fixed  # Or the model could replace what the partial has fixed.
-            if name in fixed or parameter.kind in _VARIADIC:
+        for name in named:
+            parameter = parameters[name]
+            if name in fixed:
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(name)
             if hints.is_context(parameter.annotation, annotated(function)):
                 self._context_names.append(name)
-                continue
-            hint = hints.resolved(parameter.annotation, annotated(function))
-            default = ... if parameter.default is parameter.empty else parameter.default
-            if default is not ... and not isinstance(default, FieldInfo):
-                self._own_defaults[name] = default
-            # Under an alias, since a parameter may be named like one of BaseModel's own attributes.
-            kind = portable(hints.for_pydantic(hint))
-            fields[f"p_{name}"] = (Annotated[kind, Field(alias=name)], default)
-        config = ConfigDict(extra="allow" if open_ended else "forbid")
+            else:
+                fields[_FIELD_PREFIX + name] = self._field_for(parameter, function)
+
+        # Through `**keywords` the model could replace what a partial has fixed, so a partial takes none.
+        has_keywords = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        config = ConfigDict(extra="allow" if has_keywords and not fixed else "forbid")
         self._model = create_model("Arguments", __config__=config, **fields)
-        names = [field.removeprefix("p_") for field in fields]
+
+        names = [field.removeprefix(_FIELD_PREFIX) for field in fields]
         self.members = {name: self._member(name) for name in names}
         self.parameters = finite_schema(self._model.model_json_schema(schema_generator=_Untitled))
+        """The JSON Schema that the model is shown."""
         del self.parameters["title"]
         self._add_notes(docstring.notes)
         self.has_iterators = "'type': 'generator'" in repr(self._model.__pydantic_core_schema__)
         """Whether some value is validated only as it is read."""
 
+    def _field_for(self, parameter: inspect.Parameter, function: Callable[..., Any]) -> tuple[Any, Any]:
+        """The type and the default, as `create_model` takes them. There, `...` means that there is none."""
+        hint = hints.resolved(parameter.annotation, annotated(function))
+        kind = portable(hints.for_pydantic(hint))
+        default = ... if parameter.default is parameter.empty else parameter.default
+        if default is not ... and not isinstance(default, FieldInfo):
+            self._own_defaults[parameter.name] = default
+        return Annotated[kind, Field(alias=parameter.name)], default
+
     def _member(self, name: str) -> Member:
-        member = Member.of(name, self._model.model_fields[f"p_{name}"])
+        member = Member.of(name, self._model.model_fields[_FIELD_PREFIX + name])
         return member._replace(default=self._own_defaults.get(name, member.default))
 
     def _add_notes(self, notes: dict[str, str]) -> None:
@@ -123,13 +137,14 @@ class Signature:
         try:
             given = self._model.model_validate_json(dumps_whole(arguments))
         except ValidationError as error:
-            raise ValueError(" ".join(describe(error, self.members)[:20])) from None
+            raise ValueError(" ".join(describe(error, self.members)[:_MOST_FINDINGS])) from None
         values = dict(given.model_extra or {})
         for name in self.members:
-            if name in self._own_defaults and f"p_{name}" not in given.model_fields_set:
+            field = _FIELD_PREFIX + name
+            if name in self._own_defaults and field not in given.model_fields_set:
                 values[name] = self._own_defaults[name]  # Not the copy that pydantic makes of it.
             else:
-                values[name] = getattr(given, f"p_{name}")
+                values[name] = getattr(given, field)
         return values
 
     def bind(

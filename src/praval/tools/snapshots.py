@@ -2,6 +2,9 @@
 
 Validating the same arguments again may give other values: a default factory makes a new id, or a validator
 reads the clock. So the leaves are written down as JSON, which the reviewer sees and a resume restores.
+
+Throughout, `value` is what validation gave, `written` is the JSON that the model wrote for it, and `taken` is
+its snapshot.
 """
 
 from collections import defaultdict, deque
@@ -72,7 +75,9 @@ def restored(value: Any, written: Any, taken: Any) -> Any:
         pairs = list(zip(parts, taken, strict=True))
     else:
         raise ValuesChanged
-    return with_parts(value, {part.slot: restored(part.value, part.written, own) for part, own in pairs})
+    return with_parts(
+        value, {part.slot: restored(part.value, part.written, taken_part) for part, taken_part in pairs}
+    )
 
 
 def _leaf_like(leaf: Any, taken: Any) -> Any:
@@ -103,23 +108,26 @@ def with_earlier_defaults(value: Any, written: Any, earlier: Any, taken: Any) ->
 def _fields_with_earlier_defaults(
     parts: list[Part], written: Any, earlier: Any, taken: Any
 ) -> dict[Any, Any]:
+    """The fields that the edit left out get back what their factories made for the `earlier` call."""
     fields = {}
     for part in parts:
         if not _is_in(taken, part):
             continue
-        own = taken[_label(part)]
+        taken_part = taken[_label(part)]
         member = part.member
         if part.written is written:  # The root of a `RootModel`.
-            fields[part.slot] = with_earlier_defaults(part.value, written, earlier, own)
+            fields[part.slot] = with_earlier_defaults(part.value, written, earlier, taken_part)
         elif not isinstance(earlier, dict):
             continue
         elif part.written is not ABSENT:
-            fields[part.slot] = with_earlier_defaults(part.value, part.written, earlier.get(part.key), own)
+            fields[part.slot] = with_earlier_defaults(
+                part.value, part.written, earlier.get(part.key), taken_part
+            )
         elif member.has_factory:
             # A default that is made from other fields must follow the edit. A written value was no default.
             must_be_made_again = member.factory_takes_data or member.key_in(earlier)
             if not must_be_made_again:
-                fields[part.slot] = restored(part.value, ABSENT, own)
+                fields[part.slot] = restored(part.value, ABSENT, taken_part)
     return fields
 
 
@@ -128,8 +136,8 @@ def _items_with_earlier_defaults(parts: list[Part], earlier: Any, taken: Any) ->
     if not (isinstance(earlier, list) and isinstance(taken, list) and len(earlier) == len(taken)):
         return {}
     unclaimed: defaultdict[str, deque[Any]] = defaultdict(deque)
-    for item, own in zip(earlier, taken, strict=True):
-        unclaimed[literal_fingerprint("", item)].append(own)
+    for item, taken_part in zip(earlier, taken, strict=True):
+        unclaimed[literal_fingerprint("", item)].append(taken_part)
     items = {}
     for part in parts:
         if is_leaf(part.value):

@@ -98,6 +98,13 @@ def parts_of(value: Any, written: Any) -> list[Part] | None:
         return _items(value, contents, written)
     if members is None:
         return _entries(contents, written)
+    return _fields(contents, members, written)
+
+
+def _fields(
+    contents: Mapping[str, Any], members: Mapping[str, Member], written: dict[str, Any]
+) -> list[Part]:
+    """Pair each field with what the object has under any of its names."""
     parts = []
     for name, held in contents.items():
         member = members.get(name) or Member(keys=(name,))
@@ -112,7 +119,10 @@ def _items(value: Any, contents: Mapping[int, Any], written: list[Any]) -> list[
     in_order = not isinstance(value, set | frozenset)
     is_named_tuple = hasattr(value, "_fields")  # Its defaults may make it longer than the array.
     if in_order and (len(contents) == len(written) or is_named_tuple):
-        return list(map(Part, contents, contents.values(), written))
+        return [
+            Part(position, contents[position], source)
+            for position, source in zip(contents, written, strict=False)
+        ]
     if all(map(is_leaf, contents.values())):  # A leaf needs no source of its own.
         return [Part(position, item, written) for position, item in contents.items()]
     return None
@@ -126,7 +136,9 @@ def _entries(contents: Mapping[Any, Any], written: dict[str, Any]) -> list[Part]
         return [Part(key, held, written.get(key, ABSENT), key) for key, held in contents.items()]
     if len(contents) == len(written) and not any(type(key) is str for key in contents):
         # Validation has converted the keys, and kept their order.
-        return list(map(Part, contents, contents.values(), written.values(), written))
+        return [
+            Part(slot, contents[slot], written[key], key) for slot, key in zip(contents, written, strict=True)
+        ]
     return None
 
 
@@ -138,7 +150,9 @@ def with_parts(value: Any, parts: Mapping[Any, Any]) -> Any:
         return value
     if isinstance(value, tuple | set | frozenset | Items):
         items = list({**own, **changes}.values())
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+        if hasattr(value, "_make"):  # A named tuple's constructor takes its items one by one.
+            return value._make(items)
+        return type(value)(items)
     changed = copy.copy(value)
     for slot, part in changes.items():
         if isinstance(changed, dict | list | deque):
