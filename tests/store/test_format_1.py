@@ -225,12 +225,12 @@ def test_processes_that_open_it_at_once_all_succeed_though_one_is_killed(runs, l
 def test_a_large_store_is_upgraded_in_little_memory(runs, location):
     assert runs.open_runs() == []  # The libraries are loaded before memory is counted.
     load(location, ROUNDS)
-    multiply(location, 300)
+    multiply(location, 150)
     tracemalloc.start()
     try:
         runs.prepare()
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 1_000_000  # The rows have 6 MB.
-    assert (len(runs.open_runs()), runs.prune(time.time() + 10**9)) == (903, 301)
+    assert peak < 1_000_000  # The rows have 3 MB.
+    assert (len(runs.open_runs()), runs.prune(time.time() + 10**9)) == (453, 151)

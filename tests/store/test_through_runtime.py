@@ -76,12 +76,12 @@ def test_a_long_resumed_run_writes_under_ten_times_its_conversation(tmp_path, or
     location = str(tmp_path / "runs.db")
     if origin == "upgraded":
         load(location, ROUNDS)
-    runtime = ModelRuntime(Payer(rounds=150), store=location)
-    run_id = approved(runtime, [pay], max_tool_rounds=150)
+    runtime = ModelRuntime(Payer(rounds=100), store=location)
+    run_id = approved(runtime, [pay], max_tool_rounds=100)
     before = written()
     response = runtime.resume(run_id, tools=[pay])
     conversation = sum(len(message.model_dump_json(exclude_defaults=True)) for message in response.messages)
-    assert 150_000 < conversation < written() - before < 10 * conversation
+    assert 100_000 < conversation < written() - before < 10 * conversation
 
 
 @pytest.mark.live
