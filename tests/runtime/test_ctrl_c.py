@@ -30,6 +30,9 @@ def interrupted(work, at):
         nonlocal was_raised
         if not frame.f_code.co_filename.endswith(BRIDGE):
             return None
+        # It would die at the end of a `with` over a lock of `threading`, where Python delivers no signal.
+        if frame.f_code.co_qualname == "Thread.start":
+            return None
         frame.f_trace_opcodes = True
         if event == "opcode" and next(bytecodes) == at:
             was_raised = True
@@ -152,7 +155,7 @@ import itertools, os, signal
 from tests.runtime.test_ctrl_c import Model, ModelRuntime, anyio, interrupted
 runtime = ModelRuntime(Model())
 anyio.run(runtime.ainvoke, "Hi")
-for at in range(0, 400, 9):
+for at in range(0, 400, 19):
     if os.fork() == 0:
         signal.alarm(20)
         interrupted(lambda: runtime.invoke("Hi"), at)

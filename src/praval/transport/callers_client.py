@@ -59,11 +59,14 @@ class CallersClient:
 
     def _build(self, request: HttpRequest) -> Any:
         body = request.body
+        content: Body | bytes | None = body
+        if body is not None and body.whole is not None:
+            content = body.whole  # Hooks, mock transports and auth flows can then read `request.content`.
         outgoing = self._client.build_request(
             request.method,
             request.url,
             headers=request.headers,
-            content=None if body is None else body.whole or body,
+            content=content,
             timeout=self._library.Timeout(None, connect=request.connect_timeout),
         )
         if body is not None:

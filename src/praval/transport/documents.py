@@ -47,17 +47,22 @@ def values_in(body: bytes) -> list[Any]:
 
 
 def _end_of_value(text: str, start: int) -> int:
+    """Where the JSON value that begins at `start` ends."""
     try:
         return _FINDER.raw_decode(text, start)[1]
     except RecursionError:
         raise ValueError("JSON is nested more than 200 levels deep") from None
     except json.JSONDecodeError as error:
-        ran_out = error.pos == len(text) or error.msg.startswith("Unterminated")
-        # A cut inside a word, a number or an escape is reported where that begins.
-        ran_out = ran_out or re.fullmatch(r"[\w.+\\-]{1,8}", text[error.pos :]) is not None
-        if ran_out and text[start] in "{[":
+        if text[start] in "{[" and _ran_out(text, error):
             raise CutShort("the JSON is cut short") from None
         raise
+
+
+def _ran_out(text: str, error: json.JSONDecodeError) -> bool:
+    if error.pos == len(text) or error.msg.startswith("Unterminated"):
+        return True
+    # A cut inside a word, a number or an escape is reported where that begins.
+    return re.fullmatch(r"[\w.+\\-]{1,8}", text[error.pos :]) is not None
 
 
 def holds_error(value: Any) -> bool:

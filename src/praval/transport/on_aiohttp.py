@@ -206,7 +206,9 @@ class _Socket(socket.socket):
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
         # asyncio asks for 256 KiB each time, which glibc may map and unmap for every token.
-        return socket.socket.recv(self, size if size < _READ_BYTES else _READ_BYTES, flags)
+        if size > _READ_BYTES:
+            size = _READ_BYTES
+        return super().recv(size, flags)
 
     def send(self, data: Any, flags: int = 0, /) -> int:
         try:
