@@ -14,6 +14,30 @@ PACKAGE = Path(praval.__file__).parent
 
 MOST_LINES = 400
 
+# All that may be imported inside a function. Each is a library that is optional or slow to load, or our
+# module that wraps one. A module that loads in a millisecond or two is imported at the top.
+LOADED_ON_FIRST_USE = {
+    "filelock": "It is slow to load, and only stores and saved files need it.",
+    "httpx2": "It comes with the extra `mcp`.",
+    "huggingface_hub": "It comes with the extra `embedded`.",
+    "mcp": "It comes with the extra `mcp`.",
+    "mistralrs": "It comes with the extra `embedded`.",
+    "opentelemetry": "It is of no use until the program has loaded it.",
+    "readline": "Windows lacks it, and importing it changes `input`.",
+    "trio": "It comes with the extra `trio`.",
+    "praval.agent": "`praval.Agent` loads it on first use. With Reef, it adds 2% to `import praval`.",
+    "praval.reef": "`praval.Reef` does the same.",
+    "praval.models.price_list": "It wraps genai-prices, which loads every listed price.",
+    "praval.policies.quota.shared": "It wraps redis, which is an extra.",
+    "praval.policies.telemetry": "It wraps opentelemetry.",
+    "praval.reef.on_redis": "It wraps redis, which is an extra.",
+    "praval.schemas.checker": "It wraps jsonschema-rs and regex.",
+    "praval.store.postgres": "It wraps psycopg, which is an extra.",
+    "praval.store.sqlite": "It wraps sqlite3, which some builds of Python lack.",
+    "praval.transport.on_aiohttp": "It wraps aiohttp, which trio has no use for.",
+    "praval.transport.on_httpx": "It wraps httpx, which asyncio has no use for.",
+}
+
 # `PravalError.partial` is a response, and the parts of a response raise our errors when they are made. So
 # this one import, which is for annotations and never runs, cannot point down.
 ANNOTATION_ONLY = ("praval.errors", "praval.models")
@@ -85,6 +109,11 @@ def imports_in_functions(modules):
     return dict(places)
 
 
+def listed_as(module):
+    """Our modules are allowed one by one, and a library as a whole."""
+    return module if is_within(module, ["praval"]) else module.partition(".")[0]
+
+
 def shared_class_names(modules):
     places = defaultdict(list)
     for name, tree in modules.items():
@@ -125,6 +154,20 @@ def clock_readings(tree):
 
 def test_no_files_import_each_other():
     assert import_cycle(source()) == []
+
+
+def test_only_heavy_or_optional_modules_are_imported_in_functions():
+    places = imports_in_functions(source())
+    assert {name: found for name, found in places.items() if listed_as(name) not in LOADED_ON_FIRST_USE} == {}
+
+
+def test_each_module_that_may_be_imported_in_a_function_is():
+    imported = {listed_as(name) for name in imports_in_functions(source())}
+    assert LOADED_ON_FIRST_USE.keys() - imported == set()
+
+
+def test_each_assignment_has_its_own_line():
+    assert crowded_assignments(source()) == []
 
 
 def test_files_are_short():

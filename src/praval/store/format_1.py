@@ -90,9 +90,9 @@ def _import_run(transaction: Transaction, number: int, run_id: str, *, finished:
         if count := _count_decisions(text):
             decided.append((count, call_id))
 
-    records = [
-        f'{{"type":"run_imported","progress":{_spliceable(progress)},"calls":[{",".join(latest_calls)}]}}'
-    ]
+    # The old JSON is spliced in as text, so that it reaches the run's own reader exactly as it was stored.
+    calls_json = ",".join(latest_calls)
+    records = [f'{{"type":"run_imported","progress":{_spliceable(progress)},"calls":[{calls_json}]}}']
     if finished:
         records.append('{"type":"run_finished"}')
     transaction.execute(

@@ -35,6 +35,8 @@ class Listing(NamedTuple):
 
 
 class Relisting(NamedTuple):
+    """A listing to store, on condition that nobody has changed the call meanwhile."""
+
     listing: Listing
     replaces: Version | None
     """The version that the store must still hold, or `None` for a call that is new to the list."""

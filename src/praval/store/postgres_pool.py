@@ -59,7 +59,7 @@ class Pool:
         self._pool: ConnectionPool | None = None
         self._opening = threading.Lock()
         # Callers queue here for as long as it takes. So the pool's own timeout means that it cannot connect.
-        self._turns = threading.Semaphore(POOL_SIZE)
+        self._slots = threading.Semaphore(POOL_SIZE)
         self._was_reached = False
         self._is_exiting = False
         self._refusal = ""
@@ -70,7 +70,7 @@ class Pool:
 
         def attempt() -> T:
             asked_at = time.monotonic()
-            with self._turns, self._connection(asked_at) as connection:
+            with self._slots, self._connection(asked_at) as connection:
                 return work(connection)
 
         return self.retrying(attempt, retry=retry)

@@ -81,7 +81,9 @@ class SqlStore:
     def claim_abandoned(self, run_id: str) -> Claim | None:
         with self._opened(run_id) as owner:
             # A lost race needs another look: a late release changes the fence, but leaves it abandoned.
-            while owner and (run := _find_run(owner, run_id)) and owner.abandoned_among([run]):
+            while owner and (run := _find_run(owner, run_id)):
+                if not owner.abandoned_among([run]):
+                    break
                 if claim := owner.take(run):
                     return claim
         return None

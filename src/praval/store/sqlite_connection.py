@@ -38,14 +38,14 @@ class SharedConnection:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         with _registering:
             _connections.add(self)
 
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
         """Have the connection to oneself. Its errors become `StoreError`."""
-        with self._turn:
+        with self._lock:
             try:
                 if self._connection is None:
                     self._connection = self._connect()
@@ -56,12 +56,12 @@ class SharedConnection:
     @contextmanager
     def closed(self) -> Iterator[None]:
         """Close the connection, and let no other thread open it during the block."""
-        with self._turn:
+        with self._lock:
             self.close()
             yield
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
