@@ -179,3 +179,28 @@ def test_a_thousand_rounds_write_under_ten_times_their_conversation(tmp_path):
     size = sum(len(message.model_dump_json(exclude_defaults=True)) for message in response.messages)
     assert len(response.messages) == 2001 and size < written < 10 * size
     assert runtime.resume(raised.value.run_id) == response
+
+
+@pytest.mark.anyio
+async def test_a_burst_of_runs_shares_a_few_threads(store):
+    till = Till()
+    most_threads = 0
+
+    def answer(request):
+        nonlocal most_threads
+        most_threads = max(most_threads, threading.active_count())
+        return "Done" if request.messages[-1].role == "tool" else pay(100)
+
+    runtime = ModelRuntime(ScriptedProvider(*[answer] * 300), store=store)
+
+    async def pause_approve_and_resume():
+        with pytest.raises(errors.InterventionRequired) as raised:
+            await runtime.ainvoke("Pay.", tools=till.tools)
+        await runtime.aapprove(raised.value.interventions[0].id)
+        await runtime.aresume(raised.value.run_id, tools=till.tools)
+
+    threads_before = threading.active_count()
+    async with anyio.create_task_group() as group:
+        for _ in range(150):
+            group.start_soon(pause_approve_and_resume)
+    assert till.paid == [100] * 150 and most_threads < threads_before + 75

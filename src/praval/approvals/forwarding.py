@@ -1,10 +1,9 @@
 """Give a runtime or an agent the methods of the `Approvals` that it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from praval._forms import async_form
 from praval.approvals.review import Approvals
 
 P = ParamSpec("P")
@@ -15,6 +14,16 @@ def _forwarded(method: Callable[Concatenate[Approvals, P], T]) -> Callable[Conca
     @wraps(method)
     def forward(self: "HasApprovals", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return method(self.approvals, *args, **kwargs)
+
+    return forward
+
+
+def _forwarded_async(
+    method: Callable[Concatenate[Approvals, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["HasApprovals", P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def forward(self: "HasApprovals", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await method(self.approvals, *args, **kwargs)
 
     return forward
 
@@ -33,10 +42,10 @@ class HasApprovals:
     settle = _forwarded(Approvals.settle)
     prune = _forwarded(Approvals.prune)
 
-    apending = async_form(pending)
-    aintervention = async_form(intervention)
-    aresumable = async_form(resumable)
-    aapprove = async_form(approve)
-    areject = async_form(reject)
-    asettle = async_form(settle)
-    aprune = async_form(prune)
+    apending = _forwarded_async(Approvals.apending)
+    aintervention = _forwarded_async(Approvals.aintervention)
+    aresumable = _forwarded_async(Approvals.aresumable)
+    aapprove = _forwarded_async(Approvals.aapprove)
+    areject = _forwarded_async(Approvals.areject)
+    asettle = _forwarded_async(Approvals.asettle)
+    aprune = _forwarded_async(Approvals.aprune)

@@ -3,8 +3,10 @@
 import logging
 import os
 import time
+from collections.abc import Callable, Coroutine
 from datetime import timedelta
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from praval._forms import async_form
 from praval._json import mend
@@ -20,7 +22,24 @@ from praval.run.stored_request import StoredRequest
 from praval.store.location import StoreLocation
 from praval.store.log import ListingChanged
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 log = logging.getLogger("praval")
+
+
+def _async_form(
+    method: Callable[Concatenate["Approvals", P], T],
+) -> Callable[Concatenate["Approvals", P], Coroutine[Any, Any, T]]:
+    """`async_form`, in one of the few threads that the store is given."""
+    threaded = async_form(method)
+
+    @wraps(threaded)
+    async def in_its_place(self: "Approvals", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        async with self.location.place():
+            return await threaded(self, *args, **kwargs)
+
+    return in_its_place
 
 
 class Approvals:
@@ -201,13 +220,13 @@ class Approvals:
         """
         return self.location.open().prune(time.time() - older_than.total_seconds())
 
-    apending = async_form(pending)
-    aintervention = async_form(intervention)
-    aresumable = async_form(resumable)
-    aapprove = async_form(approve)
-    areject = async_form(reject)
-    asettle = async_form(settle)
-    aprune = async_form(prune)
+    apending = _async_form(pending)
+    aintervention = _async_form(intervention)
+    aresumable = _async_form(resumable)
+    aapprove = _async_form(approve)
+    areject = _async_form(reject)
+    asettle = _async_form(settle)
+    aprune = _async_form(prune)
 
     def _decide(
         self, id: str, decision: Decision, told: str | None = None, *, is_error: bool = False
@@ -251,7 +270,7 @@ class Approvals:
             if claim is None:
                 continue  # Somebody else has been faster.
             try:
-                ClaimedJournal(abandoned, claim).close_blocking()
+                ClaimedJournal(self.location, abandoned, claim).close_blocking()
             except DamagedRecord as error:
                 log.warning("%s", error)
                 damaged.add(abandoned)

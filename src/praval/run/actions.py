@@ -131,10 +131,14 @@ class Actions:
         journal.note(records.RoundOpened(calls))
         if journal.is_claimed:
             self._note_keys()
-            await journal.save()
+            # Unless a reader may hold us up in between, the first call's start saves the round with it.
+            if self._run.turns.stream or not journal.state.calls_in("ready"):
+                await journal.save()
         elif journal.state.listed:
             # The run is going to pause. A store that does not work should fail before any tool runs.
-            await in_thread(lambda: self._run.settings.store.open().prepare())
+            store = self._run.settings.store
+            async with store.place():
+                await in_thread(lambda: store.open().prepare())
         return [*map(ToolCallEvent, tool_calls), *self._take_held_events(), *_refusals_among(calls)]
 
     async def refuse_round(self) -> list[ModelEvent]:
@@ -172,7 +176,7 @@ class Actions:
         else:
             self._note_whereabouts()
             request = request_text(run.assignment, run.origin)
-            await self._journal.add_to(run.settings.store.open(), run.id, request)
+            await self._journal.add_to(run.settings.store, run.id, request)
         return [ApprovalRequiredEvent(run.id, interventions_of(self._journal.state))]
 
     def _take_held_events(self) -> list[ModelEvent]:

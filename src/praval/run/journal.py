@@ -14,7 +14,8 @@ from praval.errors import StoreError
 from praval.run.records import Record
 from praval.run.state import START, RunState, advance, interruption
 from praval.run.stored_form import state_in, write_for
-from praval.store.log import Claim, Store, Write
+from praval.store.location import StoreLocation
+from praval.store.log import Claim, Write
 
 T = TypeVar("T")
 
@@ -39,10 +40,11 @@ class Journal:
     async def close(self, last_records: Sequence[Record] = ()) -> None:
         """End this process's part in the run, which `last_records` explain to a later one."""
 
-    async def add_to(self, store: Store, run_id: str, request: str) -> None:
+    async def add_to(self, store: StoreLocation, run_id: str, request: str) -> None:
         """Store the run, with its whole log, at its first pause."""
         write = write_for(START, self._unsaved)
-        await to_the_end(lambda: store.add(run_id, request, write))
+        async with store.place():
+            await to_the_end(lambda: store.open().add(run_id, request, write))
 
 
 class ClaimedJournal(Journal):
@@ -50,13 +52,14 @@ class ClaimedJournal(Journal):
 
     is_claimed = True
 
-    def __init__(self, run_id: str, claim: Claim) -> None:
+    def __init__(self, store: StoreLocation, run_id: str, claim: Claim) -> None:
         """Reads the log, which blocks. It takes the claim over, and releases it if this fails."""
         try:
             super().__init__(state_in(run_id, claim.read()))
         except BaseException:
             claim.release(tidy=False)
             raise
+        self._store = store
         self._claim = claim
         self._state_when_queued = self.state
         self._queued: deque[Write] = deque()
@@ -78,14 +81,19 @@ class ClaimedJournal(Journal):
                     # The store has just been given its time. Each waiting call must not give it that again.
                     raise self._failure
                 self._queue()
-                try:
-                    if self._queued:
-                        await in_thread(self._write_queued)
-                except StoreError as error:
-                    self._failure = error
-                    raise
+                if self._queued:
+                    await self._write_in_thread()
+
+    async def _write_in_thread(self) -> None:
+        try:
+            async with self._store.place():
+                await in_thread(self._write_queued)
+        except StoreError as error:
+            self._failure = error
+            raise
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
+        # It waits for no place. asyncio's own cancel could end that wait, and a result would be lost.
         await to_the_end(lambda: self.close_blocking(last_records))
 
     def close_blocking(self, last_records: Sequence[Record] = ()) -> None:

@@ -46,7 +46,8 @@ class StoredRun:
     async def open(self) -> OpenRun:
         """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
         while True:
-            request, journal = await to_the_end(self._claim)
+            async with self._settings.store.place():
+                request, journal = await to_the_end(self._claim)
             try:
                 return await self._open(request, journal)
             except ListingChanged:
@@ -59,7 +60,7 @@ class StoredRun:
     def _claim(self) -> tuple[StoredRequest, ClaimedJournal]:
         store = self._settings.store.open()
         request = StoredRequest(self.id, store.request_of(self.id))
-        return request, ClaimedJournal(self.id, store.claim(self.id))
+        return request, ClaimedJournal(self._settings.store, self.id, store.claim(self.id))
 
     async def _open(self, request: StoredRequest, journal: ClaimedJournal) -> OpenRun:
         state = journal.state

@@ -116,9 +116,10 @@ class Round:
             self._store_failure = self._store_failure or error
 
     async def _join(self, early: EarlyCall, on_outcome: Callable[[Outcome], None]) -> None:
-        # An eager tool has no side effects, so its start need not reach the store before it runs.
+        # An eager tool has no side effects, so it was safe to run before its start was in the store.
         self._journal.note(CallStarted(early.call.id))
         try:
+            await self._journal.save()
             await early.ended.wait()
         finally:
             if early.outcome is not None:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from praval._json import dumps_whole, loads_whole
 from praval.errors import StoreError
-from praval.models import Intervention, ModelResponse
+from praval.models import Intervention, ModelResponse, ToolCall
 from praval.models.interventions import CallRecord
 from praval.run import first_release, records
 from praval.run.moves import IllegalMove
@@ -52,8 +52,10 @@ class DamagedRecord(StoreError):
 def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
     """What takes a store that holds the state `saved` through these records."""
     state = saved
+    texts = []
     latest: dict[str, CallRecord] = {}
     for record in unsaved:
+        texts.append(text_of(record, state.answer))
         state = advance(state, record)
         for call_id in _calls_in(record):
             if call_id in state.listed:
@@ -64,7 +66,7 @@ def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
         relistings.append(relisting_of(call, replacing=as_listed))
     status = _status_of(state)
     new_status = None if status == _status_of(saved) else status
-    return Write([text_of(record) for record in unsaved], relistings, new_status)
+    return Write(texts, relistings, new_status)
 
 
 def _calls_in(record: Record) -> list[str]:
@@ -97,40 +99,60 @@ def intervention_in(listing: Listing) -> Intervention:
         raise DamagedRecord(listing.id) from None
 
 
-def text_of(record: Record) -> str:
+def text_of(record: Record, answer: ModelResponse | None = None) -> str:
+    """`answer` is the run's latest before this record. What only repeats an answer is left out."""
     kind: type = type(record)
     fields = _adapter_of(kind).dump_python(record, exclude_defaults=True)
     if isinstance(record, records.ModelAnswered):
-        # An answer mostly repeats its own message, and a long one should be stored once.
         for name, value in _as_in_message(record.answer).items():
             if getattr(record.answer, name) == value:
                 fields["answer"].pop(name, None)
             else:
                 fields["answer"].setdefault(name, getattr(record.answer, name))
+    elif isinstance(record, records.RoundOpened):
+        assert answer is not None
+        for call, as_written, stored in zip(record.calls, answer.tool_calls, fields["calls"], strict=True):
+            del stored["run_id"]
+            # They differ where the check has decoded JSON that came inside a string.
+            if call.tool_call == as_written:
+                del stored["tool_call"]
     return as_text({"type": _NAMES[kind], **fields})
 
 
 def state_in(run_id: str, texts: Iterable[str]) -> RunState:
     """Fold a stored log."""
     try:
-        return fold(_records_in(texts))
+        return fold(_records_in(run_id, texts))
     except _UNREADABLE:
         raise DamagedRecord(run_id) from None
 
 
-def _records_in(texts: Iterable[str]) -> Iterator[Record]:
+def _records_in(run_id: str, texts: Iterable[str]) -> Iterator[Record]:
+    """The reverse of `text_of`."""
+    tool_calls: list[ToolCall] = []
     for text in texts:
         fields = loads_whole(text)
         name = fields.pop("type")
         if name == "run_imported":
             yield from first_release.records_of(fields["progress"], fields["calls"])
-            continue
-        record = _adapter_of(_KINDS[name]).validate_python(fields)
-        if isinstance(record, records.ModelAnswered):
-            repeated = _as_in_message(record.answer)
-            left_out = {name: value for name, value in repeated.items() if name not in fields["answer"]}
-            record = records.ModelAnswered(record.answer.model_copy(update=left_out))
-        yield record
+        elif name == "model_answered":
+            answer = _answer_in(fields["answer"])
+            tool_calls = answer.tool_calls
+            yield records.ModelAnswered(answer)
+        elif name == "round_opened":
+            calls = [
+                CallRecord.model_validate({"run_id": run_id, "tool_call": as_written, **stored})
+                for as_written, stored in zip(tool_calls, fields["calls"], strict=True)
+            ]
+            yield records.RoundOpened(calls)
+        else:
+            yield _adapter_of(_KINDS[name]).validate_python(fields)
+
+
+def _answer_in(stored: dict[str, Any]) -> ModelResponse:
+    answer = ModelResponse.model_validate(stored)
+    left_out = {name: value for name, value in _as_in_message(answer).items() if name not in stored}
+    return answer.model_copy(update=left_out)
 
 
 def _as_in_message(answer: ModelResponse) -> dict[str, Any]:

@@ -1,12 +1,22 @@
 """Which store a runtime or a reviewer means."""
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cached_property
+from weakref import WeakValueDictionary
 
+import anyio
 from platformdirs import user_data_path
 
+from praval._concurrency import current_loop
 from praval.store.log import Store
 from praval.store.opening import store_at
+
+MAX_THREADS = 16
+"""For each loop and store. A store has a few connections, so more threads would only wait for those."""
+
+_places: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDictionary()
 
 
 class StoreLocation:
@@ -20,6 +30,17 @@ class StoreLocation:
 
     def open(self) -> Store:
         return self._store
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """Put this around a thread that calls the store, or a burst of runs would start a thread for each."""
+        key = (current_loop().key, self._location)
+        places = _places.get(key)
+        if places is None:
+            places = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+            _places[key] = places
+        async with places:
+            yield
 
     @cached_property
     def _store(self) -> Store:
