@@ -20,10 +20,14 @@ T = TypeVar("T")
 HangUp = Callable[[], object]
 """Closes a connection, so that the read in progress on it fails."""
 
-_YIELDED_IN_A_SCOPE = (
-    "It yielded inside a task group or a cancel scope, such as `anyio.fail_after`. Put the scope around each "
-    "wait instead, and yield outside it."
-)
+
+class YieldedInScope(RuntimeError):
+    """A bug in an adapter, and no failure of its provider: it is not retried, and nothing falls back."""
+
+    advice = (
+        "An adapter yielded inside a task group or a cancel scope, such as `anyio.fail_after`. Put the scope "
+        "around each wait instead, and yield outside it."
+    )
 
 
 class Expired(Exception):
@@ -184,7 +188,7 @@ class _AsyncioAlarm:
             try:
                 has_expired = bool(self._scope.__exit__(kind, error, trace))
             except RuntimeError as refusal:
-                raise RuntimeError(_YIELDED_IN_A_SCOPE) from refusal
+                raise YieldedInScope(YieldedInScope.advice) from refusal
             self._scope = None
         if has_expired:
             raise Expired from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
 
-from praval._concurrency import Expired
+from praval._concurrency import Expired, YieldedInScope
 from praval._secrets import Secrets
 from praval.errors import ConfigurationError, PravalError
 from praval.models import ModelRequest
@@ -100,7 +100,7 @@ async def read_answer(
             reader.take_whole(answer)
     except Expired:
         raise timer.timed_out(who) from None
-    except PravalError:
+    except (PravalError, YieldedInScope):
         raise
     except Exception as error:
         if comes_from_a_script(error):
