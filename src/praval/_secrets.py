@@ -13,6 +13,7 @@ E = TypeVar("E", bound=PravalError)
 
 _PLACEHOLDERS = {"", "ollama", "lm-studio", "EMPTY", "none", "not-needed"}  # From local servers' docs.
 _MAX_MESSAGE = 2000
+_SHORTEST_REAL_KEY = 6
 _LOOKS_LIKE_A_KEY = r"(?<=Bearer )[\w.~+/=-]{8,}|\bsk-[\w-]{16,}|\bAIza[\w-]{30,}"
 _SCHEME = r"(?i)^(bearer|basic|token|api-key) +"
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]+"
@@ -50,8 +51,10 @@ class Secrets:
     def redact(self, text: str) -> str:
         # The longest first, or a key that holds another would be left half shown.
         for value in sorted(self._values, key=len, reverse=True):
-            # A placeholder such as "x" would otherwise blank that letter in every word.
-            pattern = re.escape(value) if len(value) >= 6 else rf"(?<![\w-]){re.escape(value)}(?![\w-])"
+            pattern = re.escape(value)
+            if len(value) < _SHORTEST_REAL_KEY:
+                # It counts only as a whole word, or the placeholder "x" would blank that letter everywhere.
+                pattern = rf"(?<![\w-]){pattern}(?![\w-])"
             text = re.sub(pattern, "[redacted]", text)
         return re.sub(_LOOKS_LIKE_A_KEY, "[redacted]", text)
 
@@ -62,7 +65,8 @@ class Secrets:
             message = f"{message[:_MAX_MESSAGE]}..."
         error.args = (message,)
         for name in ("code", "request_id"):
-            if isinstance(value := getattr(error, name, None), str):
+            value = getattr(error, name, None)
+            if isinstance(value, str):
                 setattr(error, name, self.redact(value))
         with suppress(AttributeError):
             error.__notes__ = [self.redact(note) for note in error.__notes__]

@@ -46,9 +46,11 @@ class _Racer:
         self.attempts = Tally([progress])
 
     async def first_output(self) -> Batch:
-        while isinstance(item := await anext(self.items), Progress):
+        while True:
+            item = await anext(self.items)
+            if not isinstance(item, Progress):
+                return item
             self.attempts.append(item)
-        return item
 
 
 class _Race(Progress):

@@ -39,6 +39,7 @@ class _Band:
 
 
 def _band_key(record: AttemptRecord, prompt_tokens: float) -> Hashable:
+    """The same for attempts that are sure to be billed at the same rates."""
     bill = record.bill
     if bill.units or bill.fees or bill.passes or bill.unpriced:
         return object()  # It has a band to itself.

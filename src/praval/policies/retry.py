@@ -51,7 +51,7 @@ class RetryPolicy(Policy):
 
 
 class _Failures:
-    """Those of one request, and the wait that each calls for."""
+    """Counts the failures of one request, and says what wait each calls for."""
 
     def __init__(self, retry: Retry, deadline: Deadline) -> None:
         self._retry = retry

@@ -26,7 +26,8 @@ class Address:
     def __init__(self, name: str, service: Service, base_url: object) -> None:
         default = url_from(service.base_url, f"The base_url of {name}") if service.base_url else None
         configured = _from_environment(service)
-        url = url_from(base_url, "base_url") if base_url else configured or default
+        given = url_from(base_url, "base_url") if base_url else None
+        url = given or configured or default
         if url is None:
             also = f", or set {service.base_url_env}" if service.base_url_env else ""
             raise ConfigurationError(f"{name} has no default address. Pass base_url{also}.")

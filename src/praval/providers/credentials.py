@@ -36,14 +36,9 @@ class StaticCredentials:
     def __init__(
         self, name: str, service: Service, address: Address, api_key: object, headers: object
     ) -> None:
-        needs_no_key = service.local and not service.key_is_configured
-        key_variable = next((found for found in service.key_env if variable(found)), None)
-        key = ""
-        if api_key is not None:
-            key = key_from(api_key, "api_key")
-        elif key_variable and address.is_home:
-            key = key_from(variable(key_variable), key_variable)
+        key = _key_for(service, address, api_key)
 
+        # The caller's own headers come last, so that they win over all that we would send.
         self._headers = SecretHeaders()
         if address.is_home:
             self._headers.update(_headers_in_the_environment(service))
@@ -60,19 +55,39 @@ class StaticCredentials:
 
         self.secrets = Secrets([key, login, *own_headers.values(), *address.secret_parts])
         self.is_anonymous = self._headers.keys() <= _HEADERS_THAT_NAME_NOBODY
-        wants_a_key = address.is_default and bool(service.key_env) and not needs_no_key
+        wants_a_key = address.is_default and bool(service.key_env) and not _needs_no_key(service)
         self.are_missing = wants_a_key and not (key or own_headers or login)
-        if key:
-            self.advice = ""
-        elif key_variable and not address.is_home and not needs_no_key:
-            self.advice = f"{key_variable} is not sent to {address.host}; pass api_key= to send a key there."
-        elif address.is_home and service.key_env:
-            self.advice = f"No key is set for {name}. Set {service.key_env[0]} or pass api_key=."
-        else:
-            self.advice = f"No key is set for {name}. Pass api_key=."
+        self.advice = "" if key else _advice_without_a_key(name, service, address)
 
     async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
         return self._headers
+
+
+def _key_for(service: Service, address: Address, api_key: object) -> str:
+    """The key that was given, or else the one in the environment if that is meant for this address."""
+    if api_key is not None:
+        return key_from(api_key, "api_key")
+    key_variable = _variable_with_a_key(service)
+    if key_variable and address.is_home:
+        return key_from(variable(key_variable), key_variable)
+    return ""
+
+
+def _variable_with_a_key(service: Service) -> str | None:
+    return next((name for name in service.key_env if variable(name)), None)
+
+
+def _needs_no_key(service: Service) -> bool:
+    return service.local and not service.key_is_configured
+
+
+def _advice_without_a_key(name: str, service: Service, address: Address) -> str:
+    key_variable = _variable_with_a_key(service)
+    if key_variable and not address.is_home and not _needs_no_key(service):
+        return f"{key_variable} is not sent to {address.host}; pass api_key= to send a key there."
+    if address.is_home and service.key_env:
+        return f"No key is set for {name}. Set {service.key_env[0]} or pass api_key=."
+    return f"No key is set for {name}. Pass api_key=."
 
 
 def _headers_in_the_environment(service: Service) -> dict[str, str]:

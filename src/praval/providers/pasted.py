@@ -86,17 +86,25 @@ def _sendable(value: str, source: str) -> str:
 def url_from(given: object, source: str) -> SplitResult:
     """`source` names the argument or the variable, for the error."""
     text = tidied(str(revealed(given)))
+    url = _valid_url(text)
+    if url is None:
+        problem = f"{source} must look like http://host:port/path or https://host/path."
+        if "://" not in text:
+            problem += " Begin it with http:// or https://."
+        raise ConfigurationError(problem)
+    return url
+
+
+def _valid_url(text: str) -> SplitResult | None:
     try:
         url = urlsplit(text)
         host = (url.hostname or "").encode("idna").decode()
-        has_blanks = re.search(r"[\x00-\x20]", text)
-        valid = url.scheme in ("http", "https") and url.port != 0 and not has_blanks
+        port = url.port  # This raises if the port is not a number.
     except ValueError:
-        valid = False
+        return None
+    if url.scheme not in ("http", "https") or port == 0 or re.search(r"[\x00-\x20]", text):
+        return None
     # A placeholder from an example, a stray quote or a doubled scheme would otherwise be looked up in DNS.
-    if not valid or not re.fullmatch(r"[\w.:%-]+", host) or host in ("http", "https"):
-        start = "" if "://" in text else " Begin it with http:// or https://."
-        raise ConfigurationError(
-            f"{source} must look like http://host:port/path or https://host/path.{start}"
-        )
+    if not re.fullmatch(r"[\w.:%-]+", host) or host in ("http", "https"):
+        return None
     return url

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from praval._json import dumps
 from praval.models import Downgrade, ModelMessage, ModelRequest, ToolSpec
@@ -22,8 +22,7 @@ _tariff = lru_cache(maxsize=256)(Tariff)
 """Records share their tariffs, which saves making one for each and comparing them in the ledger."""
 
 
-@dataclass(frozen=True, slots=True)
-class Continuation:
+class Continuation(NamedTuple):
     """A turn that its provider has paused, and that another request must finish."""
 
     turn: Turn
@@ -47,8 +46,7 @@ class TurnOptions:
     earlier: Continuation | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class JobRequest:
+class JobRequest(NamedTuple):
     """A request that is not chat. What its job reads from the reply comes back as the response's `parsed`."""
 
     job: Job

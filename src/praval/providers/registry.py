@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -141,14 +141,14 @@ def _service(name: str, config: Config) -> tuple[str, Service]:
     service = SERVICES[like]
     if "base_url" in row:
         # The vendor's key variable is meant for the vendor, so another address must name its own.
-        service = replace(service, base_url=row["base_url"], base_url_env=None, key_env=(), header_env=())
+        service = service._replace(base_url=row["base_url"], base_url_env=None, key_env=(), header_env=())
     if "api_key_env" in row:
         if not re.fullmatch(_NAME_OF_A_VARIABLE, row["api_key_env"]):
             raise ConfigurationError(
                 f"api_key_env of [provider.{name}] must be the name of an environment variable, such as "
                 "MY_API_KEY, and not the key itself."
             )
-        service = replace(service, key_env=(row["api_key_env"],), key_is_configured=True)
+        service = service._replace(key_env=(row["api_key_env"],), key_is_configured=True)
     return like, service
 
 

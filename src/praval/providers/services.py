@@ -1,14 +1,12 @@
 """The HTTP providers, as rows of data."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from praval.wire.openai_chat.dialect import ChatDialect
 
 
-@dataclass(frozen=True, slots=True)
-class Service:
+class Service(NamedTuple):
     """One provider: its protocol, its table of profiles, and where its address and key are found."""
 
     endpoint: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
@@ -31,7 +29,7 @@ class Service:
     port_of_a_bare_host: int | None = None
     """Set if `base_url_env` may hold only a host or a port, as OLLAMA_HOST does."""
     is_azure: bool = False
-    dialect: ChatDialect = field(default_factory=ChatDialect)
+    dialect: ChatDialect = ChatDialect()
 
     @property
     def local(self) -> bool:

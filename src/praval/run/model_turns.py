@@ -39,7 +39,10 @@ Batches = AsyncGenerator[Batch, None]
 
 
 class ModelTurns:
-    """Those of one run. The arguments from `routes` on tell where a resumed run had got to."""
+    """Asks the model for the turns of one run.
+
+    The arguments from `routes` on tell where a resumed run had got to.
+    """
 
     def __init__(
         self,
@@ -207,6 +210,7 @@ def _met_limit(limit: int | None, answer: ModelResponse) -> bool:
     if limit is None or "context" in (answer.raw_finish_reason or ""):
         return False
     fits_any_window = answer.usage.total_tokens < _SMALLEST_WINDOW
+    # A server's count may fall a little short of the limit that it stopped at.
     came_close = answer.usage.output_tokens >= limit * 0.9 - 8
     return fits_any_window or came_close
 

@@ -6,7 +6,7 @@ later turn. So the request is sent once more without it.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from praval.errors import PravalError, ProviderError
 from praval.models import Downgrade, ModelMessage, ModelRequest
@@ -15,8 +15,7 @@ from praval.profiles.signatures import with_state
 from praval.wire.causes import is_moderation
 
 
-@dataclass(frozen=True, slots=True)
-class _Repair:
+class _Repair(NamedTuple):
     """One thing that a provider may refuse, and how to take it out of a message."""
 
     refusal: str | None

@@ -168,10 +168,13 @@ class Turn:
             self._taken_ids = {call.id for call in self.calls}
             if self._history is not None:
                 self._taken_ids |= self._history.call_ids
-        if not id or id in self._taken_ids or (self._claim_id and not self._claim_id(id)):
+        if not id or id in self._taken_ids or not self._reserve(id):
             id = f"call_{os.urandom(12).hex()}"
         self._taken_ids.add(id)
         return id
+
+    def _reserve(self, id: str) -> bool:
+        return self._claim_id is None or self._claim_id(id)
 
     def add_arguments(self, call: OpenCall, piece: str) -> None:
         piece = call.whole(piece)
@@ -255,20 +258,28 @@ class Turn:
         """The reply reached its end and named no reason. It is whole unless it shows otherwise."""
         if self.finish is not None:
             return
-        written = self.usage.output_tokens
-        if not (written and self.usage.complete):
-            written = max(written, self.pieces, self.size // BYTES_PER_TOKEN)
-        if output_limit is not None and written >= output_limit:
+        if output_limit is not None and self._tokens_written() >= output_limit:
             self.finish = "length"
-        elif self.calls:
+        elif self._looks_whole():
+            self.finish = "stop"
+
+    def _tokens_written(self) -> int:
+        """The server's final count, or else an estimate."""
+        counted = self.usage.output_tokens
+        if counted and self.usage.complete:
+            return counted
+        return max(counted, self.pieces, self.size // BYTES_PER_TOKEN)
+
+    def _looks_whole(self) -> bool:
+        if self.calls:
             # A call with no arguments yet may have been cut after its name, unless the server counted it.
             have_begun = self.usage.complete or all(any(call.parts) for call in self.calls)
-            if have_begun and all(call.closed().malformed_arguments is None for call in self.calls):
-                self.finish = "stop"
-        elif self.text.parts or self.refusal or (self.think_tags and self.think_tags.never_closed):
-            self.finish = "stop"
-        elif self.usage.complete and not self.reasoning.parts:
-            self.finish = "stop"  # An empty answer, which the server has counted.
+            return have_begun and all(call.closed().malformed_arguments is None for call in self.calls)
+        if self.text.parts or self.refusal:
+            return True
+        if self.think_tags and self.think_tags.never_closed:
+            return True  # What was taken for reasoning will turn out to be the answer.
+        return self.usage.complete and not self.reasoning.parts  # An empty answer that the server counted.
 
     def flush(self) -> None:
         """Release the text that was held back in case a tag, a surrogate pair or a repeat followed."""

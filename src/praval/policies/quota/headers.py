@@ -107,4 +107,6 @@ def _seconds(reset: str) -> float:
     if "T" in reset:
         return datetime.fromisoformat(reset).timestamp() - time.time()
     pieces = re.findall(r"([\d.]+)(ms|s|m|h)", reset[:64])
-    return sum(float(number) * _UNITS[unit] for number, unit in pieces) if pieces else float(reset)
+    if not pieces:
+        return float(reset)
+    return sum(float(number) * _UNITS[unit] for number, unit in pieces)

@@ -25,6 +25,9 @@ _CLIMB = 0.3
 _CLIMB_PER_SECOND = 14.0
 _ABOVE_AVERAGE = 1.5
 _TOO_FEW_TO_AVERAGE = 2
+# Shares of a rate that is known to be taken, which leave a margin for uneven arrival.
+_JUST_UNDER_RECENT = 0.97
+_JUST_UNDER_REFILL = 0.99
 _TIMER_SLACK = 0.01
 _LONGEST_GUESSED_PAUSE = 5.0
 _CALM_SECONDS = 65.0
@@ -82,8 +85,9 @@ class Pace:
         self.rate = min(self.rate, self._ceiling, _MOST_RATE)
         rate = self.rate
         if is_careful:
-            rate = min(rate, max(self._recent * 0.97, rate / 2))
+            rate = min(rate, max(self._recent * _JUST_UNDER_RECENT, rate / 2))
         self._next_at = max(self._next_at, now - _TIMER_SLACK) + 1 / rate
+        # Each earlier request counts for less as it ages, which makes this a rate with no list to keep.
         self._recent = self._recent * math.exp(self._recent_at - now) + 1
         self._recent_at = now
         self._taken += 1
@@ -114,7 +118,7 @@ class Pace:
             self._ceiling = math.inf
             return
         slowest = min(quota.rate for quota in low)
-        self._ceiling = max(slowest * 0.99, 1 / _CALM_SECONDS)
+        self._ceiling = max(slowest * _JUST_UNDER_REFILL, 1 / _CALM_SECONDS)
         self._troubled_at = now
         if self.rate is None:
             self._begin(now)

@@ -71,10 +71,8 @@ class Quota:
             return
         records = attempts.records()
         for record in records:
-            if record.usage.output_tokens:
-                self._usual_output += (
-                    record.usage.output_tokens - self._usual_output
-                ) * _WEIGHT_OF_THE_LATEST
+            if latest := record.usage.output_tokens:
+                self._usual_output += (latest - self._usual_output) * _WEIGHT_OF_THE_LATEST
         self._gate.release(ticket.lease, sum(record.charged.total_tokens for record in records))
 
     def likely_output(self, output_limit: int | None) -> int:
@@ -146,10 +144,9 @@ class Quota:
         sent_at = ticket.sent_at or 0.0
         ticket.sent_at = None
         with self._lock:
-            is_new_trouble = (
-                self._taken_at > self._first_refused_at or now - self._refused_at > _WINDOW_SECONDS
-            )
-            if is_new_trouble:
+            has_recovered = self._taken_at > self._first_refused_at
+            has_been_calm = now - self._refused_at > _WINDOW_SECONDS
+            if has_recovered or has_been_calm:  # This refusal begins a new spell of trouble.
                 self._first_refused_at = now
             self._refused_at = now
             self._pace.refused(ticket.number, now, hint)
