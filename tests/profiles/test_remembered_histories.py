@@ -275,6 +275,21 @@ def test_an_edit_that_leaves_the_arguments_equal_is_sent(server, runtime):
     assert server.requests[-1].body.count(b"true") == before + 1
 
 
+def test_an_edit_overrules_the_providers_own_record_of_the_call(server, runtime):
+    call = ToolCall(id="c0", name="look", arguments={"n": 1})
+    server.queue(say(Reply(tool_calls=[call], reasoning="Hm.")))
+    messages = rounds(0)
+    messages += runtime.invoke(messages, tools=[ToolSpec("look")]).messages
+    messages.append(ModelMessage(role="tool", tool_call_id="c0", content="Done."))
+    send_thrice(runtime, messages)
+    before = server.requests[-1].body.count(b"true")
+
+    messages[1].tool_calls[0].arguments["n"] = True
+    runtime.invoke(messages)
+
+    assert server.requests[-1].body.count(b"true") == before + 1
+
+
 def test_an_edit_to_a_tools_parameters_is_sent(server, runtime):
     tool = ToolSpec("look", "Look.", {"type": "object", "properties": {"at": {"description": "before"}}})
     send_thrice(runtime, rounds(3), tools=[tool])
