@@ -107,6 +107,8 @@ def current_loop() -> Loop:
 
 
 class _AsyncioLoop(Loop):
+    """A `Loop` for asyncio."""
+
     __slots__ = ("_loop",)
     library = "asyncio"
 
@@ -224,6 +226,8 @@ class _AsyncioAlarm:
 
 
 class _TrioLoop(Loop):
+    """A `Loop` for trio, which it must be made under."""
+
     __slots__ = ("_token", "_trio")
     library = "trio"
 

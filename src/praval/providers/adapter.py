@@ -55,13 +55,15 @@ class AdapterSettings:
         """These with `later` laid on top. What a fallback inherits goes under its own settings instead."""
         under = later if later.is_fallback else self
         over = self if later.is_fallback else later
-        has_callers_client = self.clients is not None and self.clients.callers_own
+        clients = later.clients or self.clients
+        if self.clients is not None and self.clients.callers_own:
+            clients = self.clients  # An `http_client` that was given for this model is never replaced.
         return AdapterSettings(
-            (*under.profiles, *over.profiles),
-            {**under.override, **over.override},
-            over.timeouts or under.timeouts,
-            self.is_fallback or later.is_fallback,
-            self.clients if has_callers_client else later.clients or self.clients,
+            profiles=(*under.profiles, *over.profiles),
+            override={**under.override, **over.override},
+            timeouts=over.timeouts or under.timeouts,
+            is_fallback=self.is_fallback or later.is_fallback,
+            clients=clients,
         )
 
 

@@ -37,7 +37,8 @@ def charged_usage(prepared: Prepared, turn: Turn, reported: Usage, error: Praval
     output_is_final = turn.usage.complete and outputs > 0
     if not output_is_final:
         outputs = max(outputs, _estimated_output(prepared, turn))
-    inputs = reported.input_tokens or max(turn.reported_total - outputs, 0) or prepared.input_tokens()
+    rest_of_the_total = max(turn.reported_total - outputs, 0)
+    inputs = reported.input_tokens or rest_of_the_total or prepared.input_tokens()
     return reported.model_copy(
         update={
             "input_tokens": inputs,

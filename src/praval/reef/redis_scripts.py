@@ -65,6 +65,7 @@ redis.call('SADD', KEYS[1], ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
 redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[2])
 """
+# It gives up the lease alone, and leaves the name on the channel.
 GO = "redis.call('ZREM', KEYS[2], ARGV[2])"
 LEAVE = f"""{_NOW} {GO}
 if redis.call('ZCOUNT', KEYS[2], now, '+inf') == 0 then

@@ -24,6 +24,8 @@ NOT_CONNECTED = "The MCP server is not connected. The call did not run."
 
 _CONNECT_SECONDS = 60
 _MOST_PAGES = 1000
+_MOST_COMPLAINT_CHARACTERS = 2**20
+_LONGEST_QUOTE = 500
 _LONGEST_EVENT = 2 * MAX_PART_BYTES  # The SDK's own limit, 1 MiB, is less than a screenshot.
 
 
@@ -172,7 +174,9 @@ class Session:
     def _cannot_use(self, error: BaseException, complaints: IO[str]) -> Exception:
         """`complaints` is the standard error of a server that was started from a command."""
         complaints.seek(0)
-        last_words = self.redact(complaints.read(2**20))[-500:]
+        # It is redacted before it is cut, since half of a key would not be recognised.
+        redacted = self.redact(complaints.read(_MOST_COMPLAINT_CHARACTERS))
+        last_words = redacted[-_LONGEST_QUOTE:]
         cause = f"{type(error).__name__}: {error} {last_words}".strip()
         failure = ConfigurationError(f"Cannot use the MCP server {self._name}. {self._refusal()}{cause}")
         return self._secrets.clean(failure)

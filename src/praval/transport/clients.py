@@ -21,6 +21,8 @@ else:
 
 
 class _Opened(NamedTuple):
+    """The client of one loop."""
+
     client: Client
     keeper: Droppable[None]
     """Closing this closes the client."""

@@ -145,7 +145,8 @@ class _Decompressed:
                 if inflater and not inflater.ended:
                     raise TransportError(EOFError())
                 return b""
-            if inflater is None and "gzip" in self._encoding and data[0] != _GZIP_MARK:
+            is_first_piece = inflater is None
+            if is_first_piece and "gzip" in self._encoding and data[0] != _GZIP_MARK:
                 self._is_plain = True  # A proxy has inflated the body, and passed the header on.
             if self._is_plain:
                 return data

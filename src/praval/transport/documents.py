@@ -9,6 +9,7 @@ from praval._json import loads
 DONE = object()
 """The `[DONE]` marker."""
 
+# White space, zeros, byte order marks and comment lines. Between values, `data:` is passed over too.
 _PADDING = re.compile(rb"(?:[\s\0]+|\xef\xbb\xbf|:[^\r\n]*[\r\n])*+")
 _PADDING_IN_TEXT = re.compile(r"(?:[\s\0\ufeff]+|:[^\r\n]*|data:)*+")
 _FINDER = json.JSONDecoder()
@@ -68,4 +69,6 @@ def _ran_out(text: str, error: json.JSONDecodeError) -> bool:
 def holds_error(value: Any) -> bool:
     """Gateways put `"error": null`, `{}` or an error whose fields are all empty beside a good answer."""
     error = value.get("error") if isinstance(value, dict) else None
-    return any(error.values()) if isinstance(error, dict) else bool(error)
+    if isinstance(error, dict):
+        return any(error.values())
+    return bool(error)

@@ -25,7 +25,8 @@ _KEEP_ALIVE_TIMING = {
     "TCP_KEEPINTVL": 10,
     "TCP_KEEPCNT": 3,
 }
-KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+KEEP_ALIVE += [
     (socket.IPPROTO_TCP, getattr(socket, name), value)
     for name, value in _KEEP_ALIVE_TIMING.items()
     if hasattr(socket, name)

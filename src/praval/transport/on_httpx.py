@@ -39,12 +39,16 @@ _Connection = httpcore.AsyncConnectionPool
 
 
 class _Destination(NamedTuple):
+    """Requests can share a connection if all of this is the same for them."""
+
     proxy: str | None
     scheme: str
     host_and_port: bytes
 
 
 class _Idle(NamedTuple):
+    """A connection that waits for its next request."""
+
     connection: _Connection
     since: float
 

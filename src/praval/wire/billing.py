@@ -46,7 +46,7 @@ def unknown_if_malformed(read: Callable[P, Bill]) -> Callable[P, Bill]:
     return read_or_give_up
 
 
-def bill_of(
+def make_bill(
     *,
     stated: str | None = None,
     terms: Terms,

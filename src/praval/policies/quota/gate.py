@@ -126,6 +126,8 @@ class Gate:
 
 
 class _Place(NamedTuple):
+    """One caller's place in the line. Places sort by when their callers first asked."""
+
     asked_at: float
     tie_breaker: int
     called: asyncio.Future[None]

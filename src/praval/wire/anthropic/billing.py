@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from praval.models import Usage
 from praval.models.bill import Bill, ModelPass, Terms, Units, terms_of
-from praval.wire.billing import bill_of, stated_cost, units_used, unknown_if_malformed
+from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed
 from praval.wire.decoder import Json, count
 
 # Anthropic reports the tokens of every refusal, but bills one that precedes all output only in these.
@@ -56,7 +56,7 @@ def anthropic_bill(
     runs_code = any(name.endswith("code_execution") for name in hosted_tools)
     uses_web = searches > 0 or "web_fetch" in hosted_tools or "web_search" in hosted_tools
 
-    return bill_of(
+    return make_bill(
         stated=stated,
         terms=terms,
         units=_long_cache_writes(usage, long_cache),

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from praval.models import Usage
 from praval.models.bill import Bill, Units, terms_of
-from praval.wire.billing import bill_of, units_used, unknown_if_malformed
+from praval.wire.billing import make_bill, units_used, unknown_if_malformed
 from praval.wire.decoder import Json, count
 
 _MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
@@ -42,7 +42,7 @@ def gemini_bill(
     grounding = grounding or {}
     sources = grounding.get("groundingChunks") or ()
     used_maps = any("maps" in source for source in sources)
-    return bill_of(
+    return make_bill(
         terms=terms_of(_service_tier(usage, headers)),
         units=_media_tokens(usage),
         fees=units_used(web_searches=_billed_searches(model, grounding, parts)),

@@ -8,7 +8,7 @@ from praval.models import ContentPart, Usage
 from praval.models.bill import Bill
 from praval.transport.body import Upload
 from praval.wire.audio import UPLOAD_EXTENSIONS, Audio, SpeechOrder, unfinished_speech
-from praval.wire.billing import amount_in, bill_of, stated_cost, units_used, unknown_if_malformed
+from praval.wire.billing import amount_in, make_bill, stated_cost, units_used, unknown_if_malformed
 from praval.wire.codec import Job, Outgoing
 from praval.wire.decoder import Json, count
 from praval.wire.openai_chat.billing import chat_bill, chat_usage, seconds_of_audio
@@ -59,7 +59,7 @@ def _transcription_bill(reply: Json) -> Bill:
     else:
         tokens = count(usage.get("input_token_details"), "audio_tokens") or count(usage, "input_tokens")
         units = units_used(input_audio_tokens=tokens)
-    return bill_of(stated=stated_cost(usage), terms={}, units=units)
+    return make_bill(stated=stated_cost(usage), terms={}, units=units)
 
 
 def speech_job(order: SpeechOrder) -> Job:

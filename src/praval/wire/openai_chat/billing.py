@@ -2,7 +2,7 @@
 
 from praval.models import Usage
 from praval.models.bill import PLAIN, Bill, Units, terms_of
-from praval.wire.billing import bill_of, stated_cost, units_used, unknown_if_malformed, unpriced_in
+from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
 from praval.wire.decoder import Json, count
 
 _PLAIN_COUNTS = {"prompt_tokens", "completion_tokens", "total_tokens"}
@@ -48,7 +48,7 @@ def chat_bill(usage: Json | None, service_tier: object = None, hosted_tool: str 
     )
     if seconds := count(usage, "prompt_audio_seconds"):
         units = seconds_of_audio(seconds)
-    return bill_of(
+    return make_bill(
         stated=stated_cost(usage),
         terms=terms_of(service_tier or usage.get("service_tier")),
         units=units,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from praval.models import Usage
 from praval.models.bill import Bill, Units, terms_of
-from praval.wire.billing import bill_of, stated_cost, units_used, unknown_if_malformed, unpriced_in
+from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
 from praval.wire.decoder import Json, count
 from praval.wire.openai_chat.billing import chat_usage
 
@@ -53,7 +53,7 @@ def responses_bill(
     # On models that do not reason, the preview tool has a higher fee than the one that is listed.
     if "web_searches" in fees and "gpt-4" in model and _offers_preview_search(response, options):
         unpriced = "web_search_preview"
-    return bill_of(
+    return make_bill(
         stated=stated_cost(usage),
         terms=terms_of(response.get("service_tier")),
         units=units_used(cache_write_12h_tokens=_long_cache_writes(response, usage, long_cache)),
