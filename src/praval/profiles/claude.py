@@ -3,36 +3,36 @@
 import re
 
 from praval.models import ToolSpec
+from praval.profiles.dialogue import Dialogue
 from praval.profiles.findings import Findings
 from praval.profiles.resolution import Target
 from praval.profiles.signatures import calls_began_without_thinking
-from praval.profiles.transcript import Transcript
 
 _LEAST_TOP_P = 0.95
 """While the model thinks."""
 _PARAMETER_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
-def check_for_claude(findings: Findings, transcript: Transcript) -> None:
+def check_for_claude(findings: Findings, dialogue: Dialogue) -> None:
     """It comes last, when the request's tools and history have been fitted to the model."""
     request = findings.request
     target = findings.profile.target
     if any(not text.strip() for text in request.stop or ()):
         findings.refuse(f"{target} takes no `stop` string that is only white space; change or remove it.")
     if request.tools:
-        findings.refuse(*transcript.tools.once(_parameter_problems, target))
+        findings.refuse(*dialogue.tools.once(_parameter_problems, target))
     if findings.uses("reasoning") and request.top_p is not None and request.top_p < _LEAST_TOP_P:
         findings.drop_or_refuse("top_p", f"{target} needs `top_p` of {_LEAST_TOP_P} or more to reason")
     if findings.uses("reasoning_budget") and not findings.has_problems:
-        _check_start_of_reasoning(findings, transcript)
+        _check_start_of_reasoning(findings, dialogue)
 
 
-def _check_start_of_reasoning(findings: Findings, transcript: Transcript) -> None:
+def _check_start_of_reasoning(findings: Findings, dialogue: Dialogue) -> None:
     target = findings.profile.target
     reason = f"{target} cannot begin to reason in the middle of a turn"
-    if transcript.messages[-1].role == "assistant":
+    if dialogue.messages[-1].role == "assistant":
         findings.drop_or_refuse("reasoning", reason)
-    elif calls_began_without_thinking(transcript, target):
+    elif calls_began_without_thinking(dialogue, target):
         # Another model made these calls, and refusing would leave their results unread for good.
         findings.drop("reasoning", reason)
 

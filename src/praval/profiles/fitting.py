@@ -10,12 +10,12 @@ import re
 from praval._json import dumps, spelled
 from praval.models import ContentPart, Downgrade, ModelMessage, ModelRequest, ToolCall
 from praval.models.messages import checksum_of
+from praval.profiles.dialogue import Dialogue, Rewrite
 from praval.profiles.history import TOOL_NAME, History, is_blank, parts_of
 from praval.profiles.media import can_be_shown, described, with_notes_for
 from praval.profiles.resolution import Explanation, Target
 from praval.profiles.sections import Messages
 from praval.profiles.signatures import used_hosted_tools, without_foreign_state, without_stale_thinking
-from praval.profiles.transcript import Rewrite, Transcript
 
 _NO_ANSWER = ModelMessage(role="assistant", content="(no answer)")
 _ACKNOWLEDGEMENT = ModelMessage(role="assistant", content="OK")
@@ -25,8 +25,8 @@ _SPEAKER_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def fit(
-    transcript: Transcript, history: History, request: ModelRequest, profile: Explanation
-) -> tuple[Transcript, list[Downgrade]]:
+    dialogue: Dialogue, history: History, request: ModelRequest, profile: Explanation
+) -> tuple[Dialogue, list[Downgrade]]:
     """What to send, and what the model will not see of it.
 
     No downgrade policy is asked: the caller cannot correct what a model or a tool has said, so a refusal
@@ -35,63 +35,63 @@ def fit(
     target = profile.target
     capabilities = profile.capabilities
     traits = history.traits
-    repeats_an_id = history.call_count > 1 and len(transcript.call_ids) < history.call_count
+    repeats_an_id = history.call_count > 1 and len(dialogue.call_ids) < history.call_count
     has_odd_calls = repeats_an_id or "odd_names" in traits
     downgrades: list[Downgrade] = []
     if "odd_numbers" in traits:
-        transcript = transcript.rewritten(_with_numbers_spelled)
+        dialogue = dialogue.rewritten(_with_numbers_spelled)
     if "tool_media" in traits:
-        downgrades += itertools.chain.from_iterable(transcript.map(_unseen_media_downgrades, profile))
+        downgrades += itertools.chain.from_iterable(dialogue.map(_unseen_media_downgrades, profile))
         if downgrades:
-            transcript = transcript.rewritten(_without_unseen_media, profile)
+            dialogue = dialogue.rewritten(_without_unseen_media, profile)
     if "state" in traits:
-        transcript = without_foreign_state(transcript, target, capabilities)
+        dialogue = without_foreign_state(dialogue, target, capabilities)
     if history.call_count > 0 and not capabilities.tools:
-        transcript = transcript.rewritten(_with_calls_as_text)
+        dialogue = dialogue.rewritten(_with_calls_as_text)
         reason = f"{target} is not known to support tools, so earlier calls and results are shown as text."
         downgrades.append(Downgrade(setting="tools", action="emulate", reason=reason))
     elif has_odd_calls:
-        transcript = transcript.with_messages(_with_valid_calls(transcript.messages))
+        dialogue = dialogue.with_messages(_with_valid_calls(dialogue.messages))
     if target.endpoint != "adapter":
-        transcript = _in_a_providers_terms(transcript, history, target)
-    transcript = _in_a_templates_order(transcript, history, profile)
+        dialogue = _in_a_providers_terms(dialogue, history, target)
+    dialogue = _in_a_templates_order(dialogue, history, profile)
     if "state" in traits and "bound_thinking" in capabilities.history_rules:
-        fresh = without_stale_thinking(transcript, request, target)
-        if fresh is not transcript:
-            transcript = fresh
+        fresh = without_stale_thinking(dialogue, request, target)
+        if fresh is not dialogue:
+            dialogue = fresh
             reason = f"{target} ties its earlier thinking to tools or messages that have changed since."
             downgrades.append(Downgrade(setting="provider_state", action="drop", reason=reason))
-    return transcript, downgrades
+    return dialogue, downgrades
 
 
-def _in_a_providers_terms(transcript: Transcript, history: History, target: Target) -> Transcript:
+def _in_a_providers_terms(dialogue: Dialogue, history: History, target: Target) -> Dialogue:
     """An adapter is left to make these choices for the service behind it."""
     if "blanks" in history.traits:
-        transcript = transcript.rewritten(_without_blanks, target)
+        dialogue = dialogue.rewritten(_without_blanks, target)
     if "names" in history.traits:
         # Other hosts refuse the field, or pass it to a chat template that ignores it.
         has_name_field = target.endpoint == "chat" and target.table == "openai"
-        transcript = transcript.rewritten(_with_names_in_text, has_name_field)
+        dialogue = dialogue.rewritten(_with_names_in_text, has_name_field)
     if "tool_media" in history.traits and target.endpoint in _RESULTS_ARE_TEXT:
-        transcript = transcript.rewritten(_with_result_media_moved)
-    return transcript
+        dialogue = dialogue.rewritten(_with_result_media_moved)
+    return dialogue
 
 
-def _in_a_templates_order(transcript: Transcript, history: History, profile: Explanation) -> Transcript:
+def _in_a_templates_order(dialogue: Dialogue, history: History, profile: Explanation) -> Dialogue:
     """Chat templates refuse roles in an order that they were not written for."""
     capabilities = profile.capabilities
     must_alternate = "alternating_roles" in capabilities.history_rules
     if "late_system" in history.traits:
         if capabilities.system_messages == "first":
-            transcript = transcript.with_messages(_with_one_system_text(transcript.messages))
+            dialogue = dialogue.with_messages(_with_one_system_text(dialogue.messages))
         elif must_alternate:
-            system_first = sorted(transcript.messages, key=lambda message: message.role != "system")
-            transcript = transcript.with_messages(system_first)
+            system_first = sorted(dialogue.messages, key=lambda message: message.role != "system")
+            dialogue = dialogue.with_messages(system_first)
     if must_alternate:
-        transcript = _with_the_user_first(transcript.rewritten(_with_alternating_roles))
+        dialogue = _with_the_user_first(dialogue.rewritten(_with_alternating_roles))
     if "single_calls" in capabilities.history_rules:
-        transcript = transcript.rewritten(_with_single_calls)
-    return transcript
+        dialogue = dialogue.rewritten(_with_single_calls)
+    return dialogue
 
 
 @Rewrite
@@ -288,13 +288,13 @@ def _with_alternating_roles(messages: Messages) -> Messages:
     return fitted
 
 
-def _with_the_user_first(transcript: Transcript) -> Transcript:
-    messages = transcript.messages
+def _with_the_user_first(dialogue: Dialogue) -> Dialogue:
+    messages = dialogue.messages
     system = list(itertools.takewhile(lambda message: message.role == "system", messages))
     rest = messages[len(system) :]
     if rest and rest[0].role == "user":
-        return transcript
-    return transcript.with_messages([*system, _OPENING, *rest])
+        return dialogue
+    return dialogue.with_messages([*system, _OPENING, *rest])
 
 
 def _joined(turns: Messages) -> ModelMessage:

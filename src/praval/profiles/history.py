@@ -6,8 +6,8 @@ from typing import Literal
 
 from praval._json import flaw_in, may_be_flawed
 from praval.models import ContentPart, ModelMessage
+from praval.profiles.dialogue import Dialogue
 from praval.profiles.sections import Messages
-from praval.profiles.transcript import Transcript
 
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAX_HISTORY_DEPTH = 240
@@ -34,14 +34,14 @@ class History:
     call_count: int
 
 
-def history_of(transcript: Transcript) -> History:
-    if not transcript.is_remembered:
-        return _read(transcript.messages)
+def history_of(dialogue: Dialogue) -> History:
+    if not dialogue.is_remembered:
+        return _read(dialogue.messages)
     traits: set[Trait] = set()
     call_count = 0
-    for part in transcript.map(_read):
+    for part in dialogue.map(_read):
         if part.problems:
-            return _read(transcript.messages)  # A problem must name its place in the whole history.
+            return _read(dialogue.messages)  # A problem must name its place in the whole history.
         traits |= part.traits
         call_count += part.call_count
     return History([], traits, call_count)

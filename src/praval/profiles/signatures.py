@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from praval._json import dumps
 from praval.models import ModelMessage, ModelRequest, ProviderState, ToolSpec
 from praval.profiles.capabilities import Capabilities
+from praval.profiles.dialogue import Dialogue, Rewrite
 from praval.profiles.resolution import Target
 from praval.profiles.sections import Messages
-from praval.profiles.transcript import Rewrite, Transcript
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -33,18 +33,18 @@ def issuer_of(target: Target) -> int | None:
 
 def stamped(
     message: ModelMessage,
-    transcript: Transcript,
+    dialogue: Dialogue,
     request: ModelRequest,
     target: Target,
     capabilities: Capabilities,
 ) -> ModelMessage:
-    """`message` is the answer to `request`, as that was sent, and `transcript` is that request's."""
+    """`message` is the answer to `request`, as that was sent, and `dialogue` is that request's."""
     state = message.provider_state
     if state is None or target.address is None:
         return message
     prefix = None
     if "bound_thinking" in capabilities.history_rules and has_thinking(message):
-        prefix = _chain_of(transcript, request, target)[-1].checksum
+        prefix = _chain_of(dialogue, request, target)[-1].checksum
     stamps = {"issuer": issuer_of(target), "prefix": prefix}
     return with_state(message, state.model_copy(update=stamps))
 
@@ -53,11 +53,11 @@ def with_state(message: ModelMessage, state: ProviderState | None) -> ModelMessa
     return message.model_copy(update={"provider_state": state})
 
 
-def without_foreign_state(transcript: Transcript, target: Target, capabilities: Capabilities) -> Transcript:
+def without_foreign_state(dialogue: Dialogue, target: Target, capabilities: Capabilities) -> Dialogue:
     """State that has no stamp, which an adapter's never has, is left to the provider to judge."""
     if target.endpoint == "responses" and not capabilities.reasoning:
-        return transcript.rewritten(_without_reasoning_items)
-    return transcript.rewritten(_without_other_issuers, issuer_of(target))
+        return dialogue.rewritten(_without_reasoning_items)
+    return dialogue.rewritten(_without_other_issuers, issuer_of(target))
 
 
 @Rewrite
@@ -81,12 +81,12 @@ def _without_other_issuers(messages: Messages, issuer: int | None) -> Messages:
     return fitted
 
 
-def without_stale_thinking(transcript: Transcript, request: ModelRequest, target: Target) -> Transcript:
-    """For models that tie thinking to everything before it. Gives `transcript` itself if none is stale."""
+def without_stale_thinking(dialogue: Dialogue, request: ModelRequest, target: Target) -> Dialogue:
+    """For models that tie thinking to everything before it. Gives `dialogue` itself if none is stale."""
     replacements: list[Messages | None] = []
-    for section, link in zip(transcript.sections, _chain_of(transcript, request, target), strict=True):
+    for section, link in zip(dialogue.sections, _chain_of(dialogue, request, target), strict=True):
         replacements.append(section.once(_without_thinking_at, link.stale) if link.stale else None)
-    return transcript.with_sections(replacements)
+    return dialogue.with_sections(replacements)
 
 
 @Rewrite
@@ -109,12 +109,12 @@ class _Link(NamedTuple):
     """Of everything up to the section's end, once those turns have lost their thinking."""
 
 
-def _chain_of(transcript: Transcript, request: ModelRequest, target: Target) -> list[_Link]:
+def _chain_of(dialogue: Dialogue, request: ModelRequest, target: Target) -> list[_Link]:
     options = (request.provider_options or {}).get(target.provider, {})
     preamble = dumps([options.get("tools"), options.get("system")], repr)
-    checksum = transcript.tools.once(_preamble_checksum, preamble)
+    checksum = dialogue.tools.once(_preamble_checksum, preamble)
     chain = []
-    for section in transcript.sections:
+    for section in dialogue.sections:
         link = section.once(_link, checksum)
         checksum = link.checksum
         chain.append(link)
@@ -164,10 +164,10 @@ def used_hosted_tools(message: ModelMessage, target: Target) -> bool:
     return bool(unsaid) and unsaid[-1] not in (*_THINKING, "reasoning")
 
 
-def calls_began_without_thinking(transcript: Transcript, target: Target) -> bool:
+def calls_began_without_thinking(dialogue: Dialogue, target: Target) -> bool:
     """Whether the model is in the middle of tool calls that it did not begin with thinking of its own."""
     first = None
-    for section in reversed(transcript.sections):
+    for section in reversed(dialogue.sections):
         user_spoke, position = section.once(_first_answer_since_the_user)
         if position is not None:
             first = section.items[position]

@@ -3,6 +3,7 @@
 from praval._json import dumps
 from praval.models import Downgrade, ModelMessage, ModelRequest
 from praval.profiles.claude import check_for_claude
+from praval.profiles.dialogue import Dialogue, dialogue_of
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.fitting import fit
 from praval.profiles.history import History, history_of, is_blank
@@ -10,7 +11,6 @@ from praval.profiles.media import user_media_problems
 from praval.profiles.offered_tools import check_tools
 from praval.profiles.parameters import check_parameters, check_reasoning
 from praval.profiles.resolution import Explanation
-from praval.profiles.transcript import Transcript, transcript_of
 from praval.schemas.dialects import count_parameters, for_answer
 from praval.schemas.nodes import Unfit, WireSchema
 
@@ -27,7 +27,7 @@ class Review(Findings):
 
     def __init__(self, request: ModelRequest, profile: Explanation, stream: bool) -> None:
         super().__init__(request, profile)
-        self.transcript = transcript_of(request.messages)
+        self.dialogue = dialogue_of(request.messages)
         """The messages and tools of `request`, with what is remembered of them."""
         self.stream = stream
         self.schema: WireSchema | None = None
@@ -39,7 +39,7 @@ class Review(Findings):
         self._check_streaming(has_stream_path)
         history = self._check_history()
         if self.request.tools or self.request.tool_choice:
-            self.transcript.offer(check_tools(self))
+            self.dialogue.offer(check_tools(self))
         if self.request.model_fields_set != _NO_SETTINGS:
             check_parameters(self)
         if self.request.reasoning is not None:
@@ -51,7 +51,7 @@ class Review(Findings):
         if not history.problems:
             self._fit_history(history)
         if self.profile.target.endpoint == "messages":
-            check_for_claude(self, self.transcript)
+            check_for_claude(self, self.dialogue)
         return self
 
     def _apply_defaults(self) -> None:
@@ -78,9 +78,9 @@ class Review(Findings):
             self.stream = False
 
     def _check_history(self) -> History:
-        history = history_of(self.transcript)
+        history = history_of(self.dialogue)
         self.invalid += history.problems
-        if "user_media" in history.traits and any(self.transcript.map(user_media_problems, self.profile)):
+        if "user_media" in history.traits and any(self.dialogue.map(user_media_problems, self.profile)):
             # Once more on the whole history, in which a problem must name its place.
             self.refuse(*user_media_problems(self.request.messages, self.profile))
         self._check_last_turn()
@@ -102,15 +102,15 @@ class Review(Findings):
     def _fit_history(self, history: History) -> None:
         if not (history.traits or history.call_count > 0 or self.profile.capabilities.history_rules):
             return  # Plain turns of text fit every model.
-        fitted, downgrades = fit(self.transcript, history, self.request, self.profile)
+        fitted, downgrades = fit(self.dialogue, history, self.request, self.profile)
         self._show(fitted)
         self.downgrades += downgrades
 
-    def _show(self, transcript: Transcript) -> None:
+    def _show(self, dialogue: Dialogue) -> None:
         """Send these messages in place of the request's."""
-        if transcript is not self.transcript:
-            self.transcript = transcript
-            self.change(messages=transcript.messages)
+        if dialogue is not self.dialogue:
+            self.dialogue = dialogue
+            self.change(messages=dialogue.messages)
 
     def _check_schema(self) -> None:
         capabilities = self.profile.capabilities
@@ -171,7 +171,7 @@ class Review(Findings):
             text = f"{messages[0].text}\n\n{text}"
             messages = messages[1:]
         system = ModelMessage(role="system", content=text)
-        self._show(self.transcript.with_messages([system, *messages]))
+        self._show(self.dialogue.with_messages([system, *messages]))
 
     def _check_combination(self, combination: str) -> None:
         """A combination reads "a + b | c": beside `a`, the model takes neither `b` nor `c`."""

@@ -114,7 +114,7 @@ class Attempt(Progress):
         [message] = response.messages
         if checked is not None and message.provider_state is not None:
             target = self.prepared.target
-            message = stamped(message, checked.transcript, checked.request, target, checked.capabilities)
+            message = stamped(message, checked.dialogue, checked.request, target, checked.capabilities)
             response.messages = [message]
         return response
 

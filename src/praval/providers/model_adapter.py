@@ -72,7 +72,7 @@ def new_turn(prepared: Prepared, state_tag: str) -> Turn:
     # A turn that goes on has already had its opening tag, if any.
     think_tags = "off" if checked.earlier else checked.capabilities.think_tags
     claim_id = prepared.options.claim_id
-    turn = Turn(target.provider, target.model, state_tag, think_tags, checked.transcript, claim_id)
+    turn = Turn(target.provider, target.model, state_tag, think_tags, checked.dialogue, claim_id)
     if checked.earlier:
         turn.go_on_from(checked.earlier)
     return turn
@@ -130,7 +130,7 @@ class ModelAdapter(BaseAdapter):
         streams_anyway = options.prefer_stream and self.takes_preferred_streams
         checked = CheckedRequest(
             review.request,
-            review.transcript,
+            review.dialogue,
             capabilities,
             stream=review.stream or (streams_anyway and capabilities.native_streaming),
             schema=review.schema,

@@ -80,9 +80,9 @@ class Prepared:
         if isinstance(self.given, JobRequest):
             return self.given.input_tokens
         assert self.checked is not None
-        transcript = self.checked.transcript
-        size = sum(transcript.map(_size_of_messages))
-        size += transcript.tools.once(_size_of_tools)
+        dialogue = self.checked.dialogue
+        size = sum(dialogue.map(_size_of_messages))
+        size += dialogue.tools.once(_size_of_tools)
         size += len(dumps(self.checked.request.response_schema, repr))
         return size // BYTES_PER_TOKEN
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from praval.models import ModelRequest
 from praval.profiles import Capabilities
-from praval.profiles.transcript import Transcript
+from praval.profiles.dialogue import Dialogue
 from praval.schemas.nodes import WireSchema
 from praval.wire.turn import Turn
 
@@ -14,7 +14,7 @@ class CheckedRequest:
     """A request that has passed validation. `earlier` is the turn so far, when a provider asks to go on."""
 
     request: ModelRequest
-    transcript: Transcript
+    dialogue: Dialogue
     capabilities: Capabilities
     stream: bool
     schema: WireSchema | None = None

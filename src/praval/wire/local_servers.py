@@ -41,7 +41,7 @@ def check_for(target: Target, checked: CheckedRequest) -> Job | None:
     """
     if target.local_preset not in ("ollama", "llama-cpp"):
         return None
-    needs = {need for found in checked.transcript.map(_media_needs) for need in found}
+    needs = {need for found in checked.dialogue.map(_media_needs) for need in found}
     if checked.request.tools and target.local_preset == "llama-cpp":  # Ollama refuses tools by itself.
         needs.add("tools")
     job = facts_job(target) if needs else None

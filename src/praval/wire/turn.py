@@ -24,7 +24,7 @@ from praval.models import (
 from praval.models.bill import PLAIN, UNREADABLE
 from praval.models.messages import checksum_of
 from praval.models.usage import UNREPORTED
-from praval.profiles.transcript import Transcript
+from praval.profiles.dialogue import Dialogue
 from praval.wire.finish_reasons import failure_meant_by, finish_reason_of, says_calls_follow
 from praval.wire.pieces import OpenCall, Pieces
 from praval.wire.repeated_calls import RepeatedCalls, replaces_placeholder
@@ -69,7 +69,7 @@ class Turn:
         model: str,
         tag: str,
         think_tags: str = "off",
-        history: Transcript | None = None,
+        history: Dialogue | None = None,
         claim_id: Callable[[str], bool] | None = None,
     ) -> None:
         """`claim_id` says whether an id is free among the turns that run beside this one, and reserves it."""

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, TypeVarTuple
 
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
+from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.profiles.sections import Messages
-from praval.profiles.transcript import Transcript
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json
@@ -28,27 +28,27 @@ _USUAL_EFFORTS = ("medium", "high", "low")
 
 
 def written_messages(
-    transcript: Transcript,
+    dialogue: Dialogue,
     write: Callable[[Messages, *Args], list[Json]],
     *args: *Args,
 ) -> list[Json | Written]:
-    """The items of a JSON array that is equal to `write(transcript.messages, *args)`.
+    """The items of a JSON array that is equal to `write(dialogue.messages, *args)`.
 
     `write` must give the same entries whether it is shown the whole history or its sections one by one.
     """
-    if not transcript.is_remembered:
-        return [*write(transcript.messages, *args)]
-    written = Written.joined(transcript.map(_as_json, write, args))
+    if not dialogue.is_remembered:
+        return [*write(dialogue.messages, *args)]
+    written = Written.joined(dialogue.map(_as_json, write, args))
     return [written] if written.pieces else []
 
 
 def written_tools(
-    transcript: Transcript,
+    dialogue: Dialogue,
     write: Callable[[list[ToolSpec], *Args], list[Json]],
     *args: *Args,
 ) -> list[Written]:
     """The same for a request's tools, of which there must be one at least."""
-    return [transcript.tools.once(_as_json, write, args)]
+    return [dialogue.tools.once(_as_json, write, args)]
 
 
 def _as_json(items: list[Item], write: Callable[..., list[Json]], args: tuple[Any, ...]) -> Written:

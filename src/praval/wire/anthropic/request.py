@@ -32,7 +32,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     sampling = settings(request, _SAMPLING)
     limit = request.max_output_tokens or checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
     stream = checked.stream or limit > _LONGEST_UNSTREAMED
-    turns = written_messages(checked.transcript, _turns, wire.tag)
+    turns = written_messages(checked.dialogue, _turns, wire.tag)
     if checked.earlier:
         turns.append({"role": "assistant", "content": _replayable(checked.earlier.items)})
     payload = {"model": wire.model, "max_tokens": limit, "messages": turns, **sampling}
@@ -43,7 +43,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     if request.stop:
         payload["stop_sequences"] = request.stop
     if request.tools:
-        payload["tools"] = written_tools(checked.transcript, _tools)
+        payload["tools"] = written_tools(checked.dialogue, _tools)
     if request.tool_choice in _TOOL_MODES:
         payload["tool_choice"] = {"type": _TOOL_MODES[request.tool_choice]}
     elif request.tool_choice:

@@ -27,15 +27,15 @@ _SETTINGS = {
 
 def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     request = checked.request
-    names = checked.transcript.tools.once(cohere_names)
+    names = checked.dialogue.tools.once(cohere_names)
     payload = {
         "model": wire.model,
-        "messages": written_messages(checked.transcript, _messages, names, wire.tag),
+        "messages": written_messages(checked.dialogue, _messages, names, wire.tag),
         "stream": checked.stream,
         **settings(request, _SETTINGS),
     }
     if request.tools:
-        payload["tools"] = written_tools(checked.transcript, _tools, names)
+        payload["tools"] = written_tools(checked.dialogue, _tools, names)
     if request.tool_choice in ("required", "none"):
         payload["tool_choice"] = request.tool_choice.upper()
     if checked.schema:

@@ -4,8 +4,8 @@ from itertools import chain
 from urllib.parse import quote
 
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
+from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
-from praval.profiles.transcript import Transcript
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json, Outgoing, Wire
@@ -36,14 +36,14 @@ def model_path(model: str) -> str:
 
 def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     request = checked.request
-    transcript = checked.transcript
-    payload: Json = {"contents": _all_contents(transcript, wire.tag)}
-    if system := list(chain.from_iterable(transcript.map(_system_parts))):
+    dialogue = checked.dialogue
+    payload: Json = {"contents": _all_contents(dialogue, wire.tag)}
+    if system := list(chain.from_iterable(dialogue.map(_system_parts))):
         payload["systemInstruction"] = {"parts": system}
     if config := _generation_config(checked):
         payload["generationConfig"] = config
     if request.tools:
-        payload["tools"] = [{"functionDeclarations": written_tools(transcript, _declarations)}]
+        payload["tools"] = [{"functionDeclarations": written_tools(dialogue, _declarations)}]
     if request.tool_choice:
         payload["toolConfig"] = {"functionCallingConfig": _calling_config(request.tool_choice)}
     if checked.earlier:
@@ -86,10 +86,10 @@ def _system_parts(messages: list[ModelMessage]) -> list[Json]:
     return [{"text": message.text} for message in messages if message.role == "system" and message.text]
 
 
-def _all_contents(transcript: Transcript, tag: str) -> list[Json | Written]:
+def _all_contents(dialogue: Dialogue, tag: str) -> list[Json | Written]:
     """Gemini takes calls only in a turn that follows the user's, so the user must speak first."""
-    contents = written_messages(transcript, _contents, tag)
-    speakers = (message.role for message in transcript.messages if message.role != "system")
+    contents = written_messages(dialogue, _contents, tag)
+    speakers = (message.role for message in dialogue.messages if message.role != "system")
     if next(speakers, None) == "assistant":
         contents.insert(0, {"role": "user", "parts": [{"text": "."}]})
     return contents

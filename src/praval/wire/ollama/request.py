@@ -18,7 +18,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     request = checked.request
     payload: Json = {
         "model": wire.model,
-        "messages": written_messages(checked.transcript, _messages, wire.tag),
+        "messages": written_messages(checked.dialogue, _messages, wire.tag),
         "stream": checked.stream,
         "truncate": False,
         "shift": False,  # Shifting would drop the start of the prompt once the answer fills the window.
@@ -29,7 +29,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     if options:
         payload["options"] = options
     if request.tools:
-        payload["tools"] = written_tools(checked.transcript, function_tools)
+        payload["tools"] = written_tools(checked.dialogue, function_tools)
     if checked.schema:
         payload["format"] = checked.schema.schema
     if request.reasoning is not None:

@@ -37,7 +37,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     names = {**_SETTINGS, "seed": dialect.seed_field, "max_output_tokens": dialect.max_tokens_field}
     payload = {
         "model": wire.model,
-        "messages": written_messages(checked.transcript, _messages, id_pattern, wire),
+        "messages": written_messages(checked.dialogue, _messages, id_pattern, wire),
         **settings(request, names),
     }
     if checked.stream:
@@ -45,7 +45,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
         if dialect.asks_for_usage:
             payload["stream_options"] = {"include_usage": True}
     if request.tools:
-        payload["tools"] = written_tools(checked.transcript, function_tools)
+        payload["tools"] = written_tools(checked.dialogue, function_tools)
     if request.tool_choice in TOOL_MODES:
         payload["tool_choice"] = request.tool_choice
     elif request.tool_choice:

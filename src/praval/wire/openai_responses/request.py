@@ -7,8 +7,8 @@ from typing import Any
 
 from praval._json import dumps, loads
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
+from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
-from praval.profiles.transcript import Transcript
 from praval.transport.body import Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Json, Outgoing, Wire
@@ -36,7 +36,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     request = checked.request
     payload = {
         "model": wire.model,
-        "input": _input(checked.transcript, wire.tag),
+        "input": _input(checked.dialogue, wire.tag),
         "store": False,
         **settings(request, _SETTINGS),
     }
@@ -47,7 +47,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     if request.reasoning is not None:
         payload["reasoning"] = _reasoning(checked)
     if request.tools:
-        payload["tools"] = written_tools(checked.transcript, _tools)
+        payload["tools"] = written_tools(checked.dialogue, _tools)
     if request.tool_choice in TOOL_MODES:
         payload["tool_choice"] = request.tool_choice
     elif request.tool_choice:
@@ -74,15 +74,15 @@ def _tools(tools: list[ToolSpec]) -> list[Json]:
     return [{"type": "function", **function_of(tool), "strict": False} for tool in tools]
 
 
-def _input(transcript: Transcript, tag: str) -> list[Json | Written]:
-    if transcript.is_remembered and _may_repeat_a_turn(transcript):
-        return [*_items(transcript.messages, tag)]  # No section could tell the repeat by itself.
-    return written_messages(transcript, _items, tag)
+def _input(dialogue: Dialogue, tag: str) -> list[Json | Written]:
+    if dialogue.is_remembered and _may_repeat_a_turn(dialogue):
+        return [*_items(dialogue.messages, tag)]  # No section could tell the repeat by itself.
+    return written_messages(dialogue, _items, tag)
 
 
-def _may_repeat_a_turn(transcript: Transcript) -> bool:
+def _may_repeat_a_turn(dialogue: Dialogue) -> bool:
     """Ids are quick to compare, but some servers give every turn the same."""
-    return _has_repeats(transcript.map(_turn_ids)) and _has_repeats(transcript.map(_turn_hashes))
+    return _has_repeats(dialogue.map(_turn_ids)) and _has_repeats(dialogue.map(_turn_hashes))
 
 
 def _has_repeats(sections: Sequence[Sequence[Hashable]]) -> bool:

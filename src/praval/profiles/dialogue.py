@@ -1,6 +1,6 @@
 """Work on each part of a conversation once, and not again in every round.
 
-Whatever walks a history is a plain function of a list of messages, and is run through `Transcript.map`, on
+Whatever walks a history is a plain function of a list of messages, and is run through `Dialogue.map`, on
 one section at a time. A section remembers what each function gave. So a new round, another system text or a
 trimmed start costs only the sections that it touches.
 """
@@ -23,7 +23,7 @@ _MET: dict[int, weakref.ref[ModelMessage]] = {}
 
 
 class Rewrite(Generic[*Args]):
-    """Marks a function that gives a section's messages with some changed, for `Transcript.rewritten`."""
+    """Marks a function that gives a section's messages with some changed, for `Dialogue.rewritten`."""
 
     def __init__(self, function: Callable[[Messages, *Args], Messages]) -> None:
         self.function = function
@@ -37,7 +37,7 @@ class Rewrite(Generic[*Args]):
         return [message.model_copy() if id(message) in originals else message for message in changed]
 
 
-class Transcript:
+class Dialogue:
     """What one request shows the model: its tools, and its messages in sections.
 
     Most requests are sent once, and would only pay for being remembered. So a history is one section, which
@@ -59,13 +59,13 @@ class Transcript:
         """`Section.once` for each section in turn."""
         return [section.once(function, *args) for section in self.sections]
 
-    def rewritten(self, rewrite: Rewrite[*Args], *args: *Args) -> "Transcript":
+    def rewritten(self, rewrite: Rewrite[*Args], *args: *Args) -> "Dialogue":
         """With each section rewritten. The new messages are the same objects in every round."""
         if not self.is_remembered:
             return self.with_messages(rewrite.function(self.messages, *args))
         return self.with_sections(self.map(rewrite, *args))
 
-    def with_sections(self, replacements: Sequence[Messages | None]) -> "Transcript":
+    def with_sections(self, replacements: Sequence[Messages | None]) -> "Dialogue":
         """With other messages in place of each section for which `replacements` has some."""
         if replacements.count(None) == len(replacements):
             return self
@@ -74,8 +74,8 @@ class Transcript:
             messages += section.items if replacement is None else replacement
         return self.with_messages(messages)
 
-    def with_messages(self, messages: Messages) -> "Transcript":
-        return Transcript(messages, self.tools, is_remembered=self.is_remembered)
+    def with_messages(self, messages: Messages) -> "Dialogue":
+        return Dialogue(messages, self.tools, is_remembered=self.is_remembered)
 
     @property
     def call_ids(self) -> frozenset[str]:
@@ -88,7 +88,7 @@ def _call_ids_in(messages: Messages) -> list[str]:
     return [call.id for message in messages for call in message.tool_calls]
 
 
-def transcript_of(messages: Messages) -> Transcript:
+def dialogue_of(messages: Messages) -> Dialogue:
     """Call it once for a request, since it notes that this history has been met."""
     landmarks = _landmarks_in(messages)
     was_met = False
@@ -96,7 +96,7 @@ def transcript_of(messages: Messages) -> Transcript:
         was_met = any(id(before) in _MET and id(answer) in _MET for before, answer in landmarks)
         for message in landmarks[0]:
             _MET[id(message)] = weakref.ref(message, partial(_MET.pop, id(message)))
-    return Transcript(messages, _NO_TOOLS, is_remembered=was_met)
+    return Dialogue(messages, _NO_TOOLS, is_remembered=was_met)
 
 
 def _landmarks_in(messages: Messages) -> list[tuple[ModelMessage, ModelMessage]]:
