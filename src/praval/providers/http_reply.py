@@ -79,11 +79,14 @@ class HttpReply:
     async def read(self) -> bytes:
         """The next bytes, or none at the end of the body."""
         timer = self._timer
-        if timer.is_overdue:
-            return await self._read_overdue()
+        exchange = self._exchange
         try:
-            with timer.waiting(self._exchange.hang_up):
-                chunk = await self._exchange.read()
+            if exchange.is_complete:
+                return await exchange.read()  # It is small, and there is no wait to time.
+            if timer.is_overdue:
+                return await self._read_overdue()
+            with timer.waiting(exchange.hang_up):
+                chunk = await exchange.read()
         except Expired:
             raise timer.timed_out(self.where) from None
         except UnreadableReply as error:

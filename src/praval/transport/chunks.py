@@ -45,6 +45,7 @@ class ChunkExchange:
         "_has_more",
         "hang_up",
         "headers",
+        "is_complete",
         "status",
     )
 
@@ -60,6 +61,7 @@ class ChunkExchange:
     ) -> None:
         self.status = status
         self.headers = headers
+        self.is_complete = False
         self.hang_up: HangUp | None = None
         self._chunks = chunks
         self._errors = errors

@@ -116,6 +116,7 @@ class _Decompressed:
     def __init__(self, source: Exchange, encoding: str, depth: int) -> None:
         self.status = source.status
         self.headers = source.headers
+        self.is_complete = False  # Inflating may take long.
         self.hang_up: HangUp | None = None  # Only a cancel can stop the inflating.
         self._source = source
         self._encoding = encoding

@@ -68,12 +68,15 @@ class AiohttpClient:
         weakref.finalize(self, self._session.detach)
         self._reading: set[aiohttp.ClientResponse] = set()
         self._starts = asyncio.Semaphore(_STARTS_PER_LOOP_PASS)
+        self._started = 0
         self._closing = asyncio.Lock()
 
     async def send(self, request: HttpRequest) -> Exchange:
         # Or thousands of tasks would all take each step before any took the next, and no request would leave.
         await self._starts.acquire()
-        asyncio.get_running_loop().call_soon(self._starts.release)
+        self._started += 1
+        if self._started == _STARTS_PER_LOOP_PASS:
+            asyncio.get_running_loop().call_soon(self._allow_more_starts)
         response, grant = await self._request(request)
 
         # After an early refusal the server may have stopped reading, and a plain close would wait for it.
@@ -83,6 +86,11 @@ class AiohttpClient:
             self._connector.distrust(grant.identity)
         exchange = _AiohttpExchange(response, self._reading, grant.transport if may_be_uploading else None)
         return decompressed(exchange) if "content-encoding" in response.headers else exchange
+
+    def _allow_more_starts(self) -> None:
+        self._started = 0
+        for _ in range(_STARTS_PER_LOOP_PASS):
+            self._starts.release()
 
     async def _request(self, request: HttpRequest) -> tuple[aiohttp.ClientResponse, _Grant]:
         url = _parsed(request.url)
@@ -123,7 +131,17 @@ class AiohttpClient:
 class _AiohttpExchange:
     """It is in `reading` until it is closed. `upload` is a connection to abort at that point."""
 
-    __slots__ = ("_content", "_failure", "_reading", "_response", "_upload", "hang_up", "headers", "status")
+    __slots__ = (
+        "_content",
+        "_failure",
+        "_reading",
+        "_response",
+        "_upload",
+        "hang_up",
+        "headers",
+        "is_complete",
+        "status",
+    )
 
     def __init__(
         self,
@@ -133,6 +151,7 @@ class _AiohttpExchange:
     ) -> None:
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
+        self.is_complete = response.content.is_eof()
         self.hang_up: HangUp | None = response.close
         self._response = response
         self._content = response.content
