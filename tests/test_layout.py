@@ -166,6 +166,10 @@ def test_each_module_that_may_be_imported_in_a_function_is():
     assert LOADED_ON_FIRST_USE.keys() - imported == set()
 
 
+def test_no_two_classes_share_a_name():
+    assert shared_class_names(source()) == {}
+
+
 def test_each_assignment_has_its_own_line():
     assert crowded_assignments(source()) == []
 

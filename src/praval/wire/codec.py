@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from praval.profiles import Target
@@ -12,8 +12,7 @@ from praval.wire.turn import Turn
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Wire:
+class Wire(NamedTuple):
     """Whom a payload is for."""
 
     model: str
@@ -44,8 +43,7 @@ class Outgoing:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     """One request that is not chat. `read` gets the reply, parsed if `json`, and notes usage on the turn."""
 
     outgoing: Outgoing

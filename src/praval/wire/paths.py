@@ -1,11 +1,10 @@
 """What the URLs of each protocol look like, so that a pasted one can be cut back to its root."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class ProtocolPaths:
+class ProtocolPaths(NamedTuple):
     """The shape of one protocol's URLs."""
 
     chat: str | None = None

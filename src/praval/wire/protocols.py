@@ -1,7 +1,7 @@
 """The table of wire protocols. None does I/O: a request gives a payload, and a reply's JSON fills a turn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from praval.transport.framing import Lines, ServerSentEvents
 from praval.wire.anthropic import reply as anthropic_reply
@@ -21,8 +21,7 @@ from praval.wire.openai_responses import reply as responses_reply
 from praval.wire.openai_responses import request as responses_request
 
 
-@dataclass(frozen=True, slots=True)
-class Codec:
+class Codec(NamedTuple):
     """How one protocol writes a request, cuts a streamed reply into events, and reads those."""
 
     encode: Callable[[CheckedRequest, Wire], Outgoing]

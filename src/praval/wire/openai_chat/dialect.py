@@ -1,11 +1,9 @@
 """How the hosts of Chat Completions differ."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class ChatDialect:
+class ChatDialect(NamedTuple):
     """Where a host's Chat Completions differs from the most common form."""
 
     max_tokens_field: str = "max_tokens"
