@@ -14,6 +14,9 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 
 T = TypeVar("T")
 
+Json = dict[str, Any]
+"""A JSON object."""
+
 MAX_DEPTH = 200
 """The nesting at which pydantic's parser gives up."""
 MAX_ARGUMENT_DEPTH = 100

@@ -23,7 +23,7 @@ and for `Any`, pydantic builds a subclass, which slows the import."""
 
 
 class Downgrade(BaseModel):
-    """A `setting` that the model cannot take, and that the downgrade policy let us drop or emulate."""
+    """A `setting` that the model cannot take, and that `downgrade=` let us drop or emulate."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

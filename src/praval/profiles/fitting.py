@@ -29,7 +29,7 @@ def fit(
 ) -> tuple[Dialogue, list[Downgrade]]:
     """What to send, and what the model will not see of it.
 
-    No downgrade policy is asked: the caller cannot correct what a model or a tool has said, so a refusal
+    `downgrade=` is not consulted: the caller cannot correct what a model or a tool has said, so a refusal
     would end the conversation for good.
     """
     target = profile.target
@@ -100,7 +100,9 @@ def _with_numbers_spelled(messages: Messages) -> Messages:
     fitted = []
     for message in messages:
         if message.tool_calls:
-            calls = [c.model_copy(update={"arguments": spelled(c.arguments)}) for c in message.tool_calls]
+            calls = [
+                call.model_copy(update={"arguments": spelled(call.arguments)}) for call in message.tool_calls
+            ]
             message = message.model_copy(update={"tool_calls": calls})
         fitted.append(message)
     return fitted
@@ -237,7 +239,9 @@ def _with_calls_as_text(messages: Messages) -> Messages:
     for message in messages:
         if message.tool_calls:
             names = {call.id: call.name for call in message.tool_calls}
-            lines = [f"[Called {c.name} with {dumps(c.arguments).decode()}]" for c in message.tool_calls]
+            lines = [
+                f"[Called {call.name} with {dumps(call.arguments).decode()}]" for call in message.tool_calls
+            ]
             message = ModelMessage(role="assistant", content="\n".join([message.text, *lines]).lstrip())
         elif message.role == "tool":
             label = "Error from" if message.is_error else "Result of"

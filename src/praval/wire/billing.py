@@ -8,9 +8,10 @@ from decimal import Decimal, InvalidOperation
 from functools import wraps
 from typing import Any, ParamSpec
 
+from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import PLAIN, UNREADABLE, Bill, ModelPass, Terms, Units
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 from praval.wire.turn import Turn
 
 P = ParamSpec("P")

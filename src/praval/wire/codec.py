@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from praval._json import Json
 from praval.profiles import Target
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
-
-Json = dict[str, Any]
 
 
 class Wire(NamedTuple):

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from praval._json import dumps, loads
-from praval.wire.decoder import Json
+from praval._json import Json, dumps, loads
 from praval.wire.gemini.errors import is_daily_quota
 from praval.wire.openai_chat.errors import names_in_metadata
 

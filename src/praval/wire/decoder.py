@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from praval._json import mend
+from praval._json import Json, mend
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
-
-Json = dict[str, Any]
 
 
 class Decoder:

@@ -5,9 +5,9 @@ No protocol may let its provider cut an input short: the vector would silently s
 
 from typing import Literal, NamedTuple
 
+from praval._json import Json
 from praval.errors import InvalidResponseError
 from praval.models import Usage
-from praval.wire.decoder import Json
 from praval.wire.turn import Turn
 
 Vectors = list[list[float]]

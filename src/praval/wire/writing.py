@@ -10,13 +10,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, TypeVarTuple
 
+from praval._json import Json
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolSpec
 from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.profiles.sections import Messages
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json
 
 Args = TypeVarTuple("Args")
 Item = TypeVar("Item")

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import Bill, ModelPass, Terms, Units, terms_of
 from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 
 # Anthropic reports the tokens of every refusal, but bills one that precedes all output only in these.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")

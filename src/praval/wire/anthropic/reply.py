@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from praval._json import loads
+from praval._json import Json, loads
 from praval.wire.anthropic.billing import anthropic_bill, anthropic_usage
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.decoder import Decoder, Json
+from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
 from praval.wire.stray_events import pass_over

@@ -2,12 +2,13 @@
 
 from itertools import takewhile
 
+from praval._json import Json
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
 from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.writing import (
     function_of,
     result_parts,

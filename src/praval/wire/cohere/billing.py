@@ -1,7 +1,8 @@
 """The usage of a Cohere chat reply."""
 
+from praval._json import Json
 from praval.models import Usage
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 
 
 def cohere_usage(usage: Json) -> Usage:

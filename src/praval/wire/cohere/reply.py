@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from praval._json import Json
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.cohere.billing import cohere_usage
 from praval.wire.cohere.names import cohere_names
-from praval.wire.decoder import Decoder, Json
+from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
 from praval.wire.stray_events import pass_over

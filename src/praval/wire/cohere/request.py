@@ -1,8 +1,9 @@
 """Requests of Cohere v2 chat."""
 
+from praval._json import Json
 from praval.models import ModelMessage, ToolCall, ToolSpec
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.cohere.names import cohere_names
 from praval.wire.openai_chat.request import content_of, function_call
 from praval.wire.writing import (

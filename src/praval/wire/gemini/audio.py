@@ -6,9 +6,9 @@ import re
 import wave
 from typing import Any
 
+from praval._json import Json
 from praval.wire.audio import Audio, SpeechOrder, unfinished_speech
 from praval.wire.codec import Job, Outgoing
-from praval.wire.decoder import Json
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
 from praval.wire.gemini.request import model_path
 from praval.wire.turn import Turn

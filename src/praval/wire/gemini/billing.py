@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import Bill, Units, terms_of
 from praval.wire.billing import make_bill, units_used, unknown_if_malformed
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 
 _MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
 

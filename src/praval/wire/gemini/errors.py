@@ -1,6 +1,6 @@
 """What Google's errors say in their `details`. Gateways of any protocol pass these on."""
 
-from praval.wire.decoder import Json
+from praval._json import Json
 
 
 def is_daily_quota(violation: Json) -> bool:

@@ -1,9 +1,10 @@
 """Decode Gemini generateContent replies."""
 
+from praval._json import Json
 from praval.errors import InvalidResponseError
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.decoder import Decoder, Json
+from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
 from praval.wire.stray_events import pass_over

@@ -3,12 +3,13 @@
 from itertools import chain
 from urllib.parse import quote
 
+from praval._json import Json
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.writing import function_of, settings, written_messages, written_tools
 
 _SETTINGS = {

@@ -1,8 +1,9 @@
 """Decode the replies of Ollama's own /api/chat."""
 
+from praval._json import Json
 from praval.errors import InvalidResponseError
 from praval.models import Usage
-from praval.wire.decoder import Decoder, Json, count
+from praval.wire.decoder import Decoder, count
 
 # An empty answer still counts a few tokens, such as the one that ends it.
 _MOST_TOKENS_OF_SILENCE = 3

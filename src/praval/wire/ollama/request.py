@@ -1,10 +1,11 @@
 """Requests of Ollama's own /api/chat. Its /v1 silently cuts long prompts; this can refuse them."""
 
+from praval._json import Json
 from praval.errors import CapabilityError
 from praval.models import ModelMessage
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.openai_chat.request import function_tools
 from praval.wire.writing import result_text, same_names, settings, written_messages, written_tools
 

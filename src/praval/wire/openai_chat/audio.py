@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from praval._json import Json
 from praval.errors import IncompleteStreamError
 from praval.models import ContentPart, Usage
 from praval.models.bill import Bill
@@ -10,7 +11,7 @@ from praval.transport.body import Upload
 from praval.wire.audio import UPLOAD_EXTENSIONS, Audio, SpeechOrder, unfinished_speech
 from praval.wire.billing import amount_in, make_bill, stated_cost, units_used, unknown_if_malformed
 from praval.wire.codec import Job, Outgoing
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 from praval.wire.openai_chat.billing import chat_bill, chat_usage, seconds_of_audio
 from praval.wire.turn import Turn
 

@@ -1,9 +1,10 @@
 """The usage and the bill of a Chat Completions reply."""
 
+from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import PLAIN, Bill, Units, terms_of
 from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 
 _PLAIN_COUNTS = {"prompt_tokens", "completion_tokens", "total_tokens"}
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from praval._json import dumps_whole, loads
-from praval.wire.decoder import Json
+from praval._json import Json, dumps_whole, loads
 from praval.wire.pieces import OpenCall
 from praval.wire.turn import Turn
 

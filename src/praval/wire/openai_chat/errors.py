@@ -5,7 +5,7 @@ Each function gives names that the rows of `wire/causes.py` look for.
 
 from collections.abc import Container, Iterator, Mapping
 
-from praval.wire.decoder import Json
+from praval._json import Json
 
 _MISTRALS_RATE_LIMIT = "1300"
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from praval.wire.decoder import Json
+from praval._json import Json
 from praval.wire.turn import Turn
 
 REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details")

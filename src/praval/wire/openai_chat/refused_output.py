@@ -8,13 +8,12 @@ import re
 from collections.abc import Container, Iterable
 from typing import Any
 
-from praval._json import dumps, loads
+from praval._json import Json, dumps, loads
 from praval.errors import InvalidResponseError
 from praval.models import ModelRequest, ModelResponse
 from praval.schemas.validators import json_schema_checker
 from praval.wire.checked import CheckedRequest
 from praval.wire.complaint import Complaint
-from praval.wire.decoder import Json
 from praval.wire.turn import Turn
 
 _BAD_CALL = ("tool_use_failed", "output_parse_failed")

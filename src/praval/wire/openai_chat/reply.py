@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from praval._json import Json
 from praval.errors import InvalidResponseError
 from praval.transport.documents import holds_error
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.decoder import Decoder, Json
+from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import is_named, says_calls_follow, says_unfinished
 from praval.wire.openai_chat.billing import chat_bill, chat_usage

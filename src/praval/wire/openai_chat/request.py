@@ -1,12 +1,12 @@
 """Requests of OpenAI Chat Completions, which most hosts and local servers also speak."""
 
-from praval._json import dumps
+from praval._json import Json, dumps
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.history import parts_of
 from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.think_tags import CLOSE, OPEN
 from praval.wire.writing import (

@@ -4,8 +4,8 @@ One such message repeats what the deltas said, or is the whole answer. Several o
 next piece, or each be all of it so far. Nothing tells which, so those are refused.
 """
 
+from praval._json import Json
 from praval.errors import InvalidResponseError
-from praval.wire.decoder import Json
 from praval.wire.openai_chat.call_fragments import function_in
 from praval.wire.openai_chat.reasoning import REASONING_FIELDS
 from praval.wire.pieces import OpenCall

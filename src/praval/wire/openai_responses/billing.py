@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import Bill, Units, terms_of
 from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
-from praval.wire.decoder import Json, count
+from praval.wire.decoder import count
 from praval.wire.openai_chat.billing import chat_usage
 
 # An item whose type ends in `_call` and is in neither list is billed in a way that we cannot count.

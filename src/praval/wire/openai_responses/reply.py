@@ -2,11 +2,11 @@
 
 import re
 
-from praval._json import dumps_whole
+from praval._json import Json, dumps_whole
 from praval.errors import InvalidResponseError
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
-from praval.wire.decoder import Decoder, Json
+from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import plain_word
 from praval.wire.openai_responses.billing import responses_bill, responses_usage

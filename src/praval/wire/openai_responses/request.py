@@ -5,13 +5,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from praval._json import dumps, loads
+from praval._json import Json, dumps, loads
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.transport.body import Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Json, Outgoing, Wire
+from praval.wire.codec import Outgoing, Wire
 from praval.wire.writing import (
     TOOL_MODES,
     effort_of,
