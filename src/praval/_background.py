@@ -1,7 +1,7 @@
 """Everything that runs outside a block of the caller's. No other module starts a bare task or a thread.
 
-- The two background loops, `SYNC_CALLS` and `SERVICES`. Each starts on first use and ends with the process.
-  Every task on them is in the task group of their `Portal`.
+- The two background loops, `SYNC_CALLS` and `SHARED_SERVICES`. Each starts on first use and ends with the
+  process. Every task on them is in the task group of their `Portal`.
 - The clean-up of what was dropped without being closed, which has no block left to run in: `Droppable` for
   async generators, and `close_in_thread` for sync ones.
 - The work behind `async for` over an `amap` that was not entered with `async with`. Its requests must go on
@@ -108,7 +108,7 @@ def _stopped() -> Exception:
     return ConfigurationError("The call was cancelled, or Python is exiting.")
 
 
-SERVICES = Background("praval-services")
+SHARED_SERVICES = Background("praval-services")
 """For libraries that speak only asyncio. It runs no user code, so nothing can block it."""
 SYNC_CALLS = Background("praval")
 """Runs the async form of each sync call."""

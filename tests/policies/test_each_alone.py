@@ -202,3 +202,29 @@ async def test_a_cancel_at_any_step_of_a_race_leaks_nothing(natively):
         assert outcomes(stream.partial) == ["cancelled"] * 2
         assert (model.open, len(recorder.spans("chat"))) == (0, 2)
         assert not runtime.usage.complete
+
+
+class Remembering(Policy):
+    """Gives its first answer again, with no attempt, as a cache does."""
+
+    ending = None
+
+    async def send(self, prepared, deadline):
+        if self.ending is not None:
+            yield self.ending
+            return
+        async with aclosing(self.adapter.send(prepared, deadline)) as items:
+            async for item in items:
+                if isinstance(item, list) and item[-1].type == "final":
+                    self.ending = item
+                yield item
+
+
+async def test_a_policy_may_answer_without_an_attempt_and_nothing_is_charged_for_that():
+    remembering = Remembering(ScriptedProvider("Paris"))
+    assert outcomes(await remembering.ainvoke(HI)) == ["ok"]
+    runtime = ModelRuntime(remembering)
+    for adapter in (remembering, runtime):
+        again = await adapter.ainvoke(HI)
+        assert (again.content, again.attempts, again.usage.total_tokens) == ("Paris", [], 0)
+    assert runtime.usage.total_tokens == 0

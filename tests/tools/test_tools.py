@@ -155,7 +155,7 @@ def test_context_and_results(via):
         '{"day":"2027-01-02"}',
         "null",
         "a\ufffd",
-        "The tool ran, but its lock result could not be written as JSON.",
+        "The tool ran, but JSON cannot hold its lock result.",
         "Look",
     ]
     assert response.messages[-2].media == made["image"][1:]

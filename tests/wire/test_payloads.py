@@ -126,3 +126,12 @@ def test_provider_options_merge_and_reach_only_their_provider(server, connect):
     sent = server.sent_json
     assert [tool["type"] for tool in sent["tools"]] == ["function", "web_search"]
     assert sent["reasoning"] == {"effort": "low"} and "x" not in sent and sent["store"] is False
+
+
+def test_a_tool_that_is_in_the_request_and_in_its_options_is_sent_once(server, connect):
+    server.queue(say("Fine"), say("Fine"))
+    runtime = connect("openai:m")
+    runtime.invoke("Hi", tools=[TOOL])
+    [ours] = server.sent_json["tools"]
+    runtime.invoke("Hi", tools=[TOOL], provider_options={"openai": {"tools": [ours, {"type": "web_search"}]}})
+    assert server.sent_json["tools"] == [ours, {"type": "web_search"}]

@@ -15,7 +15,9 @@ class CallIds:
         self._running: set[str] = set()
         """The ids of turns that have yet to join the history."""
 
-    def claim(self, call_id: str, own: set[str], history: list[ModelMessage], turns_seen: int | None) -> bool:
+    def reserve(
+        self, call_id: str, own: set[str], history: list[ModelMessage], turns_seen: int | None
+    ) -> bool:
         """Reserve an id for the turn that has `own`, and that began when `turns_seen` turns had ended."""
         if call_id in own:
             return True

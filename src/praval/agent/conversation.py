@@ -13,7 +13,7 @@ from praval.agent.open_calls import Messages, is_answered, stand_ins, with_resul
 from praval.errors import InvalidRequestError, ProviderError
 from praval.models import ModelMessage
 from praval.models.messages import as_messages, is_message
-from praval.run.owner import Ending, Origin
+from praval.run.agent_link import Ending, Origin
 
 log = logging.getLogger("praval")
 
@@ -110,7 +110,7 @@ def _withheld(ending: Ending, messages: Messages, results: Messages) -> Messages
 
 
 class AgentTurn:
-    """One exchange of an agent with its user. It is the `RunOwner` of that exchange's run."""
+    """One exchange of an agent with its user. It is the `AgentLink` of that exchange's run."""
 
     def __init__(
         self,
@@ -135,10 +135,10 @@ class AgentTurn:
             self._conversation.reserve_results(self._results)
             self._reserved_results = self._results
 
-    def claim_id(self, call_id: str) -> bool:
+    def reserve_id(self, call_id: str) -> bool:
         conversation = self._conversation
         with conversation.lock:
-            return conversation.call_ids.claim(
+            return conversation.call_ids.reserve(
                 call_id, self._reserved_ids, conversation.history, self._turns_seen
             )
 

@@ -14,8 +14,8 @@ from praval.models import ContentPart, ModelMessage, ModelResponse, RequestOptio
 from praval.models.options import CommonOptions, CommonResumeOptions, TypedOptions, TypedResumeOptions
 from praval.models.request import ToolLike
 from praval.models.response import Parsed
+from praval.run.agent_link import Origin
 from praval.run.driver import Driver
-from praval.run.owner import Origin
 from praval.runtime.local_tools import remember_types_of, sync_form_with_tools
 from praval.runtime.model_runtime import ModelRuntime
 from praval.runtime.stream import EventStream
@@ -267,9 +267,9 @@ class TurnMethods(Generic[Parsed]):
 
     def _new(self, message: UserInput, options: Mapping[str, Any], *, stream: bool) -> Driver:
         turn, messages = new_turn(self._conversation, self.name, self.system_message, message, options)
-        return self.runtime.runs.new(messages, self._fields(options), stream=stream, owner=turn)
+        return self.runtime.runs.new(messages, self._fields(options), stream=stream, link=turn)
 
     def _resumed(self, run_id: str, options: Mapping[str, Any], *, stream: bool) -> Driver:
         self._conversation.checked_history()  # A history that cannot be read fails now, before a tool runs.
         turn = AgentTurn(self._conversation, Origin(self.name), self._fields({}))
-        return self.runtime.runs.resumed(run_id, options, stream=stream, owner=turn)
+        return self.runtime.runs.resumed(run_id, options, stream=stream, link=turn)

@@ -13,7 +13,7 @@ from praval._json import mend
 from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_name
 from praval.errors import AlreadyDecidedError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
-from praval.run.journal import ClaimedJournal
+from praval.run.journal import mark_lost_calls
 from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
 from praval.run.records import DecisionMade
 from praval.run.state import advance_call
@@ -35,11 +35,11 @@ def _async_form(
     threaded = async_form(method)
 
     @wraps(threaded)
-    async def in_its_place(self: "Approvals", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        async with self.location.place():
+    async def in_a_slot(self: "Approvals", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        async with self.location.thread_slot():
             return await threaded(self, *args, **kwargs)
 
-    return in_its_place
+    return in_a_slot
 
 
 class Approvals:
@@ -63,6 +63,8 @@ class Approvals:
 
     def pending(self, run_id: str | None = None) -> list[Intervention]:
         """List the calls that wait for a person.
+
+        If a process has died while it ran a call, this first records that the outcome is unknown.
 
         Args:
             run_id: Only this run's calls are listed. By default, those of every run are.
@@ -270,7 +272,7 @@ class Approvals:
             if claim is None:
                 continue  # Somebody else has been faster.
             try:
-                ClaimedJournal(self.location, abandoned, claim).close_blocking()
+                mark_lost_calls(self.location, abandoned, claim)
             except DamagedRecord as error:
                 log.warning("%s", error)
                 damaged.add(abandoned)

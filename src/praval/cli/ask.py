@@ -76,7 +76,7 @@ async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings:
                 else:
                     answer.write("".join(event.delta for event in events if event.type == "delta"))
                     _note_changes(events)
-            stream.run.whole_text()  # This raises if the answer was cut or refused.
+            stream.driver.whole_text()  # This raises if the answer was cut or refused.
     finally:
         answer.end_line()
 

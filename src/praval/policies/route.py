@@ -52,7 +52,7 @@ class Route:
 
 
 class Setup:
-    """What a runtime gives to each of its runs. `routes` holds the model, and then its fallbacks."""
+    """The model's side of a runtime, which builds each stack. `routes` has the model, then its fallbacks."""
 
     def __init__(
         self,

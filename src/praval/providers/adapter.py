@@ -247,10 +247,11 @@ async def _answer(ready: Ready) -> AsyncGenerator[Batch, None]:
         error.partial = tally.unfinished().model_copy(update={"downgrades": downgrades})
         raise
 
-    attempt = tally.leading()
-    assert attempt is not None
-    downgrades = list(dict.fromkeys(attempt.downgrades()))
-    late = [change for change in downgrades if change not in attempt.prepared.downgrades]
+    late = []
+    attempt = tally.leading()  # There is none if a policy has answered by itself.
+    if attempt is not None:
+        downgrades = list(dict.fromkeys(attempt.downgrades()))
+        late = [change for change in downgrades if change not in attempt.prepared.downgrades]
     ending = [*output, *map(ToolCallEvent, response.tool_calls), *usage_events(response)]
     records = tally.records()
     totals = {"usage": usage_of(records), "attempts": records, "downgrades": downgrades}

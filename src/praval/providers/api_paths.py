@@ -28,7 +28,7 @@ class ApiLocation(NamedTuple):
 
 
 def locate_api(origin: str, path: str, query: str, service: Service) -> ApiLocation:
-    paths = PROTOCOL_PATHS[service.endpoint]
+    paths = PROTOCOL_PATHS[service.protocol]
     root, operation = _split(path, service)
     unwanted = paths.own_parameters
     if service.is_azure:
@@ -44,7 +44,7 @@ def _split(path: str, service: Service) -> tuple[str, str]:
     """The root, and the operation that was pasted after it, if any."""
     path = re.sub(r"(?<!:)/{2,}", "/", path).rstrip("/")  # Some proxies take a whole URL in their path.
     path = re.sub(rf"({_VERSION})\1+(?=/|$)", r"\1", path)
-    for pattern in (_ALWAYS_AN_OPERATION, *PROTOCOL_PATHS[service.endpoint].operations):
+    for pattern in (_ALWAYS_AN_OPERATION, *PROTOCOL_PATHS[service.protocol].operations):
         if found := re.search(pattern, path):
             return path[: found.start()], found[0]
     if found := re.search(_OPERATION_AFTER_A_ROOT, path):
@@ -54,7 +54,7 @@ def _split(path: str, service: Service) -> tuple[str, str]:
 
 def _completed(origin: str, root: str, operation: str, service: Service) -> str:
     """The root with its version, where that is known to be missing."""
-    paths = PROTOCOL_PATHS[service.endpoint]
+    paths = PROTOCOL_PATHS[service.protocol]
     if paths.fixed_root:
         return re.sub(rf"(/v1|{paths.fixed_root})+$", "", root) + paths.fixed_root
     vendors_root = _vendors_root(origin)
@@ -77,7 +77,7 @@ def _vendors_root(origin: str) -> str | None:
 
 
 def _advice_for_404(origin: str, root: str, operation: str, query: str, service: Service) -> str:
-    paths = PROTOCOL_PATHS[service.endpoint]
+    paths = PROTOCOL_PATHS[service.protocol]
     if operation in PROVIDERS_BY_OPERATION and not paths.is_for_chat(operation):
         providers = PROVIDERS_BY_OPERATION[operation]
         return f"The base URL ends in {operation}. To call that API, name the provider {providers}."

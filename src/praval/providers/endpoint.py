@@ -21,7 +21,7 @@ class Endpoint:
     """The four parts vary apart: a cloud may serve a vendor's protocol with its own frames and signatures."""
 
     service: Service
-    protocol: Codec
+    codec: Codec
     framing: type[Lines]
     """How the bytes of a stream are cut into events."""
     address: Address

@@ -23,12 +23,12 @@ from praval.providers.reading import decode_rest, decode_unstreamed, feed, json_
 from praval.providers.services import is_vendors_host
 from praval.providers.timing import Timer
 from praval.schemas.nodes import Unfit
-from praval.transport.body import Body
+from praval.transport.body import Body, items_in
 from praval.transport.clients import Clients
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire import local_servers
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Job, Outgoing, wire_for
+from praval.wire.codec import Job, Outgoing, recipient_for
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
@@ -56,8 +56,8 @@ class HttpAdapter(ModelAdapter):
         self._target = target
         self._endpoint = endpoint
         self._clients = settings.clients or Clients()
-        self._wire = wire_for(target, endpoint.service.dialect)
-        self._state_tag = self._wire.tag
+        self._recipient = recipient_for(target, endpoint.service.dialect)
+        self._state_tag = self._recipient.tag
         # Only a gateway may leave out the finish reason of a whole answer.
         is_known_server = target.local_preset not in (None, "openai-compatible")
         self._always_names_a_reason = is_known_server or is_vendors_host(endpoint.address.host)
@@ -77,7 +77,7 @@ class HttpAdapter(ModelAdapter):
 
     def _encode(self, checked: CheckedRequest) -> _Encoded:
         try:
-            outgoing = self._endpoint.protocol.encode(checked, self._wire)
+            outgoing = self._endpoint.codec.encode(checked, self._recipient)
         except PravalError:
             raise
         except (*_MALFORMED, Unfit) as error:
@@ -114,7 +114,7 @@ class HttpAdapter(ModelAdapter):
             await self._check_server(checked, turn, timer)
         reply = await self._open(encoded, timer)
         turn.reply_began(reply.headers, always_names_a_reason=self._always_names_a_reason)
-        decoder = endpoint.protocol.Decoder(turn, checked)
+        decoder = endpoint.codec.Decoder(turn, checked)
         try:
             await reply.require_success()
             asked = endpoint.framing if encoded.outgoing.stream else None
@@ -241,7 +241,8 @@ def _merged(payload: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
         if isinstance(ours, dict) and isinstance(value, dict):
             merged[name] = _merged(ours, value)
         elif isinstance(ours, list) and isinstance(value, list):
-            merged[name] = ours + [item for item in value if item not in ours]
+            present = items_in(ours)
+            merged[name] = ours + [item for item in value if item not in present]
         elif value is None:
             merged.pop(name, None)
         else:

@@ -71,8 +71,8 @@ def new_turn(prepared: Prepared, state_tag: str) -> Turn:
         return Turn(target.provider, target.model, state_tag)
     # A turn that goes on has already had its opening tag, if any.
     think_tags = "off" if checked.earlier else checked.capabilities.think_tags
-    claim_id = prepared.options.claim_id
-    turn = Turn(target.provider, target.model, state_tag, think_tags, checked.dialogue, claim_id)
+    reserve_id = prepared.options.reserve_id
+    turn = Turn(target.provider, target.model, state_tag, think_tags, checked.dialogue, reserve_id)
     if checked.earlier:
         turn.go_on_from(checked.earlier)
     return turn

@@ -39,7 +39,7 @@ class TurnOptions:
     """The caller reads the events, so output that has gone up must never be repeated."""
     prefer_stream: bool = False
     """Stream on the wire even if the caller does not, so that eager tools can start early."""
-    claim_id: Callable[[str], bool] | None = None
+    reserve_id: Callable[[str], bool] | None = None
     """Says whether a call's id is free among the turns that run beside this one, and reserves it."""
     must_answer: bool = False
     """The model has had its chance to call tools, so they give way if they cannot go with the schema."""

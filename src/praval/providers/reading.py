@@ -23,8 +23,9 @@ async def open_body(reply: HttpReply, timer: Timer, asked: type[Lines] | None) -
     `asked` is the framing of the stream that was asked for, if any. Content types are too often wrong to use.
     """
     start = await reply.read()
-    if asked is ServerSentEvents:
-        return start, ServerSentEvents()  # It passes over padding itself, and keeps what is no event.
+    if asked is not None and asked is not Lines:
+        # Plain lines look like any other JSON. Any other framing copes by itself with what is not its own.
+        return start, asked()
     if asked is None and start.startswith(b"{"):
         timer.saw_event()
         return start, None

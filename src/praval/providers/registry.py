@@ -80,7 +80,7 @@ def adapter_named(model: str, access: Access, settings: AdapterSettings, config:
         endpoint = _endpoint(name, service, access)
         preset = like if service.local else None
         address = endpoint.address.shown("")
-        target = Target(name, model_name, service.endpoint, preset, service.table, like, address)
+        target = Target(name, model_name, service.protocol, preset, service.table, like, address)
         return HttpAdapter(target, settings, endpoint)
 
     if name == "embedded":
@@ -126,8 +126,8 @@ def _endpoint(name: str, service: Service, access: Access) -> Endpoint:
     address = Address(name, service, access.base_url)
     headers = {} if access.headers is None else access.headers
     credentials = StaticCredentials(name, service, address, access.api_key, headers)
-    protocol = CODECS[service.endpoint]
-    return Endpoint(service, protocol, protocol.Framing, address, credentials)
+    codec = CODECS[service.protocol]
+    return Endpoint(service, codec, codec.Framing, address, credentials)
 
 
 def _service(name: str, config: Config) -> tuple[str, Service]:

@@ -9,8 +9,8 @@ from praval.wire.openai_chat.dialect import ChatDialect
 class Service(NamedTuple):
     """One provider: its protocol, its table of profiles, and where its address and key are found."""
 
-    endpoint: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
-    """The name of the protocol. Profiles select on it under this word."""
+    protocol: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
+    """Its name, on which profiles select with their key `endpoint`."""
     table: str
     base_url: str | None
     key_env: tuple[str, ...] = ()
@@ -39,9 +39,9 @@ class Service(NamedTuple):
 _OPENAI_CHAT = ChatDialect(max_tokens_field="max_completion_tokens", call_id_pattern=r".{1,40}")
 
 
-def _openai(endpoint: Literal["chat", "responses"]) -> Service:
+def _openai(protocol: Literal["chat", "responses"]) -> Service:
     return Service(
-        endpoint,
+        protocol,
         "openai",
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
@@ -52,9 +52,9 @@ def _openai(endpoint: Literal["chat", "responses"]) -> Service:
     )
 
 
-def _azure(endpoint: Literal["chat", "responses"]) -> Service:
+def _azure(protocol: Literal["chat", "responses"]) -> Service:
     return Service(
-        endpoint,
+        protocol,
         "openai",
         None,
         ("AZURE_OPENAI_API_KEY",),

@@ -179,7 +179,7 @@ def _outer_turn(prepared: Prepared) -> Turn:
     target = prepared.target
     options = prepared.options
     turn = Turn(
-        target.provider, target.model, target.provider, "off", prepared.checked.dialogue, options.claim_id
+        target.provider, target.model, target.provider, "off", prepared.checked.dialogue, options.reserve_id
     )
     # A stream brings only the new part of a turn that goes on, while a response repeats the earlier one.
     if options.earlier and options.stream:

@@ -21,7 +21,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from praval._background import SERVICES
+from praval._background import SHARED_SERVICES
 from praval._json import dumps, loads_whole
 from praval._portal import Portal, Stay, open_portal
 from praval.errors import ReefError
@@ -112,7 +112,7 @@ class OnRedis:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        stay = Stay(SERVICES.portal(), self._connection(), Context())
+        stay = Stay(SHARED_SERVICES.portal(), self._connection(), Context())
         with _as_reef_error():
             self.portal = await stay.aenter()
         try:

@@ -137,7 +137,7 @@ class Actions:
         elif journal.state.listed:
             # The run is going to pause. A store that does not work should fail before any tool runs.
             store = self._run.settings.store
-            async with store.place():
+            async with store.thread_slot():
                 await in_thread(lambda: store.open().prepare())
         return [*map(ToolCallEvent, tool_calls), *self._take_held_events(), *_refusals_among(calls)]
 

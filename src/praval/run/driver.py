@@ -9,9 +9,9 @@ from praval.errors import InterventionRequired, PravalError
 from praval.models import FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers
 from praval.run.actions import Actions
+from praval.run.agent_link import AgentLink, Ending
 from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
-from praval.run.owner import Ending, RunOwner
 from praval.run.responses import interventions_of, response_of
 from praval.run.resuming import StoredRun
 from praval.run.state import START, Action, next_action
@@ -36,9 +36,9 @@ _BRIEF_ACTIONS = {
 class Driver:
     """Asks the run's state what to do next, and has `Actions` do it, until the run finishes or pauses."""
 
-    def __init__(self, source: OpenRun | StoredRun, owner: RunOwner | None) -> None:
+    def __init__(self, source: OpenRun | StoredRun, link: AgentLink | None) -> None:
         self._source = source
-        self._owner = owner
+        self._link = link
         self._has_begun = False
         self._run: OpenRun | None = None
         self._actions: Actions | None = None
@@ -93,15 +93,15 @@ class Driver:
 
     async def _begin(self, group: TaskGroup | None) -> tuple[OpenRun, Actions]:
         source = self._source
-        owner = self._owner
+        link = self._link
         if source.trace:
-            source.trace.start(source.id, owner.origin.agent if owner else None)
+            source.trace.start(source.id, link.origin.agent if link else None)
         run = await source.open() if isinstance(source, StoredRun) else source
         self._had_finished = run.journal.state.phase == "finished"
         self._run = run
         self._actions = Actions(run, group)
-        if owner:
-            owner.on_start()
+        if link:
+            link.on_start()
         return run, self._actions
 
     async def _end(self, failure: PravalError | None) -> None:
@@ -118,14 +118,14 @@ class Driver:
                 await self._actions.close(failure)
 
     def report_end(self, failure: PravalError | None = None) -> None:
-        """Tell the owner, once. A stream that is dropped calls this before its loop gets to close it."""
-        owner = self._owner
-        self._owner = None
-        if owner is None:
+        """Tell the run's agent, once. A dropped stream calls this before its loop gets to close it."""
+        link = self._link
+        self._link = None
+        if link is None:
             return
         run = self._run
         if run is None:
-            owner.on_end(None)
+            link.on_end(None)
             return
         so_far = self.partial
         ending = Ending(
@@ -139,7 +139,7 @@ class Driver:
             was_resumed=run.journal.is_claimed,
             is_news=not self._had_finished,
         )
-        owner.on_end(ending)
+        link.on_end(ending)
 
     async def result(self) -> ModelResponse:
         """Run to the end. A pause raises `InterventionRequired`, so that it cannot pass for an answer."""

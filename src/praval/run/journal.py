@@ -43,7 +43,7 @@ class Journal:
     async def add_to(self, store: StoreLocation, run_id: str, request: str) -> None:
         """Store the run, with its whole log, at its first pause."""
         write = write_for(START, self._unsaved)
-        async with store.place():
+        async with store.thread_slot():
             await to_the_end(lambda: store.open().add(run_id, request, write))
 
 
@@ -86,14 +86,14 @@ class ClaimedJournal(Journal):
 
     async def _write_in_thread(self) -> None:
         try:
-            async with self._store.place():
+            async with self._store.thread_slot():
                 await in_thread(self._write_queued)
         except StoreError as error:
             self._failure = error
             raise
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
-        # It waits for no place. asyncio's own cancel could end that wait, and a result would be lost.
+        # It waits for no thread slot. asyncio's own cancel could end that wait, and a result would be lost.
         await to_the_end(lambda: self.close_blocking(last_records))
 
     def close_blocking(self, last_records: Sequence[Record] = ()) -> None:
@@ -121,6 +121,11 @@ class ClaimedJournal(Journal):
             while self._queued:
                 self._claim.append(self._queued[0])
                 self._queued.popleft()
+
+
+def mark_lost_calls(store: StoreLocation, run_id: str, claim: Claim) -> None:
+    """For a run whose process has died, write what that process would have written at a cancel. It blocks."""
+    ClaimedJournal(store, run_id, claim).close_blocking()
 
 
 async def to_the_end(function: Callable[[], T]) -> T:

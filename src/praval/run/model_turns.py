@@ -51,7 +51,7 @@ class ModelTurns:
         stream: bool,
         prefer_stream: bool,
         trace: RunTrace | None,
-        claim_id: Callable[[str], bool] | None,
+        reserve_id: Callable[[str], bool] | None,
         routes: tuple[Route, ...] | None = None,
         current: Route | None = None,
         spent: Sequence[AttemptRecord] = (),
@@ -68,7 +68,7 @@ class ModelTurns:
 
         self._stacks = setup.stacks(spent, trace)
         self._ledger = setup.ledger
-        self._claim_id = claim_id
+        self._reserve_id = reserve_id
         self._repairs = Repairs()
         self._checked: tuple[ModelRequest, Prepared] | None = None
         self._turns_taken = turns_taken
@@ -126,17 +126,16 @@ class ModelTurns:
 
             if last_output and (self.stream or self.prefer_stream):
                 yield last_output
-            attempt = tally.leading()
-            assert attempt is not None
-            paused = attempt.continuation()
-            if paused is None or continuations == MAX_CONTINUATIONS:
+            attempt = tally.leading()  # There is none if a policy has answered by itself.
+            continuation = attempt.continuation() if attempt else None
+            if continuation is None or continuations == MAX_CONTINUATIONS:
                 break
             continuations += 1
             if usage := usage_events(answer):
                 yield usage
-            prepared = self._prepare(request, paused)
+            prepared = self._prepare(request, continuation)
 
-        yield usage_events(answer) + self._end_turn(attempt, answer)
+        yield usage_events(answer) + self._end_turn(prepared, attempt, answer)
 
     def _begin_turn(self, request: ModelRequest) -> Prepared:
         if self._tally:
@@ -149,8 +148,9 @@ class ModelTurns:
             return checked[1]
         return self._prepare(request)
 
-    def _end_turn(self, attempt: Attempt, answer: ModelResponse) -> Batch:
-        checked = attempt.sent().checked
+    def _end_turn(self, prepared: Prepared, attempt: Attempt | None, answer: ModelResponse) -> Batch:
+        sent = attempt.sent() if attempt else prepared
+        checked = sent.checked
         assert checked is not None
         self._turns_taken += 1
         # A first turn without calls may be "Let me look that up". Under a grammar it would invent the rest.
@@ -159,15 +159,15 @@ class ModelTurns:
         if checked.request.tool_choice not in (None, "auto"):
             _require_choice(checked.request.tool_choice, answer)
 
-        downgrades = attempt.downgrades()
+        downgrades = attempt.downgrades() if attempt else []
         late_changes = self._report(downgrades) if downgrades else []
         records = self._tally.records()
-        if self._downgrades or len(records) > len(answer.attempts):
+        if self._downgrades or len(records) != len(answer.attempts):
             answer = answer.model_copy(update={"attempts": records, "downgrades": self._downgrades})
         return [*late_changes, FinalEvent(answer)]
 
     def _prepare(self, request: ModelRequest, earlier: Continuation | None = None) -> Prepared:
-        options = TurnOptions(self.stream, self.prefer_stream, self._claim_id, self._must_answer, earlier)
+        options = TurnOptions(self.stream, self.prefer_stream, self._reserve_id, self._must_answer, earlier)
         return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
 
     def _add_repair_for(self, refusal: PravalError, request: ModelRequest) -> bool:

@@ -7,10 +7,10 @@ from praval.models import ModelRequest
 from praval.policies.route import Setup
 from praval.policies.tracing import RunTrace, trace_for
 from praval.run import writable
+from praval.run.agent_link import AgentLink, Origin
 from praval.run.assignment import Assignment, assignment_for
 from praval.run.journal import Journal
 from praval.run.model_turns import ModelTurns
-from praval.run.owner import Origin, RunOwner
 from praval.store.location import StoreLocation
 from praval.tools import ToolPolicy
 from praval.tools.context import KeySource, key_source
@@ -23,7 +23,7 @@ NO_AGENT = Origin()
 
 @dataclass(frozen=True, slots=True)
 class RunSettings:
-    """What a runtime gives to each of its runs."""
+    """What a runtime gives to each of its runs: the model's side, the rules for tools, and the store."""
 
     setup: Setup
     tool_policy: ToolPolicy
@@ -46,7 +46,7 @@ class OpenRun:
 
 
 def open_new(
-    settings: RunSettings, request: ModelRequest, owner: RunOwner | None, *, stream: bool
+    settings: RunSettings, request: ModelRequest, link: AgentLink | None, *, stream: bool
 ) -> OpenRun:
     """Validate and encode the request, or raise. There is no I/O."""
     run_id = f"run_{os.urandom(12).hex()}"
@@ -63,10 +63,10 @@ def open_new(
         stream=stream,
         prefer_stream=executor is not None and executor.toolbox.has_eager_tools,
         trace=trace,
-        claim_id=owner.claim_id if owner else None,
+        reserve_id=link.reserve_id if link else None,
     )
     turns.check(assignment.request_after((), has_called=False))
-    origin = owner.origin if owner else NO_AGENT
+    origin = link.origin if link else NO_AGENT
     return OpenRun(run_id, settings, origin, assignment, Journal(), turns, executor, trace)
 
 

@@ -8,10 +8,10 @@ from praval.errors import InvalidRequestError
 from praval.policies.route import Route
 from praval.policies.tracing import trace_for
 from praval.run import destinations, first_release
+from praval.run.agent_link import AgentLink
 from praval.run.journal import ClaimedJournal, to_the_end
 from praval.run.model_turns import ModelTurns
 from praval.run.opening import OpenRun, RunSettings, executor_for
-from praval.run.owner import RunOwner
 from praval.run.records import KeysChanged
 from praval.run.responses import history_so_far
 from praval.run.state import RunState, fold, resumption
@@ -28,7 +28,7 @@ class StoredRun:
         settings: RunSettings,
         run_id: str,
         fields: Mapping[str, Any],
-        owner: RunOwner | None,
+        link: AgentLink | None,
         *,
         stream: bool,
     ) -> None:
@@ -40,13 +40,13 @@ class StoredRun:
         self._fields = dict(fields)
         self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
         self._accept_changed_model = self._fields.pop("accept_changed_model", False)
-        self._owner = owner
+        self._link = link
         self._stream = stream
 
     async def open(self) -> OpenRun:
         """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
         while True:
-            async with self._settings.store.place():
+            async with self._settings.store.thread_slot():
                 request, journal = await to_the_end(self._claim)
             try:
                 return await self._open(request, journal)
@@ -65,12 +65,12 @@ class StoredRun:
     async def _open(self, request: StoredRequest, journal: ClaimedJournal) -> OpenRun:
         state = journal.state
         has_finished = state.phase == "finished"
-        owner = self._owner
-        self._require_owner(request.origin.agent)
+        link = self._link
+        self._require_own_agent(request.origin.agent)
         routes, current = await self._routes_for(state)
         assignment = request.assignment(
             self._fields,
-            owner.defaults if owner else {},
+            link.defaults if link else {},
             self._settings.tool_policy,
             accept_changed_tools=self._accept_changed_tools,
             has_finished=has_finished,
@@ -82,7 +82,7 @@ class StoredRun:
             stream=self._stream,
             prefer_stream=executor.toolbox.has_eager_tools,
             trace=self.trace,
-            claim_id=owner.claim_id if owner else None,
+            reserve_id=link.reserve_id if link else None,
             routes=routes,
             current=current,
             spent=state.attempts,
@@ -98,8 +98,8 @@ class StoredRun:
             await _take_up(run, keys)
         return run
 
-    def _require_owner(self, stored_agent: str | None) -> None:
-        agent = self._owner.origin.agent if self._owner else None
+    def _require_own_agent(self, stored_agent: str | None) -> None:
+        agent = self._link.origin.agent if self._link else None
         if agent is not None and agent != stored_agent:
             raise InvalidRequestError(
                 f"{self.id} belongs to {stored_agent or 'no agent'}, not {agent}. Resume it there."

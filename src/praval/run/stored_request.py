@@ -9,8 +9,8 @@ from typing import Any
 from praval._json import dumps, dumps_whole, loads_whole
 from praval.errors import InvalidRequestError
 from praval.models import ModelRequest, ToolSpec
+from praval.run.agent_link import Origin
 from praval.run.assignment import Assignment, assignment_for
-from praval.run.owner import Origin
 from praval.run.stored_form import as_text, object_in
 from praval.run.writable import sendable_output, sendable_spec
 from praval.schemas.finite import finite_schema

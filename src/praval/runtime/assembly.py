@@ -24,7 +24,7 @@ _HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-age
 
 
 class Assembly:
-    """A model with its fallbacks, and the connections that were opened for them.
+    """Makes a `Setup` from the arguments of a runtime, and keeps the connections that its routes open.
 
     It closes only what it has made. An adapter from `connect` is copied with new connections, so that none
     outlives the runtime and none of another user's is cut.

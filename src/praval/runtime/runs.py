@@ -6,10 +6,10 @@ from typing import Any
 
 from praval.models import ModelMessage, ModelRequest
 from praval.profiles import Explanation
+from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.opening import RunSettings, open_new
-from praval.run.owner import RunOwner
 from praval.run.resuming import StoredRun
 from praval.runtime.assembly import Assembly
 from praval.store.location import StoreLocation
@@ -27,15 +27,15 @@ class Runs:
         self._settings = RunSettings(assembly.setup, tool_policy, store)
 
     def new(
-        self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, owner: RunOwner | None = None
+        self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, link: AgentLink | None = None
     ) -> Driver:
         """Raises `InvalidRequestError` if the model cannot be asked this."""
-        return Driver(open_new(self._settings, self._request(prompt, fields), owner, stream=stream), owner)
+        return Driver(open_new(self._settings, self._request(prompt, fields), link, stream=stream), link)
 
     def resumed(
-        self, run_id: str, fields: Mapping[str, Any], *, stream: bool, owner: RunOwner | None = None
+        self, run_id: str, fields: Mapping[str, Any], *, stream: bool, link: AgentLink | None = None
     ) -> Driver:
-        return Driver(StoredRun(self._settings, run_id, fields, owner, stream=stream), owner)
+        return Driver(StoredRun(self._settings, run_id, fields, link, stream=stream), link)
 
     def explain(self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool) -> Explanation:
         """The model's profile, with what would be refused or changed in a new run."""

@@ -43,11 +43,11 @@ class EventStream(Generic[Parsed]):
         "_reading",
         "_ready",
         "_was_cancelled",
-        "run",
+        "driver",
     )
 
-    def __init__(self, run: Driver) -> None:
-        self.run = run
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
         self._batches: Droppable[list[ModelEvent[Parsed]]] | None = None
         """Made at the first read, when it is known whether there is a block."""
         self._ready: Iterator[ModelEvent[Parsed]] = iter(())
@@ -63,14 +63,14 @@ class EventStream(Generic[Parsed]):
     @property
     def partial(self) -> ModelResponse:
         """The run so far. After a break or a cancel, its `messages` are a history that can be continued."""
-        return self.run.partial
+        return self.driver.partial
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> ModelEvent[Parsed]:
         while True:
-            for event in self._ready:
+            for event in self._ready:  # This takes the next, if there is one, more cheaply than `next`.
                 return event
             batches = self._batches
             if batches is None or self._has_ended or self._reading is not None:
@@ -100,7 +100,7 @@ class EventStream(Generic[Parsed]):
             raise StopAsyncIteration
         if self._reading is not None:
             raise PravalError("Another task is reading this stream. A stream has one reader at a time.")
-        self._batches = Droppable(self.run.batches(self._group))
+        self._batches = Droppable(self.driver.batches(self._group))
         return self._batches
 
     async def next_batch(self) -> list[ModelEvent[Parsed]] | None:
@@ -135,7 +135,7 @@ class EventStream(Generic[Parsed]):
             await self._batches.aclose()
 
     async def __aenter__(self) -> Self:
-        if self.run.wants_task_group:
+        if self.driver.wants_task_group:
             self._block = AsyncExitStack()
             self._group = await self._block.enter_async_context(task_group())
         return self
@@ -151,5 +151,6 @@ class EventStream(Generic[Parsed]):
 
     def __del__(self) -> None:
         if self._batches is not None and not self._has_ended:
-            self.run.report_end()  # Now, since the next turn may begin before the loop gets to the closing.
+            # Now, since the next turn may begin before the loop gets to the closing.
+            self.driver.report_end()
             self._batches.close_soon()

@@ -26,9 +26,9 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
                     print(event.delta, end="")
     """
 
-    def __init__(self, run: Driver) -> None:
-        self._run = run
-        super().__init__(partial(_pump_events, run))
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        super().__init__(partial(_pump_events, driver))
 
     @property
     def partial(self) -> ModelResponse:
@@ -36,7 +36,7 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
 
         After a break or a Ctrl-C, its `messages` are a history that can be continued.
         """
-        return self._run.partial
+        return self._driver.partial
 
     def __enter__(self) -> Self:
         return self
@@ -47,13 +47,13 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     def __del__(self) -> None:
         if self._visit is not None:
             self._visit.cancel()
-            self._run.report_end()  # Now, since the next turn may begin before the cancel has arrived.
+            self._driver.report_end()  # Now, since the next turn may begin before the cancel has arrived.
 
 
-async def _pump_events(run: Driver, feed: Feed[ModelEvent]) -> None:
+async def _pump_events(driver: Driver, feed: Feed[ModelEvent]) -> None:
     async with AsyncExitStack() as block:
-        group = await block.enter_async_context(task_group()) if run.wants_task_group else None
-        batches = await block.enter_async_context(aclosing(run.batches(group)))
+        group = await block.enter_async_context(task_group()) if driver.wants_task_group else None
+        batches = await block.enter_async_context(aclosing(driver.batches(group)))
         async for events in batches:
             await feed.put(events)
             if events and events[0].type == "tool_call":

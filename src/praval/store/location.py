@@ -16,7 +16,7 @@ from praval.store.opening import store_at
 MAX_THREADS = 16
 """For each loop and store. A store has a few connections, so more threads would only wait for those."""
 
-_places: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDictionary()
+_slots: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDictionary()
 
 
 class StoreLocation:
@@ -32,14 +32,14 @@ class StoreLocation:
         return self._store
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
+    async def thread_slot(self) -> AsyncIterator[None]:
         """Put this around a thread that calls the store, or a burst of runs would start a thread for each."""
         key = (current_loop().key, self._location)
-        places = _places.get(key)
-        if places is None:
-            places = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-            _places[key] = places
-        async with places:
+        slots = _slots.get(key)
+        if slots is None:
+            slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+            _slots[key] = slots
+        async with slots:
             yield
 
     @cached_property

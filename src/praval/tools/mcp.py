@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from praval._background import SERVICES
+from praval._background import SHARED_SERVICES
 from praval._concurrency import task_group
 from praval._portal import Stay
 from praval.errors import ConfigurationError, ToolError
@@ -76,7 +76,7 @@ class MCPServer:
         self.tools: list[Tool[Any]] = []
 
     async def __aenter__(self) -> Self:
-        stay = Stay(SERVICES.portal(), self._connected(), Context())
+        stay = Stay(SHARED_SERVICES.portal(), self._connected(), Context())
         await stay.aenter()
         self._stays.append(stay)
         return self
@@ -86,7 +86,7 @@ class MCPServer:
             await self._stays.pop().aleave()
 
     def __enter__(self) -> Self:
-        stay = Stay(SERVICES.portal(), self._connected(), Context())
+        stay = Stay(SHARED_SERVICES.portal(), self._connected(), Context())
         stay.enter()
         self._stays.append(stay)
         return self
@@ -203,7 +203,7 @@ class RemoteTool(Tool[Any]):
         **options: Any,
     ) -> None:
         async def call(**arguments: Any) -> Any:
-            return await SERVICES.run(partial(send, arguments))
+            return await SHARED_SERVICES.run(partial(send, arguments))
 
         super().__init__(call, name=spec.name, **options)
         self.stoppable = False  # The server may go on with a call that we have cancelled.

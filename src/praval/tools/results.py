@@ -49,7 +49,7 @@ class Outcome:
             return cls(_as_content(value, reader), value)
         except (ValueError, TypeError, RecursionError) as error:
             if reader.failure is None:
-                told = f"The tool ran, but its {type(value).__name__} result could not be written as JSON."
+                told = f"The tool ran, but JSON cannot hold its {type(value).__name__} result."
                 return cls(told, value, error)
         # One of the tool's iterators raised, which pydantic has disguised as a failure of its own.
         raise reader.failure

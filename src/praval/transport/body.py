@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from praval._json import dumps
+from praval._json import dumps, loads
 
 _SLICE = 3 * 2**16  # A multiple of 3, so that the base64 of slices can be joined.
 _SMALL_BODY = 2**18
@@ -64,6 +64,12 @@ class Written:
                 pieces.append(b",")
             pieces += part.pieces
         return cls(pieces)
+
+
+def items_in(items: list[Any]) -> list[Any]:
+    """A payload's list as the server will read it, with what is `Written` in it parsed."""
+    parsed: list[Any] = loads(b"".join(map(_encoded, _json_pieces(items))))
+    return parsed
 
 
 def _encoded(piece: Piece) -> bytes:

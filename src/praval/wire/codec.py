@@ -11,7 +11,7 @@ from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
 
 
-class Wire(NamedTuple):
+class Recipient(NamedTuple):
     """Whom a payload is for."""
 
     model: str
@@ -20,12 +20,12 @@ class Wire(NamedTuple):
     dialect: ChatDialect
 
 
-def wire_for(target: Target, dialect: ChatDialect) -> Wire:
+def recipient_for(target: Target, dialect: ChatDialect) -> Recipient:
     tag = target.provider
     if target.provider == "openai-compatible":
         # One name stands for any number of vendors here, so the host tells them apart.
         tag = f"{target.provider}@{urlsplit(target.address or '').hostname}"
-    return Wire(target.model, tag, dialect)
+    return Recipient(target.model, tag, dialect)
 
 
 @dataclass(slots=True)

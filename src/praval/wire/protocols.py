@@ -7,7 +7,7 @@ from praval.transport.framing import Lines, ServerSentEvents
 from praval.wire.anthropic import reply as anthropic_reply
 from praval.wire.anthropic import request as anthropic_request
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.cohere import reply as cohere_reply
 from praval.wire.cohere import request as cohere_request
 from praval.wire.decoder import Decoder
@@ -24,7 +24,7 @@ from praval.wire.openai_responses import request as responses_request
 class Codec(NamedTuple):
     """How one protocol writes a request, cuts a streamed reply into events, and reads those."""
 
-    encode: Callable[[CheckedRequest, Wire], Outgoing]
+    encode: Callable[[CheckedRequest, Recipient], Outgoing]
     Framing: type[Lines]
     Decoder: type[Decoder]
 

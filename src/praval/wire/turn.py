@@ -70,14 +70,14 @@ class Turn:
         tag: str,
         think_tags: str = "off",
         history: Dialogue | None = None,
-        claim_id: Callable[[str], bool] | None = None,
+        reserve_id: Callable[[str], bool] | None = None,
     ) -> None:
-        """`claim_id` says whether an id is free among the turns that run beside this one, and reserves it."""
+        """`reserve_id` takes an id for this turn, unless a turn that runs beside it has that id."""
         self.provider = provider
         self.model = model
         self._tag = tag
         self._history = history
-        self._claim_id = claim_id
+        self._reserve_id = reserve_id
         self.events: list[ModelEvent] = []
         """What has happened since they were last taken."""
         self.text = Pieces()
@@ -174,7 +174,7 @@ class Turn:
         return id
 
     def _reserve(self, id: str) -> bool:
-        return self._claim_id is None or self._claim_id(id)
+        return self._reserve_id is None or self._reserve_id(id)
 
     def add_arguments(self, call: OpenCall, piece: str) -> None:
         piece = call.whole(piece)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
 
-from praval._background import SERVICES
+from praval._background import SHARED_SERVICES
 from praval.models import Limits
 from praval.policies.quota.lease import BURST_SECONDS, CREDIT_SECONDS, HEADROOM, Lease
 
@@ -66,13 +66,13 @@ class Gate:
         """
         self._asking.add(lease)
         try:
-            return await SERVICES.run(partial(self._pass_through, lease))
+            return await SHARED_SERVICES.run(partial(self._pass_through, lease))
         finally:
             self._asking.discard(lease)
 
     def release(self, lease: Lease, used_tokens: int) -> None:
         """Free the attempt's slot, and settle its estimate against what it used. Safe from any thread."""
-        services = SERVICES.running
+        services = SHARED_SERVICES.running
         if self._is_limited and services is not None:
             services.call_soon(partial(self._release, lease, used_tokens))
 

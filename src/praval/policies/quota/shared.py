@@ -23,7 +23,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from praval._background import SERVICES, keep_for_the_parent
+from praval._background import SHARED_SERVICES, keep_for_the_parent
 from praval.models import Limits
 from praval.policies.quota.lease import BURST_SECONDS, CREDIT_SECONDS, HEADROOM, Lease
 
@@ -228,7 +228,7 @@ def _seconds_for_one(per_minute: float | None) -> float:
 
 def _start_chore(chore: Callable[[], Awaitable[object]]) -> None:
     """The services loop's block owns these. A quota has none, since any number of runtimes may share it."""
-    services = SERVICES.running
+    services = SHARED_SERVICES.running
     if services is not None:
         services.start_soon(chore)
 

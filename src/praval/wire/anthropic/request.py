@@ -8,7 +8,7 @@ from praval.profiles.history import parts_of
 from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.writing import (
     function_of,
     result_parts,
@@ -28,15 +28,15 @@ _LONGEST_UNSTREAMED = 21_333  # More may take over ten minutes, which Anthropic 
 _CALL_ID = r"[A-Za-z0-9_-]+"
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     sampling = settings(request, _SAMPLING)
     limit = request.max_output_tokens or checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
     stream = checked.stream or limit > _LONGEST_UNSTREAMED
-    turns = written_messages(checked.dialogue, _turns, wire.tag)
+    turns = written_messages(checked.dialogue, _turns, recipient.tag)
     if checked.earlier:
         turns.append({"role": "assistant", "content": _replayable(checked.earlier.items)})
-    payload = {"model": wire.model, "max_tokens": limit, "messages": turns, **sampling}
+    payload = {"model": recipient.model, "max_tokens": limit, "messages": turns, **sampling}
     if system := "\n\n".join(message.text for message in _opening_system(request.messages)):
         payload["system"] = system
     if stream:

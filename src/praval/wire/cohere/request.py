@@ -3,7 +3,7 @@
 from praval._json import Json
 from praval.models import ModelMessage, ToolCall, ToolSpec
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.cohere.names import cohere_names
 from praval.wire.openai_chat.request import content_of, function_call
 from praval.wire.writing import (
@@ -26,12 +26,12 @@ _SETTINGS = {
 }
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     names = checked.dialogue.tools.once(cohere_names)
     payload = {
-        "model": wire.model,
-        "messages": written_messages(checked.dialogue, _messages, names, wire.tag),
+        "model": recipient.model,
+        "messages": written_messages(checked.dialogue, _messages, names, recipient.tag),
         "stream": checked.stream,
         **settings(request, _SETTINGS),
     }

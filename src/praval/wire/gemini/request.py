@@ -9,7 +9,7 @@ from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.writing import function_of, settings, written_messages, written_tools
 
 _SETTINGS = {
@@ -35,10 +35,10 @@ def model_path(model: str) -> str:
     return f"{collection}/{quote(model, safe='')}"
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     dialogue = checked.dialogue
-    payload: Json = {"contents": _all_contents(dialogue, wire.tag)}
+    payload: Json = {"contents": _all_contents(dialogue, recipient.tag)}
     if system := list(chain.from_iterable(dialogue.map(_system_parts))):
         payload["systemInstruction"] = {"parts": system}
     if config := _generation_config(checked):
@@ -50,7 +50,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     if checked.earlier:
         payload["continuationToken"] = checked.earlier.continuation
     method = "streamGenerateContent?alt=sse" if checked.stream else "generateContent"
-    return Outgoing(f"/{model_path(wire.model)}:{method}", payload, checked.stream)
+    return Outgoing(f"/{model_path(recipient.model)}:{method}", payload, checked.stream)
 
 
 def _generation_config(checked: CheckedRequest) -> Json:

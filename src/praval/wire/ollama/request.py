@@ -5,7 +5,7 @@ from praval.errors import CapabilityError
 from praval.models import ModelMessage
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.openai_chat.request import function_tools
 from praval.wire.writing import result_text, same_names, settings, written_messages, written_tools
 
@@ -15,11 +15,11 @@ _OPTIONS = {
 }
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     payload: Json = {
-        "model": wire.model,
-        "messages": written_messages(checked.dialogue, _messages, wire.tag),
+        "model": recipient.model,
+        "messages": written_messages(checked.dialogue, _messages, recipient.tag),
         "stream": checked.stream,
         "truncate": False,
         "shift": False,  # Shifting would drop the start of the prompt once the answer fills the window.

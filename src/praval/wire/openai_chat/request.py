@@ -6,7 +6,7 @@ from praval.profiles.history import parts_of
 from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.think_tags import CLOSE, OPEN
 from praval.wire.writing import (
@@ -29,15 +29,15 @@ _SHORT_ID = r"[A-Za-z0-9]{9}"
 _SETTINGS = same_names("temperature", "top_p", "top_k", "stop", "presence_penalty", "frequency_penalty")
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
-    dialect = wire.dialect
+    dialect = recipient.dialect
     needs_short_ids = "short_call_ids" in checked.capabilities.history_rules
     id_pattern = _SHORT_ID if needs_short_ids else dialect.call_id_pattern
     names = {**_SETTINGS, "seed": dialect.seed_field, "max_output_tokens": dialect.max_tokens_field}
     payload = {
-        "model": wire.model,
-        "messages": written_messages(checked.dialogue, _messages, id_pattern, wire),
+        "model": recipient.model,
+        "messages": written_messages(checked.dialogue, _messages, id_pattern, recipient),
         **settings(request, names),
     }
     if checked.stream:
@@ -56,7 +56,7 @@ def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
     if request.reasoning is not None:
         payload |= _reasoning(checked, dialect)
     # Behind a router, Claude caches only when asked. The others always do.
-    if request.prompt_cache and wire.model.lower().removeprefix("~").startswith("anthropic/"):
+    if request.prompt_cache and recipient.model.lower().removeprefix("~").startswith("anthropic/"):
         lifetime = {"ttl": "1h"} if request.prompt_cache == "long" else {}
         payload["cache_control"] = {"type": "ephemeral", **lifetime}
     return Outgoing("/chat/completions", payload, checked.stream)
@@ -92,7 +92,7 @@ def content_of(message: ModelMessage) -> str | list[Json]:
     return message.text
 
 
-def _messages(messages: list[ModelMessage], id_pattern: str, wire: Wire) -> list[Json]:
+def _messages(messages: list[ModelMessage], id_pattern: str, recipient: Recipient) -> list[Json]:
     entries: list[Json] = []
     for message in messages:
         role = message.role
@@ -102,7 +102,7 @@ def _messages(messages: list[ModelMessage], id_pattern: str, wire: Wire) -> list
             continue
         content = message.content
         if message.tool_calls or message.provider_state:
-            entry = _assistant(message, id_pattern, wire)
+            entry = _assistant(message, id_pattern, recipient)
         elif type(content) is str:
             entry = {"role": role, "content": content}
         else:
@@ -113,15 +113,15 @@ def _messages(messages: list[ModelMessage], id_pattern: str, wire: Wire) -> list
     return entries
 
 
-def _assistant(message: ModelMessage, id_pattern: str, wire: Wire) -> Json:
+def _assistant(message: ModelMessage, id_pattern: str, recipient: Recipient) -> Json:
     text = message.text if message.text.strip() else ""
     entry: Json = {"role": "assistant", "content": text or None}
     if message.tool_calls:
         entry["tool_calls"] = [function_call(call, id_pattern) for call in message.tool_calls]
-        if wire.dialect.calls_need_reasoning:
+        if recipient.dialect.calls_need_reasoning:
             entry["reasoning_content"] = ""
     # The decoder has noted where this host put its reasoning and signatures, and they go back there.
-    for item in message.items_for(wire.tag) or ():
+    for item in message.items_for(recipient.tag) or ():
         match item:
             case {"reasoning_in": "tags"}:
                 entry["content"] = f"{OPEN}{message.reasoning}{CLOSE}{text}"

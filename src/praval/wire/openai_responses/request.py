@@ -11,7 +11,7 @@ from praval.profiles.dialogue import Dialogue
 from praval.profiles.history import parts_of
 from praval.transport.body import Written
 from praval.wire.checked import CheckedRequest
-from praval.wire.codec import Outgoing, Wire
+from praval.wire.codec import Outgoing, Recipient
 from praval.wire.writing import (
     TOOL_MODES,
     effort_of,
@@ -32,11 +32,11 @@ _SETTINGS = same_names("temperature", "top_p", "max_output_tokens")
 _CALL_ID = r".{1,64}"
 
 
-def encode(checked: CheckedRequest, wire: Wire) -> Outgoing:
+def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     payload = {
-        "model": wire.model,
-        "input": _input(checked.dialogue, wire.tag),
+        "model": recipient.model,
+        "input": _input(checked.dialogue, recipient.tag),
         "store": False,
         **settings(request, _SETTINGS),
     }

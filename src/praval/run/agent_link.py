@@ -34,7 +34,7 @@ class Ending(NamedTuple):
     """False if it had finished before, and this only read its answer again."""
 
 
-class RunOwner(Protocol):
+class AgentLink(Protocol):
     """An agent's side of one run."""
 
     @property
@@ -44,7 +44,7 @@ class RunOwner(Protocol):
     def defaults(self) -> Mapping[str, Any]:
         """The request fields that a resume has unless it is given others."""
 
-    def claim_id(self, call_id: str, /) -> bool:
+    def reserve_id(self, call_id: str, /) -> bool:
         """Reserve a call's id, unless a run beside this one has it."""
 
     def on_start(self) -> None:
