@@ -9,8 +9,6 @@ from tests.support.interfaces import Interface
 from tests.support.server import Server
 from tests.support.speakers import MODELS
 
-pytest.register_assert_rewrite("praval.testing.contract")
-
 
 def pytest_collection_finish():
     """A late import, or a collection over all the SDKs' objects, would use up a test's short timeout."""

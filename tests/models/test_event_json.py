@@ -14,7 +14,7 @@ import numpy
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 from praval import ContentPart, ModelMessage, ModelResponse, ModelRuntime, Price, ToolPolicy, models, tool
 from praval.errors import InvalidRequestError, ProviderUnavailableError
@@ -376,3 +376,25 @@ def test_the_events_of_every_protocol(server, connect, any_model):
     events = list(connect(any_model).stream("Hi", tools=[tool(lambda sku: 3, name="count")]))
     assert [event_from_json(event.to_json()) for event in events] == events
     assert events[-1].response.content == "Three."
+
+
+class Cents(BaseModel):
+    amount: int
+
+    @field_validator("amount")
+    @classmethod
+    def from_dollars(cls, amount):
+        return amount * 100
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer"),
+    [
+        (Cents, '{"amount": 1}'),
+        (Cents, 'So:\n```json\n{"amount": 1}\n```'),
+        (list[Cents], '{"value": [{"amount": 1}]}'),
+    ],
+)
+def test_a_validator_that_converts_a_value_does_not_convert_it_twice(schema, answer):
+    *_, final = ModelRuntime(ScriptedProvider(answer)).stream("Hi", response_schema=schema)
+    assert event_from_json(final.to_json(), response_schema=schema) == final

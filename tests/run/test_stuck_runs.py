@@ -56,6 +56,7 @@ def test_it_leaves_the_workers_list_and_can_be_pruned(via, store, steps, fields,
     with pytest.raises(error):
         via.call(runtime, "resume", run_id, tools=till.tools)
     assert (runtime.resumable(), runtime.pending(), till.paid) == ([], [], [100])
+    assert via.call(runtime, "failed") == [run_id]
     assert (runtime.prune(timedelta(days=1)), runtime.prune(timedelta(0))) == (0, 1)
     with pytest.raises(errors.NotFoundError):
         runtime.resume(run_id, tools=till.tools)
@@ -92,7 +93,7 @@ def test_calls_over_the_round_limit_never_run_and_a_higher_limit_goes_on(via, st
     assert streamed.response.finish_reason == "paused"
     assert model.requests[2].messages == model.requests[1].messages
     runtime.approve(runtime.pending()[0].id)
-    assert runtime.resumable() == [run_id]
+    assert (runtime.resumable(), runtime.failed()) == ([run_id], [])
     response = via.call(runtime, "resume", run_id, tools=till.tools)
     assert (response.content, till.paid, len(response.attempts)) == ("Done", [100, 2, 300], 4)
 

@@ -31,7 +31,7 @@ def finds_nothing(runs, id):
 
 def test_reading_creates_no_store(runs, location):
     finds_nothing(runs, "run")
-    assert (runs.waiting(), runs.abandoned(), runs.open_runs(), runs.prune(time.time())) == ([], [], [], 0)
+    assert (runs.waiting(), runs.abandoned(), runs.runs("open"), runs.prune(time.time())) == ([], [], [], 0)
     if is_postgres(location):
         assert sql(location, "SELECT 1 FROM pg_tables WHERE schemaname = current_schema()") == []
     else:
@@ -68,7 +68,7 @@ def test_an_id_is_added_once(runs):
         runs.add("run", "2", Write(["2"], [relisting("other")]))
     with pytest.raises(StoreError, match="already"):
         add(runs, "second", "call")
-    assert (log_of(runs), runs.open_runs(), len(runs.waiting())) == (['"first"'], ["run"], 1)
+    assert (log_of(runs), runs.runs("open"), len(runs.waiting())) == (['"first"'], ["run"], 1)
 
 
 def test_waiting_calls_are_listed_oldest_first(runs):
@@ -80,7 +80,7 @@ def test_waiting_calls_are_listed_oldest_first(runs):
     assert [listing.id for listing in runs.waiting()] == ["z2", "z3", "a1"]
     assert [listing.id for listing in runs.waiting("a")] == ["a1"]
     assert runs.listing("z1") == relisting("z1", READY, run_id="z").listing
-    assert runs.open_runs() == ["z", "a"]
+    assert runs.runs("open") == ["z", "a"]
 
 
 def test_a_round_may_have_thousands_of_calls(runs):
@@ -200,7 +200,7 @@ def test_a_finished_run_is_read_by_any_number(runs):
         readers[0].append(Write(["3"]))
     for claim in (finisher, *readers):
         claim.release(tidy=False)
-    assert (runs.abandoned(), runs.open_runs()) == ([], [])
+    assert (runs.abandoned(), runs.runs("open")) == ([], [])
 
 
 def test_a_failed_run_can_be_opened_again(runs):
@@ -208,11 +208,11 @@ def test_a_failed_run_can_be_opened_again(runs):
     claim = runs.claim("run")
     claim.append(Write(["2"], status="failed"))
     claim.release(tidy=True)
-    assert (runs.open_runs(), runs.waiting()) == ([], [])
+    assert (runs.runs("open"), runs.waiting()) == ([], [])
     claim = runs.claim("run")
     claim.append(Write([], status="open"))
     claim.release(tidy=True)
-    assert (runs.open_runs(), len(runs.waiting())) == (["run"], 1)
+    assert (runs.runs("open"), len(runs.waiting())) == (["run"], 1)
 
 
 def test_prune_takes_old_unclaimed_runs_that_have_ended(runs, location):

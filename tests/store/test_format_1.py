@@ -34,7 +34,7 @@ class OldStore:
         )
 
     def check(self, runs):
-        assert runs.open_runs() == [id for id, finished, _, _ in self.runs if not finished]
+        assert runs.runs("open") == [id for id, finished, _, _ in self.runs if not finished]
         waiting = [call[0] for call in self.calls if call[3] in ("pending", "unknown")]
         assert [listing.id for listing in runs.waiting()] == waiting
         for id, run_id, _, state, text in self.calls:
@@ -71,7 +71,7 @@ def test_ages_are_kept_and_a_started_call_leaves_its_run_abandoned(runs, locatio
     load(location, ROUNDS)
     sql(location, "UPDATE praval_runs SET updated = 1000 WHERE id IN (?, ?)", FINISHED, UNKNOWN)
     assert runs.abandoned() == [STARTED]
-    assert runs.open_runs() == [UNKNOWN, IN_THIRD_ROUND, STARTED]
+    assert runs.runs("open") == [UNKNOWN, IN_THIRD_ROUND, STARTED]
     assert (runs.prune(1000), runs.prune(1001)) == (0, 1)
 
 
@@ -120,7 +120,7 @@ def test_rows_without_their_run_are_kept(runs, location):
     sql(location, "DELETE FROM praval_runs WHERE id = ?", UNKNOWN)
     assert runs.request_of(UNKNOWN) == old.requests[UNKNOWN]
     assert sql(location, "SELECT count(*) FROM praval_listings") == [(len(old.calls),)]
-    assert runs.open_runs() == [IN_THIRD_ROUND, STARTED]
+    assert runs.runs("open") == [IN_THIRD_ROUND, STARTED]
 
 
 @contextmanager
@@ -223,7 +223,7 @@ def test_processes_that_open_it_at_once_all_succeed_though_one_is_killed(runs, l
 
 
 def test_a_large_store_is_upgraded_in_little_memory(runs, location):
-    assert runs.open_runs() == []  # The libraries are loaded before memory is counted.
+    assert runs.runs("open") == []  # The libraries are loaded before memory is counted.
     load(location, ROUNDS)
     multiply(location, 150)
     tracemalloc.start()
@@ -233,4 +233,4 @@ def test_a_large_store_is_upgraded_in_little_memory(runs, location):
     finally:
         tracemalloc.stop()
     assert peak < 1_000_000  # The rows have 3 MB.
-    assert (len(runs.open_runs()), runs.prune(time.time() + 10**9)) == (453, 151)
+    assert (len(runs.runs("open")), runs.prune(time.time() + 10**9)) == (453, 151)

@@ -39,9 +39,9 @@ def test_two_names_of_one_file_are_one_store(runs, location, tmp_path):
 def test_a_store_that_was_deleted_starts_again(runs, location):
     add(runs)
     Path(location).unlink()
-    assert runs.open_runs() == []
+    assert runs.runs("open") == []
     add(runs, "new")
-    assert runs.open_runs() == ["new"]
+    assert runs.runs("open") == ["new"]
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "notes.txt/runs.db", "."])

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self, Unpack, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack, cast, overload
+
+from pydantic import BaseModel
 
 from praval._forms import async_form
 from praval.agent.conversation import Conversation
@@ -99,8 +102,9 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         return self._conversation.history
 
     @history.setter
-    def history(self, messages: list[ModelMessage]) -> None:
-        self._conversation.history = messages
+    def history(self, messages: Sequence[ModelMessage | Mapping[str, Any] | BaseModel]) -> None:
+        # Other shapes are converted at the next use.
+        self._conversation.history = cast("list[ModelMessage]", messages)
 
     def trim(self, keep_turns: int) -> None:
         """Drop the oldest turns. Nothing else ever shortens the history.

@@ -115,7 +115,19 @@ class Approvals:
         """
         waiting, damaged = self._waiting(None)
         held_up = {call.run_id for call in waiting} | damaged
-        return [run_id for run_id in self.location.open().open_runs() if run_id not in held_up]
+        return [run_id for run_id in self.location.open().runs("open") if run_id not in held_up]
+
+    def failed(self) -> list[str]:
+        """List the runs that cannot go on with the settings that they have.
+
+        Returns:
+            Oldest first, the ids of the runs that a resume has marked as failed.
+
+        Example:
+            for run_id in runtime.failed():
+                runtime.resume(run_id, tools=[refund], max_tool_rounds=50)
+        """
+        return self.location.open().runs("failed")
 
     def approve(
         self, id: str, *, arguments: dict[str, Any] | None = None, reviewer: str | None = None
@@ -225,6 +237,7 @@ class Approvals:
     apending = _async_form(pending)
     aintervention = _async_form(intervention)
     aresumable = _async_form(resumable)
+    afailed = _async_form(failed)
     aapprove = _async_form(approve)
     areject = _async_form(reject)
     asettle = _async_form(settle)

@@ -150,6 +150,6 @@ def _settle(approvals: Approvals, id: str, **settlement: Any) -> _Report:
 @_subcommand("prune")
 @click.option("--days", type=click.FloatRange(0, 36500), default=30, show_default=True)
 def _prune(approvals: Approvals, days: float) -> _Report:
-    """Delete runs that finished more than some days ago."""
+    """Delete runs that finished or failed more than some days ago."""
     count = approvals.prune(timedelta(days=days))
     return _Report({"pruned": count}, f"Pruned {count} finished runs.")

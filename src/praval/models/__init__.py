@@ -21,7 +21,7 @@ from praval.models.events import (
 )
 from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
-from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions, ResumeOptions
+from praval.models.options import CacheSetting, CommonOptions, ReasoningLevel, RequestOptions, ResumeOptions
 from praval.models.request import ModelRequest, ToolSpec
 from praval.models.response import (
     Downgrade,
@@ -43,6 +43,7 @@ __all__ = [
     "Breaker",
     "Budget",
     "CacheSetting",
+    "CommonOptions",
     "ContentPart",
     "Decision",
     "DeltaEvent",

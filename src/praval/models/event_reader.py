@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, get_args, get_origin, overload
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from typing_extensions import TypeForm
 
-from praval._json import dumps_whole
+from praval._fences import json_in
+from praval._json import dumps_whole, loads_whole
 from praval._type_adapters import adapter_for
 from praval.errors import InvalidRequestError
-from praval.models._strict_json import read_object
+from praval.models._strict_json import read_object, write_object
 from praval.models._validation import describe, suggest
 from praval.models.events import FinalEvent, ModelEvent
-from praval.models.response import Parsed
+from praval.models.response import ModelResponse, Parsed
 
 Written = str | bytes | bytearray | dict[str, Any]
 
@@ -49,7 +51,7 @@ def event_from_json(written: Written, *, response_schema: Any = None) -> ModelEv
     try:
         event = _event_of(read_object(written))
         if isinstance(event, FinalEvent):
-            event.response.parsed = _as_type(event.response.parsed, response_schema)
+            event.response.parsed = _parsed_as(response_schema, event.response)
     except RecursionError:
         raise InvalidRequestError("This event cannot be read: it is nested too deeply.") from None
     except ValueError as error:
@@ -96,12 +98,42 @@ def _model_of(kind: Any) -> type[BaseModel]:
     return create_model(kind.__name__, __config__=config, **fields)
 
 
-def _as_type(parsed: Any, response_schema: Any) -> Any:
-    """A run that paused, or that ended in calls for the caller, has no answer to convert."""
-    if parsed is None or response_schema is None or isinstance(response_schema, Mapping):
-        return parsed
+def _parsed_as(response_schema: Any, response: ModelResponse) -> Any:
+    """The response's `parsed`, which is plain JSON so far, as the value that was written."""
+    written = response.parsed
+    # A run that paused, or that ended in calls for the caller, has no answer to convert.
+    if written is None or response_schema is None or isinstance(response_schema, Mapping):
+        return written
+    adapter = adapter_for(response_schema)
+    value = None
+    misfit = None
     try:
-        return adapter_for(response_schema).validate_json(dumps_whole(parsed), by_alias=False, by_name=True)
+        value = adapter.validate_json(dumps_whole(written), by_alias=False, by_name=True)
     except ValidationError as error:
-        findings = " ".join(describe(error)[:20])
-        raise ValueError(f"its answer does not fit response_schema. {findings}") from None
+        misfit = " ".join(describe(error)[:20])
+    if misfit is None and _as_written(value) == written:
+        return value
+
+    # A validator that converts a value, as from dollars to cents, must not be run on its own result.
+    with suppress(ValueError):
+        for text in _json_of_the_answer(response.content):
+            with suppress(ValidationError):
+                from_the_answer = adapter.validate_json(text)
+                if misfit is not None or _as_written(from_the_answer) == written:
+                    return from_the_answer
+    if misfit is not None:
+        raise ValueError(f"its answer does not fit response_schema. {misfit}")
+    return value
+
+
+def _json_of_the_answer(content: str) -> Iterator[str | bytes]:
+    """What the model wrote. A value that is no object was asked for inside one, under `value`."""
+    text = json_in(content)
+    yield text
+    whole = loads_whole(text)
+    if isinstance(whole, dict) and whole.keys() == {"value"}:
+        yield dumps_whole(whole["value"])
+
+
+def _as_written(value: Any) -> Any:
+    return read_object(write_object({"parsed": value}))["parsed"]

@@ -19,7 +19,14 @@ CacheSetting = Literal["short", "long"]
 
 
 class CommonOptions(TypedDict, total=False):
-    """Every option but `response_schema`, whose type decides that of the result."""
+    """Every option but `response_schema`, for settings that you pass beside a schema of each call's own.
+
+    Example:
+        ```python
+        brief: CommonOptions = {"max_output_tokens": 2000}
+        runtime.invoke("Describe Paris.", response_schema=City, **brief)
+        ```
+    """
 
     # Not a narrower type, since mypy takes a list of two different functions for a list of objects.
     tools: Iterable[object]

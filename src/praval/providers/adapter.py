@@ -35,6 +35,7 @@ from praval.providers.endpoint import Endpoint
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
 from praval.providers.timing import Deadline
+from praval.providers.user_answer import note_streamed
 from praval.transport.clients import Clients
 from praval.wire.turn import usage_of
 
@@ -262,4 +263,6 @@ async def _one_by_one(ready: Ready) -> AsyncGenerator[ModelEvent, None]:
     async with aclosing(_answer(ready)) as batches:
         async for batch in batches:
             for event in batch:
+                if event.type == "final":
+                    note_streamed(event.response.content, event.response.reasoning)
                 yield event

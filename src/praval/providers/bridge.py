@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 from praval._concurrency import Expired, YieldedInScope
@@ -73,19 +73,29 @@ class Bridge(ModelAdapter):
             stream = prepared.options.stream  # Even an emulated stream goes through a wrapper's `astream`.
         else:
             stream = checked.stream or not self._outermost.can_invoke
-        return read_answer(self._outermost, checked.request, AnswerReader(turn), timer, stream=stream)
+        reader = AnswerReader(turn)
+        return read_answer(
+            self._outermost, checked.request, reader, timer, stream=stream, is_wrapper=self._is_wrapped
+        )
 
 
 async def read_answer(
-    adapter: UserAdapter, request: ModelRequest, reader: AnswerReader, timer: Timer, *, stream: bool
+    adapter: UserAdapter,
+    request: ModelRequest,
+    reader: AnswerReader,
+    timer: Timer,
+    *,
+    stream: bool,
+    is_wrapper: bool = False,
 ) -> Steps:
     """Ask a user's adapter under our timeouts. Whatever it raises becomes one of our errors."""
     who = f"{reader.turn.provider}:{reader.turn.model}"
     try:
         if stream:
+            watching = reader.watching_wrapper if is_wrapper else nullcontext
             async with aclosing(adapter.stream(request)) as items:
                 while True:
-                    with timer.waiting():
+                    with timer.waiting(), watching():
                         item = await anext(items, END)
                     if item is END:
                         break

@@ -1,6 +1,8 @@
 """Make a turn of whatever a user's adapter yields or returns."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 from praval.errors import InvalidResponseError
@@ -13,8 +15,18 @@ from praval.models import (
     ToolCallDeltaEvent,
 )
 from praval.providers.attempt import downgrade_in
+from praval.providers.open_streams import bound
 from praval.wire.pieces import OpenCall
 from praval.wire.turn import Turn
+
+_STREAMED_TO_A_WRAPPER: ContextVar[set[str] | None] = ContextVar("praval_streamed", default=None)
+
+
+def note_streamed(*texts: str) -> None:
+    """Tell the reader of a wrapper's answer, if there is one, which texts that wrapper got in deltas."""
+    streamed = _STREAMED_TO_A_WRAPPER.get()
+    if streamed is not None:
+        streamed.update(filter(None, texts))
 
 
 def events_in(item: Any, who: str) -> Iterator[ModelEvent]:
@@ -47,6 +59,9 @@ class AnswerReader:
 
     Text that has streamed is the answer's text, since the caller has seen it. For all else, the final
     response has the last word.
+
+    A wrapper mostly passes on the `final` event that it was given, whose text is that of the deltas before
+    the wrapper changed or dropped them. So such text never counts, and text that the wrapper wrote does.
     """
 
     def __init__(self, turn: Turn) -> None:
@@ -54,9 +69,14 @@ class AnswerReader:
         self.response: ModelResponse | None = None
         """The adapter's own, once it has given one."""
         self._has_text = any(turn.text.parts)
+        self._streamed_to_wrapper: set[str] = set()
         self._arriving: dict[str, OpenCall] = {}
         # By the adapter's ids, which the turn replaces where they are missing or taken.
         self._calls = {call.id: [call] for call in turn.calls}
+
+    def watching_wrapper(self) -> AbstractContextManager[None]:
+        """Put this around each step of a wrapper's stream."""
+        return bound(_STREAMED_TO_A_WRAPPER, self._streamed_to_wrapper)
 
     def take(self, item: Any) -> None:
         turn = self.turn
@@ -83,10 +103,14 @@ class AnswerReader:
         turn = self.turn
         response = response_in(answer, turn.provider)
         self.response = response
-        if not turn.reasoning.parts:
+        superseded = self._streamed_to_wrapper
+        if not turn.reasoning.parts and response.reasoning not in superseded:
             turn.add_reasoning(response.reasoning)
-        if not self._has_text:
-            turn.add_text(response.content)
+        if response.content and response.content not in superseded:
+            if not self._has_text:
+                turn.add_text(response.content)
+            elif superseded:
+                turn.replace_text(response.content)
         # A response that has `attempts` began as one of ours, so it lacks calls only if they were taken out.
         if response.tool_calls or response.attempts:
             self._settle_calls(response.tool_calls)

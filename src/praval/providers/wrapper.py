@@ -1,6 +1,6 @@
 """`Wrapper`: change what an adapter does, and keep all that it is."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ from praval.errors import ConfigurationError
 from praval.models import Adapter, DeltaEvent, FinalEvent, ModelEvent, ModelRequest, ModelResponse
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.user_adapter import UserAdapter
-from praval.providers.user_answer import AnswerReader, events_in, response_in
+from praval.providers.user_answer import AnswerReader, events_in, note_streamed, response_in
 from praval.wire.turn import Turn
 
 _ASYNC_FORMS = {"invoke": "ainvoke", "generate": "ainvoke", "stream": "astream"}
@@ -54,7 +54,7 @@ class Wrapper:
         """The wrapped adapter's answer, as a `ModelResponse`. A sync adapter is called in a thread."""
         return await _response(UserAdapter(self.adapter), request)
 
-    def astream(self, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+    def astream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         """The wrapped adapter's events, always one at a time, and with a `final` event at the end."""
         methods = UserAdapter(self.adapter)
         stream = _native_events if methods.can_stream else _emulated_events
@@ -93,22 +93,28 @@ async def _response(adapter: UserAdapter, request: ModelRequest) -> ModelRespons
 
 async def _native_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
     text = []
+    reasoning = []
     has_final = False
     async with aclosing(adapter.stream(request)) as items:
         async for item in items:
             for event in events_in(item, adapter.name):
                 if event.type == "delta":
                     text.append(event.delta)
+                elif event.type == "reasoning_delta":
+                    reasoning.append(event.delta)
                 elif event.type == "final":
                     has_final = True
+                    note_streamed("".join(text), "".join(reasoning))
                 yield event
     if not has_final:
+        note_streamed("".join(text))
         yield FinalEvent(ModelResponse(content="".join(text)))
 
 
 async def _emulated_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
     """A runtime comes here only if it may emulate a stream, and has then reported that."""
     response = await _response(adapter, request)
+    note_streamed(response.content)
     if response.content:
         yield DeltaEvent(response.content)
     yield FinalEvent(response)

@@ -7,6 +7,7 @@ runs, a context variable names the attempt that encloses it, and our adapters se
 """
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager, nullcontext
 from dataclasses import replace
@@ -74,7 +75,9 @@ class WrapperBridge(BaseAdapter):
         assert isinstance(prepared.given, ModelRequest)
         attempt = _WrapperAttempt(prepared, deadline, self._wrapped, self._inner)
         stream = prepared.options.stream
-        steps = read_answer(self._methods, prepared.given, attempt.reader, attempt.timer, stream=stream)
+        steps = read_answer(
+            self._methods, prepared.given, attempt.reader, attempt.timer, stream=stream, is_wrapper=True
+        )
         return run_attempt(attempt, steps, attempt.timer, self.info.secrets)
 
 
@@ -91,6 +94,7 @@ class _WrapperAttempt(Attempt):
         self._on_any_adapter = Tally()
         self._on_the_wrapped = Tally()
         self._has_ended = False
+        self._began_at = time.time()
 
     def ready(self, adapter: BaseAdapter, request: ModelRequest, *, stream: bool) -> Ready:
         if self._has_ended:  # A task that the wrapper left behind is no part of the run.
@@ -131,12 +135,17 @@ class _WrapperAttempt(Attempt):
                 yield item
 
     def records(self) -> list[AttemptRecord]:
-        if records := self._on_any_adapter.records():
-            return records
-        [own] = super().records()
+        records = self._on_any_adapter.records()
         response = self.reader.response
-        is_replayed = response is not None and bool(response.attempts)
-        if own.usage.total_tokens and not is_replayed:
+        stated = response.attempts if response else []
+        # A wrapper that asks a runtime gets records that we have not seen. Older ones come from a cache.
+        unseen = [
+            record for record in stated if record.started_at >= self._began_at and record not in records
+        ]
+        if records or unseen:
+            return records + unseen
+        [own] = super().records()
+        if own.usage.total_tokens and not stated:
             return [own]  # The wrapper got its answer by means of its own, and says what that used.
         return [replace(own, usage=Usage(), charged=Usage(), bill=_FREE)]
 

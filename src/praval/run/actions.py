@@ -239,8 +239,8 @@ class Actions:
         if error is not None and journal.state.phase != "finished" and answers.would_recur(error, budget):
             last_records.append(records.RunFailed(type(error).__name__))
             error.add_note(
-                f"{self._run.id} is marked as failed, and has left `resumable()`. Resume it by its id, with "
-                "other settings."
+                f"{self._run.id} is marked as failed, and is now listed by `failed()`. Resume it with other "
+                "settings."
             )
         await journal.close(last_records)
 

@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from praval._fences import json_in, json_so_far
 from praval._json import dumps, flaw_in, loads, mend
 from praval._type_adapters import adapter_for
 from praval.errors import InvalidRequestError, StructuredOutputError
 from praval.models import ModelEvent, PartialEvent
 from praval.models._validation import describe
-from praval.run.fences import json_in, json_so_far
 from praval.schemas.nodes import Schema, rewrite, with_root_inlined
 from praval.schemas.validators import json_schema_checker
 

@@ -94,8 +94,8 @@ class Store(Protocol):
     def decide(self, record: str, relisting: Relisting) -> None:
         """Append a reviewer's record, which needs no claim. Raises `ListingChanged`."""
 
-    def open_runs(self) -> list[str]:
-        """The ids of the runs that have neither finished nor failed, oldest first."""
+    def runs(self, status: Status) -> list[str]:
+        """The ids of the runs that have this status, oldest first."""
 
     def prune(self, before: float) -> int:
         """Delete the unclaimed runs that finished or failed before that Unix time, and count them."""

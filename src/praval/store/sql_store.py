@@ -9,7 +9,7 @@ from praval.errors import NotFoundError, RunBusyError
 from praval.store.claims import FinishedClaim, Owner, RunRow
 from praval.store.database import Row
 from praval.store.formats import make_ready
-from praval.store.log import Claim, Listing, Relisting, Version, Write
+from praval.store.log import Claim, Listing, Relisting, Status, Version, Write
 from praval.store.pruning import prune_runs
 from praval.store.records import Appender, add_run
 from praval.store.tables import NAMED
@@ -123,8 +123,8 @@ class SqlStore:
                 raise _not_found("intervention", listing.id)
             Appender(owner.database, run.number, fence=None).append(Write([record], [relisting]))
 
-    def open_runs(self) -> list[str]:
-        rows = self._rows("SELECT id FROM praval_runs WHERE status = 'open' ORDER BY updated, number")
+    def runs(self, status: Status) -> list[str]:
+        rows = self._rows("SELECT id FROM praval_runs WHERE status = ? ORDER BY updated, number", status)
         return [run_id for (run_id,) in rows]
 
     def prune(self, before: float) -> int:

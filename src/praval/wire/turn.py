@@ -199,6 +199,11 @@ class Turn:
             opened.parts.append(whole_characters(_written(call.malformed_arguments or call.arguments)))
             self.calls.append(opened)
 
+    def replace_text(self, text: str) -> None:
+        """For a wrapper that has rewritten the text after streaming it. No event says so."""
+        self.text = Pieces()
+        self.text.parts.append(mend(text))
+
     def take_details(self, response: ModelResponse) -> None:
         """Take all but the output from the response of a user's adapter."""
         if response.usage.total_tokens:
@@ -207,7 +212,10 @@ class Turn:
         self.model = response.model or self.model
         self.refusal = response.refusal or ""
         self.finish = response.finish_reason
-        self.raw_finish = response.raw_finish_reason
+        # The provider's word for a turn with calls is no longer true once a wrapper has taken them out.
+        has_lost_its_calls = not self.calls and says_calls_follow(response.raw_finish_reason)
+        is_edited = has_lost_its_calls and bool(response.attempts)
+        self.raw_finish = None if is_edited else response.raw_finish_reason
         self.downgrades += tuple(response.downgrades)
         state = response.messages[-1].provider_state if response.messages else None
         if state is not None:
