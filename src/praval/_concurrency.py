@@ -6,9 +6,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import Context
 from functools import cache
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 HangUp = Callable[[], object]
 """Closes a connection, so that the read in progress on it fails."""
+
+_SHARED_TIMER_SECONDS = 1.0
 
 
 class YieldedInScope(RuntimeError):
@@ -103,25 +107,46 @@ def current_loop() -> Loop:
     # Trio in guest mode runs on an asyncio loop, but outside any asyncio task.
     if task is None:
         return _TrioLoop()
-    return _AsyncioLoop(task.get_loop())
+    running = task.get_loop()
+    loop = _asyncio_loops.get(id(running))
+    if loop is None:
+        loop = _AsyncioLoop(running)
+        _asyncio_loops[id(running)] = loop
+    return loop
+
+
+_asyncio_loops: "WeakValueDictionary[int, _AsyncioLoop]" = WeakValueDictionary()
+"""By the id of the asyncio loop, so that this table keeps none alive."""
 
 
 class _AsyncioLoop(Loop):
     """A `Loop` for asyncio."""
 
-    __slots__ = ("_loop",)
+    __slots__ = ("__weakref__", "_loop", "_shared_timer")
     library = "asyncio"
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(loop, loop.time, _asyncio_scope_class())
         self._loop = loop
+        self._shared_timer: _SharedTimer | None = None
 
     @property
     def was_closed_by_hand(self) -> bool:
         return self._loop.is_closed()
 
     def alarm(self) -> Alarm:
-        return _AsyncioAlarm(self._loop, self.new_scope)
+        if self._shared_timer is None:
+            self._shared_timer = _SharedTimer(self.now() + _SHARED_TIMER_SECONDS, set())
+            # With an empty context, or it would keep the variables of whoever came first.
+            self._loop.call_at(self._shared_timer.rings_at, self._ring_shared_timer, context=Context())
+        return _AsyncioAlarm(self._loop, self.new_scope, self._shared_timer)
+
+    def _ring_shared_timer(self) -> None:
+        assert self._shared_timer is not None
+        alarms = self._shared_timer.alarms
+        self._shared_timer = None
+        while alarms:
+            alarms.pop().ring()
 
     def call_soon(self, function: Callable[[], object]) -> bool:
         try:
@@ -134,6 +159,13 @@ class _AsyncioLoop(Loop):
 @cache
 def _asyncio_scope_class() -> "type[anyio.CancelScope]":
     return type(anyio.CancelScope())
+
+
+class _SharedTimer(NamedTuple):
+    """The first timer of all the alarms that are made within a second. Many are closed before it rings."""
+
+    rings_at: float
+    alarms: "set[_AsyncioAlarm]"
 
 
 class _AsyncioAlarm:
@@ -151,10 +183,16 @@ class _AsyncioAlarm:
         "_new_scope",
         "_rings_at",
         "_scope",
+        "_sharing",
         "_timer",
     )
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, new_scope: "Callable[[], anyio.CancelScope]") -> None:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        new_scope: "Callable[[], anyio.CancelScope]",
+        first_timer: _SharedTimer,
+    ) -> None:
         self._loop = loop
         self._new_scope = new_scope
         self._scope: anyio.CancelScope | None = None
@@ -163,16 +201,17 @@ class _AsyncioAlarm:
         self._is_waiting = False
         self._timer: asyncio.Handle | None = None
         self._deadline = math.inf
-        self._rings_at = math.inf
+        self._rings_at = first_timer.rings_at
+        self._sharing = first_timer.alarms
+        self._sharing.add(self)
 
     def until(self, deadline: float, hang_up: HangUp | None = None) -> Self:
         self._deadline = deadline
         self._hang_up = hang_up
         if deadline < self._rings_at:
-            if self._timer is not None:
-                self._timer.cancel()
+            self._drop_timer()
             self._rings_at = deadline
-            self._timer = self._loop.call_at(deadline, self._ring)
+            self._timer = self._loop.call_at(deadline, self.ring)
         return self
 
     def __enter__(self) -> None:
@@ -195,7 +234,7 @@ class _AsyncioAlarm:
         if has_expired:
             raise Expired from None
 
-    def _ring(self) -> None:
+    def ring(self) -> None:
         # After a blocked loop, data and timer arrive in the same pass. Let the reader wake first.
         self._timer = self._loop.call_soon(self._expire_or_set_again)
 
@@ -212,11 +251,15 @@ class _AsyncioAlarm:
             self._has_hung_up = True
             self._hang_up()
 
-    def close(self) -> None:
+    def _drop_timer(self) -> None:
+        self._sharing.discard(self)
+        self._rings_at = math.inf
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-            self._rings_at = math.inf
+
+    def close(self) -> None:
+        self._drop_timer()
         if self._scope is not None and not self._is_waiting:
             # A generator yielded inside a scope of its own, so ours could not be left. The generator has been
             # closed since. If ours stayed open, every scope around it would fail too.
