@@ -82,11 +82,13 @@ class HttpReply:
         exchange = self._exchange
         try:
             if exchange.is_complete:
-                return await exchange.read()  # It is small, and there is no wait to time.
-            if timer.is_overdue:
+                chunk = await exchange.read()  # There is no wait to time.
+            elif timer.is_overdue:
                 return await self._read_overdue()
-            with timer.waiting(exchange.hang_up):
-                chunk = await exchange.read()
+            else:
+                with timer.waiting(exchange.hang_up):
+                    chunk = await exchange.read()
+                timer.heard_bytes()
         except Expired:
             raise timer.timed_out(self.where) from None
         except UnreadableReply as error:
@@ -95,7 +97,6 @@ class HttpReply:
             if self._client.closed:
                 raise _closed() from None
             raise IncompleteStreamError(f"The reply from {self.where} broke off ({error}).") from None
-        timer.heard_bytes()
         self._size += len(chunk)
         if self._size > MAX_STREAM_BYTES:
             raise self.too_large("a stream", MAX_STREAM_BYTES)
@@ -124,7 +125,8 @@ class HttpReply:
 
     async def drain(self) -> None:
         """Give the body a moment to end after the last event, so that the connection can be used again."""
-        await self._read_briefly(_MOMENT)
+        if not self._exchange.is_complete:
+            await self._read_briefly(_MOMENT)
 
     async def aclose(self) -> None:
         await self._exchange.aclose()

@@ -104,7 +104,7 @@ class Exchange(Protocol):
     status: int
     headers: Mapping[str, str]
     is_complete: bool
-    """The whole body came with the headers, so no read will wait."""
+    """The whole body has arrived, so no read will wait, and the connection can be used again."""
     hang_up: HangUp | None
     """Set if a read runs nobody else's code, and a timeout may therefore end it without a cancel."""
 

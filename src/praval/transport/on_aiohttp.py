@@ -151,7 +151,7 @@ class _AiohttpExchange:
     ) -> None:
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
-        self.is_complete = response.content.is_eof()
+        self.is_complete = False
         self.hang_up: HangUp | None = response.close
         self._response = response
         self._content = response.content
@@ -159,6 +159,10 @@ class _AiohttpExchange:
         self._upload = upload
         self._reading = reading
         reading.add(response)
+        response.content.on_eof(self._note_complete)
+
+    def _note_complete(self) -> None:
+        self.is_complete = True
 
     async def read(self) -> bytes:
         if self._failure is None:
@@ -175,8 +179,8 @@ class _AiohttpExchange:
     async def aclose(self) -> None:
         if self._upload is not None:
             self._upload.abort()
-        # A connection whose body has ended is already back in the pool, so this drops only the others.
-        self._response.close()
+        if self._response.connection is not None:  # Otherwise the body has ended, and it is back in the pool.
+            self._response.close()
         self._reading.discard(self._response)
 
 
