@@ -27,6 +27,8 @@ _TOO_LONG_TO_PARSE = 10**4300  # Python refuses to read an integer of more digit
 
 def whole_characters(text: str) -> str:
     """Join surrogate pairs and turn a surrogate left alone into U+FFFD."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

@@ -145,7 +145,8 @@ class Turn:
         tags = self.think_tags
         if tags is not None and not tags.done:
             reasoning, piece = tags.split(piece, reasoned=bool(self.reasoning.parts))
-            self.add_reasoning(reasoning)
+            if reasoning:
+                self.add_reasoning(reasoning)
         self._is_plain = not self.text.half and (tags is None or tags.done)
         return piece
 

@@ -1,12 +1,17 @@
 """The usage and the bill of a Chat Completions reply."""
 
+from functools import lru_cache
+
 from praval._json import Json
 from praval.models import Usage
 from praval.models.bill import PLAIN, Bill, Units, terms_of
 from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
 from praval.wire.decoder import count
 
-_PLAIN_COUNTS = {"prompt_tokens", "completion_tokens", "total_tokens"}
+_TOKEN_COUNTS = {
+    *("prompt_tokens", "completion_tokens", "total_tokens"),
+    *("prompt_tokens_details", "completion_tokens_details"),
+}
 
 
 def chat_usage(usage: Json) -> Usage:
@@ -41,12 +46,11 @@ def chat_usage(usage: Json) -> Usage:
 def chat_bill(usage: Json | None, service_tier: object = None, hosted_tool: str | None = None) -> Bill:
     """What decides the price of a chat reply, or of the embeddings of a host that speaks this protocol."""
     usage = usage or {}
-    if not (service_tier or hosted_tool) and usage.keys() <= _PLAIN_COUNTS:
-        return PLAIN
-    units = units_used(
-        input_audio_tokens=count(usage.get("prompt_tokens_details"), "audio_tokens"),
-        output_audio_tokens=count(usage.get("completion_tokens_details"), "audio_tokens"),
-    )
+    heard = count(usage.get("prompt_tokens_details"), "audio_tokens")
+    spoken = count(usage.get("completion_tokens_details"), "audio_tokens")
+    if not (heard or spoken or hosted_tool) and usage.keys() <= _TOKEN_COUNTS:
+        return _bill_for_text(service_tier) if isinstance(service_tier, str) else PLAIN
+    units = units_used(input_audio_tokens=heard, output_audio_tokens=spoken)
     if seconds := count(usage, "prompt_audio_seconds"):
         units = seconds_of_audio(seconds)
     return make_bill(
@@ -55,6 +59,12 @@ def chat_bill(usage: Json | None, service_tier: object = None, hosted_tool: str 
         units=units,
         unpriced=hosted_tool or unpriced_in(usage),
     )
+
+
+@lru_cache(maxsize=16)
+def _bill_for_text(service_tier: str) -> Bill:
+    """Most replies tell nothing but their tier, so they share one bill."""
+    return make_bill(terms=terms_of(service_tier), units={})
 
 
 def seconds_of_audio(seconds: float) -> Units:
