@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from praval import Agent, Budget, ModelRuntime, Retry, errors, tool
-from praval.models import ToolCall
+from praval import Agent, Budget, ModelMessage, ModelRuntime, Retry, errors, tool
+from praval.models import ProviderState, ToolCall
+from praval.providers import Wrapper
 from praval.testing import Reply, ScriptedProvider
 
 
@@ -122,3 +123,48 @@ def test_an_agent_has_the_turn_once_after_a_failure_and_a_resume(store):
         agent.resume(raised.value.run_id)
     agent.resume(raised.value.run_id, max_tool_rounds=5)
     assert [message.text for message in agent.history] == ["Pay.", "", "Paid", "", "Paid", "Done"]
+
+
+def test_a_fallback_that_cannot_take_the_run_during_an_outage_leaves_it_resumable(store):
+    till = Till()
+    small = ScriptedProvider(errors.ContextWindowError("Too long."), model="small")
+    runtime, _, run_id = approved(store, till, Reply("Down", status=503), "Done", fallbacks=[small])
+    with pytest.raises(errors.ContextWindowError):
+        runtime.resume(run_id, tools=till.tools)
+    assert (runtime.resumable(), runtime.resume(run_id, tools=till.tools).content) == ([run_id], "Done")
+
+
+def test_a_worker_pays_for_three_unusable_answers_and_no_more(store):
+    till = Till()
+    steps = [errors.InvalidResponseError("Only an image.") for _ in range(3)]
+    runtime, model, run_id = approved(store, till, *steps, "Done")
+    for _ in range(5):
+        for ready in runtime.resumable():
+            with pytest.raises(errors.InvalidResponseError):
+                runtime.resume(ready, tools=till.tools)
+    assert (len(model.requests), runtime.failed()) == (4, [run_id])
+    assert runtime.resume(run_id, tools=till.tools).content == "Done"
+
+
+def test_an_answer_that_cannot_be_stored_fails_the_run_and_is_counted(store):
+    class Unstorable(Wrapper):
+        is_on = True
+
+        async def ainvoke(self, request):
+            response = await super().ainvoke(request)
+            if self.is_on and request.messages[-1].role == "tool":
+                state = ProviderState(provider="scripted", items=[{"signature": b"\xff"}])
+                response.messages = [ModelMessage(role="assistant", provider_state=state)]
+            return response
+
+    till = Till()
+    model = Unstorable(ScriptedProvider(pay(100), pay(1), "Done"))
+    runtime = ModelRuntime(model, store=store)
+    with pytest.raises(errors.InterventionRequired) as raised:
+        runtime.invoke("Pay.", tools=till.tools)
+    run_id = runtime.approve(raised.value.interventions[0].id).run_id
+    with pytest.raises(errors.StoreError, match="cannot be stored"):
+        runtime.resume(run_id, tools=till.tools)
+    assert (runtime.failed(), till.paid) == ([run_id], [100])
+    model.is_on = False
+    assert len(runtime.resume(run_id, tools=till.tools).attempts) == 3

@@ -23,7 +23,7 @@ from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
 from praval.run.responses import history_so_far, interventions_of, paused_response, response_of
 from praval.run.round import Round
-from praval.run.state import advance
+from praval.run.state import RunState, advance, fold
 from praval.run.stored_request import request_text
 from praval.tools.eager import EagerCalls, EarlyCall
 from praval.tools.executor import Executor
@@ -38,6 +38,7 @@ class Actions:
         self._group = group
         self._is_asking = False
         """A turn has begun, and has no record yet."""
+        self._route_asked = run.turns.route
         self._held_events: list[ModelEvent] = []
         """Those that came with the end of a turn, such as its usage. They follow its `tool_call` events."""
         self._eager: EagerCalls | None = None
@@ -62,6 +63,7 @@ class Actions:
         partials = output.partials() if output and run.turns.stream else None
         eager = self._watch_for_eager_calls()
         self._is_asking = True
+        self._route_asked = run.turns.route
         async with aclosing(run.turns.take(request)) as batches:
             async for events in batches:
                 if events and isinstance(events[-1], FinalEvent):
@@ -128,6 +130,8 @@ class Actions:
             else:
                 calls.append(early.call)
                 self._early[early.call.id] = early
+        if self._eager:
+            self._eager.discard_untaken()
         journal.note(records.RoundOpened(calls))
         if journal.is_claimed:
             self._note_keys()
@@ -235,14 +239,20 @@ class Actions:
             turn = self._run.turns.unfinished()
             if turn.attempts or turn.downgrades:
                 last_records.append(records.TurnFailed(turn.attempts, turn.downgrades))
-        budget = self._run.settings.setup.budget
-        if error is not None and journal.state.phase != "finished" and answers.would_recur(error, budget):
+        if error is not None and self._is_stuck(error, fold(last_records, journal.state)):
             last_records.append(records.RunFailed(type(error).__name__))
             error.add_note(
                 f"{self._run.id} is marked as failed, and is now listed by `failed()`. Resume it with other "
                 "settings."
             )
         await journal.close(last_records)
+
+    def _is_stuck(self, error: PravalError, state: RunState) -> bool:
+        if state.phase == "finished":
+            return False
+        has_fallen_back = self._is_asking and self._run.turns.route is not self._route_asked
+        budget = self._run.settings.setup.budget
+        return answers.would_recur(error, state, budget, has_fallen_back=has_fallen_back)
 
 
 def _refusals_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:

@@ -17,8 +17,12 @@ from praval.errors import (
 )
 from praval.models import Budget, ModelMessage, ModelResponse
 from praval.run.assignment import Assignment
+from praval.run.state import RunState
 from praval.run.structured import Output
 from praval.wire.openai_chat.refused_output import check_handed_over
+
+MAX_WASTED_TURNS = 3
+"""One unusable answer may be chance. This many in a row are taken to come from the conversation."""
 
 _CAUSED_BY_THE_RUN = (
     ToolRoundLimitError,
@@ -86,8 +90,11 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
     raise error
 
 
-def would_recur(error: PravalError, budget: Budget | None) -> bool:
+def would_recur(error: PravalError, state: RunState, budget: Budget | None, *, has_fallen_back: bool) -> bool:
     """Whether the cause lies in the run and its settings, and not in an outage, a key or the store."""
     if isinstance(error, BudgetExceededError):
         return budget is not None and budget.scope == "run"
-    return isinstance(error, _CAUSED_BY_THE_RUN)
+    if state.wasted_turns >= MAX_WASTED_TURNS:
+        return True
+    # The next resume begins with the run's own model again, which may be back by then.
+    return isinstance(error, _CAUSED_BY_THE_RUN) and not has_fallen_back

@@ -2,22 +2,20 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar
 
 import anyio
 
 from praval._concurrency import in_thread
 from praval.errors import StoreError
-from praval.run.records import Record
+from praval.run.records import ModelAnswered, Record, RunFailed, TurnFailed
 from praval.run.state import START, RunState, advance, interruption
 from praval.run.stored_form import state_in, write_for
+from praval.run.uncancellable import to_the_end
 from praval.store.location import StoreLocation
 from praval.store.log import Claim, Write
-
-T = TypeVar("T")
 
 
 class Journal:
@@ -66,6 +64,7 @@ class ClaimedJournal(Journal):
         """A write stays here until it has succeeded, so that after a failure it is tried before any other."""
         self._writing = threading.Lock()
         self._failure: StoreError | None = None
+        self._is_closed = False
 
     @cached_property
     def _saving(self) -> anyio.Lock:
@@ -93,27 +92,43 @@ class ClaimedJournal(Journal):
             raise
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
+        self._queue_last(last_records)  # On the loop, so that no task can note a record in between.
         # It waits for no thread slot. asyncio's own cancel could end that wait, and a result would be lost.
-        await to_the_end(lambda: self.close_blocking(last_records))
+        await to_the_end(self._write_and_release)
 
-    def close_blocking(self, last_records: Sequence[Record] = ()) -> None:
+    def close_blocking(self) -> None:
+        self._queue_last(())
+        self._write_and_release()
+
+    def _queue(self) -> None:
+        if self._is_closed:
+            raise StoreError("The run has ended, so nothing more can be added to its log.")
+        if self._unsaved:
+            self._queued.append(write_for(self._state_when_queued, self._unsaved))
+            self._state_when_queued = self.state
+            self._unsaved = []
+
+    def _queue_last(self, last_records: Sequence[Record]) -> None:
+        self._is_closed = True
+        records = [*self._unsaved, *interruption(self.state), *last_records]
+        if not records:
+            return
+        try:
+            write = write_for(self._state_when_queued, records)
+        except StoreError:
+            write = write_for(self._state_when_queued, _without_the_answer(records))
+        self._queued.append(write)
+
+    def _write_and_release(self) -> None:
         is_tidy = False
         try:
             # The run has its answer or its error by now. If this cannot be written, the run is left as a
             # crash would leave it, and whoever comes next puts that right.
             with suppress(StoreError):
-                self._queue([*interruption(self.state), *last_records])
                 self._write_queued()
                 is_tidy = True
         finally:
             self._claim.release(tidy=is_tidy)
-
-    def _queue(self, last_records: Sequence[Record] = ()) -> None:
-        records = [*self._unsaved, *last_records]
-        if records:
-            self._queued.append(write_for(self._state_when_queued, records))
-            self._state_when_queued = self.state
-            self._unsaved = []
 
     def _write_queued(self) -> None:
         # asyncio's own cancel goes through a shield, and leaves a thread in here while the run closes.
@@ -128,8 +143,11 @@ def mark_lost_calls(store: StoreLocation, run_id: str, claim: Claim) -> None:
     ClaimedJournal(store, run_id, claim).close_blocking()
 
 
-async def to_the_end(function: Callable[[], T]) -> T:
-    """Call the store in a thread, and wait for it even if the caller is cancelled."""
-    with anyio.CancelScope(shield=True):
-        result = await in_thread(function)
-    return result  # noqa: RET504 (mypy takes a cancel scope to swallow errors)
+def _without_the_answer(records: list[Record]) -> list[Record]:
+    """For an adapter's answer that JSON cannot hold. It has been paid for, and the next would be like it."""
+    storable: list[Record] = []
+    for record in records:
+        if isinstance(record, ModelAnswered):
+            return [*storable, TurnFailed(record.answer.attempts), RunFailed(StoreError.__name__)]
+        storable.append(record)
+    return storable

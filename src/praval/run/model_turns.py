@@ -57,6 +57,7 @@ class ModelTurns:
         spent: Sequence[AttemptRecord] = (),
         downgrades: Sequence[Downgrade] = (),
         turns_taken: int = 0,
+        was_reasked: bool = False,
     ) -> None:
         self.stream = stream
         self.prefer_stream = prefer_stream
@@ -72,7 +73,7 @@ class ModelTurns:
         self._repairs = Repairs()
         self._checked: tuple[ModelRequest, Prepared] | None = None
         self._turns_taken = turns_taken
-        self._must_answer = False
+        self._must_answer = turns_taken > 1 and was_reasked
         self._reported = set(downgrades)
         self._earlier_attempts = len(spent)
         # These two are of the current turn alone.

@@ -9,13 +9,14 @@ from praval.policies.route import Route
 from praval.policies.tracing import trace_for
 from praval.run import destinations, first_release
 from praval.run.agent_link import AgentLink
-from praval.run.journal import ClaimedJournal, to_the_end
+from praval.run.journal import ClaimedJournal
 from praval.run.model_turns import ModelTurns
 from praval.run.opening import OpenRun, RunSettings, executor_for
 from praval.run.records import KeysChanged
 from praval.run.responses import history_so_far
 from praval.run.state import RunState, fold, resumption
 from praval.run.stored_request import StoredRequest
+from praval.run.uncancellable import to_the_end
 from praval.store.log import ListingChanged
 from praval.tools.keys import RunKeys
 
@@ -47,7 +48,8 @@ class StoredRun:
         """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
         while True:
             async with self._settings.store.thread_slot():
-                request, journal = await to_the_end(self._claim)
+                request = await in_thread(self._read_request)
+                journal = await to_the_end(self._claim, undo=ClaimedJournal.close_blocking)
             try:
                 return await self._open(request, journal)
             except ListingChanged:
@@ -57,10 +59,12 @@ class StoredRun:
                 await journal.close()
                 raise
 
-    def _claim(self) -> tuple[StoredRequest, ClaimedJournal]:
-        store = self._settings.store.open()
-        request = StoredRequest(self.id, store.request_of(self.id))
-        return request, ClaimedJournal(self._settings.store, self.id, store.claim(self.id))
+    def _read_request(self) -> StoredRequest:
+        return StoredRequest(self.id, self._settings.store.open().request_of(self.id))
+
+    def _claim(self) -> ClaimedJournal:
+        store = self._settings.store
+        return ClaimedJournal(store, self.id, store.open().claim(self.id))
 
     async def _open(self, request: StoredRequest, journal: ClaimedJournal) -> OpenRun:
         state = journal.state
@@ -88,6 +92,7 @@ class StoredRun:
             spent=state.attempts,
             downgrades=state.downgrades,
             turns_taken=state.rounds + state.reasks,
+            was_reasked=state.messages[-1].role == "user",
         )
         run = OpenRun(
             self.id, self._settings, request.origin, assignment, journal, turns, executor, self.trace

@@ -12,6 +12,7 @@ from praval.models import ModelEvent, ToolResultEvent
 from praval.models.interventions import CallRecord
 from praval.run.journal import Journal
 from praval.run.records import CallFinished, CallStarted, CallWithdrawn
+from praval.run.uncancellable import wait_despite_cancels
 from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome, OutcomeUnknown, TimedOut
@@ -60,9 +61,12 @@ class Round:
     async def _stop(self) -> None:
         self._scope.cancel()
         # asyncio never runs a task that is cancelled before its first step, so that one is not waited for.
-        with anyio.CancelScope(shield=True):
-            while self._has_begun and not self._is_over:
-                await self._next_news()
+        if self._has_begun and not self._is_over:
+            await wait_despite_cancels(self._until_over)
+
+    async def _until_over(self) -> None:
+        while not self._is_over:
+            await self._next_news()
 
     async def _next_news(self) -> None:
         await self._news.wait()

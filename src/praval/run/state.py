@@ -45,6 +45,8 @@ class RunState(NamedTuple):
     reasks: int = 0
     attempts: tuple[AttemptRecord, ...] = ()
     downgrades: tuple[Downgrade, ...] = ()
+    wasted_turns: int = 0
+    """Failed turns since the last answer in which the model answered, but not in a form that can be used."""
     failure: str | None = None
     key_changes: tuple[KeyChanges, ...] = ()
     old_keys: dict[str, str] | None = None
@@ -85,6 +87,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.ModelAnswered(answer):
             return {
                 "answer": answer,
+                "wasted_turns": 0,
                 "messages": (*state.messages, *answer.messages),
                 "attempts": state.attempts + tuple(answer.attempts),
                 "downgrades": state.downgrades + tuple(answer.downgrades),
@@ -114,6 +117,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             return {
                 "attempts": state.attempts + tuple(attempts),
                 "downgrades": state.downgrades + tuple(downgrades),
+                "wasted_turns": state.wasted_turns + 1 if _was_wasted(attempts) else state.wasted_turns,
             }
         case records.Reasked(correction):
             return {"answer": None, "messages": (*state.messages, correction), "reasks": state.reasks + 1}
@@ -122,7 +126,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.RunFailed(error):
             return {"failure": error}
         case records.RunReopened():
-            return {"failure": None}
+            return {"failure": None, "wasted_turns": 0}
         case records.RunImported(rounds, reasks, old_keys):
             # Format 1 listed every call, whether or not it ever waited.
             listed = frozenset(state.calls)
@@ -134,6 +138,11 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.SpanChanged(span):
             return {"span": span}
     assert_never(record)
+
+
+def _was_wasted(attempts: list[AttemptRecord]) -> bool:
+    was_refused_by_us = bool(attempts) and attempts[-1].outcome == "ok"
+    return was_refused_by_us or any(attempt.error == "InvalidResponseError" for attempt in attempts)
 
 
 def _finished(state: RunState) -> dict[str, Any]:

@@ -90,14 +90,19 @@ class EagerCalls:
         self._taken.append(self._started.pop(tool_call.id))
         return early
 
-    def discard(self) -> None:
-        """Cancel what is still running, and forget the calls that no round has taken."""
-        for early in (*self._started.values(), *self._taken):
-            early.scope.cancel()
+    def discard_untaken(self) -> None:
+        """Cancel and forget the calls that the finished turn does not have, such as one that has changed."""
         for early in self._started.values():
+            early.scope.cancel()
             self._toolbox.discard(early.call)
-        self._arriving = {}
         self._started = {}
+
+    def discard(self) -> None:
+        """Cancel all that is still running, and be ready for another attempt."""
+        self.discard_untaken()
+        for early in self._taken:
+            early.scope.cancel()
+        self._arriving = {}
         self._taken = []
         self._is_blocked = False
 
