@@ -1,7 +1,5 @@
 """Make each attempt wait for its quota, and teach the quota what the provider says about it."""
 
-from contextlib import aclosing
-
 from praval.errors import InvalidRequestError, ProviderError, RateLimitError
 from praval.models import Adapter, ModelRequest, Retry
 from praval.policies.policy import Policy
@@ -38,7 +36,8 @@ class LimitsPolicy(Policy):
         try:
             if not quota.admit_at_once(ticket):
                 await self._wait_in_line(ticket, prepared, deadline)
-            async with aclosing(self.adapter.send(prepared, deadline)) as items:
+            items = self.adapter.send(prepared, deadline)
+            try:
                 async for item in items:
                     if isinstance(item, Progress):
                         tally.append(item)
@@ -46,6 +45,8 @@ class LimitsPolicy(Policy):
                         has_output = True
                         quota.taken()
                     yield item
+            finally:
+                await items.aclose()
             if attempt := tally.leading():
                 quota.answered(attempt.headers(), attempt.turn.usage)
         except RateLimitError as error:

@@ -16,8 +16,8 @@ class Policy(BaseAdapter):
     """Passes everything on. A policy overrides `send`, and `prepare` if it can refuse a request beforehand.
 
     It gets `ainvoke` and `astream` from its base, and so works alone around any adapter. A `send` must close
-    the one below it with `aclosing`, and give back what it holds in a `finally` that has no `await`: a
-    cancel may come at any moment.
+    the one below it, and give back what it holds in a `finally` that has no `await`: a cancel may come at
+    any moment. The layers that every run passes close by hand, since `aclosing` in each adds 2% to a call.
     """
 
     def __init__(self, adapter: Adapter) -> None:

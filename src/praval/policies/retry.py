@@ -2,7 +2,6 @@
 
 import logging
 import random
-from contextlib import aclosing
 
 from praval.errors import ProviderError, RateLimitError
 from praval.models import Adapter, Retry, RetryEvent
@@ -32,10 +31,13 @@ class RetryPolicy(Policy):
         while True:
             has_output = False
             try:
-                async with aclosing(self.adapter.send(prepared, deadline)) as items:
+                items = self.adapter.send(prepared, deadline)
+                try:
                     async for item in items:
                         has_output = has_output or is_output(item)
                         yield item
+                finally:
+                    await items.aclose()
                 return
             except ProviderError as error:
                 if has_output and prepared.options.stream:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Any
 
 from praval._secrets import Secrets
@@ -31,7 +30,7 @@ async def run_attempt(attempt: Attempt, steps: Steps, timer: Timer, secrets: Sec
     failure = None
     try:
         yield attempt
-        async with aclosing(steps):
+        try:
             async for _ in steps:
                 if not turn.events:
                     continue
@@ -39,6 +38,8 @@ async def run_attempt(attempt: Attempt, steps: Steps, timer: Timer, secrets: Sec
                     has_output = True
                     timer.saw_output()
                 yield turn.take_events()
+        finally:
+            await steps.aclose()
     except PravalError as error:
         failure = secrets.clean(error)
     except BaseException:

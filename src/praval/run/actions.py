@@ -1,7 +1,6 @@
 """What each action of a run does. This is where its I/O happens, and where its records are made."""
 
 from collections.abc import Iterable
-from contextlib import aclosing
 from typing import Any
 
 from anyio.abc import TaskGroup
@@ -64,7 +63,8 @@ class Actions:
         eager = self._watch_for_eager_calls()
         self._is_asking = True
         self._route_asked = run.turns.route
-        async with aclosing(run.turns.take(request)) as batches:
+        batches = run.turns.take(request)
+        try:
             async for events in batches:
                 if events and isinstance(events[-1], FinalEvent):
                     answer = events[-1].response
@@ -75,6 +75,8 @@ class Actions:
                 if eager:
                     eager.watch(events)
                 yield events
+        finally:
+            await batches.aclose()
         if partials:
             partials.flush_to(self._held_events)
         if answer.tool_calls:

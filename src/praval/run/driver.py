@@ -1,7 +1,5 @@
 """The one run loop. Every entry point drives it: streamed or not, new or resumed, sync or async."""
 
-from contextlib import aclosing
-
 from anyio.abc import TaskGroup
 
 from praval._concurrency import task_group
@@ -72,9 +70,12 @@ class Driver:
             last_events: list[ModelEvent] = []
             while (action := _next_action_of(run)) != "stop":
                 if action in _STREAMING_ACTIONS:
-                    async with aclosing(_STREAMING_ACTIONS[action](actions)) as batches:
+                    batches = _STREAMING_ACTIONS[action](actions)
+                    try:
                         async for events in batches:
                             yield events
+                    finally:
+                        await batches.aclose()
                     continue
                 events = await _BRIEF_ACTIONS[action](actions)
                 if action == "pause" or run.journal.state.phase == "finished":

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
-from contextlib import aclosing
 
 from praval.errors import CapabilityError, PravalError, RequestRejectedError, ToolChoiceError
 from praval.models import (
@@ -104,7 +103,8 @@ class ModelTurns:
             adapter = self._stacks[self.route] if continuations else self._with_fallbacks()
             seen_before = len(tally)
             try:
-                async with aclosing(adapter.send(prepared, Deadline(adapter.info.timeouts))) as items:
+                items = adapter.send(prepared, Deadline(adapter.info.timeouts))
+                try:
                     async for item in items:
                         if isinstance(item, Progress):
                             tally.append(item)
@@ -116,6 +116,8 @@ class ModelTurns:
                             yield self._as_news_of_the_run(item[0], item[1:])
                         else:
                             yield item
+                finally:
+                    await items.aclose()
             except (RequestRejectedError, CapabilityError) as refusal:
                 if not self._add_repair_for(refusal, request):
                     raise
