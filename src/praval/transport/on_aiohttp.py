@@ -190,27 +190,23 @@ class _Connector(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         # A connection is known by its asyncio protocol, which is what lasts from one request to the next.
-        self._used: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._trusted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._is_trusted: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
     def distrust(self, identity: object) -> None:
-        if identity in self._trusted:
-            self._trusted.remove(identity)
+        if identity in self._is_trusted:
+            self._is_trusted[identity] = False
 
     def distrust_all(self) -> None:
-        self._trusted.clear()
+        self._is_trusted.update(dict.fromkeys(self._is_trusted, False))
 
     async def connect(self, *args: Any, **options: Any) -> Connection:
         while True:
             connection = await super().connect(*args, **options)
             identity = connection.protocol
-            was_reused = identity in self._trusted
-            if was_reused or identity not in self._used:
+            was_reused = identity in self._is_trusted
+            if self._is_trusted.setdefault(identity, True):
                 break
             connection.close()
-        if not was_reused:
-            self._used.add(identity)
-            self._trusted.add(identity)
         _grant.set(_Grant(identity, connection.transport, was_reused))
         return connection
 
@@ -231,7 +227,7 @@ class _Socket(socket.socket):
         # asyncio asks for 256 KiB each time, which glibc may map and unmap for every token.
         if size > _READ_BYTES:
             size = _READ_BYTES
-        return super().recv(size, flags)
+        return socket.socket.recv(self, size, flags)  # It runs for each token, and `super()` is slower.
 
     def send(self, data: Any, flags: int = 0, /) -> int:
         try:
