@@ -29,7 +29,8 @@ class Round:
         self._early = early
         self._scope = anyio.CancelScope()
         self._events: list[ModelEvent] = []
-        self._news = anyio.Event()
+        self._news: anyio.Event | None = None
+        """Made by a reader that has to wait, so a round without one needs none."""
         self._has_begun = False
         self._is_over = False
         self._store_failure: PravalError | None = None
@@ -45,9 +46,10 @@ class Round:
             group.start_soon(self._run_all)
             try:
                 while not self._is_over:
-                    await self._next_news()
                     if self._events:
                         yield self._take_events()
+                    else:
+                        await self._next_news()
             finally:
                 await self._stop()
         if self._events:
@@ -69,8 +71,12 @@ class Round:
             await self._next_news()
 
     async def _next_news(self) -> None:
-        await self._news.wait()
         self._news = anyio.Event()
+        await self._news.wait()
+
+    def _wake_reader(self) -> None:
+        if self._news is not None:
+            self._news.set()
 
     def _take_events(self) -> list[ModelEvent]:
         events = self._events
@@ -89,7 +95,7 @@ class Round:
                             group.start_soon(self._run_one, call)
         finally:
             self._is_over = True
-            self._news.set()
+            self._wake_reader()
 
     def _calls_that_may_overlap(self) -> Iterator[list[CallRecord]]:
         """A call that must run alone waits for those before it, and holds back those after it."""
@@ -154,4 +160,4 @@ class Round:
             self._events.append(
                 ToolResultEvent(call.tool_call, result.content, result.is_error, outcome.value, outcome.error)
             )
-            self._news.set()
+            self._wake_reader()

@@ -4,7 +4,7 @@ import inspect
 import math
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -28,8 +28,8 @@ class Execution:
         self.thread_is_busy = False
         self._timeout = timeout
         self._deadline = math.inf
-        self._scope = anyio.CancelScope()
         self._loop = current_loop()
+        self._scope = self._loop.new_scope()
         self._unfinished: Any = None
         """What the function returned, if that has yet to be awaited."""
 
@@ -119,12 +119,14 @@ class Threads:
     def _free(self) -> anyio.Semaphore:
         return anyio.Semaphore(MAX_THREADS, fast_acquire=True)
 
-    @asynccontextmanager
-    async def place_for(self, execution: Execution) -> AsyncIterator[Callable[[], None]]:
+    def place_for(self, execution: Execution) -> AbstractAsyncContextManager[Callable[[], None]]:
         """Wait for a free thread if the tool needs one. Gives a function that frees it early."""
         if execution.tool.is_async:
-            yield lambda: None
-            return
+            return nullcontext(lambda: None)
+        return self._thread_for(execution)
+
+    @asynccontextmanager
+    async def _thread_for(self, execution: Execution) -> AsyncIterator[Callable[[], None]]:
         await self._free.acquire()
         with ExitStack() as place:
             place.callback(self._free.release)
