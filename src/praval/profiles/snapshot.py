@@ -18,16 +18,18 @@ _IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes, ContentPart})
 class Snapshot:
     """What some lists and dicts held at one moment."""
 
-    __slots__ = ("_containers", "_contents", "_sizes")
+    __slots__ = ("_containers", "_contents", "_empty", "_sizes")
 
     def __init__(self, containers: list[Collection[Any]]) -> None:
-        self._containers = containers
-        self._sizes = list(map(len, containers))
-        self._contents = list(chain.from_iterable(containers))
+        self._empty = [container for container in containers if not container]
+        """Most messages have no container but an empty list of calls, and that is quicker to check."""
+        self._containers = [container for container in containers if container]
+        self._sizes = list(map(len, self._containers))
+        self._contents = list(chain.from_iterable(self._containers))
 
     def still_holds(self) -> bool:
         # This runs for the whole history in each round, so the loops are left to C.
-        if list(map(len, self._containers)) != self._sizes:
+        if any(self._empty) or list(map(len, self._containers)) != self._sizes:
             return False
         return all(map(is_, chain.from_iterable(self._containers), self._contents))
 
@@ -52,8 +54,7 @@ def snapshot_of(messages: Sequence[ModelMessage]) -> Snapshot | None:
             containers.append(value)
             waiting += value
         elif kind is dict:
-            # Both views follow the dict as it changes.
-            containers += (value.keys(), value.values())
+            containers += (value, value.values())  # The view follows the dict as it changes.
             waiting += value.values()
         elif kind is ToolCall:
             waiting.append(value.arguments)

@@ -167,9 +167,8 @@ class Turn:
     def _free_id(self, id: str | None) -> str:
         if self._taken_ids is None:
             self._taken_ids = {call.id for call in self.calls}
-            if self._history is not None:
-                self._taken_ids |= self._history.call_ids
-        if not id or id in self._taken_ids or not self._reserve(id):
+        is_in_history = self._history is not None and id in self._history.call_ids
+        if not id or id in self._taken_ids or is_in_history or not self._reserve(id):
             id = f"call_{os.urandom(12).hex()}"
         self._taken_ids.add(id)
         return id
