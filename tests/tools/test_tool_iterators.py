@@ -17,7 +17,7 @@ from tests.support.interfaces import SYNC
 from tests.tools.test_tools import call, results, scripted
 
 MOST_THREADS = 128
-UNWRITTEN = "The tool ran, but its"
+UNWRITTEN = "The tool ran, but JSON cannot hold its"
 
 
 def told(function, via=SYNC, /, **arguments):
