@@ -90,9 +90,11 @@ class ChunkExchange:
         return arrived
 
     async def aclose(self) -> None:
-        await self._close(self._ended)
-        if not self._ended:
-            await self._unwind()
+        try:
+            await self._close(self._ended)
+        finally:  # Closing may end in a cancel that was held back.
+            if not self._ended:
+                await self._unwind()
 
     async def _unwind(self) -> None:
         """End the nested generators from the inside. Closing the outer one would orphan the others."""
