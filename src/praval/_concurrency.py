@@ -51,6 +51,9 @@ class Alarm(Protocol):
         may give `hang_up`, and is then ended by that, with nothing cancelled.
         """
 
+    def move_to(self, deadline: float) -> None:
+        """Change the deadline of the wait in progress."""
+
     def __enter__(self) -> None: ...
 
     def __exit__(
@@ -214,6 +217,9 @@ class _AsyncioAlarm:
             self._timer = self._loop.call_at(deadline, self.ring)
         return self
 
+    def move_to(self, deadline: float) -> None:
+        self.until(deadline, self._hang_up)
+
     def __enter__(self) -> None:
         self._is_waiting = True
         if self._hang_up is None:
@@ -310,14 +316,21 @@ class _TrioAlarm:
         self._scope = self._new_scope(deadline=deadline)
         return self
 
+    def move_to(self, deadline: float) -> None:
+        self._scope.deadline = deadline
+
     def __enter__(self) -> None:
         self._scope.__enter__()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        try:
+            is_handled = self._scope.__exit__(kind, error, trace)
+        except RuntimeError as refusal:
+            raise YieldedInScope(YieldedInScope.advice) from refusal
         # Trio's scope also gives a true value when nothing was raised.
-        if self._scope.__exit__(kind, error, trace) and kind is not None:
+        if is_handled and kind is not None:
             raise Expired from None
 
     def close(self) -> None:

@@ -112,12 +112,20 @@ async def test_a_failure_has_the_text_and_the_cost_so_far(server, bare):
     assert [attempt.outcome for attempt in partial.attempts] == ["error"] and partial.cost > 0
 
 
-async def test_a_paused_turn_does_not_pass_for_a_whole_one(server, bare):
-    server.queue(say(Reply("Searching.", finish_reason="pause_turn")))
+async def test_a_paused_turn_is_finished(server, bare):
+    server.queue(say(Reply("Searching.", finish_reason="pause_turn")), say(" Found."))
+    async with bare("anthropic:test") as adapter:
+        response = await adapter.ainvoke(HI)
+    assert (response.content, response.finish_reason) == ("Searching. Found.", "stop")
+    assert (len(response.attempts), response.usage.total_tokens) == (2, 30)
+
+
+async def test_a_turn_that_stays_paused_does_not_pass_for_a_whole_one(server, bare):
+    server.default = say(Reply("More.", finish_reason="pause_turn"))
     async with bare("anthropic:test") as adapter:
         response = await adapter.ainvoke(HI)
     assert (response.finish_reason, response.raw_finish_reason) == ("other", "pause_turn")
-    assert len(server.requests) == 1
+    assert len(server.requests) == 17
 
 
 async def test_closing_a_stream_closes_its_request(server, bare):

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from praval.errors import BudgetExceededError, ConfigurationError
 from praval.models import Adapter, AttemptRecord, Budget, ModelRequest
-from praval.models.costs import Tariff
+from praval.models.costs import Tariff, total
 from praval.policies.ledger import Ledger
 from praval.policies.policy import Policy
 from praval.providers.attempt import Items, Progress, Tally
@@ -49,19 +49,25 @@ class BudgetPolicy(Policy):
         finally:
             self._ledger.add(tally.records())
 
-    def _admit(self) -> None:
-        """Count the next request, or raise if it may not be sent."""
+    def _admit(self, uncounted: Sequence[AttemptRecord] = ()) -> None:
+        """Count the next request, or raise if it may not be sent. The ledger still lacks `uncounted`."""
         budget = self._budget
         ledger = self._ledger
-        if budget.tokens is not None and ledger.charged_tokens >= budget.tokens:
-            raise self._exceeded("tokens", f"{ledger.charged_tokens:,} tokens")
+        if budget.tokens is not None:
+            tokens = ledger.charged_tokens
+            for record in uncounted:
+                tokens += record.charged.total_tokens
+            if tokens >= budget.tokens:
+                raise self._exceeded("tokens", f"{tokens:,} tokens")
         if budget.cost is not None:
-            self._require_money(budget.cost)
+            cost = ledger.budgeted_cost
+            for record in uncounted:
+                cost = total([cost, record.cost])
+            self._require_money(budget.cost, cost)
         if not ledger.take_request(budget.requests):
             raise self._exceeded("requests", f"{budget.requests:,} requests")
 
-    def _require_money(self, allowed: Decimal | float) -> None:
-        cost = self._ledger.budgeted_cost
+    def _require_money(self, allowed: Decimal | float, cost: Decimal | None) -> None:
         if cost is None:
             raise BudgetExceededError(
                 f"The {self._budget.scope} has used an unknown amount of Budget(cost={allowed}), since an "
@@ -77,6 +83,18 @@ class BudgetPolicy(Policy):
             f"The {budget.scope} has used {spent} of Budget({name}={getattr(budget, name)}), so nothing more "
             "was sent. Raise the budget, or go on from `partial.messages`."
         )
+
+
+class ContinuationBudget(BudgetPolicy):
+    """For a continuation below a wrapper. It only admits, since the policy above the wrapper will count."""
+
+    def __init__(self, adapter: Adapter, budget: Budget, ledger: Ledger, uncounted: Tally) -> None:
+        super().__init__(adapter, budget, ledger)
+        self._uncounted = uncounted
+
+    def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        self._admit(self._uncounted.records())
+        return self.adapter.send(prepared, deadline)
 
 
 def ledger_of_a_run(spent: Sequence[AttemptRecord]) -> Ledger:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from praval.models import AttemptRecord, Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
-from praval.policies.budget import BudgetPolicy, ledger_of_a_run
+from praval.policies.budget import BudgetPolicy, ContinuationBudget, ledger_of_a_run
 from praval.policies.hedge import HedgePolicy
 from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
@@ -16,7 +17,9 @@ from praval.profiles import Explanation, Target
 from praval.profiles.validation import Review
 from praval.providers.adapter import BaseAdapter
 from praval.providers.address import Address
+from praval.providers.attempt import Tally
 from praval.providers.prepared import TurnOptions
+from praval.providers.wrapper_bridge import WrapperBridge
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,6 +98,8 @@ class Setup:
     ) -> BaseAdapter:
         """The policies that are configured, from the inside out. Fallback goes around all the stacks."""
         adapter = route.adapter
+        if isinstance(adapter, WrapperBridge):
+            adapter = adapter.going_on_through(partial(self._stack_below_a_wrapper, route, spending))
         if trace is not None:
             adapter = TracingPolicy(adapter, trace)
         if len(self.routes) > 1:
@@ -107,3 +112,11 @@ class Setup:
         if route.retry.attempts > 1:
             adapter = RetryPolicy(adapter, route.retry)
         return adapter
+
+    def _stack_below_a_wrapper(
+        self, route: Route, spending: Ledger, adapter: BaseAdapter, uncounted: Tally
+    ) -> BaseAdapter:
+        """For a continuation. It has no limits, since it would wait for the slot that its own turn holds."""
+        if self.budget is not None:
+            adapter = ContinuationBudget(adapter, self.budget, spending, uncounted)
+        return RetryPolicy(adapter, route.retry)

@@ -156,13 +156,18 @@ class _OtelAttemptTrace:
 
         attributes = dict(self._labels)
         if checked is not None:
-            attributes |= _request_attributes(checked.request)
             attributes["gen_ai.request.stream"] = self._streams
-            if run.with_content:
-                shown = [_message(message) for message in checked.request.messages]
-                attributes["gen_ai.input.messages"] = _json(shown)
         name = f"{operation} {target.model}"
         self._span = run.instruments.tracer.start_span(name, run.parent, trace.SpanKind.CLIENT, attributes)
+
+    def note_request(self, sent: Prepared) -> None:
+        if sent.checked is None:
+            return
+        request = sent.checked.request
+        self._span.set_attributes(_request_attributes(request))
+        if self._run.with_content:
+            shown = [_message(message) for message in request.messages]
+            self._span.set_attribute("gen_ai.input.messages", _json(shown))
 
     def saw_output(self) -> None:
         if self._first_output is None:

@@ -28,6 +28,9 @@ class AttemptTrace(Protocol):
 
     def saw_output(self) -> None: ...
 
+    def note_request(self, sent: Prepared) -> None:
+        """`sent` is what the provider got, which is known only once any wrapper has had its say."""
+
     def end(self, response: ModelResponse, error: BaseException | None) -> None:
         """`response` is the turn as far as it got. `error` is what ended it early, which may be a cancel."""
 
@@ -73,9 +76,17 @@ class TracingPolicy(Policy):
                             answer = item[-1].response
                     yield item
         except BaseException as error:
-            span.end(answer or tally.unfinished(), error)
+            _end(span, tally, answer, error)
             raise
-        span.end(answer or tally.unfinished(), None)
+        _end(span, tally, answer, None)
+
+
+def _end(span: AttemptTrace, tally: Tally, answer: ModelResponse | None, error: BaseException | None) -> None:
+    attempt = tally.leading()
+    sent = attempt.sent() if attempt else None
+    if sent is not None:
+        span.note_request(sent)
+    span.end(answer or tally.unfinished(), error)
 
 
 def trace_for(settings: Telemetry) -> RunTrace | None:

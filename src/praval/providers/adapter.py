@@ -31,6 +31,7 @@ from praval.profiles import Capabilities, Explanation
 from praval.profiles.resolution import Row
 from praval.profiles.validation import Review
 from praval.providers.attempt import Batch, Items, Progress, Tally, downgrade_events, usage_events
+from praval.providers.continuations import whole_turn
 from praval.providers.endpoint import Endpoint
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
@@ -51,6 +52,8 @@ class AdapterSettings:
     is_fallback: bool = False
     clients: Clients | None = None
     """The connections of whoever gives these settings, and who will close them."""
+    registered_as: str | None = None
+    """The name of the registered provider whose factory gave this adapter."""
 
     def then(self, later: "AdapterSettings") -> "AdapterSettings":
         """These with `later` laid on top. What a fallback inherits goes under its own settings instead."""
@@ -65,6 +68,7 @@ class AdapterSettings:
             timeouts=over.timeouts or under.timeouts,
             is_fallback=self.is_fallback or later.is_fallback,
             clients=clients,
+            registered_as=later.registered_as or self.registered_as,
         )
 
 
@@ -79,6 +83,14 @@ class ModelInfo:
     """Who gets the requests, without credentials. It may still hold a secret, so it is never shown."""
     endpoint: Endpoint | None = field(repr=False)
     """Unset for a model that is not reached over our own HTTP."""
+    registered_as: str | None = None
+
+    def options_in(self, provider_options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Those for this model, under its provider's name or the one that it was registered under."""
+        options = dict(provider_options.get(self.profile.target.provider, {}))
+        if self.registered_as is not None:
+            options.update(provider_options.get(self.registered_as, {}))
+        return options
 
 
 class Ready(NamedTuple):
@@ -89,10 +101,15 @@ class Ready(NamedTuple):
 
 
 class Enclosure(Protocol):
-    """The attempt of a runtime within which a user's wrapper is running. See wrapper_bridge.py."""
+    """The attempt of a runtime within which a user's wrapper is running. See wrapper_attempt.py."""
 
     def ready(self, adapter: "BaseAdapter", request: ModelRequest, *, stream: bool) -> Ready:
         """Stands in for `adapter.ready`."""
+
+    def observed(
+        self, adapter: object, request: ModelRequest, events: AsyncGenerator[ModelEvent, None]
+    ) -> AsyncGenerator[ModelEvent, None]:
+        """The `events` with which `adapter` answers, counted on their way if it is the user's own."""
 
 
 ENCLOSURE: ContextVar[Enclosure | None] = ContextVar("praval_enclosure", default=None)
@@ -202,7 +219,12 @@ class BaseAdapter(ABC):
     def ready(self, request: ModelRequest, *, stream: bool) -> Ready:
         """Prepare a request that is no part of a run."""
         prepared = self.prepare(request, TurnOptions(stream))
-        return Ready(prepared, lambda: self.send(prepared, Deadline(self.info.timeouts)))
+        timeouts = self.info.timeouts
+
+        def go_on(options: TurnOptions) -> Items:
+            return self.send(self.prepare(request, options), Deadline(timeouts))
+
+        return Ready(prepared, lambda: whole_turn(self.send(prepared, Deadline(timeouts)), prepared, go_on))
 
     def _ready_for_user(self, request: ModelRequest, *, stream: bool) -> Ready:
         _require_plain(request)

@@ -15,14 +15,13 @@ from praval.models import (
     Downgrade,
     DowngradeEvent,
     ModelEvent,
-    ModelRequest,
     ModelResponse,
     Usage,
     UsageEvent,
 )
 from praval.profiles.signatures import stamped
 from praval.providers.charges import bill_of, charged_usage, reported_usage
-from praval.providers.prepared import Continuation, Prepared
+from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.wire.turn import Turn
 
@@ -84,8 +83,12 @@ class Attempt(Progress):
     def leading(self) -> "Attempt":
         return self
 
-    def sent(self) -> Prepared:
-        """The request that the provider got."""
+    def sent(self) -> Prepared | None:
+        """The request that the provider got. A wrapper may have sent none that we know of."""
+        return self.prepared
+
+    def held_to(self) -> Prepared:
+        """The request whose tool choice and output limit the turn is judged by."""
         return self.prepared
 
     def headers(self) -> Mapping[str, str]:
@@ -96,12 +99,9 @@ class Attempt(Progress):
         """Those that were known beforehand, and those that only the reply brought about."""
         return [*self.prepared.downgrades, *self.turn.downgrades]
 
-    def continuation(self) -> Continuation | None:
-        """What the next request needs, if the provider has paused the turn."""
-        if not self.turn.continuation:
-            return None
-        assert isinstance(self.prepared.given, ModelRequest)
-        return Continuation(self.turn, self.prepared.given)
+    def continuation(self) -> Turn | None:
+        """The turn so far, if the provider has paused it and another request must finish it."""
+        return self.turn if self.turn.continuation else None
 
     def end(self, outcome: Literal["ok", "error", "cancelled"], error: PravalError | None = None) -> None:
         """Fix its record. This and `response` are for the adapter that makes the attempt."""

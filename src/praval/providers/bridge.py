@@ -25,8 +25,9 @@ from praval.wire.turn import Turn
 
 
 class Bridge(ModelAdapter):
-    """The adapter, with any wrappers around it, is given each request as it was fitted to its profile.
+    """The adapter is given each request as it was fitted to its profile.
 
+    Any wrappers around it add to what it declares. They are called by a `WrapperBridge` around this one.
     `target` and `destination` are given for a registered provider, and `api_key` is only for redaction.
     """
 
@@ -41,18 +42,14 @@ class Bridge(ModelAdapter):
         wrappers, innermost = unwrapped(adapter)
         self._adapter = adapter
         self._api_key = api_key
-        self._outermost = UserAdapter(adapter)
         self._innermost = UserAdapter(innermost)
-        self._is_wrapped = bool(wrappers)
-        # A stream in place of `ainvoke` would go around a wrapper's override of that.
-        self.takes_preferred_streams = not wrappers
         self.has_stream_path = self._innermost.can_stream or any(overrides(w, "astream") for w in wrappers)
 
         declared = {"native_streaming": self._innermost.can_stream}
         declared |= _declared_by(innermost) | declared_by_wrappers(wrappers)
         target = target or Target(self._innermost.name, self._innermost.model, "adapter")
         in_environment = [os.environ.get(name) for service in SERVICES.values() for name in service.key_env]
-        secrets = Secrets([api_key, *keys_held_by([innermost, *wrappers]), *in_environment])
+        secrets = Secrets([api_key, *keys_held_by([innermost]), *in_environment])
         super().__init__(target, settings, secrets, declared=declared, destination=destination)
 
     def _with_settings(self, settings: AdapterSettings) -> "Bridge":
@@ -69,14 +66,8 @@ class Bridge(ModelAdapter):
     def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
         checked = prepared.checked
         assert checked is not None
-        if self._is_wrapped:
-            stream = prepared.options.stream  # Even an emulated stream goes through a wrapper's `astream`.
-        else:
-            stream = checked.stream or not self._outermost.can_invoke
-        reader = AnswerReader(turn)
-        return read_answer(
-            self._outermost, checked.request, reader, timer, stream=stream, is_wrapper=self._is_wrapped
-        )
+        stream = checked.stream or not self._innermost.can_invoke
+        return read_answer(self._innermost, checked.request, AnswerReader(turn), timer, stream=stream)
 
 
 async def read_answer(

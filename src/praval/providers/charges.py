@@ -64,7 +64,7 @@ def bill_of(prepared: Prepared, turn: Turn, charged: Usage, *, is_estimate: bool
 
 def _estimated_output(prepared: Prepared, turn: Turn) -> int:
     earlier = prepared.options.earlier
-    already_charged = earlier.turn.size if earlier else 0
+    already_charged = earlier.size if earlier else 0
     return math.ceil((turn.size - already_charged) / BYTES_PER_TOKEN)
 
 

@@ -30,7 +30,7 @@ def connect(
 ) -> BaseAdapter:
     """The bare adapter for a model, to call yourself, to put in a `Wrapper`, or to give to a `ModelRuntime`.
 
-    It validates each request before any I/O and makes one attempt: it has no retries, limits or tools.
+    It validates each request before any I/O and gives one turn: it has no retries, limits or tools.
     If you call it yourself, close it with `aclose()` or `async with`. A runtime that is given it opens and
     closes connections of its own, and leaves the adapter as it is.
 

@@ -79,11 +79,16 @@ def new_turn(prepared: Prepared, state_tag: str) -> Turn:
     return turn
 
 
+def _also_for(provider: str, row: Row, registered_as: str) -> Row:
+    """A profile for a registered name, as one that selects the provider behind that name."""
+    named = [name.lower() for name in row.get("provider", ())]
+    return {**row, "provider": [*named, provider]} if registered_as in named else row
+
+
 class ModelAdapter(BaseAdapter):
     """It holds each request to the model's profile. A subclass says how to encode it and fill a turn."""
 
     has_stream_path = True
-    takes_preferred_streams = True
 
     def __init__(
         self,
@@ -100,9 +105,13 @@ class ModelAdapter(BaseAdapter):
         self._state_tag = target.provider  # Signatures are replayed only to an adapter with the same tag.
         self._settings = settings
         self._last_override: tuple[dict[str, Any], Explanation] | None = None
-        profile = resolve(target, settings.profiles, declared)
+        rows = settings.profiles
+        if settings.registered_as is not None:
+            rows = tuple(_also_for(target.provider, row, settings.registered_as) for row in rows)
+        profile = resolve(target, rows, declared)
         profile = profile.overridden(settings.override, "runtime override")
-        self.info = ModelInfo(profile, settings.timeouts or Timeouts(), secrets, destination, endpoint)
+        timeouts = settings.timeouts or Timeouts()
+        self.info = ModelInfo(profile, timeouts, secrets, destination, endpoint, settings.registered_as)
 
     def configured(self, settings: AdapterSettings) -> "ModelAdapter":
         return self._with_settings(self._settings.then(settings))
@@ -119,6 +128,9 @@ class ModelAdapter(BaseAdapter):
         if options.must_answer and self.capabilities.schema_blocks_tools:
             # The schema's grammar has no room for calls.
             request = request.model_copy(update={"tools": [], "tool_choice": None})
+        if request.provider_options and self.info.registered_as in request.provider_options:
+            own_options = {self.name: self.info.options_in(request.provider_options)}
+            request = request.model_copy(update={"provider_options": own_options})
         return Review(request, profile, options.stream).run(has_stream_path=self.has_stream_path)
 
     def prepare(self, request: ModelRequest | JobRequest, options: TurnOptions) -> Prepared:
@@ -128,14 +140,13 @@ class ModelAdapter(BaseAdapter):
         review = self.review(request, options)
         review.raise_problems()
         capabilities = review.profile.capabilities
-        streams_anyway = options.prefer_stream and self.takes_preferred_streams
         checked = CheckedRequest(
             review.request,
             review.dialogue,
             capabilities,
-            stream=review.stream or (streams_anyway and capabilities.native_streaming),
+            stream=review.stream or (options.prefer_stream and capabilities.native_streaming),
             schema=review.schema,
-            earlier=options.earlier.turn if options.earlier else None,
+            earlier=options.earlier,
             promised_stream=review.stream,
         )
         encoded = self._encode(checked)

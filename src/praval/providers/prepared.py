@@ -22,15 +22,6 @@ _tariff = lru_cache(maxsize=256)(Tariff)
 """Records share their tariffs, which saves making one for each and comparing them in the ledger."""
 
 
-class Continuation(NamedTuple):
-    """A turn that its provider has paused, and that another request must finish."""
-
-    turn: Turn
-    request: ModelRequest
-    wrapped: "Continuation | None" = None
-    """If the turn came through a user's wrapper, the same turn as the wrapped adapter has it."""
-
-
 @dataclass(slots=True)
 class TurnOptions:
     """How a run wants one turn to be taken, beyond what its request says."""
@@ -43,7 +34,8 @@ class TurnOptions:
     """Says whether a call's id is free among the turns that run beside this one, and reserves it."""
     must_answer: bool = False
     """The model has had its chance to call tools, so they give way if they cannot go with the schema."""
-    earlier: Continuation | None = None
+    earlier: Turn | None = None
+    """The turn so far, if its provider has paused it and this request is to finish it."""
 
 
 class JobRequest(NamedTuple):

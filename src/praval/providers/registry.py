@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -13,13 +13,14 @@ from praval.profiles import Target
 from praval.profiles.config import Config
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.address import Address, destination_of
-from praval.providers.bridge import Bridge
+from praval.providers.bridge import Bridge, declared_by_wrappers
 from praval.providers.credentials import StaticCredentials
 from praval.providers.embedded import EmbeddedAdapter
 from praval.providers.endpoint import Endpoint
 from praval.providers.http import HttpAdapter
 from praval.providers.services import SERVICES, Service
 from praval.providers.wrapper import Wrapper, unwrapped
+from praval.providers.wrapper_attempt import Wrapped
 from praval.providers.wrapper_bridge import WrapperBridge
 from praval.wire.protocols import CODECS
 
@@ -94,9 +95,11 @@ def adapter_named(model: str, access: Access, settings: AdapterSettings, config:
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
     adapter = _factory(name, config)(model_name, **given)
     if is_ours(adapter):
-        return bridged(adapter, settings)  # A second fitting on top of its own would repeat the first.
+        # It keeps its own provider's name and tables, and answers to the registered name too.
+        return bridged(adapter, replace(settings, registered_as=name))
     destination = "" if access.base_url is None else destination_of(access.base_url)
-    return Bridge(adapter, settings, Target(name, model_name, "adapter"), access.api_key, destination)
+    target = Target(name, model_name, "adapter")
+    return _in_its_wrappers(adapter, Bridge(adapter, settings, target, access.api_key, destination))
 
 
 def is_ours(adapter: object) -> bool:
@@ -112,9 +115,20 @@ def bridged(
     if isinstance(adapter, BaseAdapter):
         return adapter if settings is None else adapter.configured(settings)
     settings = settings or AdapterSettings()
-    if isinstance(adapter, Wrapper) and is_ours(adapter):
-        return WrapperBridge.around(adapter, settings)
-    return Bridge(adapter, settings, api_key=api_key)
+    wrappers, innermost = unwrapped(adapter)
+    if not isinstance(innermost, BaseAdapter):
+        return _in_its_wrappers(adapter, Bridge(adapter, settings, api_key=api_key))
+    # In two steps, since a fallback's settings go under the model's own, and the wrappers' must go over them.
+    declared = AdapterSettings(override=declared_by_wrappers(wrappers))
+    return _in_its_wrappers(adapter, innermost.configured(declared).configured(settings))
+
+
+def _in_its_wrappers(adapter: object, configured: BaseAdapter) -> BaseAdapter:
+    """`configured` stands for the innermost adapter of `adapter`."""
+    if not isinstance(adapter, Wrapper):
+        return configured
+    _, innermost = unwrapped(adapter)
+    return WrapperBridge(adapter, Wrapped(innermost, configured))
 
 
 def refuse_unused(what: str, **arguments: object) -> None:

@@ -68,11 +68,11 @@ class AnswerReader:
         self.turn = turn
         self.response: ModelResponse | None = None
         """The adapter's own, once it has given one."""
-        self._has_text = any(turn.text.parts)
+        self._has_text = False
         self._streamed_to_wrapper: set[str] = set()
         self._arriving: dict[str, OpenCall] = {}
         # By the adapter's ids, which the turn replaces where they are missing or taken.
-        self._calls = {call.id: [call] for call in turn.calls}
+        self._calls: dict[str, list[OpenCall]] = {}
 
     def watching_wrapper(self) -> AbstractContextManager[None]:
         """Put this around each step of a wrapper's stream."""
@@ -121,6 +121,11 @@ class AnswerReader:
         if self.turn.finish is None:
             self.turn.finished(None)
         self.turn.close()
+
+    def streamed_calls(self) -> list[ToolCall]:
+        """The calls that came in events, in order, under the adapter's own ids."""
+        ids = {opened: id for id, calls in self._calls.items() for opened in calls}
+        return [opened.closed().model_copy(update={"id": ids[opened]}) for opened in self.turn.calls]
 
     def _take_arguments(self, event: ToolCallDeltaEvent) -> None:
         if event.id not in self._arriving:

@@ -1,17 +1,20 @@
 """`Wrapper`: change what an adapter does, and keep all that it is."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, Self
 
 from praval.errors import ConfigurationError
 from praval.models import Adapter, DeltaEvent, FinalEvent, ModelEvent, ModelRequest, ModelResponse
+from praval.providers.adapter import ENCLOSURE
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.user_adapter import UserAdapter
 from praval.providers.user_answer import AnswerReader, events_in, note_streamed, response_in
 from praval.wire.turn import Turn
 
 _ASYNC_FORMS = {"invoke": "ainvoke", "generate": "ainvoke", "stream": "astream"}
+
+_Events = AsyncGenerator[ModelEvent, None]
 
 
 class Wrapper:
@@ -52,13 +55,14 @@ class Wrapper:
 
     async def ainvoke(self, request: ModelRequest) -> ModelResponse:
         """The wrapped adapter's answer, as a `ModelResponse`. A sync adapter is called in a thread."""
-        return await _response(UserAdapter(self.adapter), request)
+        [final] = [event async for event in _ask(self.adapter, request, _final_event)]
+        assert final.type == "final"
+        return final.response
 
     def astream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
         """The wrapped adapter's events, always one at a time, and with a `final` event at the end."""
-        methods = UserAdapter(self.adapter)
-        stream = _native_events if methods.can_stream else _emulated_events
-        return closed_with_its_reader(stream(methods, request))
+        stream = _native_events if UserAdapter(self.adapter).can_stream else _emulated_events
+        return closed_with_its_reader(_ask(self.adapter, request, stream))
 
     async def aclose(self) -> None:
         """Close the wrapped adapter, if it has an `aclose`."""
@@ -79,6 +83,21 @@ class Wrapper:
         return getattr(self.adapter, name)
 
 
+def _ask(
+    adapter: object, request: ModelRequest, how: Callable[[UserAdapter, ModelRequest], _Events]
+) -> _Events:
+    """Pass a request on, in the sight of the runtime if there is one."""
+    if isinstance(request, ModelRequest):  # Anything else is for the adapter to refuse.
+        request = as_edited(request)
+    events = how(UserAdapter(adapter), request)
+    enclosure = ENCLOSURE.get()
+    return events if enclosure is None else enclosure.observed(adapter, request, events)
+
+
+async def _final_event(adapter: UserAdapter, request: ModelRequest) -> _Events:
+    yield FinalEvent(await _response(adapter, request))
+
+
 async def _response(adapter: UserAdapter, request: ModelRequest) -> ModelResponse:
     adapter.require_fit(request, adapter.name)
     if adapter.can_invoke:
@@ -91,7 +110,7 @@ async def _response(adapter: UserAdapter, request: ModelRequest) -> ModelRespons
     return reader.turn.response([])
 
 
-async def _native_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+async def _native_events(adapter: UserAdapter, request: ModelRequest) -> _Events:
     text = []
     reasoning = []
     has_final = False
@@ -111,13 +130,18 @@ async def _native_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGe
         yield FinalEvent(ModelResponse(content="".join(text)))
 
 
-async def _emulated_events(adapter: UserAdapter, request: ModelRequest) -> AsyncGenerator[ModelEvent, None]:
+async def _emulated_events(adapter: UserAdapter, request: ModelRequest) -> _Events:
     """A runtime comes here only if it may emulate a stream, and has then reported that."""
     response = await _response(adapter, request)
     note_streamed(response.content)
     if response.content:
         yield DeltaEvent(response.content)
     yield FinalEvent(response)
+
+
+def as_edited(request: ModelRequest) -> ModelRequest:
+    """A validated copy of a request whose lists a wrapper may have edited in place, and may edit again."""
+    return request.replace(tools=request.tools)  # `replace` would skip a list that was left at its default.
 
 
 def overrides(wrapper: Wrapper, method: str) -> bool:

@@ -25,13 +25,14 @@ from praval.providers.attempt import (
     downgrade_in,
     usage_events,
 )
-from praval.providers.prepared import Continuation, Prepared, TurnOptions
+from praval.providers.continuations import MAX_CONTINUATIONS
+from praval.providers.prepared import Prepared, TurnOptions
 from praval.providers.timing import Deadline
 from praval.run.repairs import Repairs
+from praval.wire.turn import Turn
 
 log = logging.getLogger("praval")
 
-MAX_CONTINUATIONS = 16
 _SMALLEST_WINDOW = 256
 
 Batches = AsyncGenerator[Batch, None]
@@ -152,8 +153,8 @@ class ModelTurns:
         return self._prepare(request)
 
     def _end_turn(self, prepared: Prepared, attempt: Attempt | None, answer: ModelResponse) -> Batch:
-        sent = attempt.sent() if attempt else prepared
-        checked = sent.checked
+        held_to = attempt.held_to() if attempt else prepared
+        checked = held_to.checked
         assert checked is not None
         self._turns_taken += 1
         # A first turn without calls may be "Let me look that up". Under a grammar it would invent the rest.
@@ -169,7 +170,7 @@ class ModelTurns:
             answer = answer.model_copy(update={"attempts": records, "downgrades": self._downgrades})
         return [*late_changes, FinalEvent(answer)]
 
-    def _prepare(self, request: ModelRequest, earlier: Continuation | None = None) -> Prepared:
+    def _prepare(self, request: ModelRequest, earlier: Turn | None = None) -> Prepared:
         options = TurnOptions(self.stream, self.prefer_stream, self._reserve_id, self._must_answer, earlier)
         return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
 

@@ -58,7 +58,7 @@ class Jobs:
         self._dialect = endpoint.service.dialect
         self._task = task
         self._tokens_per_minute = route.quota.tokens_per_minute
-        self._options = (options or {}).get(self._target.provider)
+        self._options = route.adapter.info.options_in(options or {})
         require_sendable_options(self._options)
         # There is no fallback, since another model's vectors or voice could not stand in for this one's.
         self._adapter = setup.stack_for_jobs(route, trace_for(setup.telemetry))
