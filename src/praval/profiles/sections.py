@@ -9,7 +9,6 @@ to have a section worked on twice.
 """
 
 import weakref
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -37,7 +36,7 @@ _Results = dict[object, list[tuple[object, Any]]]
 class _Memory:
     """What outlives a request. It must not hold the section's messages, or they would never go."""
 
-    ids: "array[int]"
+    ids: list[int]
     snapshot: Snapshot
     watchers: list[weakref.ref[ModelMessage]]
     """One for each message. A weak reference calls back only if it is itself alive."""
@@ -77,7 +76,7 @@ class Section(Generic[Item]):
 
 def sections_of(messages: Messages) -> list[Section[ModelMessage]]:
     """The sections that are remembered and still true, with new ones for the messages between them."""
-    ids = _ids_of(messages)
+    ids = list(map(id, messages))
     sections: list[Section[ModelMessage]] = []
     start = 0  # Of the messages that are in no section yet.
     position = 0
@@ -99,7 +98,7 @@ def sections_of(messages: Messages) -> list[Section[ModelMessage]]:
     return _with_short_ones_joined(sections)
 
 
-def _memory_at(start: int, messages: Messages, ids: "array[int]") -> _Memory | None:
+def _memory_at(start: int, messages: Messages, ids: list[int]) -> _Memory | None:
     memory = _MEMORIES.get(tuple(ids[start : start + 2])) or _MEMORIES.get((ids[start],))
     if memory is None:
         return None
@@ -117,14 +116,9 @@ def _new_section(messages: Messages) -> Section[ModelMessage]:
     # A callback is passed its reference, which `pop` takes as the default for a key that has gone already.
     forget = partial(_MEMORIES.pop, key)
     watchers = [weakref.ref(message, forget) for message in messages]
-    memory = _Memory(_ids_of(messages), snapshot, watchers)
+    memory = _Memory(list(map(id, messages)), snapshot, watchers)
     _MEMORIES[key] = memory
     return Section(messages, memory)
-
-
-def _ids_of(messages: Messages) -> "array[int]":
-    """An array, since each round compares them all, and a list would have to visit an object for each."""
-    return array("Q", map(id, messages))
 
 
 def _key_of(messages: Messages) -> tuple[int, ...]:
