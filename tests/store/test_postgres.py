@@ -65,6 +65,15 @@ def test_many_stores_share_a_few_connections_and_one_lock(location):
     assert wait_until(lambda: set(threading.enumerate()) <= threads_before, 20)
 
 
+def test_a_url_for_each_tenant_leaves_few_connections_open(location, monkeypatch):
+    monkeypatch.setattr("praval.store.postgres._IDLE_SECONDS", 60)
+    for tenant in range(20):
+        assert store_at(f"{location}?application_name=tenant{tenant}").waiting() == []
+    assert wait_until(lambda: len(sql(location, f"SELECT DISTINCT application_name {OTHERS}")) <= 8, 10)
+    monkeypatch.undo()
+    assert wait_until(lambda: count(location, OTHERS) == 0, 20)
+
+
 def test_a_wrong_password_fails_with_its_cause_and_is_not_shown(location, caplog):
     with pytest.raises(StoreError, match="password authentication failed") as raised:
         store_at(location.replace(PASSWORD, "CANARY-wrong")).waiting()

@@ -4,6 +4,7 @@ Each write is one statement, which the server finishes by itself. A transaction 
 rows locked for as long as a frozen process took to send the next.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +20,14 @@ from praval.store.postgres_pool import Pool
 from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
 
 _IDLE_SECONDS = 2
+_CHECK_SECONDS = 0.1
+_MAX_LINGERING = 8
+"""Beyond this many databases, idle ones close at once. A URL for each tenant would fill the server."""
+
+_lingering: set["PostgresDatabase"] = set()
+"""Those with a thread that waits to close their connections."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lingering.clear)
 
 _BEGIN_ALTERING = """
     -- The server ends the transaction of a frozen process, which would keep everybody else waiting.
@@ -115,16 +124,19 @@ class PostgresDatabase(Database):
             closed = threading.Event()
             start_upkeep(partial(self._close_when_unused, closed), "praval-idle")
             self._closed = closed
+            _lingering.add(self)
 
     def _close_when_unused(self, closed: threading.Event) -> None:
-        while not closed.wait(_IDLE_SECONDS / 4):
-            if time.monotonic() - self._last_used >= _IDLE_SECONDS:
+        while not closed.wait(_CHECK_SECONDS):
+            patience = _IDLE_SECONDS if len(_lingering) <= _MAX_LINGERING else _CHECK_SECONDS
+            if time.monotonic() - self._last_used >= patience:
                 self.close_if_idle()
 
     def _close(self) -> None:
         if self._closed is not None:
             self._closed.set()
             self._closed = None
+            _lingering.discard(self)
         self.locks.close()
         self._pool.close()
 
