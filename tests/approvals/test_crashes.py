@@ -94,7 +94,8 @@ def test_kill_at_every_step_from_pause_to_answer(world):
         settled.update(world.lines("settled"))
         if survived:
             break
-    assert die_at > 40 and settled == set("abcd")
+    # The count varies, since calls that start or end together share one write. Ten steps are not writes.
+    assert die_at > 30 and settled == set("abcd")
 
 
 def test_eight_processes_race(world):
