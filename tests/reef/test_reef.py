@@ -11,7 +11,7 @@ import pytest
 
 from praval import Agent, Reef, ToolError, errors
 from praval.testing import ScriptedProvider
-from praval.tools.context import KeySource, key_source
+from praval.tools.key_source import KeySource, key_source
 from tests.conftest import service
 from tests.tools.test_tools import call, results, scripted
 

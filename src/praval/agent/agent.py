@@ -16,6 +16,7 @@ from praval.agent.turn_methods import TurnMethods
 from praval.approvals.forwarding import HasApprovals
 from praval.errors import ConfigurationError
 from praval.models import Adapter, ModelMessage, ModelRequest
+from praval.models.hooks import checked_hooks
 from praval.models.response import Parsed
 from praval.runtime.model_runtime import ModelRuntime
 
@@ -72,6 +73,9 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         self.name = name
         self.system_message = system_message
         self.tools = list(options.pop("tools", ()))
+
+        if "hooks" in options:
+            options["hooks"] = checked_hooks(options["hooks"])
 
         self._owns_runtime = not isinstance(model, ModelRuntime)
         request_fields = set(ModelRequest.model_fields)

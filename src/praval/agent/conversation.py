@@ -12,6 +12,7 @@ from praval.agent.call_ids import CallIds
 from praval.agent.open_calls import Messages, is_answered, stand_ins, with_results
 from praval.errors import InvalidRequestError, ProviderError
 from praval.models import ModelMessage
+from praval.models.compaction import Abridgement
 from praval.models.messages import as_messages, is_message
 from praval.run.agent_link import Ending, Origin
 
@@ -123,6 +124,7 @@ class AgentTurn:
         """`turns_seen` had ended when it read the history. `results` has the calls that it answers."""
         self.origin = origin
         self.defaults = defaults
+        self.abridgement: Abridgement | None = None
         self._conversation = conversation
         self._turns_seen = turns_seen
         self._results = results or set()

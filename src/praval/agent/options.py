@@ -18,7 +18,7 @@ from praval.transport.clients import HttpClient
 
 
 class RuntimeOptions(TypedDict, total=False):
-    """The keywords of `ModelRuntime`, which a test holds this to. `capabilities` is among a request's."""
+    """The keywords of `ModelRuntime`, which a test holds this to. Some others are among a request's."""
 
     base_url: str | None
     api_key: str | None
@@ -38,6 +38,7 @@ class RuntimeOptions(TypedDict, total=False):
     tool_policy: ToolPolicy | None
     store: str | os.PathLike[str] | None
     http_client: HttpClient | None
+    tenant: str | None
 
 
 class AgentOptions(RequestOptions, RuntimeOptions):

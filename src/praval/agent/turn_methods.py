@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from praval.agent.conversation import AgentTurn, Conversation, new_turn
 from praval.models import ContentPart, ModelMessage, ModelResponse, RequestOptions, ResumeOptions
+from praval.models.hooks import checked_hooks
 from praval.models.options import CommonOptions, CommonResumeOptions, TypedOptions, TypedResumeOptions
 from praval.models.request import ToolLike
 from praval.models.response import Parsed
@@ -261,6 +262,8 @@ class TurnMethods(Generic[Parsed]):
     def _fields(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The agent's request fields, with those of one turn in their place."""
         fields = {**self._defaults, **options}
+        if "hooks" in options and "hooks" in self._defaults:  # A turn cannot shed the agent's guard.
+            fields["hooks"] = (*self._defaults["hooks"], *checked_hooks(options["hooks"]))
         if self.tools:
             fields.setdefault("tools", self.tools)
         return fields

@@ -58,8 +58,8 @@ class Approvals:
             approvals.approve(call.id, reviewer="support")
     """
 
-    def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
-        self.location = StoreLocation(store)
+    def __init__(self, store: str | os.PathLike[str] | None = None, *, tenant: str | None = None) -> None:
+        self.location = StoreLocation(store, tenant)
 
     def pending(self, run_id: str | None = None) -> list[Intervention]:
         """List the calls that wait for a person.

@@ -1,11 +1,13 @@
 """The public contracts: requests, messages, responses, events and settings."""
 
 from praval.models.adapters import Adapter, AsyncAdapter, SyncAdapter, TextAdapter
+from praval.models.compaction import Compaction
 from praval.models.content import ContentPart, MediaSource
 from praval.models.costs import AttemptRecord, Price
 from praval.models.event_reader import event_from_json
 from praval.models.events import (
     ApprovalRequiredEvent,
+    CompactionEvent,
     DeltaEvent,
     DowngradeEvent,
     FinalEvent,
@@ -16,9 +18,11 @@ from praval.models.events import (
     StartEvent,
     ToolCallDeltaEvent,
     ToolCallEvent,
+    ToolProgressEvent,
     ToolResultEvent,
     UsageEvent,
 )
+from praval.models.hooks import Hooks
 from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
 from praval.models.options import CacheSetting, CommonOptions, ReasoningLevel, RequestOptions, ResumeOptions
@@ -44,6 +48,8 @@ __all__ = [
     "Budget",
     "CacheSetting",
     "CommonOptions",
+    "Compaction",
+    "CompactionEvent",
     "ContentPart",
     "Decision",
     "DeltaEvent",
@@ -52,6 +58,7 @@ __all__ = [
     "Embeddings",
     "FinalEvent",
     "FinishReason",
+    "Hooks",
     "Intervention",
     "Limits",
     "MapResult",
@@ -78,6 +85,7 @@ __all__ = [
     "ToolCall",
     "ToolCallDeltaEvent",
     "ToolCallEvent",
+    "ToolProgressEvent",
     "ToolResultEvent",
     "ToolSpec",
     "Transcript",

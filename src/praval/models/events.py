@@ -113,6 +113,15 @@ class ToolCallEvent(_Event):
 
 
 @dataclass(slots=True)
+class ToolProgressEvent(_Event):
+    """A tool that is running has given `value` to `context.progress`. The model is not told."""
+
+    tool_call: ToolCall
+    value: Any
+    type: Literal["tool_progress"] = field(default="tool_progress", init=False)
+
+
+@dataclass(slots=True)
 class ToolResultEvent(_Event):
     """A call has ended, and this is its result."""
 
@@ -177,7 +186,8 @@ class UsageEvent(_Event):
 class RetryEvent(_Event):
     """Attempt number `attempt` goes to `provider` and `model` in `delay` seconds, because of `error`.
 
-    Only after a `reask`, which follows an invalid structured answer, does earlier text become void.
+    Only after a `reask`, which follows an invalid structured answer or a hook's `Reask`,
+    does earlier text become void.
     """
 
     kind: Literal["retry", "fallback", "hedge", "reask"]
@@ -197,6 +207,13 @@ class DowngradeEvent(_Event):
     action: Literal["drop", "emulate"]
     reason: str
     type: Literal["downgrade"] = field(default="downgrade", init=False)
+
+
+@dataclass(slots=True)
+class CompactionEvent(_Event):
+    """The model is shown less of the history from now on."""
+
+    type: Literal["compaction"] = field(default="compaction", init=False)
 
 
 class _CheckableAlias(GenericAlias):
@@ -231,12 +248,14 @@ ModelEvent = (
     | ReasoningDeltaEvent
     | ToolCallDeltaEvent
     | ToolCallEvent
+    | ToolProgressEvent
     | ToolResultEvent
     | ApprovalRequiredEvent
     | PartialEvent
     | UsageEvent
     | RetryEvent
     | DowngradeEvent
+    | CompactionEvent
     | FinalEvent[Parsed]
 )
 """Any event. Test its `type` to narrow it. In a `ModelEvent[City]`, the final `parsed` is a `City`."""

@@ -57,6 +57,8 @@ class CallRecord(BaseModel):
     """It timed out and could not be stopped."""
     was_stopped: bool = False
     """It timed out and was cancelled."""
+    expires_at: datetime | None = None
+    """When a `pending` call counts as rejected, under `ToolPolicy(approval_timeout=)`."""
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(with_newer_fields(self, state))
@@ -90,3 +92,10 @@ class Intervention(CallRecord):
             runtime.approve(waiting.id, reviewer="ada")
         ```
     """
+
+    tenant: str | None = None
+    """That of its run."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    """That of its run's request."""
+    outer_run_id: str | None = None
+    """If its run began inside a tool, the outermost run, which is the one to resume."""

@@ -9,6 +9,8 @@ from typing import Any, Generic, Literal
 from pydantic import BaseModel
 from typing_extensions import TypedDict, TypeForm
 
+from praval.models.compaction import Compaction
+from praval.models.hooks import Hooks
 from praval.models.response import Parsed
 
 ReasoningLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -37,8 +39,12 @@ class CommonOptions(TypedDict, total=False):
     """How many rounds of calls one run may have. The default is 20."""
     deps: Any
     """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
+    hooks: Iterable[Hooks]
+    """They take part in the run, after those of the runtime and the agent."""
+    compaction: Compaction | None
+    """How to shorten a history that outgrows the context window, in place of the runtime's way."""
     max_reasks: int
-    """How often an answer that misses `response_schema` is sent back for correction. The default is 1."""
+    """How many answers of a run may be sent back, for `response_schema` or by `Reask`. The default is 1."""
     reasoning: ReasoningLevel | Literal["none"] | int | None
     """A level, a budget in tokens, `True` for the model's usual effort, or `False` for none."""
     prompt_cache: CacheSetting | bool | None

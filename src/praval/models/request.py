@@ -4,12 +4,23 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+)
 
 from praval.errors import InvalidRequestError
 from praval.models._foreign_messages import HistoryReader
 from praval.models._foreign_tools import choice_in, functions_in
 from praval.models._validation import describe
+from praval.models.compaction import Compaction
+from praval.models.hooks import Hooks, checked_hooks
 from praval.models.messages import ModelMessage, read_history
 from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions
 
@@ -95,6 +106,8 @@ class ModelRequest(BaseModel):
     """For the caller, tools and adapters. It is not sent to the provider."""
     deps: Any = Field(default=None, repr=False)
     """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
+    hooks: tuple[InstanceOf[Hooks], ...] = ()
+    compaction: InstanceOf[Compaction] | None = None
 
     if TYPE_CHECKING:
 
@@ -163,6 +176,11 @@ class ModelRequest(BaseModel):
         if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             return tools or []
         return [tool for given in tools for tool in _as_tools(given)]
+
+    @field_validator("hooks", mode="before")
+    @classmethod
+    def _only_hooks(cls, hooks: Any) -> Any:
+        return checked_hooks(hooks)
 
     @field_validator("tool_choice", mode="before")
     @classmethod

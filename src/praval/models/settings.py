@@ -183,6 +183,7 @@ class Telemetry:
         meter_provider: In place of the global one.
         capture_content: Whether spans hold messages, arguments and results. The default is the variable
             OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.
+        capture_wire: Whether each of `response.attempts` keeps what was `sent` and `received`, redacted.
 
     Example:
         ```python
@@ -193,3 +194,4 @@ class Telemetry:
     tracer_provider: Any = None
     meter_provider: Any = None
     capture_content: bool | None = None
+    capture_wire: bool = False

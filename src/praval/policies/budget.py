@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
@@ -18,6 +19,14 @@ from praval.wire.pricing import states_its_costs
 
 NO_KNOWN_PRICE = "no known price"
 """The words by which `praval map` knows that a budget in money cannot hold."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Account:
+    """A budget with what has been spent under it."""
+
+    budget: Budget
+    ledger: Ledger
 
 
 class BudgetPolicy(Policy):

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from praval.models import AttemptRecord, Budget, ModelRequest, Retry, Telemetry
+from praval.models import Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
-from praval.policies.budget import BudgetPolicy, ContinuationBudget, ledger_of_a_run
+from praval.policies.budget import Account, BudgetPolicy, ContinuationBudget
 from praval.policies.hedge import HedgePolicy
 from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
@@ -63,49 +63,48 @@ class Setup:
         budget: Budget | None,
         hedge_after: float | None,
         telemetry: Telemetry,
+        parent: "Setup | None" = None,
     ) -> None:
+        """`parent` is that of the runtime which this one was derived from."""
         self.routes = routes
         self.budget = budget
         self.hedge_after = hedge_after
         self.telemetry = telemetry
         self.ledger = Ledger()
         """Every attempt of the runtime. Whoever reads from the top of a stack adds those that it has seen."""
-        self._shared_spending = Ledger()
-        self._shared_stacks = self._new_stacks(self._shared_spending, None)
+        self.account = Account(budget, Ledger()) if budget else None
+        if parent is not None and parent.budget is budget:
+            self.account = parent.account
+        self._plain_stacks = self._new_stacks((), None)
 
-    def stacks(self, spent: Sequence[AttemptRecord], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
-        """For one run, each route's adapter in its policies. `spent` holds the run's earlier attempts."""
-        spending = self._spending(spent)
-        if trace is None and spending is self._shared_spending:
-            return self._shared_stacks  # Nothing in them is the run's own.
-        return self._new_stacks(spending, trace)
+    def stacks(self, accounts: Sequence[Account], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
+        """For one run, each route's adapter in its policies. The run may be another runtime's."""
+        if trace is None and not accounts:
+            return self._plain_stacks  # Nothing in them is the run's own.
+        return self._new_stacks(accounts, trace)
 
-    def stack_for_jobs(self, route: Route, trace: RunTrace | None) -> BaseAdapter:
+    def stack_for_jobs(
+        self, route: Route, accounts: Sequence[Account], trace: RunTrace | None
+    ) -> BaseAdapter:
         """A job is silent until it is whole, so a hedge that suits a first token would pay for most twice."""
-        return self._stack(route, self._spending(()), trace, hedge_after=None)
+        return self._stack(route, accounts, trace, hedge_after=None)
 
-    def _spending(self, spent: Sequence[AttemptRecord]) -> Ledger:
-        """What the budget is held against."""
-        if self.budget is not None and self.budget.scope == "run":
-            return ledger_of_a_run(spent)
-        return self._shared_spending
-
-    def _new_stacks(self, spending: Ledger, trace: RunTrace | None) -> dict[Route, BaseAdapter]:
-        return {route: self._stack(route, spending, trace, self.hedge_after) for route in self.routes}
+    def _new_stacks(self, accounts: Sequence[Account], trace: RunTrace | None) -> dict[Route, BaseAdapter]:
+        return {route: self._stack(route, accounts, trace, self.hedge_after) for route in self.routes}
 
     def _stack(
-        self, route: Route, spending: Ledger, trace: RunTrace | None, hedge_after: float | None
+        self, route: Route, accounts: Sequence[Account], trace: RunTrace | None, hedge_after: float | None
     ) -> BaseAdapter:
         """The policies that are configured, from the inside out. Fallback goes around all the stacks."""
         adapter = route.adapter
         if isinstance(adapter, WrapperBridge):
-            adapter = adapter.going_on_through(partial(self._stack_below_a_wrapper, route, spending))
+            adapter = adapter.going_on_through(partial(self._stack_below_a_wrapper, route, accounts))
         if trace is not None:
             adapter = TracingPolicy(adapter, trace)
         if len(self.routes) > 1:
             adapter = BreakerPolicy(adapter, route.circuit)
-        if self.budget is not None:
-            adapter = BudgetPolicy(adapter, self.budget, spending)
+        for account in accounts:
+            adapter = BudgetPolicy(adapter, account.budget, account.ledger)
         adapter = LimitsPolicy(adapter, route.quota, route.retry)  # With no limits, it still learns a pace.
         if hedge_after is not None:
             adapter = HedgePolicy(adapter, hedge_after)
@@ -114,9 +113,9 @@ class Setup:
         return adapter
 
     def _stack_below_a_wrapper(
-        self, route: Route, spending: Ledger, adapter: BaseAdapter, uncounted: Tally
+        self, route: Route, accounts: Sequence[Account], adapter: BaseAdapter, uncounted: Tally
     ) -> BaseAdapter:
         """For a continuation. It has no limits, since it would wait for the slot that its own turn holds."""
-        if self.budget is not None:
-            adapter = ContinuationBudget(adapter, self.budget, spending, uncounted)
+        for account in accounts:
+            adapter = ContinuationBudget(adapter, account.budget, account.ledger, uncounted)
         return RetryPolicy(adapter, route.retry)

@@ -16,7 +16,7 @@ from praval.reef.payloads import read_payload, write_payload
 from praval.reef.spore import Failure, Spore
 from praval.reef.tracing import continuing_trace, current_trace
 from praval.tools.callables import underlying
-from praval.tools.context import KeySource, key_source
+from praval.tools.key_source import KeySource, key_source
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup

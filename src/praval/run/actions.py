@@ -1,16 +1,18 @@
 """What each action of a run does. This is where its I/O happens, and where its records are made."""
 
 from collections.abc import Iterable
+from contextlib import aclosing
 from typing import Any
 
 from anyio.abc import TaskGroup
 
 from praval._concurrency import in_thread
-from praval.errors import PravalError, ToolRoundLimitError
+from praval.errors import ContextWindowError, PravalError, ToolRoundLimitError
 from praval.models import (
     ApprovalRequiredEvent,
     FinalEvent,
     ModelEvent,
+    ModelRequest,
     ModelResponse,
     RetryEvent,
     ToolCallEvent,
@@ -18,6 +20,8 @@ from praval.models import (
 )
 from praval.models.interventions import CallRecord
 from praval.run import answers, destinations, records
+from praval.run.compaction.compactor import Compactor
+from praval.run.compaction.view import shown
 from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
 from praval.run.responses import history_so_far, interventions_of, paused_response, response_of
@@ -43,6 +47,8 @@ class Actions:
         self._eager: EagerCalls | None = None
         self._early: dict[str, EarlyCall] = {}
         self._parsed: Any = None
+        compaction = run.assignment.request.compaction or run.settings.compaction
+        self._compactor = Compactor(compaction, run.journal, run.side_turns) if compaction else None
 
     @property
     def _executor(self) -> Executor:
@@ -54,10 +60,34 @@ class Actions:
         assert self._journal.state.answer is not None
         return self._journal.state.answer
 
-    async def ask_model(self) -> Batches:
-        run = self._run
+    def ask_model(self) -> Batches:
         state = self._journal.state
-        request = run.assignment.request_after(state.messages, has_called=state.rounds > 0)
+        request = self._run.assignment.request_after(state.messages, has_called=state.rounds > 0)
+        if self._compactor is None:
+            return self._take_turn(request)
+        return self._take_turn_within_the_window(self._compactor, request)
+
+    async def _take_turn_within_the_window(self, compactor: Compactor, request: ModelRequest) -> Batches:
+        turns = self._run.turns
+        compacting = compactor.before_step(request, turns.route)
+        while True:
+            async with aclosing(compacting):
+                async for events in compacting:
+                    yield events
+            try:
+                async with aclosing(self._take_turn(request)) as batches:
+                    async for events in batches:
+                        yield events
+                return
+            except ContextWindowError as error:
+                turn = turns.unfinished()
+                self._is_asking = False
+                self._journal.note(records.TurnFailed(turn.attempts, turn.downgrades))
+                compacting = compactor.after_overflow(error, request, turns.route)
+
+    async def _take_turn(self, request: ModelRequest) -> Batches:
+        run = self._run
+        request = shown(request, self._journal.state.abridgement)
         output = run.assignment.output
         partials = output.partials() if output and run.turns.stream else None
         eager = self._watch_for_eager_calls()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from praval.errors import PravalError
 from praval.models import ModelMessage
+from praval.models.compaction import Abridgement
 
 
 class Origin(NamedTuple):
@@ -32,6 +33,8 @@ class Ending(NamedTuple):
     was_resumed: bool
     is_news: bool
     """False if it had finished before, and this only read its answer again."""
+    abridgement: Abridgement | None
+    """What the model was last shown in place of `sent` and `added`."""
 
 
 class AgentLink(Protocol):
@@ -43,6 +46,10 @@ class AgentLink(Protocol):
     @property
     def defaults(self) -> Mapping[str, Any]:
         """The request fields that a resume has unless it is given others."""
+
+    @property
+    def abridgement(self) -> Abridgement | None:
+        """What a new run's model is shown in place of the request's messages."""
 
     def reserve_id(self, call_id: str, /) -> bool:
         """Reserve a call's id, unless a run beside this one has it."""

@@ -139,6 +139,7 @@ class Driver:
             is_whole=self._response is not None and so_far.finish_reason != "paused",
             was_resumed=run.journal.is_claimed,
             is_news=not self._had_finished,
+            abridgement=run.journal.state.abridgement,
         )
         link.on_end(ending)
 

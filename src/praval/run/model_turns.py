@@ -12,6 +12,7 @@ from praval.models import (
     ModelResponse,
     RetryEvent,
 )
+from praval.policies.budget import Account
 from praval.policies.fallback import Candidate, FallbackEvent, FallbackPolicy
 from praval.policies.route import Route, Setup
 from praval.policies.tracing import RunTrace
@@ -47,6 +48,7 @@ class ModelTurns:
     def __init__(
         self,
         setup: Setup,
+        accounts: Sequence[Account],
         *,
         stream: bool,
         prefer_stream: bool,
@@ -67,7 +69,7 @@ class ModelTurns:
         self.was_cut_by_own_limit = False
         """What cut the last finished turn, if anything did, was the caller's own output limit."""
 
-        self._stacks = setup.stacks(spent, trace)
+        self._stacks = setup.stacks(accounts, trace)
         self._ledger = setup.ledger
         self._reserve_id = reserve_id
         self._repairs = Repairs()

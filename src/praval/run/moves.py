@@ -30,6 +30,7 @@ class IllegalMove(Exception):
 def _staying_in(phase: Phase) -> dict[type, Phase]:
     """The records that any unfinished phase takes, and that leave the run in it."""
     return {
+        records.AttemptsAdded: phase,
         records.KeysChanged: phase,
         records.DestinationChanged: phase,
         records.SpanChanged: phase,
@@ -43,6 +44,7 @@ RUN_MOVES: dict[Phase, dict[type, Phase]] = {
     "asking": {
         records.ModelAnswered: "answered",
         records.TurnFailed: "asking",
+        records.HistoryCompacted: "asking",
         **_staying_in("asking"),
     },
     "answered": {

@@ -3,18 +3,24 @@
 import os
 from dataclasses import dataclass
 
-from praval.models import ModelRequest
+from praval.models import Compaction, Hooks, ModelRequest
+from praval.models.lender import Lender
+from praval.policies.budget import Account
 from praval.policies.route import Setup
 from praval.policies.tracing import RunTrace, trace_for
 from praval.run import writable
+from praval.run.accounts import accounts_for
 from praval.run.agent_link import AgentLink, Origin
 from praval.run.assignment import Assignment, assignment_for
+from praval.run.caching import with_default_caching
+from praval.run.compaction.view import shown
 from praval.run.journal import Journal
 from praval.run.model_turns import ModelTurns
+from praval.run.records import HistoryCompacted
 from praval.store.location import StoreLocation
 from praval.tools import ToolPolicy
-from praval.tools.context import KeySource, key_source
 from praval.tools.executor import Executor
+from praval.tools.key_source import KeySource, key_source
 from praval.tools.keys import RunKeys
 from praval.tools.toolbox import Toolbox
 
@@ -28,6 +34,8 @@ class RunSettings:
     setup: Setup
     tool_policy: ToolPolicy
     store: StoreLocation
+    hooks: tuple[Hooks, ...]
+    compaction: Compaction | None
 
 
 @dataclass(slots=True)
@@ -43,6 +51,14 @@ class OpenRun:
     executor: Executor | None
     """Unset if the run has no calls of its own to run."""
     trace: RunTrace | None
+    accounts: tuple[Account, ...]
+
+    def side_turns(self, lender: Lender | None) -> ModelTurns:
+        """For requests beside the run's own turns, which count against its budgets and join its trace."""
+        setup = lender.assembly.setup if lender else self.settings.setup
+        return ModelTurns(
+            setup, self.accounts, stream=False, prefer_stream=False, trace=self.trace, reserve_id=None
+        )
 
 
 def open_new(
@@ -51,6 +67,9 @@ def open_new(
     """Validate and encode the request, or raise. There is no I/O."""
     run_id = f"run_{os.urandom(12).hex()}"
     assignment = assignment_for(request, settings.tool_policy)
+    if assignment.runs_calls or link is not None:
+        assignment.request = with_default_caching(assignment.request)
+    accounts = accounts_for(settings.setup, settings.store, (), ())
     trace = trace_for(settings.setup.telemetry)
     executor = None
     if assignment.runs_calls:
@@ -60,14 +79,18 @@ def open_new(
             writable.require_storable(request)
     turns = ModelTurns(
         settings.setup,
+        accounts,
         stream=stream,
         prefer_stream=executor is not None and executor.toolbox.has_eager_tools,
         trace=trace,
         reserve_id=link.reserve_id if link else None,
     )
-    turns.check(assignment.request_after((), has_called=False))
+    journal = Journal()
+    if link and link.abridgement:
+        journal.note(HistoryCompacted(link.abridgement))
+    turns.check(shown(assignment.request, journal.state.abridgement))
     origin = link.origin if link else NO_AGENT
-    return OpenRun(run_id, settings, origin, assignment, Journal(), turns, executor, trace)
+    return OpenRun(run_id, settings, origin, assignment, journal, turns, executor, trace, accounts)
 
 
 def executor_for(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from praval.models import AttemptRecord, Decision, Downgrade, ModelMessage, ModelResponse
+from praval.models.compaction import Abridgement
 from praval.models.interventions import CallRecord
 from praval.tools.keys import KeyChanges
 
@@ -35,6 +36,20 @@ class Reasked:
 @dataclass(frozen=True, slots=True)
 class AnswerDropped:
     """The answer that a run failed on leaves the history, so that a resume asks for another."""
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryCompacted:
+    """From now on the model is shown this in place of the whole history."""
+
+    abridgement: Abridgement
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptsAdded:
+    """Requests were made for the run beside its own turns: for a summary, or inside one of its tools."""
+
+    attempts: list[AttemptRecord]
 
 
 # A round
@@ -189,6 +204,8 @@ Record = (
     | TurnFailed
     | Reasked
     | AnswerDropped
+    | HistoryCompacted
+    | AttemptsAdded
     | RoundOpened
     | RoundEnded
     | CallMove

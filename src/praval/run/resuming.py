@@ -8,7 +8,10 @@ from praval.errors import InvalidRequestError
 from praval.policies.route import Route
 from praval.policies.tracing import trace_for
 from praval.run import destinations, first_release
+from praval.run.accounts import accounts_for
 from praval.run.agent_link import AgentLink
+from praval.run.compaction.view import shown
+from praval.run.expiry import overdue_rejections
 from praval.run.journal import ClaimedJournal
 from praval.run.model_turns import ModelTurns
 from praval.run.opening import OpenRun, RunSettings, executor_for
@@ -81,8 +84,10 @@ class StoredRun:
         )
         keys = RunKeys.restored(state.key_changes)
         executor = executor_for(self.id, assignment, self._settings, keys, self.trace)
+        accounts = accounts_for(self._settings.setup, self._settings.store, state.attempts, ())
         turns = ModelTurns(
             self._settings.setup,
+            accounts,
             stream=self._stream,
             prefer_stream=executor.toolbox.has_eager_tools,
             trace=self.trace,
@@ -95,7 +100,15 @@ class StoredRun:
             was_reasked=state.messages[-1].role == "user",
         )
         run = OpenRun(
-            self.id, self._settings, request.origin, assignment, journal, turns, executor, self.trace
+            self.id,
+            self._settings,
+            request.origin,
+            assignment,
+            journal,
+            turns,
+            executor,
+            self.trace,
+            accounts,
         )
         if self.trace and state.span:
             self.trace.link_to(state.span)
@@ -132,12 +145,13 @@ async def _take_up(run: OpenRun, keys: RunKeys) -> None:
     journal = run.journal
     tools = run.assignment.tools
     opening = resumption(journal.state, [name for name, tool in tools.items() if tool.idempotent])
+    opening += overdue_rejections(journal.state.calls_in("pending"))
     state = fold(opening, journal.state)
     # Now, so that no approved tool runs for a model that could never be told its result.
     will_ask_again = state.answer is None or bool(state.answer.tool_calls)
     if will_ask_again:
         history = history_so_far(state, runs_calls=True)
-        run.turns.check(run.assignment.request_after(history, has_called=True))
+        run.turns.check(shown(run.assignment.request_after(history, has_called=True), state.abridgement))
 
     for record in opening:
         journal.note(record)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, assert_never
 
 from praval.models import AttemptRecord, Downgrade, ModelMessage, ModelResponse
+from praval.models.compaction import Abridgement
 from praval.models.interventions import CallRecord
 from praval.run import records
 from praval.run.moves import CALL_MOVES, RUN_MOVES, WAITS_FOR_A_PERSON, IllegalMove, Phase
@@ -41,6 +42,8 @@ class RunState(NamedTuple):
     """Those of the open round, in call order, by our own ids. A model may give two calls one id."""
     listed: frozenset[str] = frozenset()
     """The ids among them that wait or have waited for a person."""
+    abridgement: Abridgement | None = None
+    """What the model is shown in place of the whole history, once that has been compacted."""
     rounds: int = 0
     reasks: int = 0
     attempts: tuple[AttemptRecord, ...] = ()
@@ -119,6 +122,10 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "downgrades": state.downgrades + tuple(downgrades),
                 "wasted_turns": state.wasted_turns + 1 if _was_wasted(attempts) else state.wasted_turns,
             }
+        case records.HistoryCompacted(abridgement):
+            return {"abridgement": abridgement}
+        case records.AttemptsAdded(attempts):
+            return {"attempts": state.attempts + tuple(attempts)}
         case records.Reasked(correction):
             return {"answer": None, "messages": (*state.messages, correction), "reasks": state.reasks + 1}
         case records.AnswerDropped():

@@ -22,6 +22,8 @@ _KINDS: dict[str, type] = {
     "turn_failed": records.TurnFailed,
     "reasked": records.Reasked,
     "answer_dropped": records.AnswerDropped,
+    "history_compacted": records.HistoryCompacted,
+    "attempts_added": records.AttemptsAdded,
     "round_opened": records.RoundOpened,
     "round_ended": records.RoundEnded,
     "decision_made": records.DecisionMade,

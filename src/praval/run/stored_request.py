@@ -18,7 +18,7 @@ from praval.schemas.nodes import Schema, rewrite
 from praval.tools import Tool, ToolPolicy
 from praval.tools.mcp import RemoteTool
 
-_GIVEN_AGAIN = {"tools", "deps", "response_schema"}
+_GIVEN_AGAIN = {"tools", "deps", "response_schema", "hooks", "compaction"}
 _CREDENTIAL = rb'(?i)"(authorization|headers|[\w-]*(api[_-]?key|_token|secret|password))":["{]'
 _WHY_WITHHELD = {"deps": "are never", "provider_options": "held a credential and were not"}
 

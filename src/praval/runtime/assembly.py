@@ -18,6 +18,7 @@ from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.connecting import override_from, require_known_providers, require_type, settings_from
 from praval.providers.registry import Access, adapter_named, bridged, is_ours, refuse_unused, require_provider
 from praval.runtime.jobs import Jobs, Options
+from praval.store.location import StoreLocation
 from praval.transport.clients import Clients, HttpClient
 
 _HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-agent"}
@@ -33,6 +34,7 @@ class Assembly:
     def __init__(
         self,
         model: str | Adapter,
+        store: StoreLocation,
         *,
         base_url: str | None = None,
         api_key: str | None = None,
@@ -57,6 +59,7 @@ class Assembly:
         require_type("breaker", breaker, Breaker)
         require_type("budget", budget, Budget)
         require_type("telemetry", telemetry, Telemetry)
+        self.store = store
         self._config = load_config(config)
         self._names_its_config = config is not None
         self._profiles = profiles
@@ -105,7 +108,7 @@ class Assembly:
             usual = {"transcription": capabilities.transcription_model, "speech": capabilities.speech_model}
             model = usual.get(task)
         route = replace(self.route, adapter=self.route.adapter.for_jobs(model or None))
-        return Jobs(self.setup, route, task, options)
+        return Jobs(self.setup, self.store, route, task, options)
 
     def _settings_for(self, model: str | Adapter, override: dict[str, Any]) -> AdapterSettings:
         # `connect` has read the user's own file, whose rows would now overrule that call's `profiles`.

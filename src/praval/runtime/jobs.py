@@ -15,7 +15,10 @@ from praval.providers.adapter import BaseAdapter
 from praval.providers.attempt import Progress, Tally
 from praval.providers.prepared import JobRequest, TurnOptions
 from praval.providers.timing import Deadline
+from praval.run.accounts import accounts_for
+from praval.run.nesting import inherited_store, outer_accounts
 from praval.run.writable import require_sendable_options
+from praval.store.location import StoreLocation
 from praval.wire import audio, embeddings, jobs
 from praval.wire.codec import Job
 from praval.wire.turn import BYTES_PER_TOKEN
@@ -48,7 +51,9 @@ async def result_of(adapter: BaseAdapter, request: JobRequest, tally: Tally) -> 
 class Jobs:
     """The jobs of one `embed`, `transcribe` or `speak`, which one budget counts together."""
 
-    def __init__(self, setup: Setup, route: Route, task: Task, options: Options) -> None:
+    def __init__(
+        self, setup: Setup, store: StoreLocation, route: Route, task: Task, options: Options
+    ) -> None:
         endpoint = route.adapter.info.endpoint
         self._target = route.target
         self._capabilities = route.profile.capabilities
@@ -61,7 +66,8 @@ class Jobs:
         self._options = route.adapter.info.options_in(options or {})
         require_sendable_options(self._options)
         # There is no fallback, since another model's vectors or voice could not stand in for this one's.
-        self._adapter = setup.stack_for_jobs(route, trace_for(setup.telemetry))
+        accounts = accounts_for(setup, inherited_store(store), (), outer_accounts())
+        self._adapter = setup.stack_for_jobs(route, accounts, trace_for(setup.telemetry))
         self._ledger = setup.ledger
         self._records: list[AttemptRecord] = []
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Self, Unpack
 
@@ -15,6 +15,8 @@ from praval.models import (
     Adapter,
     Breaker,
     Budget,
+    Compaction,
+    Hooks,
     Limits,
     Price,
     RequestOptions,
@@ -63,6 +65,9 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         tool_policy: The rules for every tool, such as which need approval.
         store: Where paused runs are kept: the path of a SQLite file, or a PostgreSQL URL.
         http_client: An httpx or httpx2 `AsyncClient` to send through. You close it.
+        hooks: They take part in every run, before those of an agent or a request.
+        compaction: How to shorten a history that outgrows the context window. By default, none is.
+        tenant: Whose runs these are. The runtime sees no other tenant's.
 
     Raises:
         ConfigurationError: The provider is unknown, or an option or the config file is wrong.
@@ -102,15 +107,19 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         tool_policy: ToolPolicy | None = None,
         store: str | os.PathLike[str] | None = None,
         http_client: HttpClient | None = None,
+        hooks: Iterable[Hooks] = (),
+        compaction: Compaction | None = None,
+        tenant: str | None = None,
     ) -> None:
         if tool_policy is not None and not isinstance(tool_policy, ToolPolicy):
             raise ConfigurationError(
                 f"tool_policy must be a ToolPolicy(...), not {type(tool_policy).__name__}."
             )
         others = [fallbacks] if isinstance(fallbacks, str | ModelRuntime) else fallbacks
-        self.approvals = Approvals(store)
+        self.approvals = Approvals(store, tenant=tenant)
         self.assembly = Assembly(
             model,
+            self.approvals.location,
             base_url=base_url,
             api_key=api_key,
             headers=headers,
@@ -129,7 +138,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
             http_client=http_client,
             fallbacks=[other.assembly if isinstance(other, ModelRuntime) else other for other in others],
         )
-        self.runs = Runs(self.assembly, tool_policy or ToolPolicy(), self.approvals.location)
+        self.runs = Runs(self.assembly, tool_policy or ToolPolicy(), hooks, compaction)
 
     def __repr__(self) -> str:
         return f"ModelRuntime({str(self.assembly.route.target)!r})"

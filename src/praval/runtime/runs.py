@@ -1,10 +1,10 @@
 """Where the runs of a runtime begin, for the runtime itself and for the agents that use it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from praval.models import ModelMessage, ModelRequest
+from praval.models import Compaction, Hooks, ModelMessage, ModelRequest
 from praval.profiles import Explanation
 from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
@@ -12,7 +12,6 @@ from praval.run.driver import Driver
 from praval.run.opening import RunSettings, open_new
 from praval.run.resuming import StoredRun
 from praval.runtime.assembly import Assembly
-from praval.store.location import StoreLocation
 from praval.tools import ToolPolicy
 
 Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
@@ -22,9 +21,15 @@ Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
 class Runs:
     """Makes drivers. None of this does I/O: a run begins when its driver is first read."""
 
-    def __init__(self, assembly: Assembly, tool_policy: ToolPolicy, store: StoreLocation) -> None:
+    def __init__(
+        self,
+        assembly: Assembly,
+        tool_policy: ToolPolicy,
+        hooks: Iterable[Hooks],
+        compaction: Compaction | None,
+    ) -> None:
         self._assembly = assembly
-        self._settings = RunSettings(assembly.setup, tool_policy, store)
+        self._settings = RunSettings(assembly.setup, tool_policy, assembly.store, tuple(hooks), compaction)
 
     def new(
         self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, link: AgentLink | None = None

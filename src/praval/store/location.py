@@ -22,7 +22,8 @@ _slots: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDi
 class StoreLocation:
     """The store that was given, else `PRAVAL_STORE`, else a file in the user's data folder."""
 
-    def __init__(self, given: str | os.PathLike[str] | None) -> None:
+    def __init__(self, given: str | os.PathLike[str] | None, tenant: str | None = None) -> None:
+        self.tenant = tenant
         location = os.fspath(given or os.environ.get("PRAVAL_STORE") or "")
         is_path = bool(location) and ":" not in location
         # A path is fixed now, so that a later change of directory cannot point us at another store.

@@ -1,6 +1,6 @@
 """Functions that a model may call, and the rules under which they run."""
 
-from praval.tools.context import ToolContext
+from praval.models.tool_context import ToolContext
 from praval.tools.policy import ToolPolicy
 from praval.tools.tool import Tool, tool
 

@@ -10,7 +10,7 @@ import anyio
 from praval.errors import ToolError
 from praval.models import ModelRequest
 from praval.models.interventions import CallRecord
-from praval.tools.context import ToolContext
+from praval.models.tool_context import ToolContext
 from praval.tools.results import Outcome
 from praval.tools.running import Execution, Threads
 from praval.tools.toolbox import Toolbox

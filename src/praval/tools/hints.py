@@ -17,8 +17,8 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 from typing_extensions import Doc
 
+from praval.models.tool_context import ToolContext
 from praval.tools.callables import local_names_of
-from praval.tools.context import ToolContext
 
 
 def resolved(annotation: Any, function: Any) -> Any:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from praval.models.interventions import CallRecord
-from praval.tools.context import KeySource
 from praval.tools.fingerprints import literal_fingerprint
+from praval.tools.key_source import KeySource
 
 
 @dataclass(frozen=True, slots=True)

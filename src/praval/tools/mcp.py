@@ -16,9 +16,9 @@ from praval._concurrency import task_group
 from praval._portal import Stay
 from praval.errors import ConfigurationError, ToolError
 from praval.models import ToolSpec
+from praval.models.tool_context import ToolContext
 from praval.schemas.nodes import Unfit
 from praval.schemas.validators import json_schema_checker
-from praval.tools.context import ToolContext
 from praval.tools.mcp_results import error_text, value_of
 from praval.tools.mcp_session import NOT_CONNECTED, Session, SessionExpired
 from praval.tools.tool import Approval, Tool

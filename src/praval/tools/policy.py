@@ -3,11 +3,15 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from praval.errors import ConfigurationError
 from praval.models import ToolCall
 from praval.models.settings import require_positive
+
+_LONGEST_WAIT = 1000 * 365 * 86400
+"""Any longer, such as infinity, would end after the last date that Python has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,7 @@ class ToolPolicy:
         allow: The only tools that are offered and run. By default, all are.
         deny: Tools that are neither offered nor run, even if `allow` names them.
         requires_approval: The tools whose calls a person must approve, or a predicate on the `ToolCall`.
+        approval_timeout: The seconds, or a `timedelta`, after which a call that nobody approved is rejected.
 
     Raises:
         ConfigurationError: A number is not above zero, a list holds other than names, or the predicate
@@ -39,9 +44,13 @@ class ToolPolicy:
     allow: Collection[str] | None = None
     deny: Collection[str] = ()
     requires_approval: Collection[str] | Callable[[ToolCall], bool] = ()
+    approval_timeout: float | timedelta | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "concurrency", "timeout", "max_result_chars")
+        if isinstance(self.approval_timeout, timedelta):
+            object.__setattr__(self, "approval_timeout", self.approval_timeout.total_seconds())
+        require_positive(self, "approval_timeout")
         lists = {"allow": self.allow or (), "deny": self.deny}
         if not callable(self.requires_approval):
             lists["requires_approval"] = self.requires_approval
@@ -50,6 +59,13 @@ class ToolPolicy:
                 raise ConfigurationError(f"{option} takes names of tools, such as ['refund'] or ['*'].")
         if inspect.iscoroutinefunction(self.requires_approval):
             raise ConfigurationError("The predicate in requires_approval must not be async.")
+
+    def approval_deadline(self, asked_at: datetime) -> datetime | None:
+        """When a call that has waited since then counts as rejected."""
+        seconds = self.approval_timeout
+        if not isinstance(seconds, int | float) or seconds > _LONGEST_WAIT:
+            return None
+        return asked_at + timedelta(seconds=seconds)
 
     def permits(self, name: str) -> bool:
         """Whether `allow` and `deny` let the tool of this name be offered and run."""

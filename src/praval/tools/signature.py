@@ -14,10 +14,10 @@ from praval._json import dumps_whole
 from praval._type_adapters import portable
 from praval.errors import ConfigurationError
 from praval.models._validation import describe
+from praval.models.tool_context import ToolContext
 from praval.schemas.finite import finite_schema
 from praval.tools import hints
 from praval.tools.callables import annotated, docstring_of, name_of, underlying
-from praval.tools.context import ToolContext
 from praval.tools.docstrings import read_docstring
 from praval.tools.members import Member
 

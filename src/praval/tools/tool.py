@@ -13,8 +13,8 @@ from typing_extensions import ParamSpec, TypeVar
 from praval.errors import ConfigurationError
 from praval.models import ToolSpec
 from praval.models.settings import require_positive
+from praval.models.tool_context import ToolContext
 from praval.tools.callables import annotated, name_of, remember_local_names, underlying
-from praval.tools.context import ToolContext
 from praval.tools.signature import Signature, signature_of
 
 Result = TypeVar("Result", default=Any)

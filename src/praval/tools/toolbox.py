@@ -83,6 +83,7 @@ class Toolbox:
         self._values[draft.id] = values
         if self._needs_approval(tool, draft, values):
             draft.state = "pending"
+            draft.expires_at = self.policy.approval_deadline(draft.created_at)
         # After a pause, a crash or a timeout the call is validated again, and must get the same values.
         if draft.state == "pending" or is_stored or self.timeout_of(tool) is not None:
             draft.validated_arguments = snapshot(values, values.written)
