@@ -1,4 +1,4 @@
-"""What `log.py` asks of a store, on both databases."""
+"""What `contract.py` asks of a store, on both databases."""
 
 import gc
 import json

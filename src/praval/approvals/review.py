@@ -61,6 +61,13 @@ class Approvals:
     def __init__(self, store: str | os.PathLike[str] | None = None, *, tenant: str | None = None) -> None:
         self.location = StoreLocation(store, tenant)
 
+    @classmethod
+    def at(cls, location: StoreLocation) -> "Approvals":
+        """The approvals of a location that is settled already. This is for Praval's own use."""
+        approvals = cls.__new__(cls)
+        approvals.location = location
+        return approvals
+
     def pending(self, run_id: str | None = None) -> list[Intervention]:
         """List the calls that wait for a person.
 

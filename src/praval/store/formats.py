@@ -3,6 +3,7 @@
 from functools import partial
 
 from praval.errors import StoreError
+from praval.store.budget_tables import create_budget_tables
 from praval.store.database import Database, Transaction
 from praval.store.format_1 import upgrade_format_1
 from praval.store.tables import FORMAT, create_tables
@@ -26,10 +27,12 @@ def _create_or_upgrade(database: Database, transaction: Transaction) -> None:
     version = _version(database, transaction)
     if version is None:
         create_tables(database, transaction)
+        create_budget_tables(database, transaction)
         transaction.execute("CREATE TABLE praval_format (version INTEGER NOT NULL)")
         transaction.execute("INSERT INTO praval_format VALUES (?)", FORMAT)
     elif version == 1:
         upgrade_format_1(database, transaction)
+        create_budget_tables(database, transaction)
         transaction.execute("UPDATE praval_format SET version = ?", FORMAT)
 
 

@@ -1,5 +1,6 @@
 """Which store a runtime or a reviewer means."""
 
+import copy
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,7 +11,7 @@ import anyio
 from platformdirs import user_data_path
 
 from praval._concurrency import current_loop
-from praval.store.log import Store
+from praval.store.contract import Store
 from praval.store.opening import store_at
 
 MAX_THREADS = 16
@@ -28,6 +29,12 @@ class StoreLocation:
         is_path = bool(location) and ":" not in location
         # A path is fixed now, so that a later change of directory cannot point us at another store.
         self._location = os.path.abspath(os.path.expanduser(location)) if is_path else location
+
+    def for_tenant(self, tenant: str | None) -> "StoreLocation":
+        """The same store, as another tenant sees it."""
+        other = copy.copy(self)
+        other.tenant = tenant
+        return other
 
     def open(self) -> Store:
         return self._store

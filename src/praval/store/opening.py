@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 
 from praval.errors import ConfigurationError
 from praval.store.claims import Owner
+from praval.store.contract import Store
 from praval.store.database import Database
-from praval.store.log import Store
 from praval.store.sql_store import SqlStore
 
 _POSTGRES_SCHEMES = ("postgresql://", "postgres://")

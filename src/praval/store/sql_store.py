@@ -1,4 +1,4 @@
-"""The store's methods, in SQL that SQLite and PostgreSQL share. `log.py` says what each must do."""
+"""The store's methods, in SQL that SQLite and PostgreSQL share. `contract.py` says what each must do."""
 
 import re
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from praval.errors import NotFoundError, RunBusyError
 from praval.store.claims import FinishedClaim, Owner, RunRow
-from praval.store.database import Row
+from praval.store.database import Database, Row
 from praval.store.formats import make_ready
 from praval.store.log import Claim, Listing, Relisting, Status, Version, Write
 from praval.store.pruning import prune_runs
@@ -32,15 +32,22 @@ class SqlStore:
         self._find_owner = find_owner
         self._owner: Owner | None = None
 
+    @property
+    def database(self) -> Database:
+        return self._present_owner().database
+
+    def _present_owner(self) -> Owner:
+        if self._owner is None or not self._owner.is_this_process:
+            self._owner = self._find_owner()
+        return self._owner
+
     @contextmanager
     def _opened(self, *ids: str, create: bool = False) -> Iterator[Owner | None]:
         """Gives `None` where there is nothing to find: the store is not there, or an id cannot be in it."""
         if not all(_ID.fullmatch(id) for id in ids):
             yield None
             return
-        if self._owner is None or not self._owner.is_this_process:
-            self._owner = self._find_owner()
-        owner = self._owner
+        owner = self._present_owner()
         with owner.database:
             yield owner if make_ready(owner.database, create=create) else None
 
