@@ -7,7 +7,7 @@ log gives the same state in any process, and another thread may read a state whi
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, assert_never
 
-from praval.models import AttemptRecord, Downgrade, ModelMessage, ModelResponse
+from praval.models import AttemptRecord, Downgrade, ModelMessage, ModelResponse, Usage
 from praval.models.compaction import Abridgement
 from praval.models.interventions import CallRecord
 from praval.run import records
@@ -44,6 +44,8 @@ class RunState(NamedTuple):
     """The ids among them that wait or have waited for a person."""
     abridgement: Abridgement | None = None
     """What the model is shown in place of the whole history, once that has been compacted."""
+    last_usage: Usage | None = None
+    """That of the latest turn, unless the history has been compacted since."""
     rounds: int = 0
     reasks: int = 0
     attempts: tuple[AttemptRecord, ...] = ()
@@ -90,6 +92,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.ModelAnswered(answer):
             return {
                 "answer": answer,
+                "last_usage": answer.usage,
                 "wasted_turns": 0,
                 "messages": (*state.messages, *answer.messages),
                 "attempts": state.attempts + tuple(answer.attempts),
@@ -123,7 +126,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "wasted_turns": state.wasted_turns + 1 if _was_wasted(attempts) else state.wasted_turns,
             }
         case records.HistoryCompacted(abridgement):
-            return {"abridgement": abridgement}
+            return {"abridgement": abridgement, "last_usage": None}
         case records.AttemptsAdded(attempts):
             return {"attempts": state.attempts + tuple(attempts)}
         case records.Reasked(correction):
