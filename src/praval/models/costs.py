@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
 
 from praval.models._pickles import restore_fields
 from praval.models.bill import PLAIN, Bill, ModelPass, Terms, Units
+from praval.models.captured import ReceivedReply, SentRequest
 from praval.models.usage import Usage
 
 if TYPE_CHECKING:
@@ -93,6 +96,13 @@ class AttemptRecord:
     started_at: float = field(default_factory=time.time)
     """When the request was sent, in seconds since the epoch. Some prices depend on the day and the hour."""
     bill: Bill = PLAIN
+    # Each request repeats the history, so these two stay out of the store and of all other JSON.
+    sent: Annotated[SentRequest | None, Field(exclude=True)] = field(default=None, repr=False, compare=False)
+    """The HTTP request, under `Telemetry(capture_wire=True)`."""
+    received: Annotated[ReceivedReply | None, Field(exclude=True)] = field(
+        default=None, repr=False, compare=False
+    )
+    """The HTTP reply, under the same setting, if one began."""
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         _, slots = state
@@ -127,6 +137,11 @@ class AttemptRecord:
             return Decimal()
         listed = self.tariff.listed_price({}, self.started_at)
         return None if listed is None else listed.cost(self.bill.fees)
+
+
+def without_wire(record: AttemptRecord) -> AttemptRecord:
+    """For whatever keeps a record longer than its response lives."""
+    return record if record.sent is None else replace(record, sent=None, received=None)
 
 
 def billed_tokens(usage: Usage) -> Units:

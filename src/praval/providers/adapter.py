@@ -85,6 +85,11 @@ class ModelInfo:
     """Unset for a model that is not reached over our own HTTP."""
     registered_as: str | None = None
 
+    @property
+    def has_key_function(self) -> bool:
+        """Whether a refused key may be replaced, which calls for a retry whatever `Retry` says."""
+        return False
+
     def options_in(self, provider_options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Those for this model, under its provider's name or the one that it was registered under."""
         options = dict(provider_options.get(self.profile.target.provider, {}))
