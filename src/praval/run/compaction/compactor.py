@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from praval.errors import ContextWindowError
-from praval.models import Compaction, ModelRequest
+from praval.models import Compaction, ModelRequest, ModelResponse
 from praval.models.lender import Lender
 from praval.policies.route import Route
 from praval.run.journal import Journal
@@ -28,3 +28,8 @@ class Compactor:
         """Make the next try shorter, or raise `error`."""
         yield []
         raise error
+
+    def after_step(
+        self, answer: ModelResponse, sent: ModelRequest, route: Route, *, was_cut_by_own_limit: bool
+    ) -> None:
+        """Learn from an answer. Raises `ContextWindowError` if it shows that `sent` did not fit."""
