@@ -23,8 +23,8 @@ from .tools import doubler
 TOOLS = [praval.tool(requires_approval=True)(doubler())]
 # What to insert for copy n of the store's one run, whose number is 1.
 COPIES = {
-    "praval_runs": "number + n, tenant, id || n, status, updated, owner, fence",
-    "praval_requests": "run + n, request",
+    "praval_runs": "number + n, tenant, id || n, status, updated, owner, fence, outer_id",
+    "praval_requests": "run + n, metadata, request",
     "praval_log": f"place + n * {PLACES_PER_RUN}, write_id, count, records",
     "praval_listings": "id || n, run + n, state, decisions, listed, position, text",
 }

@@ -17,9 +17,13 @@ def relisting(call_id, version=PENDING, replaces=None, run_id="run"):
     return Relisting(Listing(call_id, run_id, version, f'"{call_id} is {version.state}"'), replaces)
 
 
-def add(store, run_id="run", *call_ids, status=None):
+def add(store, run_id="run", *call_ids, status=None, outer=None):
     listed = [relisting(call_id, run_id=run_id) for call_id in call_ids]
-    store.add(run_id, f'"request of {run_id}"', Write(['"first"'], listed, status))
+    store.add(run_id, f'"request of {run_id}"', Write(['"first"'], listed, status), outer)
+
+
+def ids(named):
+    return [each.id for each in named]
 
 
 def log_of(store, run_id="run"):

@@ -11,11 +11,11 @@ import pytest
 
 from praval._json import dumps_whole
 from praval.errors import ConfigurationError, NotFoundError, RunBusyError, StoreError
-from praval.store.log import Listing, ListingChanged, Relisting, Version, Write
+from praval.store.log import Listing, ListingChanged, Relisting, RunExists, Version, Write
 from praval.store.opening import store_at
-from tests.store.helpers import PENDING, READY, add, is_postgres, log_of, relisting, sql
+from tests.store.helpers import PENDING, READY, add, ids, is_postgres, log_of, relisting, sql
 
-TABLES = ["praval_runs", "praval_requests", "praval_log", "praval_listings"]
+TABLES = ["praval_runs WHERE status != 'pruned'", "praval_requests", "praval_log", "praval_listings"]
 
 
 def finds_nothing(runs, id):
@@ -25,6 +25,7 @@ def finds_nothing(runs, id):
     with pytest.raises(NotFoundError):
         runs.decide("1", relisting(id, READY, PENDING, run_id=id))
     assert runs.claim_abandoned(id) is None
+    assert not runs.has(id)
     assert runs.abandoned(id) == []
     assert runs.waiting(id) == []
 
@@ -64,11 +65,14 @@ def test_a_run_comes_back_as_it_was_written(runs):
 
 def test_an_id_is_added_once(runs):
     add(runs, "run", "call")
-    with pytest.raises(StoreError, match="already"):
+    with pytest.raises(RunExists, match="already"):
+        runs.add_claimed("run", "2")
+    with pytest.raises(RunExists, match="already"):
         runs.add("run", "2", Write(["2"], [relisting("other")]))
-    with pytest.raises(StoreError, match="already"):
+    with pytest.raises(StoreError, match="already") as raised:
         add(runs, "second", "call")
-    assert (log_of(runs), runs.runs("open"), len(runs.waiting())) == (['"first"'], ["run"], 1)
+    assert not isinstance(raised.value, RunExists)
+    assert (log_of(runs), ids(runs.runs("open")), len(runs.waiting())) == (['"first"'], ["run"], 1)
 
 
 def test_waiting_calls_are_listed_oldest_first(runs):
@@ -80,7 +84,7 @@ def test_waiting_calls_are_listed_oldest_first(runs):
     assert [listing.id for listing in runs.waiting()] == ["z2", "z3", "a1"]
     assert [listing.id for listing in runs.waiting("a")] == ["a1"]
     assert runs.listing("z1") == relisting("z1", READY, run_id="z").listing
-    assert runs.runs("open") == ["z", "a"]
+    assert ids(runs.runs("open")) == ["z", "a"]
 
 
 def test_a_round_may_have_thousands_of_calls(runs):
@@ -182,7 +186,11 @@ def test_an_abandoned_run_is_recovered_once(runs, ending):
         claim.release(tidy=False)
     del claim
     gc.collect(0)
-    assert (runs.abandoned(), runs.abandoned("run"), runs.abandoned("other")) == (["run"], ["run"], [])
+    assert (ids(runs.abandoned()), ids(runs.abandoned("run")), ids(runs.abandoned("other"))) == (
+        ["run"],
+        ["run"],
+        [],
+    )
     assert runs.claim_abandoned("other") is None
     recovering = runs.claim_abandoned("run")
     assert (runs.claim_abandoned("run"), runs.abandoned()) == (None, [])
@@ -212,7 +220,7 @@ def test_a_failed_run_can_be_opened_again(runs):
     claim = runs.claim("run")
     claim.append(Write([], status="open"))
     claim.release(tidy=True)
-    assert (runs.runs("open"), len(runs.waiting())) == (["run"], 1)
+    assert (ids(runs.runs("open")), len(runs.waiting())) == (["run"], 1)
 
 
 def test_prune_takes_old_unclaimed_runs_that_have_ended(runs, location):
@@ -237,7 +245,7 @@ def test_prune_takes_old_unclaimed_runs_that_have_ended(runs, location):
 
 def test_a_prune_that_was_cut_short_shows_nothing_and_is_finished_later(runs, location):
     add(runs, "run", "run", status="finished")
-    sql(location, "UPDATE praval_runs SET status = 'pruned'")
+    sql(location, "UPDATE praval_runs SET status = 'pruning'")
     finds_nothing(runs, "run")
     runs.prune(0)
     assert [sql(location, f"SELECT count(*) FROM {table}") for table in TABLES] == [[(0,)]] * 4
@@ -281,3 +289,42 @@ def test_a_write_that_is_given_again_is_stored_once(runs):
         claim.append(given)
     assert claim.read() == ['"first"', "2", "3", "3"]
     claim.release(tidy=True)
+
+
+def test_the_id_of_a_pruned_run_stays_taken(runs):
+    add(runs, status="finished")
+    assert runs.has("run")
+    assert (runs.prune(time.time()), runs.prune(time.time())) == (1, 0)
+    with pytest.raises(RunExists, match="pruned"):
+        add(runs)
+    with pytest.raises(RunExists, match="pruned"):
+        runs.add_claimed("run", "2")
+    finds_nothing(runs, "run")
+
+
+def test_a_run_can_be_claimed_from_its_first_moment(runs):
+    claim = runs.add_claimed("run", '"request"')
+    assert (runs.has("run"), runs.request_of("run"), claim.read()) == (True, '"request"', [])
+    assert (runs.abandoned(), runs.claim_abandoned("run")) == ([], None)
+    claim.append(Write(["1"], [relisting("call")]))
+    claim.release(tidy=True)
+    assert (log_of(runs), ids(runs.waiting()), runs.abandoned()) == (["1"], ["call"], [])
+
+
+def test_of_many_who_add_one_id_one_gets_the_claim(runs):
+    def attempt(_):
+        with suppress(RunExists):
+            return runs.add_claimed("run", "1")
+
+    runs.prepare()
+    with ThreadPoolExecutor(8) as threads:
+        [claim] = filter(None, threads.map(attempt, range(8)))
+    claim.append(Write(["1"]))
+    claim.release(tidy=True)
+
+
+def test_a_run_that_is_not_open_takes_no_decision(runs):
+    add(runs, "run", "call", status="failed")
+    with pytest.raises(ListingChanged):
+        runs.decide("2", relisting("call", READY, PENDING))
+    assert (runs.listing("call").run_status, log_of(runs)) == ("failed", ['"first"'])

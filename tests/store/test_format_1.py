@@ -12,9 +12,9 @@ from filelock import FileLock
 
 from praval._json import loads_whole
 from praval.errors import RunBusyError
-from praval.store.log import Listing, Version
+from praval.store.log import Version
 from praval.store.opening import store_at
-from tests.store.helpers import connect, hear, is_postgres, load, log_of, process, sql
+from tests.store.helpers import connect, hear, ids, is_postgres, load, log_of, process, sql
 
 ROUNDS = "store-format-1-rounds.sql"
 FINISHED = "run_0707f74932e5f23f939e7e1c"
@@ -34,12 +34,12 @@ class OldStore:
         )
 
     def check(self, runs):
-        assert runs.runs("open") == [id for id, finished, _, _ in self.runs if not finished]
+        assert ids(runs.runs("open")) == [id for id, finished, _, _ in self.runs if not finished]
         waiting = [call[0] for call in self.calls if call[3] in ("pending", "unknown")]
         assert [listing.id for listing in runs.waiting()] == waiting
         for id, run_id, _, state, text in self.calls:
             version = Version(state, len(json.loads(text)["decisions"]))
-            assert runs.listing(id) == Listing(id, run_id, version, text)
+            assert runs.listing(id)[:4] == (id, run_id, version, text)
         for id, finished, round, progress in self.runs:
             calls = [json.loads(call[4]) for call in self.calls if call[1:3] == (id, round)]
             expected = [{"type": "run_imported", "progress": json.loads(progress), "calls": calls}]
@@ -70,8 +70,8 @@ def test_every_row_is_carried_over(runs, location, fixture):
 def test_ages_are_kept_and_a_started_call_leaves_its_run_abandoned(runs, location):
     load(location, ROUNDS)
     sql(location, "UPDATE praval_runs SET updated = 1000 WHERE id IN (?, ?)", FINISHED, UNKNOWN)
-    assert runs.abandoned() == [STARTED]
-    assert runs.runs("open") == [UNKNOWN, IN_THIRD_ROUND, STARTED]
+    assert ids(runs.abandoned()) == [STARTED]
+    assert ids(runs.runs("open")) == [UNKNOWN, IN_THIRD_ROUND, STARTED]
     assert (runs.prune(1000), runs.prune(1001)) == (0, 1)
 
 
@@ -120,7 +120,7 @@ def test_rows_without_their_run_are_kept(runs, location):
     sql(location, "DELETE FROM praval_runs WHERE id = ?", UNKNOWN)
     assert runs.request_of(UNKNOWN) == old.requests[UNKNOWN]
     assert sql(location, "SELECT count(*) FROM praval_listings") == [(len(old.calls),)]
-    assert runs.runs("open") == [IN_THIRD_ROUND, STARTED]
+    assert ids(runs.runs("open")) == [IN_THIRD_ROUND, STARTED]
 
 
 @contextmanager
@@ -151,7 +151,7 @@ def test_a_run_stays_busy_while_an_older_release_runs_its_tool(runs, location):
         ):
             with pytest.raises(Exception, match=r"no such|does not exist|columns|invalid input"):
                 old.execute(statement)
-    assert runs.abandoned() == [STARTED]
+    assert ids(runs.abandoned()) == [STARTED]
 
 
 def test_a_file_that_was_in_use_gets_small_pages_later(tmp_path):

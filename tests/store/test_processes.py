@@ -12,7 +12,7 @@ import pytest
 from praval.errors import RunBusyError
 from praval.store.log import Write
 from praval.store.opening import store_at
-from tests.store.helpers import PENDING, READY, add, hear, is_postgres, log_of, process, relisting, tell
+from tests.store.helpers import PENDING, READY, add, hear, ids, is_postgres, log_of, process, relisting, tell
 from tests.support.server import wait_until
 
 HOLD = "claim = store.claim('run'); claim.append(Write(['2'])); print('claimed'); wait()\n"
@@ -33,7 +33,7 @@ def test_a_frozen_owner_keeps_its_claim_and_blocks_nobody(runs, location):
         tell(owner)
         hear(owner)
 
-    assert runs.abandoned() == ["run"]
+    assert ids(runs.abandoned()) == ["run"]
     assert log_of(runs) == ['"first"', "2", "3", "4"]
     assert runs.abandoned() == []
     if not is_postgres(location):
@@ -46,7 +46,7 @@ def test_a_dropped_claim_is_free_for_other_processes(runs, location):
     code = "other = store.claim('other'); store.claim('run'); print('dropped'); wait()"
     with process(location, code) as owner:
         hear(owner)
-        assert wait_until(lambda: runs.abandoned() == ["run"], 10)
+        assert wait_until(lambda: ids(runs.abandoned()) == ["run"], 10)
 
 
 def test_a_forked_child_neither_uses_nor_prolongs_its_parents_claim(runs, location):
@@ -81,7 +81,7 @@ os.wait()
         assert runs.abandoned() == []
         parent.kill()
         parent.wait()
-        assert runs.abandoned() == ["run"]
+        assert ids(runs.abandoned()) == ["run"]
         assert log_of(runs) == ['"first"', "2", "3"]
         tell(parent)
         assert (hear(parent), parent.stderr.read()) == ("wrote", "")
@@ -101,7 +101,7 @@ def test_exit_is_silent(runs, location, code):
     add(runs)
     with process(location, code, "-W", "error") as child:
         assert (child.wait(60), child.stderr.read()) == (0, "")
-    assert runs.abandoned() == ["run"]
+    assert ids(runs.abandoned()) == ["run"]
 
 
 def test_processes_that_create_the_store_and_take_turns_with_a_run_lose_nothing(runs, location):

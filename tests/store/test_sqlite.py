@@ -9,7 +9,7 @@ import pytest
 from praval.errors import StoreError
 from praval.store.log import Write
 from praval.store.opening import store_at
-from tests.store.helpers import add, connect, log_of, sql
+from tests.store.helpers import add, connect, ids, log_of, sql
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_a_store_that_was_deleted_starts_again(runs, location):
     Path(location).unlink()
     assert runs.runs("open") == []
     add(runs, "new")
-    assert runs.runs("open") == ["new"]
+    assert ids(runs.runs("open")) == ["new"]
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "notes.txt/runs.db", "."])

@@ -1,6 +1,5 @@
 """What a reviewer can do: read the calls that wait, and add a decision to a run's log."""
 
-import logging
 import os
 import time
 from collections.abc import Callable, Coroutine
@@ -10,22 +9,19 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from praval._forms import async_form
 from praval._json import mend
+from praval.approvals.listed_calls import look_up, store_decision, waiting_calls
 from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_name
-from praval.errors import AlreadyDecidedError, InvalidRequestError, StoreError
+from praval.errors import AlreadyDecidedError, ConfigurationError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
-from praval.run.journal import mark_lost_calls
+from praval.run.expiry import has_timed_out
 from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
 from praval.run.records import DecisionMade
-from praval.run.state import advance_call
-from praval.run.stored_form import DamagedRecord, intervention_in, relisting_of, text_of
 from praval.run.stored_request import StoredRequest
 from praval.store.location import StoreLocation
 from praval.store.log import ListingChanged
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-log = logging.getLogger("praval")
 
 
 def _async_form(
@@ -45,12 +41,17 @@ def _async_form(
 class Approvals:
     """The paused runs of a store, for a program that has no model. Each method has an async form.
 
-    A `ModelRuntime` and an `Agent` have all of these methods too. Any of them raises `StoreError` if the
-    store cannot be used.
+    A `ModelRuntime` and an `Agent` have these methods too, apart from `tenants`. Any of them raises
+    `StoreError` if the store cannot be used.
 
     Args:
         store: The path of a SQLite file, or a `postgresql://` URL. The default is `PRAVAL_STORE`, or else
             a file in the user's data folder.
+        tenant: Only this tenant's runs are seen. By default, only those that have no tenant are.
+        all_tenants: Every run is seen, whatever its tenant. This is for operators.
+
+    Raises:
+        ConfigurationError: `tenant` is not a valid name, or comes together with `all_tenants`.
 
     Example:
         approvals = Approvals("runs.db")
@@ -58,8 +59,19 @@ class Approvals:
             approvals.approve(call.id, reviewer="support")
     """
 
-    def __init__(self, store: str | os.PathLike[str] | None = None, *, tenant: str | None = None) -> None:
-        self.location = StoreLocation(store, tenant)
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        tenant: str | None = None,
+        all_tenants: bool = False,
+    ) -> None:
+        # A value such as "false" from a configuration file must not open every tenant's runs.
+        if not isinstance(all_tenants, bool):
+            raise ConfigurationError(f"all_tenants must be True or False, not {type(all_tenants).__name__}.")
+        if all_tenants and tenant is not None:
+            raise ConfigurationError("Give either tenant or all_tenants=True, and not both.")
+        self.location = StoreLocation(store, tenant, all_tenants=all_tenants)
 
     @classmethod
     def at(cls, location: StoreLocation) -> "Approvals":
@@ -74,18 +86,18 @@ class Approvals:
         If a process has died while it ran a call, this first records that the outcome is unknown.
 
         Args:
-            run_id: Only this run's calls are listed. By default, those of every run are.
+            run_id: Only the calls of this run, and of the runs inside its tools, are listed. By default,
+                those of every run are.
 
         Returns:
             Oldest first, the calls in state `pending`, to approve or reject, and those in state `unknown`,
-            to settle.
+            to settle. A call whose `expires_at` has passed counts as rejected, and is left out.
 
         Example:
             for call in runtime.pending():
                 print(call.id, call.tool_call.name, call.validated_arguments)
         """
-        waiting, _ = self._waiting(run_id)
-        return waiting
+        return waiting_calls(self.location, run_id, with_metadata=True).calls
 
     def intervention(self, id: str) -> Intervention:
         """Look up a call that waits or has waited for a person.
@@ -102,27 +114,24 @@ class Approvals:
         Example:
             assert runtime.intervention(call.id).state == "done"
         """
-        store = self.location.open()
-        call = intervention_in(store.listing(id))
-        if call.state == "started":
-            self._recover(call.run_id)
-            call = intervention_in(store.listing(id))
-        return call
+        return look_up(self.location, id).call
 
     def resumable(self) -> list[str]:
         """List the runs that are ready to go on.
 
         Returns:
             Oldest first, the ids of the runs that have neither finished nor failed, and that wait for
-            nobody. A run that is being resumed right now is among them.
+            nobody. A run that is being resumed right now is among them. One that began inside a tool is
+            not, since it goes on with its outer run.
 
         Example:
             for run_id in runtime.resumable():
                 runtime.resume(run_id, tools=[refund])
         """
-        waiting, damaged = self._waiting(None)
-        held_up = {call.run_id for call in waiting} | damaged
-        return [run_id for run_id in self.location.open().runs("open") if run_id not in held_up]
+        # The runs are read first, or one that pauses in between would seem to wait for nobody.
+        runs = self.location.open().runs("open")
+        held_up = waiting_calls(self.location, None, with_metadata=False).held_up
+        return [run.id for run in runs if run not in held_up]
 
     def failed(self) -> list[str]:
         """List the runs that cannot go on with the settings that they have.
@@ -134,7 +143,19 @@ class Approvals:
             for run_id in runtime.failed():
                 runtime.resume(run_id, tools=[refund], max_tool_rounds=50)
         """
-        return self.location.open().runs("failed")
+        return [run.id for run in self.location.open().runs("failed")]
+
+    def tenants(self) -> list[str | None]:
+        """List the tenants that have unfinished runs. Without `all_tenants`, that is at most one's own.
+
+        Returns:
+            Their names in order, after `None` if there are such runs without a tenant.
+
+        Example:
+            for tenant in Approvals("runs.db", all_tenants=True).tenants():
+                print(tenant, Approvals("runs.db", tenant=tenant).resumable())
+        """
+        return self.location.open().tenants()
 
     def approve(
         self, id: str, *, arguments: dict[str, Any] | None = None, reviewer: str | None = None
@@ -151,7 +172,7 @@ class Approvals:
 
         Raises:
             InvalidRequestError: The `arguments` do not fit the tool's schema. The call stays pending.
-            AlreadyDecidedError: Somebody has decided the call already.
+            AlreadyDecidedError: Somebody has decided the call already, or its time has run out.
             NotFoundError: The store has no such call.
 
         Example:
@@ -159,7 +180,8 @@ class Approvals:
         """
         if arguments is not None:
             call = self.intervention(id)
-            request = StoredRequest(call.run_id, self.location.open().request_of(call.run_id))
+            store = self.location.for_tenant(call.tenant).open()
+            request = StoredRequest(call.run_id, store.request_of(call.run_id))
             name = call.tool_call.name
             arguments = checked_edit(arguments, name, request.parameters_of(name))
         return self._decide(
@@ -178,7 +200,7 @@ class Approvals:
             The call, which is now `done`.
 
         Raises:
-            AlreadyDecidedError: Somebody has decided the call already.
+            AlreadyDecidedError: Somebody has decided the call already, or its time has run out.
             NotFoundError: The store has no such call.
 
         Example:
@@ -234,7 +256,7 @@ class Approvals:
             older_than: How long ago a run must have ended.
 
         Returns:
-            The number of runs that were deleted.
+            The number of runs that were deleted, with those that began inside their tools.
 
         Example:
             runtime.prune(timedelta(days=7))
@@ -245,6 +267,7 @@ class Approvals:
     aintervention = _async_form(intervention)
     aresumable = _async_form(resumable)
     afailed = _async_form(failed)
+    atenants = _async_form(tenants)
     aapprove = _async_form(approve)
     areject = _async_form(reject)
     asettle = _async_form(settle)
@@ -255,48 +278,18 @@ class Approvals:
     ) -> Intervention:
         """Of any number of people who decide at once, one succeeds. The model is `told` a call's result."""
         while True:
-            call = self.intervention(id)
+            call, takes_decisions = look_up(self.location, id)
             if decision.action not in CALL_MOVES[call.state]:
                 raise _wrong_state(call)
+            if not takes_decisions:
+                raise StoreError(
+                    f"The run {call.run_id} has ended. If it failed, resume it, and then decide."
+                )
             result = None if told is None else call.answer(told, is_error=is_error)
-            record = DecisionMade(call.id, decision, result)
-            decided = advance_call(call, record)
             try:
-                self.location.open().decide(text_of(record), relisting_of(decided, replacing=call))
+                return store_decision(self.location, call, DecisionMade(call.id, decision, result))
             except ListingChanged:
                 continue  # The next look says who was faster.
-            return decided
-
-    def _waiting(self, run_id: str | None) -> tuple[list[Intervention], set[str]]:
-        """The calls that wait for a person, and the ids of the runs that cannot be read."""
-        damaged = self._recover(run_id)
-        waiting = []
-        for listing in self.location.open().waiting(run_id):
-            try:
-                call = intervention_in(listing)
-            except DamagedRecord as error:
-                log.warning("%s It is left out of this list.", error)
-                damaged.add(listing.run_id)
-                continue
-            is_retried_unasked = call.state == "unknown" and call.idempotent
-            if not is_retried_unasked:
-                waiting.append(call)
-        return waiting, damaged
-
-    def _recover(self, run_id: str | None) -> set[str]:
-        """Mark as unknown the calls that dead processes left running. Gives the runs that cannot be read."""
-        store = self.location.open()
-        damaged = set()
-        for abandoned in store.abandoned(run_id):
-            claim = store.claim_abandoned(abandoned)
-            if claim is None:
-                continue  # Somebody else has been faster.
-            try:
-                mark_lost_calls(self.location, abandoned, claim)
-            except DamagedRecord as error:
-                log.warning("%s", error)
-                damaged.add(abandoned)
-        return damaged
 
 
 def _wrong_state(call: Intervention) -> StoreError:
@@ -309,6 +302,10 @@ def _wrong_state(call: Intervention) -> StoreError:
     if not call.decisions:
         return AlreadyDecidedError(f"{call.id} needs no further decision.")
     last = call.decisions[-1]
+    if has_timed_out(call):
+        return AlreadyDecidedError(
+            f"{call.id} was rejected at {last.at:%Y-%m-%d %H:%M:%S} UTC, since nobody approved it in time."
+        )
     return AlreadyDecidedError(
         f"{call.id} needs no further decision: {last.action}, by {last.reviewer} at "
         f"{last.at:%Y-%m-%d %H:%M:%S} UTC."

@@ -15,28 +15,42 @@ from typing import NamedTuple
 
 from praval._background import start_upkeep
 from praval.errors import NotFoundError, RunBusyError, StoreError
-from praval.store.database import Database, new_token
-from praval.store.log import Write
-from praval.store.records import Appender, read_records
-from praval.store.tables import NOBODY
+from praval.store.database import Database, NewRun, new_token
+from praval.store.log import RunExists, RunName, Write
+from praval.store.records import Appender, add_run, read_records
+from praval.store.tables import IS_KEPT, NAMED, NOBODY
 
 _RELEASE_RETRY_SECONDS = 0.2
+
+RUN_ROWS = "SELECT number, tenant, id, outer_id, status, owner, fence FROM praval_runs"
 
 
 class RunRow(NamedTuple):
     """A row of `praval_runs`, as it was when it was read."""
 
     number: int
+    tenant: str
     id: str
+    outer: str | None
     status: str
     owner: int | None
     fence: int
+
+    @property
+    def name(self) -> RunName:
+        return RunName(self.tenant or None, self.id, self.outer)
+
+
+def find_run(database: Database, tenant: str, run_id: str) -> RunRow | None:
+    found = database.rows(f"{RUN_ROWS} WHERE {NAMED}", tenant, run_id)
+    return RunRow(*found[0]) if found else None
 
 
 class Release(NamedTuple):
     """The end of a claim, which the database has yet to be told."""
 
-    run: int
+    tenant: str
+    run_id: str
     fence: int
     tidy: bool
 
@@ -72,15 +86,12 @@ class Owner:
 
     def take(self, run: RunRow) -> "SqlClaim | None":
         """Claim the run, unless it has been claimed or released since it was read."""
-        # The lock comes first, or others would find a claim whose owner looks dead.
-        self.database.locks.take(self._id)
-        fence = new_token()
-        self._begin(fence)
+        fence = self._begin()
         try:
             # The new fence matches as well, in case the statement runs twice.
             is_ours = self.database.change(
-                """UPDATE praval_runs SET owner = ?, fence = ?
-                WHERE number = ? AND fence IN (?, ?) AND status NOT IN ('finished', 'pruned')""",
+                f"""UPDATE praval_runs SET owner = ?, fence = ?
+                WHERE number = ? AND fence IN (?, ?) AND status != 'finished' AND {IS_KEPT}""",
                 self._id,
                 fence,
                 run.number,
@@ -89,11 +100,28 @@ class Owner:
             )
         except BaseException:
             # It may have been written all the same.
-            self.release_later(Release(run.number, fence, tidy=run.owner is None))
+            self.release_later(Release(run.tenant, run.id, fence, tidy=run.owner is None))
             raise
         if not is_ours:
             self._end(fence)
             return None
+        return SqlClaim(self, run, fence)
+
+    def add(self, new: NewRun) -> "SqlClaim":
+        """Store a run that is ours from its first moment. Raises `RunExists`."""
+        fence = self._begin()
+        try:
+            add_run(self.database, new._replace(owner=self._id, fence=fence), Write([]))
+            run = find_run(self.database, new.tenant, new.id)
+            if run is None:
+                raise RunBusyError(f"Another caller has taken over {new.id}, so this one has stopped.")
+        except RunExists:
+            self._end(fence)
+            raise
+        except BaseException:
+            # It may have been written all the same.
+            self.release_later(Release(new.tenant, new.id, fence, tidy=False))
+            raise
         return SqlClaim(self, run, fence)
 
     def release(self, release: Release) -> None:
@@ -114,10 +142,11 @@ class Owner:
         try:
             self.database.change(
                 """UPDATE praval_runs SET owner = ?, fence = ?
-                WHERE number = ? AND fence = ? AND status != 'finished'""",
+                WHERE tenant = ? AND id = ? AND fence = ? AND status != 'finished'""",
                 owner,
                 new_token(),
-                release.run,
+                release.tenant,
+                release.run_id,
                 release.fence,
                 retry=False,
             )
@@ -126,7 +155,11 @@ class Owner:
         self._end(release.fence)
         return True
 
-    def _begin(self, fence: int) -> None:
+    def _begin(self) -> int:
+        """Get ready for a claim, and give its fence."""
+        # The lock comes first, or others would find a claim whose owner looks dead.
+        self.database.locks.take(self._id)
+        fence = new_token()
         with self._lock:
             if self._unreleased == 0:
                 self._late = SimpleQueue()
@@ -134,6 +167,7 @@ class Owner:
             self._unreleased += 1
             self._in_use.add(fence)
         self.database.add_user()
+        return fence
 
     def _end(self, fence: int) -> None:
         with self._lock:
@@ -160,7 +194,8 @@ class SqlClaim:
         self._appender = Appender(owner.database, run.number, fence)
         self._writing = threading.Lock()
         # A caller that is cancelled just as its claim is granted never sees it, and so cannot release it.
-        self._on_drop = weakref.finalize(self, owner.release_later, Release(run.number, fence, tidy=False))
+        dropped = Release(run.tenant, run.id, fence, tidy=False)
+        self._on_drop = weakref.finalize(self, owner.release_later, dropped)
         self._on_drop.atexit = False
 
     def read(self) -> list[str]:
@@ -180,7 +215,7 @@ class SqlClaim:
             return
         with self._writing:
             if self._on_drop.detach():
-                self._owner.release(Release(self._run.number, self._fence, tidy))
+                self._owner.release(Release(self._run.tenant, self._run.id, self._fence, tidy))
 
     def _check_process(self) -> None:
         if not self._owner.is_this_process:

@@ -6,11 +6,23 @@ Every method blocks, so async callers use a thread. All are safe from any thread
 from typing import Protocol
 
 from praval.store.database import Database
-from praval.store.log import Claim, Listing, Relisting, Status, Write
+from praval.store.log import Claim, Listing, Relisting, RunName, Status, Write
 
 
 class Store(Protocol):
-    """Only `prepare` and `add` create the store. Anything else finds nothing in one that is not there."""
+    """The runs of one tenant, or those that have none. To it, another tenant's run does not exist.
+
+    A run that began inside a tool is an inner run, and its `outer` is the id of the outermost run, which
+    need not be stored yet. Only `prepare`, `add` and `add_claimed` create the store. Anything else finds
+    nothing in one that is not there.
+    """
+
+    def seen_by(self, tenant: str | None, *, all_tenants: bool = False) -> "Store":
+        """The same store, with the same connections and lock, for another tenant.
+
+        `all_tenants` widens `abandoned`, `listing`, `waiting`, `runs`, `tenants` and `prune`. The other
+        methods are about one run, which only its tenant can name.
+        """
 
     @property
     def database(self) -> Database:
@@ -19,8 +31,14 @@ class Store(Protocol):
     def prepare(self) -> None:
         """Raise now if the store cannot be written."""
 
-    def add(self, run_id: str, request: str, write: Write) -> None:
-        """Save a run that nobody claims yet."""
+    def add(self, run_id: str, request: str, write: Write, outer: str | None = None) -> None:
+        """Save a run that nobody claims yet. Raises `RunExists`."""
+
+    def add_claimed(self, run_id: str, request: str, outer: str | None = None) -> Claim:
+        """Save a run with an empty log, claimed from its first moment. Raises `RunExists`."""
+
+    def has(self, run_id: str) -> bool:
+        """Whether the run can be read. One that was pruned cannot, though its id stays taken."""
 
     def claim(self, run_id: str) -> Claim:
         """Raises `NotFoundError` or `RunBusyError`. A finished run may be claimed by any number at once."""
@@ -28,8 +46,11 @@ class Store(Protocol):
     def claim_abandoned(self, run_id: str) -> Claim | None:
         """Claim the run only if it is still abandoned. It never waits."""
 
-    def abandoned(self, run_id: str | None = None) -> list[str]:
-        """The unfinished runs whose last claimer died, or left them untidy. `run_id` asks about one."""
+    def abandoned(self, run_id: str | None = None) -> list[RunName]:
+        """The unfinished runs whose last claimer died, or left them untidy.
+
+        `run_id` asks about one run and its inner runs.
+        """
 
     def request_of(self, run_id: str) -> str:
         """Raises `NotFoundError`."""
@@ -37,17 +58,30 @@ class Store(Protocol):
     def listing(self, call_id: str) -> Listing:
         """Raises `NotFoundError`."""
 
-    def waiting(self, run_id: str | None = None) -> list[Listing]:
-        """The `pending` and `unknown` calls of open runs, oldest first, and in call order within a round."""
+    def waiting(self, run_id: str | None = None, *, with_metadata: bool = False) -> list[Listing]:
+        """The `pending` and `unknown` calls of open runs, oldest first, and in call order within a round.
+
+        `run_id` asks about one run and its inner runs. No call waits whose outer run has finished or failed.
+        """
 
     def decide(self, record: str, relisting: Relisting) -> None:
-        """Append a reviewer's record, which needs no claim. Raises `ListingChanged`."""
+        """Append a reviewer's record, which needs no claim.
 
-    def runs(self, status: Status) -> list[str]:
-        """The ids of the runs that have this status, oldest first."""
+        Raises `ListingChanged` if the call has moved, or its run is no longer open.
+        """
+
+    def runs(self, status: Status) -> list[RunName]:
+        """The runs that have this status, oldest first, without inner runs."""
+
+    def tenants(self) -> list[str | None]:
+        """Those that have an open or a failed run, in order of name, with `None` first."""
 
     def prune(self, before: float) -> int:
-        """Delete the unclaimed runs that finished or failed before that Unix time, and count them."""
+        """Delete the unclaimed runs that finished or failed before that Unix time, and count them.
+
+        An inner run goes with its outer run, whatever its own status. If the outer run was never stored, it
+        goes by its own status, but not within a day of its end.
+        """
 
     def close(self) -> None:
         """Close the idle connections. The store opens new ones if it is used again."""

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from praval.store.log import Write
 
@@ -49,6 +49,18 @@ class StampedWrite:
     @property
     def joined_records(self) -> str:
         return SEPARATOR.join(self.write.records)
+
+
+class NewRun(NamedTuple):
+    """The columns of a run that is to be added."""
+
+    tenant: str
+    id: str
+    outer: str | None
+    request: str
+    metadata: str | None
+    owner: int | None = None
+    fence: int = 0
 
 
 class Transaction(Protocol):
@@ -134,7 +146,7 @@ class Database(ABC):
         """Run one statement and count the rows it changed. If a reply is lost, it may run twice."""
 
     @abstractmethod
-    def add(self, run_id: str, request: str, stamped: StampedWrite) -> bool:
+    def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         """Store a new run. It writes nothing and gives `False` if the id is taken."""
 
     @abstractmethod
@@ -142,5 +154,5 @@ class Database(ABC):
         """Store a write whose first record gets that sequence number, or write nothing and give `False`.
 
         The number must be free, each listing must have the version that is to be replaced, and the run must
-        have that fence, if one is given.
+        have that fence. Without a fence, the run must be open.
         """

@@ -11,6 +11,7 @@ from typing import Any
 
 from praval._json import loads_whole
 from praval.store.database import SEPARATOR, Database, Row, Transaction, place_of
+from praval.store.metadata import metadata_in
 from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, create_tables
 
 _OLD_TABLES = ("runs", "requests", "calls")
@@ -26,6 +27,7 @@ def upgrade_format_1(database: Database, transaction: Transaction) -> None:
     _copy_requests_and_calls(transaction)
     for number, run_id, status in _new_runs(transaction):
         _import_run(transaction, number, run_id, finished=status == "finished")
+        _copy_metadata(transaction, number)
     for table in _OLD_TABLES:
         transaction.execute(f"DROP TABLE praval_old_{table}")
 
@@ -104,6 +106,12 @@ def _import_run(transaction: Transaction, number: int, run_id: str, *, finished:
     transaction.execute_many("UPDATE praval_listings SET decisions = ? WHERE id = ?", decided)
     if has_started_call and not finished:
         transaction.execute("UPDATE praval_runs SET owner = ? WHERE number = ?", _old_lock(run_id), number)
+
+
+def _copy_metadata(transaction: Transaction, number: int) -> None:
+    for (request,) in transaction.rows("SELECT request FROM praval_requests WHERE run = ?", number):
+        if metadata := metadata_in(request):
+            transaction.execute("UPDATE praval_requests SET metadata = ? WHERE run = ?", metadata, number)
 
 
 def _old_lock(run_id: str) -> int:

@@ -1,6 +1,5 @@
 """Which store a runtime or a reviewer means."""
 
-import copy
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from platformdirs import user_data_path
 from praval._concurrency import current_loop
 from praval.store.contract import Store
 from praval.store.opening import store_at
+from praval.store.tenants import checked_tenant
 
 MAX_THREADS = 16
 """For each loop and store. A store has a few connections, so more threads would only wait for those."""
@@ -20,21 +20,37 @@ MAX_THREADS = 16
 _slots: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDictionary()
 
 
-class StoreLocation:
+class StoreAddress:
     """The store that was given, else `PRAVAL_STORE`, else a file in the user's data folder."""
 
-    def __init__(self, given: str | os.PathLike[str] | None, tenant: str | None = None) -> None:
-        self.tenant = tenant
-        location = os.fspath(given or os.environ.get("PRAVAL_STORE") or "")
-        is_path = bool(location) and ":" not in location
+    def __init__(self, given: str | os.PathLike[str] | None) -> None:
+        text = os.fspath(given or os.environ.get("PRAVAL_STORE") or "")
+        is_path = bool(text) and ":" not in text
         # A path is fixed now, so that a later change of directory cannot point us at another store.
-        self._location = os.path.abspath(os.path.expanduser(location)) if is_path else location
+        self.text = os.path.abspath(os.path.expanduser(text)) if is_path else text
+
+    @cached_property
+    def store(self) -> Store:
+        return store_at(self.text or _default_path())
+
+
+class StoreLocation:
+    """A store, and the tenant whose runs are meant. With `all_tenants`, lists cover every tenant's."""
+
+    def __init__(
+        self,
+        given: str | os.PathLike[str] | StoreAddress | None,
+        tenant: str | None = None,
+        *,
+        all_tenants: bool = False,
+    ) -> None:
+        self.tenant = checked_tenant(tenant)
+        self._all_tenants = all_tenants
+        self._address = given if isinstance(given, StoreAddress) else StoreAddress(given)
 
     def for_tenant(self, tenant: str | None) -> "StoreLocation":
         """The same store, as another tenant sees it."""
-        other = copy.copy(self)
-        other.tenant = tenant
-        return other
+        return StoreLocation(self._address, tenant)
 
     def open(self) -> Store:
         return self._store
@@ -42,7 +58,7 @@ class StoreLocation:
     @asynccontextmanager
     async def thread_slot(self) -> AsyncIterator[None]:
         """Put this around a thread that calls the store, or a burst of runs would start a thread for each."""
-        key = (current_loop().key, self._location)
+        key = (current_loop().key, self._address.text)
         slots = _slots.get(key)
         if slots is None:
             slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
@@ -52,7 +68,7 @@ class StoreLocation:
 
     @cached_property
     def _store(self) -> Store:
-        return store_at(self._location or _default_path())
+        return self._address.store.seen_by(self.tenant, all_tenants=self._all_tenants)
 
 
 def _default_path() -> str:

@@ -1,4 +1,4 @@
-"""What goes into a store and comes out. Requests and records are JSON text that it never looks into."""
+"""What goes into a store and comes out. Requests and records are JSON text."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -10,6 +10,23 @@ Status = Literal["open", "failed", "finished"]
 
 class ListingChanged(StoreError):
     """Somebody else has moved a listed call since it was read, so nothing of the write was kept."""
+
+
+class RunExists(StoreError):
+    """The tenant has a run with that id, or had one that has been pruned."""
+
+
+class RunName(NamedTuple):
+    """Tells a run from all others. An id alone does that only within one tenant."""
+
+    tenant: str | None
+    id: str
+    outer: str | None = None
+    """If the run began inside a tool, the id of the outermost run."""
+
+    @property
+    def outermost(self) -> "RunName":
+        return RunName(self.tenant, self.outer or self.id)
 
 
 class Version(NamedTuple):
@@ -29,6 +46,15 @@ class Listing(NamedTuple):
     run_id: str
     version: Version
     text: str
+    # The rest is about the call's run. A store fills it in when it reads, and ignores it when it writes.
+    tenant: str | None = None
+    outer: str | None = None
+    run_status: Status = "open"
+    metadata: str | None = None
+
+    @property
+    def run(self) -> RunName:
+        return RunName(self.tenant, self.run_id, self.outer)
 
 
 class Relisting(NamedTuple):

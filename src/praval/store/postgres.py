@@ -14,10 +14,10 @@ from typing import Any
 import psycopg
 
 from praval._background import start_upkeep
-from praval.store.database import PLACES_PER_RUN, Database, Row, StampedWrite, Transaction, place_of
+from praval.store.database import PLACES_PER_RUN, Database, NewRun, Row, StampedWrite, Transaction, place_of
 from praval.store.postgres_locks import AdvisoryLocks
 from praval.store.postgres_pool import Pool
-from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
+from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
 
 _IDLE_SECONDS = 2
 _CHECK_SECONDS = 0.1
@@ -73,11 +73,15 @@ _INSERT = f"""
 _ADD = f"""
     WITH {_GIVEN_LISTINGS},
     run AS (
-        INSERT INTO praval_runs (id, status, updated)
-        SELECT %(run_id)s, coalesce(%(status)s, 'open'), %(at)s WHERE NOT EXISTS (SELECT FROM changed)
+        INSERT INTO praval_runs (tenant, id, outer_id, owner, fence, status, updated)
+        SELECT %(tenant)s, %(id)s, %(outer)s, %(owner)s::bigint, %(fence)s,
+            coalesce(%(status)s, 'open'), %(at)s
+        WHERE NOT EXISTS (SELECT FROM changed)
         ON CONFLICT DO NOTHING RETURNING number
     ),
-    request AS (INSERT INTO praval_requests (run, request) SELECT number, %(request)s FROM run),
+    request AS (
+        INSERT INTO praval_requests (run, metadata, request) SELECT number, %(metadata)s, %(request)s FROM run
+    ),
     {_INSERT}
     SELECT number FROM run
 """
@@ -87,7 +91,7 @@ _APPEND = f"""
     WITH {_GIVEN_LISTINGS},
     run AS (
         SELECT number FROM praval_runs
-        WHERE number = %(run)s AND status != 'pruned' AND fence = coalesce(%(fence)s::bigint, fence)
+        WHERE number = %(run)s AND {IS_KEPT} AND coalesce(fence = %(fence)s::bigint, status = 'open')
             AND NOT EXISTS (SELECT FROM praval_log WHERE place = %(place)s)
             AND NOT EXISTS (SELECT FROM changed)
         FOR UPDATE
@@ -162,8 +166,8 @@ class PostgresDatabase(Database):
             lambda connection: connection.execute(_for_psycopg(sql), values).rowcount, retry=retry
         )
 
-    def add(self, run_id: str, request: str, stamped: StampedWrite) -> bool:
-        return self._write(_ADD, stamped, run_id=run_id, request=request, sequence=1)
+    def add(self, run: NewRun, stamped: StampedWrite) -> bool:
+        return self._write(_ADD, stamped, sequence=1, **run._asdict())
 
     def append(self, run: int, sequence: int, fence: int | None, stamped: StampedWrite) -> bool:
         place = place_of(run, sequence)

@@ -1,39 +1,51 @@
 """Deletes old runs.
 
-A run is first marked `pruned`, which hides it and fences it off in one statement. Its rows go after that, so
-a process that dies half-way leaves nothing visible, and the next one to prune finishes the work.
+A run is first marked `pruning`, which hides it and fences it off in one statement. Its rows go after that, so
+a process that dies half-way leaves nothing visible, and the next one to prune finishes the work. What stays
+is the bare id, as `pruned`, so that no run ever has that id again.
 """
 
-from praval.store.claims import Owner, RunRow
-from praval.store.database import PLACES_PER_RUN, Database, Row, new_token
+import time
 
-_RUNS_AT_ONCE = 500
+from praval.store.claims import RUN_ROWS, Owner, RunRow
+from praval.store.database import PLACES_PER_RUN, Database, new_token
+from praval.store.tables import IS_KEPT, OUTER_STATUS, in_batches
+from praval.store.tenants import Condition
 
-_IS_OLD = "status IN ('finished', 'failed') AND updated < ?"
-_IS_DUE = f"owner IS NULL AND {_IS_OLD}"
+_ORPHAN_SECONDS = 24 * 60 * 60
+"""How long an outer run that is not stored may still be going on in some process's memory."""
+
+_HAS_ENDED = "status IN ('finished', 'failed') AND updated < ?"
+_IS_OLD = f"outer_id IS NULL AND {_HAS_ENDED}"
+_HAS_LOST_ITS_OUTER = f"""
+    outer_id IS NOT NULL AND {IS_KEPT}
+    AND ({OUTER_STATUS} IN ('pruning', 'pruned') OR ({OUTER_STATUS} IS NULL AND {_HAS_ENDED}))
+"""
 
 
-def prune_runs(owner: Owner, before: float) -> int:
-    """Delete the unclaimed runs that finished or failed before that time, and count them."""
+def prune_runs(owner: Owner, before: float, tenants: Condition) -> int:
+    """Delete the unclaimed runs that finished or failed before that time, then their inner runs."""
+    _delete_marked(owner.database, tenants)
+    count = _prune(owner, tenants, _IS_OLD, before)
+    return count + _prune(owner, tenants, _HAS_LOST_ITS_OUTER, min(before, time.time() - _ORPHAN_SECONDS))
+
+
+def _prune(owner: Owner, tenants: Condition, is_due: str, before: float) -> int:
     database = owner.database
-    _delete_marked(database)
-    _free_abandoned(owner, before)
+    due = Condition(f"{tenants.sql} AND {is_due}", (*tenants.values, before))
+    _free_abandoned(owner, due)
     count = 0
-    while due := database.rows(
-        f"SELECT number FROM praval_runs WHERE {_IS_DUE} LIMIT ?", before, _RUNS_AT_ONCE
-    ):
-        count += _mark(database, due, before)
-        _delete_marked(database)
+    rows = database.rows(f"SELECT number FROM praval_runs WHERE owner IS NULL AND {due.sql}", *due.values)
+    for numbers in in_batches(number for (number,) in rows):
+        count += _mark(database, numbers, Condition(is_due, (before,)))
+        _delete_marked(database, tenants)
     return count
 
 
-def _free_abandoned(owner: Owner, before: float) -> None:
-    """An old run that failed is not kept for the sake of an owner that has died."""
+def _free_abandoned(owner: Owner, due: Condition) -> None:
+    """A run is not kept for the sake of an owner that has died."""
     database = owner.database
-    rows = database.rows(
-        f"SELECT number, id, status, owner, fence FROM praval_runs WHERE owner IS NOT NULL AND {_IS_OLD}",
-        before,
-    )
+    rows = database.rows(f"{RUN_ROWS} WHERE owner IS NOT NULL AND {due.sql}", *due.values)
     for run in owner.abandoned_among([RunRow(*row) for row in rows]):
         database.change(
             "UPDATE praval_runs SET owner = NULL, fence = ? WHERE number = ? AND fence = ?",
@@ -43,36 +55,32 @@ def _free_abandoned(owner: Owner, before: float) -> None:
         )
 
 
-def _mark(database: Database, runs: list[Row], before: float) -> int:
+def _mark(database: Database, numbers: str, due: Condition) -> int:
     """Mark those of the runs that nobody has claimed since they were read, and count them."""
     fence = new_token()
     # The new fence matches as well, so that the count is right if the statement runs twice.
     return database.change(
-        f"""UPDATE praval_runs SET status = 'pruned', fence = ?
-        WHERE number IN ({_as_list(runs)}) AND (fence = ? OR {_IS_DUE})""",
+        f"""UPDATE praval_runs SET status = 'pruning', fence = ?
+        WHERE number IN ({numbers}) AND (fence = ? OR (owner IS NULL AND {due.sql}))""",
         fence,
         fence,
-        before,
+        *due.values,
     )
 
 
-def _delete_marked(database: Database) -> None:
-    marked = database.rows("SELECT number FROM praval_runs WHERE status = 'pruned'")
-    if not marked:
-        return
-    # The same runs in each statement, or one that another process marks meanwhile would lose only its row.
-    numbers = _as_list(marked)
-    database.change(
-        f"""DELETE FROM praval_log WHERE place IN (
-            SELECT place FROM praval_runs JOIN praval_log
-            ON place > number * {PLACES_PER_RUN} AND place < (number + 1) * {PLACES_PER_RUN}
-            WHERE number IN ({numbers}))"""
-    )
-    database.change(f"DELETE FROM praval_listings WHERE run IN ({numbers})")
-    database.change(f"DELETE FROM praval_requests WHERE run IN ({numbers})")
-    database.change(f"DELETE FROM praval_runs WHERE number IN ({numbers})")
-
-
-def _as_list(runs: list[Row]) -> str:
-    """The runs' numbers, for SQL's `IN`."""
-    return ", ".join(f"{number:d}" for (number,) in runs)
+def _delete_marked(database: Database, tenants: Condition) -> None:
+    query = f"SELECT number FROM praval_runs WHERE status = 'pruning' AND {tenants.sql}"
+    marked = database.rows(query, *tenants.values)
+    # The same runs in each statement, or one that another process marks meanwhile would keep its records.
+    for numbers in in_batches(number for (number,) in marked):
+        database.change(
+            f"""DELETE FROM praval_log WHERE place IN (
+                SELECT place FROM praval_runs JOIN praval_log
+                ON place > number * {PLACES_PER_RUN} AND place < (number + 1) * {PLACES_PER_RUN}
+                WHERE number IN ({numbers}))"""
+        )
+        database.change(f"DELETE FROM praval_listings WHERE run IN ({numbers})")
+        database.change(f"DELETE FROM praval_requests WHERE run IN ({numbers})")
+        database.change(
+            f"UPDATE praval_runs SET status = 'pruned', outer_id = NULL WHERE number IN ({numbers})"
+        )

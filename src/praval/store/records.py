@@ -5,9 +5,8 @@ writer. That leaves no gaps, puts all writes to a run in one order, and makes a 
 """
 
 from praval.errors import RunBusyError, StoreError
-from praval.store.database import SEPARATOR, Database, StampedWrite, place_of
-from praval.store.log import ListingChanged, Relisting, Write
-from praval.store.tables import NAMED
+from praval.store.database import SEPARATOR, Database, NewRun, StampedWrite, place_of
+from praval.store.log import ListingChanged, Relisting, RunExists, Write
 
 _OF_RUN = "FROM praval_log WHERE place > ? AND place < ?"
 
@@ -19,14 +18,22 @@ def read_records(database: Database, run: int) -> list[str]:
     return [record for (records,) in rows for record in records.split(SEPARATOR)]
 
 
-def add_run(database: Database, run_id: str, request: str, write: Write) -> None:
+def add_run(database: Database, run: NewRun, write: Write) -> None:
     stamped = _stamp(write)
-    if database.add(run_id, request, stamped):
+    if database.add(run, stamped):
         return
-    found = database.rows(f"SELECT number FROM praval_runs WHERE {NAMED}", run_id)
-    only_reply_was_lost = bool(found) and _write_id_at(database, found[0][0], 1) == stamped.id
+    found = database.rows(
+        "SELECT number, fence FROM praval_runs WHERE tenant = ? AND id = ?", run.tenant, run.id
+    )
+    if not found:
+        raise StoreError(f"The store already has one of the calls of the run {run.id}.")
+    [(number, fence)] = found
+    if run.owner is None:
+        only_reply_was_lost = _write_id_at(database, number, 1) == stamped.id
+    else:
+        only_reply_was_lost = fence == run.fence
     if not only_reply_was_lost:
-        raise StoreError(f"The store already has the run {run_id}, or one of its calls.")
+        raise RunExists(f"The store already has the run {run.id}, or had it until it was pruned.")
 
 
 class Appender:

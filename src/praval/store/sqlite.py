@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from praval.store.database import Database, Row, StampedWrite, Transaction, place_of
+from praval.store.database import Database, NewRun, Row, StampedWrite, Transaction, place_of
 from praval.store.log import Relisting
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
-from praval.store.tables import LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
+from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
 
 _PAGE_BYTES = 512
 """The smallest size. Each commit writes several whole pages, however short its record is."""
@@ -83,27 +83,32 @@ class SqliteDatabase(Database):
         with self._writer.use() as connection:
             return connection.execute(sql, values).rowcount
 
-    def add(self, run_id: str, request: str, stamped: StampedWrite) -> bool:
+    def add(self, run: NewRun, stamped: StampedWrite) -> bool:
+        status = stamped.write.status or "open"
         with self._transaction() as connection:
             if not _are_current(connection, stamped.write.relistings):
                 return False
             added = connection.execute(
-                "INSERT INTO praval_runs (id, status, updated) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (run_id, stamped.write.status or "open", stamped.at),
+                """INSERT INTO praval_runs (tenant, id, outer_id, owner, fence, status, updated)
+                VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+                (run.tenant, run.id, run.outer, run.owner, run.fence, status, stamped.at),
             )
             if added.rowcount == 0:
                 return False
-            run = added.lastrowid
-            assert run is not None
-            connection.execute("INSERT INTO praval_requests (run, request) VALUES (?, ?)", (run, request))
-            _insert(connection, run, 1, stamped)
+            number = added.lastrowid
+            assert number is not None
+            connection.execute(
+                "INSERT INTO praval_requests (run, metadata, request) VALUES (?, ?, ?)",
+                (number, run.metadata, run.request),
+            )
+            _insert(connection, number, 1, stamped)
         return True
 
     def append(self, run: int, sequence: int, fence: int | None, stamped: StampedWrite) -> bool:
         with self._transaction() as connection:
             is_allowed = connection.execute(
-                """SELECT 1 FROM praval_runs
-                WHERE number = ? AND status != 'pruned' AND fence = coalesce(?, fence)
+                f"""SELECT 1 FROM praval_runs
+                WHERE number = ? AND {IS_KEPT} AND coalesce(fence = ?, status = 'open')
                 AND NOT EXISTS (SELECT 1 FROM praval_log WHERE place = ?)""",
                 (run, fence, place_of(run, sequence)),
             ).fetchall()

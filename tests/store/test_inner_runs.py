@@ -1,0 +1,87 @@
+"""Runs that began inside a tool, and belong to an outer run."""
+
+import time
+
+import pytest
+
+from praval.errors import NotFoundError
+from praval.store.log import RunName, Write
+from tests.store.helpers import add, hear, ids, log_of, process, sql
+
+DAY = 24 * 60 * 60
+
+
+def end(runs, run_id, status="finished"):
+    claim = runs.claim(run_id)
+    claim.append(Write(["2"], status=status))
+    claim.release(tidy=True)
+
+
+def test_an_outer_run_lists_the_calls_of_its_inner_runs_even_before_it_is_stored(runs):
+    add(runs, "inner", "inner-call", outer="outer")
+    add(runs, "stranger", "stranger-call", outer="other")
+    assert [(call.id, call.outer) for call in runs.waiting("outer")] == [("inner-call", "outer")]
+    add(runs, "outer", "outer-call")
+    assert ids(runs.waiting("outer")) == ["inner-call", "outer-call"]
+    assert ids(runs.waiting("inner")) == ["inner-call"]
+    assert runs.listing("inner-call").run == RunName(None, "inner", "outer")
+
+
+def test_inner_runs_are_in_no_list_of_runs(runs):
+    add(runs, "outer")
+    add(runs, "open", outer="outer")
+    add(runs, "failed", outer="outer", status="failed")
+    assert (ids(runs.runs("open")), runs.runs("failed")) == (["outer"], [])
+
+
+@pytest.mark.parametrize("status", ["finished", "failed"])
+def test_no_call_waits_once_its_outer_run_has_ended(runs, status):
+    add(runs, "inner", "call", outer="outer")
+    add(runs, "outer")
+    end(runs, "outer", status)
+    assert (runs.waiting(), runs.waiting("outer"), runs.waiting("inner")) == ([], [], [])
+
+
+def test_an_inner_run_whose_process_died_is_abandoned(runs, location):
+    with process(location, "claim = store.add_claimed('inner', '1', 'outer'); print('in'); wait()") as child:
+        hear(child)
+        assert runs.abandoned("outer") == []
+    inner = RunName(None, "inner", "outer")
+    assert (runs.abandoned("outer"), runs.abandoned("inner"), runs.abandoned("x")) == ([inner], [inner], [])
+    assert log_of(runs, "inner") == []
+
+
+@pytest.mark.parametrize("outer_status", ["finished", "failed"])
+def test_inner_runs_are_pruned_with_their_outer_run_and_not_before(runs, location, outer_status):
+    add(runs, "outer")
+    for status in ("open", "failed", "finished"):
+        add(runs, status, f"call-{status}", status=status, outer="outer")
+    runs.add_claimed("abandoned", "1", "outer").release(tidy=False)
+    sql(location, "UPDATE praval_runs SET updated = 0")
+    assert runs.prune(time.time()) == 0
+
+    end(runs, "outer", outer_status)
+    assert runs.prune(time.time() - 60) == 0
+    assert runs.prune(time.time()) == 5
+    for table in ("praval_requests", "praval_log", "praval_listings"):
+        assert sql(location, f"SELECT count(*) FROM {table}") == [(0,)]
+    with pytest.raises(NotFoundError):
+        runs.claim("open")
+
+
+def test_an_inner_run_that_is_still_running_is_pruned_later(runs):
+    add(runs, "outer", status="finished")
+    claim = runs.add_claimed("inner", "1", "outer")
+    assert runs.prune(time.time()) == 1
+    claim.append(Write(["1"]))
+    claim.release(tidy=True)
+    assert (runs.prune(0), runs.has("inner")) == (1, False)
+
+
+def test_an_inner_run_whose_outer_run_was_never_stored_is_kept_for_a_day_after_its_end(runs, location):
+    add(runs, "finished", status="finished", outer="outer")
+    add(runs, "open", outer="outer")
+    assert runs.prune(time.time()) == 0
+    sql(location, "UPDATE praval_runs SET updated = updated - ?", DAY + 1)
+    assert runs.prune(time.time() - 2 * DAY) == 0
+    assert (runs.prune(time.time()), runs.has("finished"), runs.has("open")) == (1, False, True)
