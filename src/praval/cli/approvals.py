@@ -13,8 +13,7 @@ from praval.cli.options import json_object
 from praval.cli.terminal import json_line, printable, shown, shown_call, write
 from praval.models import Intervention
 
-_WIDEST_ARGUMENTS = 60
-_HEADINGS = ("ID", "RUN", "NEEDS", "SINCE (UTC)", "TOOL", "ARGUMENTS")
+_WIDEST_JSON = 60
 _NEEDS = {"pending": "approval", "unknown": "settling"}
 
 _reviewer_option = click.option("--reviewer", help="Who decides. The default is your user name.")
@@ -27,25 +26,38 @@ class _Report(NamedTuple):
     text: str
 
 
+class _Choice(NamedTuple):
+    """The options that may stand before a subcommand's name or after it."""
+
+    store: str | None
+    tenant: str | None
+
+
 @click.group("approvals")
 @click.option("--store", metavar="PATH|URL", help="Default: PRAVAL_STORE, else a file in your data folder.")
+@click.option("--tenant", help="Only this tenant's runs. Default: every run, whatever its tenant.")
 @click.pass_context
-def command(context: click.Context, store: str | None) -> None:
+def command(context: click.Context, store: str | None, tenant: str | None) -> None:
     """Review the tool calls of paused runs. The program that owns a run then resumes it."""
-    context.obj = store
+    context.obj = _Choice(store, tenant)
 
 
 def _subcommand(name: str) -> Callable[[Callable[..., _Report]], click.Command]:
-    """Register a function that takes an `Approvals`, and give it the options `--store` and `--json`."""
+    """Register a function that takes an `Approvals`, and give it `--store`, `--tenant` and `--json`."""
 
     def register(function: Callable[..., _Report]) -> click.Command:
         @command.command(name)
         @click.option("--store", metavar="PATH|URL", help="As for `praval approvals`.")
+        @click.option("--tenant", help="As for `praval approvals`.")
         @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
         @wraps(function)
-        def run(store: str | None, as_json: bool, **arguments: Any) -> None:
-            store_of_group = click.get_current_context().obj
-            report = function(Approvals(store or store_of_group), **arguments)
+        def run(store: str | None, tenant: str | None, as_json: bool, **arguments: Any) -> None:
+            of_group: _Choice = click.get_current_context().obj
+            # An empty name, as from an unset variable, must be refused and not taken for every tenant.
+            if tenant is None:
+                tenant = of_group.tenant
+            approvals = Approvals(store or of_group.store, tenant=tenant, all_tenants=tenant is None)
+            report = function(approvals, **arguments)
             if as_json:
                 write(json_line(report.data))
             else:
@@ -57,31 +69,50 @@ def _subcommand(name: str) -> Callable[[Callable[..., _Report]], click.Command]:
 
 
 @_subcommand("list")
-@click.option("--run", "run_id", help="Only this run's calls.")
+@click.option("--run", "run_id", help="Only the calls of this run, and of the runs inside its tools.")
 def _list(approvals: Approvals, run_id: str | None) -> _Report:
     """List the calls that wait for a person."""
     calls = approvals.pending(run_id)
     if not calls:
         return _Report([], "Nothing is waiting.")
-    rows = [_HEADINGS, *map(_row_of, calls)]
-    return _Report([_as_data(call) for call in calls], _table(rows))
+    return _Report([_as_data(call) for call in calls], _table([_row_of(call) for call in calls]))
 
 
-def _row_of(call: Intervention) -> tuple[str, ...]:
-    arguments = shown(call.final_arguments)
-    if len(arguments) > _WIDEST_ARGUMENTS:
-        arguments = f"{arguments[:_WIDEST_ARGUMENTS]}... (see `show`)"
-    since = f"{call.created_at:%Y-%m-%d %H:%M}"
-    return call.id, call.run_id, _NEEDS[call.state], since, call.tool_call.name, arguments
+def _row_of(call: Intervention) -> dict[str, str]:
+    """The call's cells, by their headings."""
+    return {
+        "ID": call.id,
+        "RUN": call.run_id,
+        "TENANT": "" if call.tenant is None else shown(call.tenant),
+        "NEEDS": _NEEDS[call.state],
+        "SINCE (UTC)": f"{call.created_at:%Y-%m-%d %H:%M}",
+        "DEADLINE (UTC)": _deadline_of(call),
+        "TOOL": call.tool_call.name,
+        "ARGUMENTS": _briefly(call.final_arguments),
+        "METADATA": _briefly(call.metadata) if call.metadata else "",
+    }
 
 
-def _table(rows: list[tuple[str, ...]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join(lines)
+def _deadline_of(call: Intervention) -> str:
+    if call.state != "pending" or call.expires_at is None:
+        return ""
+    return f"{call.expires_at:%Y-%m-%d %H:%M:%S}"
+
+
+def _briefly(value: Any) -> str:
+    text = shown(value)
+    return text if len(text) <= _WIDEST_JSON else f"{text[:_WIDEST_JSON]}... (see `show`)"
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    """A column that is empty in every row is left out."""
+    columns = []
+    for heading in rows[0]:
+        cells = [row[heading] for row in rows]
+        if any(cells):
+            width = max(map(len, [heading, *cells]))
+            columns.append([cell.ljust(width) for cell in [heading, *cells]])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def _as_data(call: Intervention) -> Any:
@@ -92,6 +123,14 @@ def _as_data(call: Intervention) -> Any:
 def _described(call: Intervention) -> _Report:
     """One call in full, with its decisions and its result."""
     lines = [f"{call.id} of {call.run_id}: {call.state}", shown_call(call)]
+    if call.tenant is not None:
+        lines.append(f"tenant: {shown(call.tenant)}")
+    if call.metadata:
+        lines.append(f"metadata: {shown(call.metadata)}")
+    if call.outer_run_id is not None:
+        lines.append(f"Its run began inside a tool of {call.outer_run_id}, which is the run to resume.")
+    if deadline := _deadline_of(call):
+        lines.append(f"It is rejected unless it is approved by {deadline} UTC.")
     for decision in call.decisions:
         lines.append(
             f"{decision.action} by {shown(decision.reviewer)} at {decision.at:%Y-%m-%d %H:%M:%S} UTC"

@@ -10,7 +10,7 @@ _COLUMNS = "number, praval_listings.id, praval_runs.id, state, decisions, text, 
 # CROSS JOIN makes SQLite begin with the tenant's runs, and not with the waiting calls of all tenants.
 _WAITING = f"""
     SELECT {_COLUMNS} FROM praval_runs CROSS JOIN praval_listings
-    WHERE number = run AND state IN ('pending', 'unknown') AND status = 'open'
+    WHERE number = run AND state IN ('pending', 'unknown')
     AND (outer_id IS NULL OR coalesce({OUTER_STATUS}, 'open') = 'open')
 """
 
@@ -25,8 +25,14 @@ def find_listing(database: Database, call_id: str, runs: Condition) -> Listing |
     return _listing(rows[0], _metadata_of(database, rows)) if rows else None
 
 
-def waiting_listings(database: Database, runs: Condition, *, with_metadata: bool) -> list[Listing]:
-    rows = database.rows(f"{_WAITING} AND {runs.sql} ORDER BY listed, run, position", *runs.values)
+def waiting_listings(
+    database: Database, runs: Condition, *, by_number: bool, with_metadata: bool
+) -> list[Listing]:
+    """`by_number` says that the condition picks a few runs by their numbers."""
+    # SQLite would then still go through all open runs by their index, unless the column is in an expression.
+    is_open = "status || '' = 'open'" if by_number else "status = 'open'"
+    query = f"{_WAITING} AND {is_open} AND {runs.sql} ORDER BY listed, run, position"
+    rows = database.rows(query, *runs.values)
     metadata = _metadata_of(database, rows) if with_metadata else {}
     return [_listing(row, metadata) for row in rows]
 

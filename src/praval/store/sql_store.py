@@ -160,7 +160,8 @@ class SqlStore:
         with self._opened(*_given(run_id)) as owner:
             if owner is None:
                 return []
-            return waiting_listings(owner.database, self._family_or_all(run_id), with_metadata=with_metadata)
+            runs = self._family_or_all(run_id)
+            return waiting_listings(owner.database, runs, by_number=run_id is not None, with_metadata=with_metadata)
 
     def decide(self, record: str, relisting: Relisting) -> None:
         listing = relisting.listing
