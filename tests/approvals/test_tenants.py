@@ -243,7 +243,9 @@ def copy_as(store, waiting, tenant, run_id, outer=None):
 
 def resume_copy(store, tenant):
     # The digest of the model's address is salted with the run's id, which the copy has changed.
-    return scripted("Done", store=store, tenant=tenant).resume("order-7", tools=[refund], accept_changed_model=True)
+    return scripted("Done", store=store, tenant=tenant).resume(
+        "order-7", tools=[refund], accept_changed_model=True
+    )
 
 
 def test_two_tenants_may_have_one_run_id(store):

@@ -161,7 +161,9 @@ class SqlStore:
             if owner is None:
                 return []
             runs = self._family_or_all(run_id)
-            return waiting_listings(owner.database, runs, by_number=run_id is not None, with_metadata=with_metadata)
+            return waiting_listings(
+                owner.database, runs, by_number=run_id is not None, with_metadata=with_metadata
+            )
 
     def decide(self, record: str, relisting: Relisting) -> None:
         listing = relisting.listing
