@@ -466,7 +466,7 @@ def test_listed_prices_change_only_where_a_runtime_total_expects_it():
 
 
 @pytest.mark.parametrize("scope", ["run", "runtime"])
-def test_budget_looks_up_as_many_prices_in_a_late_round_as_in_an_early_one(
+def test_budget_far_from_spent_does_not_look_up_prices_in_each_round(
     server, connect, monkeypatch, scope
 ):
     lookups = []
@@ -487,7 +487,7 @@ def test_budget_looks_up_as_many_prices_in_a_late_round_as_in_an_early_one(
     server.queue(*(say(Reply(tool_calls=[call("step")])) for _ in range(30)), say("Fine"))
     runtime = connect(GPT_CHAT, budget=Budget(cost=100, tokens=10**6, scope=scope))
     runtime.invoke("Go", tools=[step], max_tool_rounds=99)
-    assert by_round[-1] == by_round[1] > 0
+    assert sum(by_round[2:]) <= 4
 
 
 def test_budget_holds_on_the_providers_figures(via, server, connect):

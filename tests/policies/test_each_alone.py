@@ -9,9 +9,9 @@ import pytest
 from praval import Breaker, Budget, Limits, ModelRequest, ModelRuntime, Retry, errors
 from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import BudgetPolicy
+from praval.policies.budget.in_memory import MemoryAccount
 from praval.policies.fallback import Candidate, FallbackPolicy
 from praval.policies.hedge import HedgePolicy
-from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
 from praval.policies.policy import Policy
 from praval.policies.quota.quota import quota_for
@@ -47,7 +47,7 @@ POLICIES = {
     "breaker": lambda model: BreakerPolicy(model, Circuit(Breaker())),
     "hedge": lambda model: HedgePolicy(model, 30),
     "limits": lambda model: LimitsPolicy(model, quota_for(Limits(concurrency=2)), Retry()),
-    "budget": lambda model: BudgetPolicy(model, Budget(requests=9), Ledger()),
+    "budget": lambda model: BudgetPolicy(model, [MemoryAccount(Budget(requests=9))]),
     "tracing": lambda model: TracingPolicy(model, trace_for(Recorder().settings)),
 }
 
@@ -125,7 +125,7 @@ async def test_limits_hold_a_slot_until_the_stream_is_closed():
 
 async def test_budget_counts_failures_too_and_then_sends_nothing():
     model = ScriptedProvider(DOWN, "Fine")
-    policy = BudgetPolicy(model, Budget(requests=2), Ledger())
+    policy = BudgetPolicy(model, [MemoryAccount(Budget(requests=2))])
     await RetryPolicy(policy, AT_ONCE).ainvoke(HI)
     with pytest.raises(errors.BudgetExceededError):
         await policy.ainvoke(HI)
@@ -133,10 +133,10 @@ async def test_budget_counts_failures_too_and_then_sends_nothing():
 
 
 async def test_budget_counts_a_cancelled_attempt():
-    ledger = Ledger()
+    account = MemoryAccount(Budget())
     with anyio.move_on_after(0.01):
-        await BudgetPolicy(ScriptedProvider(SLOW), Budget(), ledger).ainvoke(HI)
-    assert ledger.charged_tokens > 0 and not ledger.usage.complete
+        await BudgetPolicy(ScriptedProvider(SLOW), [account]).ainvoke(HI)
+    assert (await account.standing()).spent.tokens > 0
 
 
 async def test_tracing_gives_each_attempt_a_span():

@@ -1,11 +1,15 @@
 """How patient, how fast and how costly a runtime may be. All times are in seconds."""
 
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from decimal import Decimal
 from importlib.util import find_spec
 from typing import Any, Literal
 
 from praval.errors import ConfigurationError
+from praval.models._pickles import restore_fields
+
+_LONGEST_PERIOD = timedelta(days=36_525)
 
 
 def require_positive(settings: Any, *names: str, allow_zero: bool = False, optional: bool = True) -> None:
@@ -124,14 +128,19 @@ def require_redis(url: str, user: str) -> None:
 class Budget:
     """What may be spent. Once one amount is used up, the next request raises `BudgetExceededError`.
 
+    Each request reserves what it may use. While those in flight have reserved all that is left, others wait.
+
     Args:
         tokens: Input and output tokens together.
         cost: US dollars. The model's price must be known.
         requests: Attempts, also those that fail.
-        scope: Whether the amounts hold for each `"run"`, or for all the runs of the `"runtime"`.
+        scope: Whether the amounts hold for each `"run"`, for all the runs of the `"runtime"`, or for all
+            those of a `"tenant"`. A tenant's spending is kept in the store, which processes may share.
+        per: The length of a period, after which the count starts again. Periods follow the clock in UTC: a
+            day begins at midnight, and a week on Monday. Without it, the amounts hold for ever.
 
     Raises:
-        ConfigurationError: An amount is negative, or the scope is unknown.
+        ConfigurationError: An amount is negative, the scope is unknown, or `per` does not suit it.
 
     Example:
         ```python
@@ -142,12 +151,26 @@ class Budget:
     tokens: int | None = None
     cost: Decimal | float | None = None
     requests: int | None = None
-    scope: Literal["run", "runtime"] = "run"
+    scope: Literal["run", "runtime", "tenant"] = "run"
+    per: timedelta | None = None
 
     def __post_init__(self) -> None:
         require_positive(self, "tokens", "cost", "requests", allow_zero=True)
-        if self.scope not in ("run", "runtime"):
-            raise ConfigurationError("A budget's scope is 'run' or 'runtime'.")
+        if self.scope not in ("run", "runtime", "tenant"):
+            raise ConfigurationError("A budget's scope is 'run', 'runtime' or 'tenant'.")
+        per = self.per
+        if per is None:
+            return
+        if self.scope == "run":
+            raise ConfigurationError("A budget for one run has no periods. Add scope='tenant' or 'runtime'.")
+        if not isinstance(per, timedelta) or per.microseconds or not timedelta() < per <= _LONGEST_PERIOD:
+            raise ConfigurationError(
+                f"Budget(per={per!r}) must be a timedelta of whole seconds, from one second to 100 years."
+            )
+
+    def __setstate__(self, values: list[Any]) -> None:
+        names = [setting.name for setting in fields(self)]
+        restore_fields(self, dict(zip(names, values, strict=False)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,11 +9,12 @@ from operator import itemgetter
 
 from praval.models import AttemptRecord, Usage
 from praval.models.bill import Units
-from praval.models.costs import billed_tokens, total
+from praval.models.costs import billed_tokens, total, without_wire
 
+_NO_USAGE = Usage()
 _FOLD_AT = 64
 _MOST_BANDS = 1024
-_PRICE_PERIOD_SECONDS = 1800
+PRICE_PERIOD_SECONDS = 1800
 """Listed prices change on the hour or the half hour."""
 
 
@@ -45,40 +46,37 @@ def _band_key(record: AttemptRecord, prompt_tokens: float) -> Hashable:
         return object()  # It has a band to itself.
     # A tier for long prompts starts at a round thousand, or just above one.
     size = (prompt_tokens // 1000, prompt_tokens % 1000 == 0)
-    period = record.started_at // _PRICE_PERIOD_SECONDS
+    period = record.started_at // PRICE_PERIOD_SECONDS
     return record.tariff, size, period, bill.figure_is_lost, *bill.terms.items()
 
 
 class Ledger:
     """Attempts wait in bands until their cost is asked for, or until there are too many bands to keep."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: "Ledger | None" = None) -> None:
+        """Whatever is added here is also added to `parent`."""
+        self._parent = parent
         self._lock = threading.Lock()
         self._recent: list[AttemptRecord] = []
         self._bands: dict[Hashable, _Band] = {}
         self._settled: Decimal | None = Decimal()
         self._lacks_a_figure = False
-        self._usage = Usage()
-        self._charged_tokens = 0
-        self._requests = 0
+        self._usage = _NO_USAGE
 
     def add(self, records: Sequence[AttemptRecord]) -> None:
-        self._recent.extend(records)  # This needs no lock, which keeps the lock off most requests.
+        # This needs no lock, which keeps the lock off most requests.
+        self._recent.extend([without_wire(record) for record in records])
         if len(self._recent) >= _FOLD_AT:
             with self._lock:
                 self._fold()
+        if self._parent is not None:
+            self._parent.add(records)
 
     @property
     def usage(self) -> Usage:
         with self._lock:
             self._fold()
             return self._usage
-
-    @property
-    def charged_tokens(self) -> int:
-        with self._lock:
-            self._fold()
-            return self._charged_tokens
 
     @property
     def cost(self) -> Decimal | None:
@@ -93,14 +91,6 @@ class Ledger:
             self._settle(keep=0)
             return self._settled
 
-    def take_request(self, limit: int | None) -> bool:
-        """Count a request that is about to be sent, unless `limit` have been."""
-        with self._lock:
-            if limit is not None and self._requests >= limit:
-                return False
-            self._requests += 1
-            return True
-
     def _fold(self) -> None:
         """Turn the recent records into sums and bands. The caller holds the lock."""
         count = len(self._recent)  # Other threads may append meanwhile.
@@ -109,7 +99,6 @@ class Ledger:
         self._usage = Usage.sum([self._usage, *[record.usage for record in records]])
         counts: dict[_Band, list[Units]] = defaultdict(list)
         for record in records:
-            self._charged_tokens += record.charged.total_tokens
             if record.bill.stated is not None:
                 self._settled = total([self._settled, record.cost])
             elif record.may_be_billed:

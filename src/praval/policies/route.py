@@ -6,7 +6,8 @@ from functools import partial
 
 from praval.models import Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
-from praval.policies.budget import Account, BudgetPolicy, ContinuationBudget
+from praval.policies.budget import Account, BudgetPolicy
+from praval.policies.budget.in_memory import MemoryAccount
 from praval.policies.hedge import HedgePolicy
 from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
@@ -48,6 +49,10 @@ class Route:
         return self.adapter.info.destination
 
     @property
+    def runs_users_code(self) -> bool:
+        return isinstance(self.adapter, WrapperBridge) or self.adapter.info.endpoint is None
+
+    @property
     def local_address(self) -> Address | None:
         """That of a model server on this machine that is sent no credentials."""
         endpoint = self.adapter.info.endpoint
@@ -70,18 +75,24 @@ class Setup:
         self.budget = budget
         self.hedge_after = hedge_after
         self.telemetry = telemetry
-        self.ledger = Ledger()
+        self.ledger: Ledger = Ledger(parent.ledger if parent else None)
         """Every attempt of the runtime. Whoever reads from the top of a stack adds those that it has seen."""
-        self.account = Account(budget, Ledger()) if budget else None
+        self.account: Account | None = None
+        """That of a budget whose scope is the runtime."""
         if parent is not None and parent.budget is budget:
             self.account = parent.account
-        self._plain_stacks = self._new_stacks((), None)
+        elif budget is not None and budget.scope == "runtime":
+            self.account = MemoryAccount(budget)
+        self._usual_accounts = () if self.account is None else (self.account,)
+        self._usual_stacks: Mapping[Route, BaseAdapter] | None = None
 
     def stacks(self, accounts: Sequence[Account], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
         """For one run, each route's adapter in its policies. The run may be another runtime's."""
-        if trace is None and not accounts:
-            return self._plain_stacks  # Nothing in them is the run's own.
-        return self._new_stacks(accounts, trace)
+        if trace is not None or accounts != self._usual_accounts:
+            return self._new_stacks(accounts, trace)
+        if self._usual_stacks is None:  # Nothing in them is the run's own.
+            self._usual_stacks = self._new_stacks(accounts, None)
+        return self._usual_stacks
 
     def stack_for_jobs(
         self, route: Route, accounts: Sequence[Account], trace: RunTrace | None
@@ -103,12 +114,15 @@ class Setup:
             adapter = TracingPolicy(adapter, trace)
         if len(self.routes) > 1:
             adapter = BreakerPolicy(adapter, route.circuit)
-        for account in accounts:
-            adapter = BudgetPolicy(adapter, account.budget, account.ledger)
-        adapter = LimitsPolicy(adapter, route.quota, route.retry)  # With no limits, it still learns a pace.
+        # With no limits, it still learns a pace.
+        limited = partial(LimitsPolicy, quota=route.quota, retry=route.retry)
+        if accounts:
+            adapter = BudgetPolicy(adapter, accounts, limited, runs_users_code=route.runs_users_code)
+        else:
+            adapter = limited(adapter)
         if hedge_after is not None:
             adapter = HedgePolicy(adapter, hedge_after)
-        if route.retry.attempts > 1:
+        if route.retry.attempts > 1 or route.adapter.info.has_key_function:
             adapter = RetryPolicy(adapter, route.retry)
         return adapter
 
@@ -116,6 +130,6 @@ class Setup:
         self, route: Route, accounts: Sequence[Account], adapter: BaseAdapter, uncounted: Tally
     ) -> BaseAdapter:
         """For a continuation. It has no limits, since it would wait for the slot that its own turn holds."""
-        for account in accounts:
-            adapter = ContinuationBudget(adapter, account.budget, account.ledger, uncounted)
+        if accounts:
+            adapter = BudgetPolicy(adapter, accounts, uncounted=uncounted)
         return RetryPolicy(adapter, route.retry)

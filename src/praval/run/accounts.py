@@ -1,10 +1,17 @@
 """Which budgets hold a run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
+from praval.errors import ConfigurationError
 from praval.models import AttemptRecord
-from praval.policies.budget import Account, ledger_of_a_run
+from praval.policies.budget import Account
+from praval.policies.budget.in_memory import MemoryAccount
+from praval.policies.budget.reservation import until_written
+from praval.policies.budget.stored import StoredAccount
 from praval.policies.route import Setup
+from praval.store.budgets import book_of, stored_account
 from praval.store.location import StoreLocation
 
 
@@ -12,15 +19,46 @@ def accounts_for(
     setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord], outer: Sequence[Account]
 ) -> tuple[Account, ...]:
     """The run's own, and those of the `outer` runs, each once. `spent` has its attempts before a resume."""
+    if setup.budget is None and not outer:
+        return ()
+    own = own_account(setup, store, spent)
+    accounts: dict[object, Account] = {}
+    for account in outer if own is None else (own, *outer):
+        accounts[account.rank] = _stricter(accounts.get(account.rank, account), account)
+    return tuple(accounts.values())
+
+
+def own_account(setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord] = ()) -> Account | None:
     budget = setup.budget
-    if budget is None:
-        return tuple(outer)
-    own = Account(budget, ledger_of_a_run(spent)) if budget.scope == "run" else setup.account
-    assert own is not None
-    return tuple(dict.fromkeys([own, *outer]))
+    if budget is None or budget.scope == "runtime":
+        return setup.account
+    if budget.scope == "run":
+        account = MemoryAccount(budget)
+        if spent:
+            account.add(spent)
+        return account
+    if store.tenant is None:
+        raise ConfigurationError(
+            "Budget(scope='tenant') needs a tenant, and this runtime has none. Call "
+            "runtime.with_options(tenant=...), or give the budget another scope."
+        )
+    return stored_account(budget, store.tenant, book_of(store, store.tenant))
+
+
+def _stricter(first: Account, second: Account) -> Account:
+    """Two budgets on one tenant's spending become one, which has the lower of each amount."""
+    if first is second:
+        return first
+    assert isinstance(first, StoredAccount)
+    lowest: dict[str, Any] = {}
+    for name in ("tokens", "cost", "requests"):
+        amounts = (getattr(first.budget, name), getattr(second.budget, name))
+        lowest[name] = min((amount for amount in amounts if amount is not None), default=None)
+    return stored_account(replace(first.budget, **lowest), first.tenant, first.book)
 
 
 async def charge(accounts: Sequence[Account], records: Sequence[AttemptRecord]) -> None:
-    """Count attempts that another process made for the run."""
-    for account in accounts:
-        account.ledger.add(records)
+    """Count attempts that another process made for the run. A store that is down is written to later."""
+    if records:
+        writes = [account.add(records) for account in accounts]
+        await until_written([written for written in writes if written is not None])

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any, Literal
 
 from praval._concurrency import task_group
-from praval.errors import CapabilityError, InvalidRequestError
+from praval.errors import CapabilityError, InvalidRequestError, PravalError
 from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
 from praval.policies.route import Route, Setup
 from praval.policies.tracing import trace_for
@@ -155,6 +155,9 @@ class Jobs:
         tally = Tally()
         try:
             return await result_of(self._adapter, request, tally)
+        except PravalError as error:
+            error.partial = tally.unfinished()
+            raise
         finally:
             self._records += tally.records()
             self._ledger.add(tally.records())

@@ -1,0 +1,114 @@
+"""A budget with what has been spent under it, and the line of those who wait for room in it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from time import monotonic
+
+from praval._background import SHARED_SERVICES
+from praval._portal import Latch
+from praval.models import AttemptRecord, Budget
+from praval.policies.budget.allowance import Allowance
+from praval.policies.budget.amounts import Standing
+from praval.policies.budget.forecast import Forecast
+from praval.policies.budget.hold import Hold
+from praval.providers.prepared import Prepared
+
+STUCK_SECONDS = 10.0
+"""For how long the line waits while all that is left belongs to stalled requests."""
+
+
+class WaitingRoom:
+    """The part of an account that lives on the services loop, so that it serves every thread and trio."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.front = asyncio.Lock()
+        """It goes to whoever asked first."""
+        self.asking = asyncio.Lock()
+        self.freed = asyncio.Event()
+
+
+class Account(ABC):
+    """Any number of loops and threads may share it."""
+
+    rank: tuple[object, ...]
+    """Each request takes its accounts in this order, so no two hold what the other waits for."""
+
+    def __init__(self, budget: Budget, owner: str, *, is_priced: bool) -> None:
+        self.budget = budget
+        self.allowance = Allowance(budget, owner)
+        self.waiting: set[Hold] = set()
+        """Their own threads add and remove them."""
+        self._is_priced = is_priced
+        self._forecasts: dict[tuple[str, str], Forecast] = {}
+        self._room: WaitingRoom | None = None
+        self._stuck: Standing | None = None
+        self._stuck_at = 0.0
+
+    def forecast_for(self, prepared: Prepared) -> Forecast:
+        model = (prepared.target.provider, prepared.target.model)
+        forecast = self._forecasts.get(model)
+        if forecast is None:
+            forecast = Forecast(is_priced=self._is_priced)
+            self._forecasts[model] = forecast
+        return forecast
+
+    @abstractmethod
+    def take_at_once(self, hold: Hold) -> bool:
+        """Grant the hold if that needs no wait and no I/O. Each way to take raises if nothing is left."""
+
+    @abstractmethod
+    async def take_if_free(self, hold: Hold) -> bool:
+        """Grant the hold if that needs no wait for other requests. Call `take_at_once` first."""
+
+    async def take_in_turn(self, hold: Hold) -> None:
+        """Wait until the hold is granted."""
+        self.waiting.add(hold)
+        try:
+            await SHARED_SERVICES.run(partial(self._stand_in_line, hold, monotonic()))
+        finally:
+            self.waiting.discard(hold)
+
+    @abstractmethod
+    def settle(self, hold: Hold, records: Sequence[AttemptRecord], *, was_sent: bool) -> Latch | None:
+        """Charge the attempts in place of the hold. It never blocks: a latch tells when they are written."""
+
+    @abstractmethod
+    def add(self, records: Sequence[AttemptRecord]) -> Latch | None:
+        """The same for attempts that had no hold."""
+
+    @abstractmethod
+    async def standing(self) -> Standing: ...
+
+    @abstractmethod
+    async def _try_from_line(self, hold: Hold, asked_at: float) -> bool: ...
+
+    @abstractmethod
+    async def _until_worth_trying(self) -> None: ...
+
+    async def _stand_in_line(self, hold: Hold, asked_at: float) -> None:
+        async with self._own_room().front:
+            while not hold.is_settled and not await self._try_from_line(hold, asked_at):
+                await self._until_worth_trying()
+
+    def _own_room(self) -> WaitingRoom:
+        # After a fork the services have another loop.
+        if self._room is None or self._room.loop is not asyncio.get_running_loop():
+            self._room = WaitingRoom()
+        return self._room
+
+    def _admits(self, hold: Hold, standing: Standing) -> bool:
+        """Whether the hold may be granted now. It raises if waiting would not help."""
+        spent = standing.spent if hold.uncounted is None else standing.spent.plus(hold.uncounted)
+        self.allowance.require_some_left(spent, standing.period)
+        if hold.enclosing is not None or self.allowance.has_room(standing):
+            self._stuck = None
+            return True
+        if standing.moving or standing != self._stuck:
+            self._stuck = standing
+            self._stuck_at = monotonic()
+        elif monotonic() - self._stuck_at > STUCK_SECONDS:
+            raise self.allowance.held_by_stalled(standing.period)
+        return False

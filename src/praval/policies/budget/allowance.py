@@ -1,0 +1,62 @@
+"""Whether a budget lets one more request go. It is the same rule in memory and in a store."""
+
+import math
+
+from praval.errors import BudgetExceededError
+from praval.models import Budget
+from praval.policies.budget.amounts import Amount, Charge, Period, Standing, dollars, nanodollars
+
+
+class Allowance:
+    """The amounts of a budget, with infinity for those that it leaves open. `owner` is for messages."""
+
+    __slots__ = ("_budget", "_owner", "cost", "requests", "tokens")
+
+    def __init__(self, budget: Budget, owner: str) -> None:
+        self._budget = budget
+        self._owner = owner
+        self.tokens: float = math.inf if budget.tokens is None else budget.tokens
+        self.requests: float = math.inf if budget.requests is None else budget.requests
+        self.cost: float = math.inf
+        if budget.cost is not None and math.isfinite(budget.cost):
+            self.cost = nanodollars(budget.cost)
+
+    def require_some_left(self, spent: Charge, period: Period) -> None:
+        if spent.tokens >= self.tokens:
+            raise self._used_up("tokens", f"{spent.tokens:,} tokens", period)
+        if spent.unpriced and self._budget.cost is not None:
+            raise BudgetExceededError(
+                f"The {self._owner} has used an unknown amount of Budget(cost={self._budget.cost}), since an "
+                "attempt was billed for a model, a tier or a tool that has no known price. Nothing more "
+                f"was sent.{_renewal(period)} Budget in tokens, and go on from `partial.messages`."
+            )
+        if spent.cost >= self.cost:
+            raise self._used_up("cost", f"${dollars(spent.cost):f}", period)
+        if spent.requests >= self.requests:
+            raise self._used_up("requests", f"{spent.requests:,} requests", period)
+
+    def has_room(self, standing: Standing) -> bool:
+        """Whether anything is left beside what is held. So only the last request can pass the budget."""
+        # With none to wait for, a caller may be the very reader that a stalled stream is waiting for.
+        overlooked = Amount() if standing.moving else standing.largest_stalled
+        tokens = standing.spent.tokens + standing.held.tokens - overlooked.tokens
+        cost = standing.spent.cost + standing.held.cost - overlooked.cost
+        return tokens < self.tokens and cost < self.cost
+
+    def held_by_stalled(self, period: Period) -> BudgetExceededError:
+        return BudgetExceededError(
+            f"What the {self._owner} has left of its budget is reserved for requests that have stalled, such "
+            f"as streams that nobody reads, so nothing more was sent.{_renewal(period)} Read or close them, "
+            "or raise the budget."
+        )
+
+    def _used_up(self, name: str, spent: str, period: Period) -> BudgetExceededError:
+        return BudgetExceededError(
+            f"The {self._owner} has used {spent} of Budget({name}={getattr(self._budget, name)}), so nothing "
+            f"more was sent.{_renewal(period)} Raise the budget, or go on from `partial.messages`."
+        )
+
+
+def _renewal(period: Period) -> str:
+    end = period.end
+    return "" if end is None else f" Its period ends at {end:%Y-%m-%d %H:%M:%S} UTC."
