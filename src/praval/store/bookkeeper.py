@@ -34,7 +34,7 @@ _at_work: set["Bookkeeper"] = set()
 
 
 @dataclass(slots=True, eq=False)
-class _Booking:
+class _Posting:
     """A row that is in the store, or may be."""
 
     sheet: Sheet
@@ -55,8 +55,8 @@ class Bookkeeper:
         self._database = database
         self._id = new_token()
         self._lock = threading.RLock()
-        self._open: dict[Hold, _Booking] = {}
-        self._due: dict[_Booking, None] = {}
+        self._open: dict[Hold, _Posting] = {}
+        self._due: dict[_Posting, None] = {}
         """Those whose charge is to be written, in order."""
         self._untidy: set[Sheet] = set()
         self._news = threading.Event()
@@ -68,8 +68,8 @@ class Bookkeeper:
 
     def standing(self, sheet: Sheet) -> Standing | None:
         """Gives `None` if there is no store yet."""
-        for booking in self._due_now():
-            booking.tried.block(_EXIT_SECONDS)
+        for posting in self._due_now():
+            posting.tried.block(_EXIT_SECONDS)
         with self._database:
             if not make_ready(self._database, create=False):
                 return None
@@ -86,54 +86,54 @@ class Bookkeeper:
             with self._lock:
                 if hold.is_settled:
                     return False  # Its caller has left.
-                booking = self._open.setdefault(hold, _Booking(sheet, hold))
-                booking.sheet = sheet
-                booking.is_being_stored = True
+                posting = self._open.setdefault(hold, _Posting(sheet, hold))
+                posting.sheet = sheet
+                posting.is_being_stored = True
                 if reading.settled_rows >= _ADD_UP_AT:
                     self._untidy.add(sheet)
                 self._need_thread()
             try:
-                return self._store_and_check(booking, hold, admits)
+                return self._store_and_check(posting, hold, admits)
             finally:
-                booking.is_being_stored = False
-                if booking.charge is not None:
+                posting.is_being_stored = False
+                if posting.charge is not None:
                     self._news.set()
 
-    def _store_and_check(self, booking: _Booking, hold: Hold, admits: Callable[[Standing], bool]) -> bool:
+    def _store_and_check(self, posting: _Posting, hold: Hold, admits: Callable[[Standing], bool]) -> bool:
         """Of two processes that do this at once, at least one sees the other's row. So it takes no lock."""
-        spending.hold(self._database, booking.row, booking.sheet, hold.estimate, self._id)
-        standing = spending.read(self._database, booking.sheet, without=booking.row).standing
+        spending.hold(self._database, posting.row, posting.sheet, hold.estimate, self._id)
+        standing = spending.read(self._database, posting.sheet, without=posting.row).standing
         try:
             if admits(standing):
                 return True
         except BudgetExceededError:
             pass  # What it counted may be a row that is about to be withdrawn too.
-        spending.withdraw(self._database, booking.row)
+        spending.withdraw(self._database, posting.row)
         return False
 
     def settle(self, hold: Hold, charge: Charge) -> Latch | None:
         with self._lock:
-            booking = self._open.pop(hold, None)
-            return None if booking is None else self._write_soon(booking, charge)
+            posting = self._open.pop(hold, None)
+            return None if posting is None else self._write_soon(posting, charge)
 
     def add(self, sheet: Sheet, charge: Charge) -> Latch:
         with self._lock:
             self._need_thread()
-            return self._write_soon(_Booking(sheet, None), charge)
+            return self._write_soon(_Posting(sheet, None), charge)
 
     def wait_for_writes(self, until: float) -> None:
-        for booking in self._due_now():
-            booking.written.block(max(until - monotonic(), 0))
+        for posting in self._due_now():
+            posting.written.block(max(until - monotonic(), 0))
 
-    def _write_soon(self, booking: _Booking, charge: Charge) -> Latch:
-        booking.charge = charge
-        self._due[booking] = None
+    def _write_soon(self, posting: _Posting, charge: Charge) -> Latch:
+        posting.charge = charge
+        self._due[posting] = None
         if self._is_failing:
-            booking.tried.set()  # No answer should wait for a store that is known to be down.
+            posting.tried.set()  # No answer should wait for a store that is known to be down.
         self._news.set()
-        return booking.tried
+        return posting.tried
 
-    def _due_now(self) -> list[_Booking]:
+    def _due_now(self) -> list[_Posting]:
         with self._lock:
             return list(self._due)
 
@@ -166,19 +166,19 @@ class Bookkeeper:
             return self._has_thread
 
     def _write_charges(self) -> None:
-        for booking in self._due_now():
-            assert booking.charge is not None
-            if booking.is_being_stored:
+        for posting in self._due_now():
+            assert posting.charge is not None
+            if posting.is_being_stored:
                 continue
-            if booking.hold is None:
+            if posting.hold is None:
                 make_ready(self._database, create=True)
-                spending.add(self._database, booking.row, booking.sheet, booking.charge)
+                spending.add(self._database, posting.row, posting.sheet, posting.charge)
             else:
-                spending.settle(self._database, booking.row, booking.charge)
+                spending.settle(self._database, posting.row, posting.charge)
             with self._lock:
-                del self._due[booking]
-            booking.written.set()
-            booking.tried.set()
+                del self._due[posting]
+            posting.written.set()
+            posting.tried.set()
 
     def _look_after_holds(self) -> None:
         now = monotonic()
@@ -186,14 +186,14 @@ class Bookkeeper:
             return
         self._checked_at = now
         with self._lock:
-            bookings = dict(self._open)
+            postings = dict(self._open)
         if now - self._renewed_at >= spending.EXPIRY_SECONDS / _RENEWALS_PER_EXPIRY:
-            for sheet in {booking.sheet for booking in bookings.values()}:
+            for sheet in {posting.sheet for posting in postings.values()}:
                 spending.renew(self._database, sheet, self._id)
             self._renewed_at = now
-        for hold, booking in bookings.items():
-            if not (booking.is_marked_stalled or booking.is_being_stored) and hold.pulse.has_stalled():
-                booking.is_marked_stalled = spending.mark_stalled(self._database, booking.row)
+        for hold, posting in postings.items():
+            if not (posting.is_marked_stalled or posting.is_being_stored) and hold.pulse.has_stalled():
+                posting.is_marked_stalled = spending.mark_stalled(self._database, posting.row)
 
     def _tidy(self) -> None:
         while self._untidy:
@@ -206,8 +206,8 @@ class Bookkeeper:
         if not self._is_failing:
             log.warning("What tenants have spent cannot be stored now, and will be tried again. %s", error)
         self._is_failing = True
-        for booking in self._due_now():
-            booking.tried.set()
+        for posting in self._due_now():
+            posting.tried.set()
 
 
 @atexit.register
