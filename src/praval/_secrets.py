@@ -1,6 +1,7 @@
 """Keep keys out of everything that leaves the runtime."""
 
 import re
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeVar
@@ -10,6 +11,10 @@ from praval._json import dumps, mend
 from praval.errors import PravalError
 
 E = TypeVar("E", bound=PravalError)
+
+REDACTED = "[redacted]"
+MAX_REMEMBERED = 64
+"""The latest keys of a key function. An attempt also knows its own, however many have come since."""
 
 _PLACEHOLDERS = {"", "ollama", "lm-studio", "EMPTY", "none", "not-needed"}  # From local servers' docs.
 _MAX_MESSAGE = 2000
@@ -31,32 +36,55 @@ def _written_forms(value: str) -> set[str]:
     return {value, quote(value, safe=""), in_json, in_json.replace("/", "\\/")}
 
 
+def _forms_of(values: Iterable[object]) -> set[str]:
+    texts = (revealed(value) for value in values)
+    known = {mend(text.strip()) for text in texts if isinstance(text, str)}
+    # Of a header such as "Bearer abc", a server echoes the credential alone.
+    known |= {re.sub(_SCHEME, "", value) for value in known}
+    return {form for value in known - _PLACEHOLDERS for form in _written_forms(value)}
+
+
 class Secrets:
     """The keys, passwords and header values of one adapter. Anything that is not text is passed over."""
 
-    __slots__ = ("_given", "_values")
+    __slots__ = ("_fixed", "_given", "_remembered")
 
     def __init__(self, values: Iterable[object] = ()) -> None:
         self._given = list(values)
-        texts = (revealed(value) for value in self._given)
-        known = {mend(text.strip()) for text in texts if isinstance(text, str)}
-        # Of a header such as "Bearer abc", a server echoes the credential alone.
-        known |= {re.sub(_SCHEME, "", value) for value in known}
-        self._values = {form for value in known - _PLACEHOLDERS for form in _written_forms(value)}
+        self._fixed: set[str] | None = None
+        """The written forms of `_given`. Most adapters never need them."""
+        self._remembered: deque[str] = deque(maxlen=MAX_REMEMBERED)
+
+    def remember(self, value: str) -> None:
+        """Add a key that has come later, in place of the oldest such. Safe from any thread."""
+        if value not in self._remembered.copy():
+            self._remembered.append(value)
 
     def joined(self, values: Iterable[object]) -> "Secrets":
-        """These and some more."""
-        return Secrets([*self._given, *values])
+        """These and some more. What either remembers from now on, both know."""
+        other = Secrets([*self._given, *values])
+        other._remembered = self._remembered
+        return other
+
+    @property
+    def longest(self) -> int:
+        """The bytes of the longest text that `redact` looks for."""
+        return max((len(form.encode()) for form in self._forms()), default=0)
 
     def redact(self, text: str) -> str:
         # The longest first, or a key that holds another would be left half shown.
-        for value in sorted(self._values, key=len, reverse=True):
-            pattern = re.escape(value)
+        for value in sorted(self._forms(), key=len, reverse=True):
             if len(value) < _SHORTEST_REAL_KEY:
                 # It counts only as a whole word, or the placeholder "x" would blank that letter everywhere.
-                pattern = rf"(?<![\w-]){pattern}(?![\w-])"
-            text = re.sub(pattern, "[redacted]", text)
-        return re.sub(_LOOKS_LIKE_A_KEY, "[redacted]", text)
+                text = re.sub(rf"(?<![\w-]){re.escape(value)}(?![\w-])", REDACTED, text)
+            else:
+                text = text.replace(value, REDACTED)
+        return re.sub(_LOOKS_LIKE_A_KEY, REDACTED, text)
+
+    def _forms(self) -> set[str]:
+        if self._fixed is None:
+            self._fixed = _forms_of(self._given)
+        return self._fixed | _forms_of(self._remembered.copy())
 
     def clean(self, error: E) -> E:
         """Make the message one redacted line, and cut every link to frames and errors that saw a key."""

@@ -7,6 +7,7 @@ from praval.models import Adapter, ModelRequest
 from praval.profiles.validation import Review
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.attempt import Items
+from praval.providers.endpoint import Endpoint
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
 from praval.providers.registry import bridged
 from praval.providers.timing import Deadline
@@ -35,6 +36,9 @@ class Policy(BaseAdapter):
 
     def configured(self, settings: AdapterSettings) -> Self:
         return self._around(self.adapter.configured(settings))
+
+    def at(self, endpoint: Endpoint) -> Self:
+        return self._around(self.adapter.at(endpoint))
 
     def for_jobs(self, model: str | None) -> Self:
         return self._around(self.adapter.for_jobs(model))

@@ -2,14 +2,16 @@
 
 import logging
 import random
+from contextlib import closing
+from dataclasses import replace
 
-from praval.errors import ProviderError, RateLimitError
+from praval.errors import AuthenticationError, PravalError, ProviderError, RateLimitError
 from praval.models import Adapter, Retry, RetryEvent
 from praval.policies.policy import Policy
-from praval.providers.attempt import Items, is_output
+from praval.providers.attempt import Items, Progress, is_output
 from praval.providers.faults import STALE_CONNECTION
-from praval.providers.prepared import Prepared
-from praval.providers.timing import Deadline
+from praval.providers.prepared import Prepared, RenewedKey
+from praval.providers.timing import Deadline, Timer
 
 log = logging.getLogger("praval")
 
@@ -17,6 +19,8 @@ MAX_STALE_CONNECTIONS = 20
 """Our own pools are emptied at the first. A caller's httpx client keeps this many by default."""
 _MAX_PACING_REFUSALS = 50
 _MAX_DOUBLINGS = 32
+_NOT_ABOUT_THE_KEY = (403, 407)
+"""A missing permission, and a proxy's login. A bad key is mostly 401, but 400 on Gemini and xAI."""
 
 
 class RetryPolicy(Policy):
@@ -28,13 +32,18 @@ class RetryPolicy(Policy):
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
         failures: _Failures | None = None
+        next_request = prepared
         while True:
             has_output = False
+            latest: Progress | None = None
             try:
-                items = self.adapter.send(prepared, deadline)
+                items = self.adapter.send(next_request, deadline)
                 try:
                     async for item in items:
-                        has_output = has_output or is_output(item)
+                        if isinstance(item, Progress):
+                            latest = item
+                        elif not has_output:
+                            has_output = is_output(item)
                         yield item
                 finally:
                     await items.aclose()
@@ -42,8 +51,13 @@ class RetryPolicy(Policy):
             except ProviderError as error:
                 if has_output and prepared.options.stream:
                     raise  # The caller would see the start of the answer twice.
-                failures = failures or _Failures(self._retry, deadline)
-                delay = failures.delay_after(error)
+                failures = failures or _Failures(self._retry, deadline, self.info.has_key_function)
+                if failures.calls_for_a_new_key(error):
+                    next_request = await self._with_new_key(prepared, latest, error, deadline)
+                    delay: float | None = 0.0
+                else:
+                    next_request = prepared
+                    delay = failures.delay_after(error)
                 if delay is None:
                     raise
                 reason = str(error)
@@ -51,11 +65,34 @@ class RetryPolicy(Policy):
             yield [RetryEvent("retry", failures.total + 1, delay, reason, self.name, self.model)]
             await self.adapter.wait_to_retry(delay)
 
+    async def _with_new_key(
+        self, prepared: Prepared, refused: Progress | None, refusal: ProviderError, deadline: Deadline
+    ) -> Prepared:
+        """Ask the key function once more. Without another key, this raises the `refusal`."""
+        function = self.info.endpoint.key_function if self.info.endpoint else None
+        attempt = refused.leading() if refused else None
+        old = attempt.key_sent() if attempt else None
+        if function is None or old is None:
+            raise refusal
+        try:
+            with closing(Timer(deadline)) as timer:
+                new = await function.ask(timer)
+        except PravalError as error:
+            outcome = f"Asking for another key failed. {error}"
+        else:
+            if new.identity != old.identity:
+                return replace(prepared, options=replace(prepared.options, renewed=RenewedKey(function, new)))
+            # It would be refused again, and some providers lock an account for that.
+            outcome = "The api_key function was asked again, and gave the same key."
+        refusal.args = (f"{refusal} {outcome}",)
+        raise refusal.with_traceback(None)
+
 
 class _Failures:
     """Counts the failures of one request, and says what wait each calls for."""
 
-    def __init__(self, retry: Retry, deadline: Deadline) -> None:
+    def __init__(self, retry: Retry, deadline: Deadline, has_key_function: bool) -> None:
+        self._has_key_function = has_key_function
         self._retry = retry
         self._deadline = deadline
         self.total = 0
@@ -63,6 +100,16 @@ class _Failures:
         """Those that have used up one of `Retry.attempts`."""
         self._stale_connections = 0
         self._pacing_refusals = 0
+        self._has_renewed_key = False
+
+    def calls_for_a_new_key(self, error: ProviderError) -> bool:
+        """Once for each request, and without using up one of `Retry.attempts`."""
+        is_bad_key = isinstance(error, AuthenticationError) and error.status not in _NOT_ABOUT_THE_KEY
+        if not is_bad_key or not self._has_key_function or self._has_renewed_key:
+            return False
+        self._has_renewed_key = True
+        self.total += 1
+        return True
 
     def delay_after(self, error: ProviderError) -> float | None:
         """How long to wait before another attempt, or `None` to give up."""

@@ -54,6 +54,7 @@ class AdapterSettings:
     """The connections of whoever gives these settings, and who will close them."""
     registered_as: str | None = None
     """The name of the registered provider whose factory gave this adapter."""
+    captures_wire: bool = False
 
     def then(self, later: "AdapterSettings") -> "AdapterSettings":
         """These with `later` laid on top. What a fallback inherits goes under its own settings instead."""
@@ -69,6 +70,7 @@ class AdapterSettings:
             is_fallback=self.is_fallback or later.is_fallback,
             clients=clients,
             registered_as=later.registered_as or self.registered_as,
+            captures_wire=self.captures_wire or later.captures_wire,
         )
 
 
@@ -88,7 +90,7 @@ class ModelInfo:
     @property
     def has_key_function(self) -> bool:
         """Whether a refused key may be replaced, which calls for a retry whatever `Retry` says."""
-        return False
+        return self.endpoint is not None and self.endpoint.key_function is not None
 
     def options_in(self, provider_options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         """Those for this model, under its provider's name or the one that it was registered under."""
@@ -212,6 +214,10 @@ class BaseAdapter(ABC):
     @abstractmethod
     def configured(self, settings: AdapterSettings) -> "BaseAdapter":
         """A copy with more settings. This adapter stays as it is, since others may be using it."""
+
+    def at(self, endpoint: Endpoint) -> "BaseAdapter":
+        """A copy with another address or other credentials, for an adapter that has an `info.endpoint`."""
+        raise NotImplementedError
 
     def for_jobs(self, model: str | None) -> "BaseAdapter":
         """The adapter for embeddings and audio. `model` names another model at the same endpoint."""

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from praval._secrets import revealed
+from praval._secrets import REDACTED, revealed
 from praval.errors import ConfigurationError
 from praval.providers.api_paths import locate_api
 from praval.providers.pasted import url_from, variable
@@ -65,14 +65,14 @@ class Address:
         url = self._url
         return unquote(f"{url.username}:{url.password or ''}") if url.username else ""
 
-    @property
+    @cached_property
     def secret_parts(self) -> list[str]:
         """The password, and each value in the query that may be a key."""
         pairs = parse_qsl(self._url.query)
         values = [value for name, value in pairs if name not in _PARAMETERS_THAT_ARE_NO_SECRET]
         return [unquote(self._url.password or ""), *values]
 
-    @property
+    @cached_property
     def destination(self) -> str:
         """Who gets the requests. It stays the same when a key is changed."""
         return f"{self.shown('')} {_tenant_in(self._url)}"
@@ -99,6 +99,21 @@ def destination_of(base_url: object) -> str:
         raise ConfigurationError("base_url is not a valid URL. Check the brackets in its host.") from None
     host = url.netloc.rpartition("@")[2].lower()
     return f"{url.scheme}://{host}{url.path.rstrip('/')} {_tenant_in(url)}"
+
+
+def with_query_redacted(url: str) -> str:
+    """Any value in a query may be a key, however it is quoted."""
+    path, has_query, query = url.partition("?")
+    if not has_query:
+        return url
+    shown = []
+    for pair in query.split("&"):
+        name, has_value, _ = pair.partition("=")
+        if name in _PARAMETERS_THAT_ARE_NO_SECRET:
+            shown.append(pair)
+        else:
+            shown.append(f"{name}={REDACTED}" if has_value else REDACTED)
+    return f"{path}?{'&'.join(shown)}"
 
 
 def _tenant_in(url: SplitResult) -> str:

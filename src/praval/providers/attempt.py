@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Literal
 
+from praval._secrets import Secrets
 from praval.errors import PravalError
 from praval.models import (
     AttemptRecord,
@@ -20,7 +21,9 @@ from praval.models import (
     UsageEvent,
 )
 from praval.profiles.signatures import stamped
+from praval.providers.capture import WireCapture
 from praval.providers.charges import bill_of, charged_usage, reported_usage
+from praval.providers.credentials import StaticCredentials
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.wire.turn import Turn
@@ -68,7 +71,7 @@ def downgrade_in(event: DowngradeEvent) -> Downgrade:
 class Attempt(Progress):
     """One request on the wire."""
 
-    __slots__ = ("_now", "_record", "_started_at", "prepared", "turn")
+    __slots__ = ("_now", "_record", "_started_at", "awaits_key", "capture", "credentials", "prepared", "turn")
 
     def __init__(self, prepared: Prepared, turn: Turn, deadline: Deadline) -> None:
         self.prepared = prepared
@@ -76,6 +79,11 @@ class Attempt(Progress):
         self._now = deadline.loop.now
         self._started_at = self._now()
         self._record: AttemptRecord | None = None
+        self.awaits_key = False
+        """Its key function has not answered, so nothing has been sent."""
+        self.credentials: StaticCredentials | None = None
+        """What its key function gave."""
+        self.capture: WireCapture | None = None
 
     def records(self) -> list[AttemptRecord]:
         return [self._record or self._new_record("cancelled", None)]
@@ -94,6 +102,16 @@ class Attempt(Progress):
     def headers(self) -> Mapping[str, str]:
         """Those of the reply, once it has begun."""
         return self.turn.headers
+
+    def key_sent(self) -> StaticCredentials | None:
+        """What a key function gave for the request that the provider got."""
+        return self.credentials
+
+    def secrets(self, of_the_adapter: Secrets) -> Secrets:
+        """With its own key, which the adapter may have forgotten by now."""
+        if self.credentials is None:
+            return of_the_adapter
+        return of_the_adapter.joined(self.credentials.secret_values)
 
     def downgrades(self) -> list[Downgrade]:
         """Those that were known beforehand, and those that only the reply brought about."""
@@ -124,13 +142,14 @@ class Attempt(Progress):
         prepared = self.prepared
         turn = self.turn
         reported = reported_usage(prepared, turn)
-        charged = charged_usage(prepared, turn, reported, error)
+        charged = reported if self.awaits_key else charged_usage(prepared, turn, reported, error)
         bill = bill_of(
             prepared, turn, charged, is_estimate=charged is not reported, succeeded=outcome == "ok"
         )
         if bill.passes:
             charged = Usage.sum(one.usage for one in bill.passes)
         seconds = self._now() - self._started_at
+        capture = self.capture
         return AttemptRecord(
             turn.provider,
             turn.model,
@@ -142,6 +161,8 @@ class Attempt(Progress):
             prepared.tariff(turn.model),
             time.time() - seconds,
             bill,
+            capture.sent if capture else None,
+            capture.received() if capture else None,
         )
 
 

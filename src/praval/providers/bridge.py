@@ -9,19 +9,18 @@ from praval._concurrency import Expired, YieldedInScope
 from praval._secrets import Secrets
 from praval.errors import ConfigurationError, PravalError
 from praval.models import ModelRequest
-from praval.profiles import Target
+from praval.profiles import Explanation, Target
 from praval.profiles.capabilities import checked_override
 from praval.providers.adapter import AdapterSettings
+from praval.providers.attempt import Attempt
 from praval.providers.faults import comes_from_a_script, translated
 from praval.providers.model_adapter import ModelAdapter, Steps
-from praval.providers.prepared import Prepared
 from praval.providers.services import SERVICES
 from praval.providers.timing import Timer
 from praval.providers.user_adapter import END, UserAdapter
 from praval.providers.user_answer import AnswerReader
 from praval.providers.wrapper import Wrapper, overrides, unwrapped
 from praval.wire.checked import CheckedRequest
-from praval.wire.turn import Turn
 
 
 class Bridge(ModelAdapter):
@@ -36,8 +35,9 @@ class Bridge(ModelAdapter):
         adapter: Any,
         settings: AdapterSettings,
         target: Target | None = None,
-        api_key: str | None = None,
+        api_key: object = None,
         destination: str = "",
+        resolved: Explanation | None = None,
     ) -> None:
         wrappers, innermost = unwrapped(adapter)
         self._adapter = adapter
@@ -50,11 +50,13 @@ class Bridge(ModelAdapter):
         target = target or Target(self._innermost.name, self._innermost.model, "adapter")
         in_environment = [os.environ.get(name) for service in SERVICES.values() for name in service.key_env]
         secrets = Secrets([api_key, *keys_held_by([innermost]), *in_environment])
-        super().__init__(target, settings, secrets, declared=declared, destination=destination)
+        super().__init__(
+            target, settings, secrets, declared=declared, destination=destination, resolved=resolved
+        )
 
-    def _with_settings(self, settings: AdapterSettings) -> "Bridge":
+    def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "Bridge":
         info = self.info
-        return Bridge(self._adapter, settings, info.profile.target, self._api_key, info.destination)
+        return Bridge(self._adapter, settings, info.profile.target, self._api_key, info.destination, resolved)
 
     async def aclose(self) -> None:
         if hasattr(self._adapter, "aclose"):
@@ -63,11 +65,11 @@ class Bridge(ModelAdapter):
     def _encode(self, checked: CheckedRequest) -> None:
         self._innermost.require_fit(checked.request, str(self.info.profile.target))
 
-    def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
-        checked = prepared.checked
+    def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
+        checked = attempt.prepared.checked
         assert checked is not None
         stream = checked.stream or not self._innermost.can_invoke
-        return read_answer(self._innermost, checked.request, AnswerReader(turn), timer, stream=stream)
+        return read_answer(self._innermost, checked.request, AnswerReader(attempt.turn), timer, stream=stream)
 
 
 async def read_answer(

@@ -9,8 +9,9 @@ from praval.models import Price, Timeouts
 from praval.profiles import Capabilities, Profile
 from praval.profiles.capabilities import DowngradeMode, checked_override
 from praval.profiles.config import Config, load_config
+from praval.providers.access import Access, ApiKey
 from praval.providers.adapter import AdapterSettings, BaseAdapter
-from praval.providers.registry import Access, adapter_named, require_provider
+from praval.providers.registry import adapter_named, require_provider
 from praval.transport.clients import Clients, HttpClient
 
 
@@ -18,7 +19,7 @@ def connect(
     model: str,
     *,
     base_url: str | None = None,
-    api_key: str | None = None,
+    api_key: ApiKey | None = None,
     headers: Mapping[str, str] | None = None,
     http_client: HttpClient | None = None,
     capabilities: Mapping[str, Any] | Capabilities | None = None,
@@ -37,7 +38,8 @@ def connect(
     Args:
         model: `"provider:model"`, such as `"ollama:qwen3"`.
         base_url: The root of the API, in place of the provider's own.
-        api_key: In place of the key in the provider's environment variable.
+        api_key: In place of the key in the provider's environment variable. It may be a function, sync or
+            async, which is asked before each request.
         headers: Sent with every request.
         http_client: An httpx or httpx2 `AsyncClient` to send through. It is never closed for you.
         capabilities: What the model can do, over what its profile says.
@@ -77,6 +79,8 @@ def override_from(
     """`downgrade=` and `price=` are short for the capabilities of those names."""
     shorthands = {"downgrade": downgrade, "price": price}
     given = {name: value for name, value in shorthands.items() if value}
+    if not capabilities and not given:
+        return {}
     try:
         return checked_override(capabilities or {}) | checked_override(given)
     except ValueError as error:

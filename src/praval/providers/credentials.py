@@ -1,7 +1,9 @@
 """Who we are to a provider, and which key, if any, may go to an address."""
 
 import base64
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Protocol
 
 from praval._secrets import Secrets
@@ -18,13 +20,17 @@ class Credentials(Protocol):
     """What an endpoint asks, at each attempt, for the headers that authorise a request."""
 
     secrets: Secrets
-    """Every value that must be kept out of errors."""
+    """Every value that must be kept out of errors. Credentials that change have it `remember` each."""
     advice: str
     """What to tell the user if the server wants a key, or nothing if one was sent."""
     are_missing: bool
     """The server is sure to want a key, so a request without one is not worth sending."""
     is_anonymous: bool
     """Nothing is sent that could choose a tenant."""
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for credentials that name the same caller."""
 
     async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
         """`request` is complete, with its body, so that it can be signed. This runs under its timeouts."""
@@ -34,8 +40,9 @@ class StaticCredentials:
     """A key, a login and headers that were given or found in the environment, and that never change."""
 
     def __init__(
-        self, name: str, service: Service, address: Address, api_key: object, headers: object
+        self, name: str, service: Service, address: Address, own_headers: Mapping[str, str], api_key: object
     ) -> None:
+        """`own_headers` has been through `headers_from`."""
         key = _key_for(service, address, api_key)
 
         # The caller's own headers come last, so that they win over all that we would send.
@@ -48,19 +55,36 @@ class StaticCredentials:
         login = base64.b64encode(address.login.encode()).decode()
         if login:
             self._headers.setdefault("authorization", f"Basic {login}")
-        own_headers = headers_from(headers)
         self._headers.update(own_headers)
         for header in _HEADERS_OF_THE_BODY:
             self._headers.pop(header, None)  # Only the body knows these.
 
-        self.secrets = Secrets([key, login, *own_headers.values(), *address.secret_parts])
+        self._address = address
+        self.secret_values = [key, login, *own_headers.values(), *address.secret_parts]
+        self.secrets = Secrets(self.secret_values)
         self.is_anonymous = self._headers.keys() <= _HEADERS_THAT_NAME_NOBODY
         wants_a_key = address.is_default and bool(service.key_env) and not _needs_no_key(service)
         self.are_missing = wants_a_key and not (key or own_headers or login)
         self.advice = "" if key else _advice_without_a_key(name, service, address)
 
+    @cached_property
+    def identity(self) -> Hashable:
+        sent = (sorted(self._headers.items()), self._address.secret_parts)
+        return hashlib.sha256(ascii(sent).encode()).digest()
+
     async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
         return self._headers
+
+
+def credentials_before_a_key(
+    name: str, service: Service, address: Address, own_headers: Mapping[str, str]
+) -> StaticCredentials:
+    """All that is known in advance where a function will give the key. The environment's is not taken."""
+    credentials = StaticCredentials(name, service, address, own_headers, "")
+    credentials.is_anonymous = False
+    credentials.are_missing = False
+    credentials.advice = ""
+    return credentials
 
 
 def _key_for(service: Service, address: Address, api_key: object) -> str:

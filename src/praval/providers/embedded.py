@@ -29,16 +29,15 @@ from praval.models import (
     ReasoningDeltaEvent,
     Usage,
 )
-from praval.profiles import Target
+from praval.profiles import Explanation, Target
 from praval.providers.adapter import AdapterSettings
+from praval.providers.attempt import Attempt
 from praval.providers.bridge import read_answer
 from praval.providers.model_adapter import ModelAdapter, Steps
-from praval.providers.prepared import Prepared
 from praval.providers.timing import Timer
 from praval.providers.user_adapter import UserAdapter
 from praval.providers.user_answer import AnswerReader
 from praval.wire.checked import CheckedRequest
-from praval.wire.turn import Turn
 from praval.wire.writing import settings
 
 _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "*token*", "*.jinja"]
@@ -57,13 +56,19 @@ _REASONS: dict[str, FinishReason] = {"stop": "stop", "length": "length"}
 class EmbeddedAdapter(ModelAdapter):
     """Its engine is a sync adapter, whose model is loaded by the first request."""
 
-    def __init__(self, model: str, settings: AdapterSettings, engine: "_Engine | None" = None) -> None:
+    def __init__(
+        self,
+        model: str,
+        settings: AdapterSettings,
+        engine: "_Engine | None" = None,
+        resolved: Explanation | None = None,
+    ) -> None:
         target = Target("embedded", model, "embedded", "embedded", "local")
-        super().__init__(target, settings, Secrets(), declared={"native_streaming": True})
+        super().__init__(target, settings, Secrets(), declared={"native_streaming": True}, resolved=resolved)
         self._engine = engine or _Engine(model)
 
-    def _with_settings(self, settings: AdapterSettings) -> "EmbeddedAdapter":
-        return EmbeddedAdapter(self.model, settings, self._engine)
+    def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "EmbeddedAdapter":
+        return EmbeddedAdapter(self.model, settings, self._engine, resolved)
 
     def _encode(self, checked: CheckedRequest) -> None:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
@@ -74,13 +79,14 @@ class EmbeddedAdapter(ModelAdapter):
                 "Embedded models take no tools or media. Serve the model with Ollama instead."
             )
 
-    async def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
-        assert prepared.checked is not None
+    async def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
+        checked = attempt.prepared.checked
+        assert checked is not None
         if not self._engine.loaded:
             await in_thread(self._engine.load)
             timer.restart()  # A download is not the model being slow to answer.
-        request = prepared.checked.request
-        steps = read_answer(UserAdapter(self._engine), request, AnswerReader(turn), timer, stream=True)
+        reader = AnswerReader(attempt.turn)
+        steps = read_answer(UserAdapter(self._engine), checked.request, reader, timer, stream=True)
         async with aclosing(steps):
             async for _ in steps:
                 yield

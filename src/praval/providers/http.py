@@ -1,6 +1,8 @@
 """The one adapter that speaks any protocol over HTTP."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from praval.errors import (
@@ -13,18 +15,21 @@ from praval.errors import (
     ProviderError,
     ProviderTimeoutError,
 )
-from praval.profiles import Target
+from praval.profiles import Explanation, Target
 from praval.providers.adapter import AdapterSettings
+from praval.providers.attempt import Attempt
+from praval.providers.capture import WireCapture
 from praval.providers.endpoint import Endpoint
 from praval.providers.http_reply import HttpReply
 from praval.providers.model_adapter import ModelAdapter, Steps
-from praval.providers.prepared import JobRequest, Prepared
+from praval.providers.prepared import JobRequest
 from praval.providers.reading import decode_rest, decode_unstreamed, feed, json_values, open_body
 from praval.providers.services import is_vendors_host
 from praval.providers.timing import Timer
 from praval.schemas.nodes import Unfit
 from praval.transport.body import Body, items_in
 from praval.transport.clients import Clients
+from praval.transport.exchange import HttpRequest
 from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire import local_servers
 from praval.wire.checked import CheckedRequest
@@ -32,7 +37,6 @@ from praval.wire.codec import Job, Outgoing, recipient_for
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
-from praval.wire.turn import Turn
 
 # What a decoder raises for a reply of the wrong shape, and an encoder for a value that JSON cannot hold.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
@@ -49,28 +53,50 @@ class _Encoded(NamedTuple):
 class HttpAdapter(ModelAdapter):
     """Sends a request to its endpoint, cuts the reply into events, and feeds them to the decoder."""
 
-    def __init__(self, target: Target, settings: AdapterSettings, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        target: Target,
+        settings: AdapterSettings,
+        endpoint: Endpoint,
+        resolved: Explanation | None = None,
+    ) -> None:
         secrets = endpoint.credentials.secrets
         destination = endpoint.address.destination
-        super().__init__(target, settings, secrets, destination=destination, endpoint=endpoint)
+        super().__init__(
+            target, settings, secrets, destination=destination, endpoint=endpoint, resolved=resolved
+        )
         self._target = target
         self._endpoint = endpoint
         self._clients = settings.clients or Clients()
+        if endpoint.key_function is not None:
+            self._clients.keep_cookies_apart()  # Its keys may be those of several callers.
         self._recipient = recipient_for(target, endpoint.service.dialect)
         self._state_tag = self._recipient.tag
         # Only a gateway may leave out the finish reason of a whole answer.
         is_known_server = target.local_preset not in (None, "openai-compatible")
         self._always_names_a_reason = is_known_server or is_vendors_host(endpoint.address.host)
 
-    def _with_settings(self, settings: AdapterSettings) -> "HttpAdapter":
-        return HttpAdapter(self._target, settings, self._endpoint)
+    def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "HttpAdapter":
+        return HttpAdapter(self._target, settings, self._endpoint, resolved)
+
+    def at(self, endpoint: Endpoint) -> "HttpAdapter":
+        self._clients.keep_cookies_apart()
+        if endpoint.address.destination == self.info.destination:
+            return HttpAdapter(self._target, self._settings, endpoint, self._resolved)
+        address = endpoint.address.shown("")
+        self._clients.require_no_login(address)
+        target = replace(self._target, address=address)
+        # No profile selects by address, so the capabilities stay as they are.
+        return HttpAdapter(target, self._settings, endpoint, replace(self._resolved, target=target))
+
+    def for_model(self, model: str) -> "HttpAdapter":
+        """Another model at the same endpoint. Of the overrides, all but `downgrade` describe this one."""
+        override = {name: value for name, value in self._settings.override.items() if name == "downgrade"}
+        settings = replace(self._settings, override=override)
+        return HttpAdapter(replace(self._target, model=model), settings, self._endpoint)
 
     def for_jobs(self, model: str | None) -> "HttpAdapter":
-        if model is None:
-            return self
-        target = replace(self._target, model=model.removeprefix(f"{self.name}:"))
-        settings = replace(self._settings, override={})  # That describes this model, and not the other.
-        return HttpAdapter(target, settings, self._endpoint)
+        return self if model is None else self.for_model(model.removeprefix(f"{self.name}:"))
 
     async def aclose(self) -> None:
         await self._clients.aclose()
@@ -102,17 +128,24 @@ class HttpAdapter(ModelAdapter):
             raise _unwritable(error) from None
         return _Encoded(outgoing, body)
 
-    def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
+    def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
+        prepared = attempt.prepared
+        attempt.awaits_key = self._endpoint.key_function is not None
         if isinstance(prepared.given, JobRequest):
-            return self._fill_from_job(prepared.given.job, prepared.encoded, turn, timer)
+            return self._fill_from_job(prepared.given.job, prepared.encoded, attempt, timer)
         assert prepared.checked is not None
-        return self._converse(prepared.checked, prepared.encoded, turn, timer)
+        return self._converse(prepared.checked, prepared.encoded, attempt, timer)
 
-    async def _converse(self, checked: CheckedRequest, encoded: _Encoded, turn: Turn, timer: Timer) -> Steps:
+    async def _converse(
+        self, checked: CheckedRequest, encoded: _Encoded, attempt: Attempt, timer: Timer
+    ) -> Steps:
         endpoint = self._endpoint
+        turn = attempt.turn
+        if attempt.awaits_key:
+            await self._get_key(attempt, timer)
         if endpoint.service.local:
-            await self._check_server(checked, turn, timer)
-        reply = await self._open(encoded, timer)
+            await self._check_server(checked, attempt, timer)
+        reply = await self._open(encoded, attempt, timer)
         turn.reply_began(reply.headers, always_names_a_reason=self._always_names_a_reason)
         decoder = endpoint.codec.Decoder(turn, checked)
         try:
@@ -155,12 +188,15 @@ class HttpAdapter(ModelAdapter):
                 turn.lose_bill()
             await reply.aclose()
 
-    async def _fill_from_job(self, job: Job, encoded: _Encoded, turn: Turn, timer: Timer) -> Steps:
-        turn.finish_job(await self._result_of(job, encoded, turn, timer))
+    async def _fill_from_job(self, job: Job, encoded: _Encoded, attempt: Attempt, timer: Timer) -> Steps:
+        if attempt.awaits_key:
+            await self._get_key(attempt, timer)
+        attempt.turn.finish_job(await self._result_of(job, encoded, attempt, timer))
         yield
 
-    async def _result_of(self, job: Job, encoded: _Encoded, turn: Turn, timer: Timer) -> Any:
-        reply = await self._open(encoded, timer)
+    async def _result_of(self, job: Job, encoded: _Encoded, attempt: Attempt, timer: Timer) -> Any:
+        turn = attempt.turn
+        reply = await self._open(encoded, attempt, timer)
         turn.reply_began(reply.headers, always_names_a_reason=False)
         try:
             await reply.require_success()
@@ -178,26 +214,44 @@ class HttpAdapter(ModelAdapter):
         finally:
             await reply.aclose()
 
-    async def _check_server(self, checked: CheckedRequest, turn: Turn, timer: Timer) -> None:
+    async def _check_server(self, checked: CheckedRequest, attempt: Attempt, timer: Timer) -> None:
         """Raise if a local server says that it would ignore a part of the request."""
         job = local_servers.check_for(self._target, checked)
         if job is None:
             return
         try:
-            await self._result_of(job, self._with_body(job.outgoing, None), turn, timer)
+            await self._result_of(job, self._with_body(job.outgoing, None), attempt, timer)
         except ProviderError as error:
             if error.retryable:
                 raise
             # Otherwise the server does not say what it can do, and the profile's word stands.
         timer.restart()
 
-    async def _open(self, encoded: _Encoded, timer: Timer) -> HttpReply:
+    async def _get_key(self, attempt: Attempt, timer: Timer) -> None:
+        function = self._endpoint.key_function
+        assert function is not None
+        renewed = attempt.prepared.options.renewed
+        if renewed is not None and renewed.function is function:
+            attempt.credentials = renewed.credentials
+        else:
+            attempt.credentials = await function.ask(timer)
+        attempt.awaits_key = False
+
+    async def _open(self, encoded: _Encoded, attempt: Attempt, timer: Timer) -> HttpReply:
         outgoing, body = encoded
         endpoint = self._endpoint
         use_proxy = not self._clients.callers_own
         request = endpoint.request_for(outgoing, body, timer.timeouts.connect, use_proxy=use_proxy)
         client = await self._clients.on(timer.loop)
-        return await HttpReply.open(client, endpoint, request, timer)
+        credentials = attempt.credentials or endpoint.credentials
+        start_capture = partial(self._start_capture, attempt) if self._settings.captures_wire else None
+        return await HttpReply.open(client, credentials, request, timer, start_capture)
+
+    def _start_capture(
+        self, attempt: Attempt, request: HttpRequest, credentials: Iterable[str]
+    ) -> WireCapture:
+        attempt.capture = WireCapture(request, credentials, attempt.secrets(self.info.secrets))
+        return attempt.capture
 
     def _failure(self, body: Any, reply: HttpReply) -> ProviderError:
         """The error that a reply reports, with what we know about its cure."""

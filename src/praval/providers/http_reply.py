@@ -1,5 +1,6 @@
 """One HTTP reply, read under an attempt's timeouts. Every failure here is one of our errors."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from praval._concurrency import Expired
@@ -10,7 +11,8 @@ from praval.errors import (
     ProviderTimeoutError,
     ProviderUnavailableError,
 )
-from praval.providers.endpoint import Endpoint
+from praval.providers.capture import WireCapture
+from praval.providers.credentials import Credentials
 from praval.providers.faults import RUNTIME_CLOSED, STALE_CONNECTION
 from praval.providers.timing import Timer
 from praval.transport.exchange import Client, Exchange, HttpRequest, TransportError, UnreadableReply
@@ -23,11 +25,15 @@ _SMALL_READ_BYTES = 2**20
 _AT_ONCE_SECONDS = 2.0
 """A connection that died in the pool fails within a round trip. One that fails later was probably served."""
 
+StartCapture = Callable[[HttpRequest, Iterable[str]], WireCapture]
+"""Is given a request that is about to be sent, and the names of the headers that authorise it."""
+
 
 class HttpReply:
     """The status, the headers and the body of a reply. `where` is its URL as errors may show it."""
 
     __slots__ = (
+        "_capture",
         "_client",
         "_ended",
         "_exchange",
@@ -39,7 +45,9 @@ class HttpReply:
         "where",
     )
 
-    def __init__(self, client: Client, exchange: Exchange, timer: Timer, where: str) -> None:
+    def __init__(
+        self, client: Client, exchange: Exchange, timer: Timer, where: str, capture: WireCapture | None
+    ) -> None:
         self.status = exchange.status
         self.headers = exchange.headers
         self.where = where
@@ -49,18 +57,28 @@ class HttpReply:
         self._size = 0
         self._ended = False
         self._overdue = False
+        self._capture = capture
+        if capture is not None:
+            capture.reply_began(self.status, self.headers)
 
     @classmethod
     async def open(
-        cls, client: Client, endpoint: Endpoint, request: HttpRequest, timer: Timer
+        cls,
+        client: Client,
+        credentials: Credentials,
+        request: HttpRequest,
+        timer: Timer,
+        start_capture: StartCapture | None,
     ) -> "HttpReply":
         """Authorise the request, send it, and wait for the headers of its reply."""
         where = request.url.partition("?")[0]  # The query may hold a key.
         try:
             with timer.waiting():
-                await endpoint.authorise(request)
+                authorisation = await credentials.headers_for(request)
+                request.headers.update(authorisation)
+                capture = start_capture(request, authorisation) if start_capture else None
                 began = timer.loop.now()
-                return cls(client, await client.send(request), timer, where)
+                return cls(client, await client.send(request), timer, where, capture)
         except Expired:
             failure: ProviderError = timer.timed_out(where)
         except UnreadableReply as error:
@@ -97,6 +115,8 @@ class HttpReply:
             if self._client.closed:
                 raise _closed() from None
             raise IncompleteStreamError(f"The reply from {self.where} broke off ({error}).") from None
+        if self._capture is not None:
+            self._capture.add(chunk)
         self._size += len(chunk)
         if self._size > MAX_STREAM_BYTES:
             raise self.too_large("a stream", MAX_STREAM_BYTES)
@@ -150,6 +170,8 @@ class HttpReply:
             while not self._ended and len(arrived) < _SMALL_READ_BYTES:
                 chunk = await self._exchange.read()
                 arrived += chunk
+                if self._capture is not None:
+                    self._capture.add(chunk)
                 self._ended = not chunk
         return bytes(arrived)
 

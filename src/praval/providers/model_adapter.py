@@ -19,6 +19,8 @@ from praval.providers.timing import Deadline, Timer
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 
+_USUAL_TIMEOUTS = Timeouts()
+
 Steps = AsyncGenerator[None, None]
 """Yields whenever the turn may have new events, and never inside a scope."""
 
@@ -41,7 +43,7 @@ async def run_attempt(attempt: Attempt, steps: Steps, timer: Timer, secrets: Sec
         finally:
             await steps.aclose()
     except PravalError as error:
-        failure = secrets.clean(error)
+        failure = attempt.secrets(secrets).clean(error)
     except BaseException:
         attempt.end("cancelled")
         raise
@@ -99,25 +101,34 @@ class ModelAdapter(BaseAdapter):
         declared: Row | None = None,
         destination: str = "",
         endpoint: Endpoint | None = None,
+        resolved: Explanation | None = None,
     ) -> None:
-        """`declared` is what a user's adapter says of its own capabilities."""
+        """`declared` is what a user's adapter says of its own capabilities.
+
+        `resolved` is the profile before any override, if another adapter has worked that out already.
+        """
         self._declared = declared
         self._state_tag = target.provider  # Signatures are replayed only to an adapter with the same tag.
         self._settings = settings
         self._last_override: tuple[dict[str, Any], Explanation] | None = None
-        rows = settings.profiles
-        if settings.registered_as is not None:
-            rows = tuple(_also_for(target.provider, row, settings.registered_as) for row in rows)
-        profile = resolve(target, rows, declared)
-        profile = profile.overridden(settings.override, "runtime override")
-        timeouts = settings.timeouts or Timeouts()
+        if resolved is None:
+            rows = settings.profiles
+            if settings.registered_as is not None:
+                rows = tuple(_also_for(target.provider, row, settings.registered_as) for row in rows)
+            resolved = resolve(target, rows, declared)
+        self._resolved = resolved
+        profile = (
+            resolved.overridden(settings.override, "runtime override") if settings.override else resolved
+        )
+        timeouts = settings.timeouts or _USUAL_TIMEOUTS
         self.info = ModelInfo(profile, timeouts, secrets, destination, endpoint, settings.registered_as)
 
     def configured(self, settings: AdapterSettings) -> "ModelAdapter":
-        return self._with_settings(self._settings.then(settings))
+        has_new_rows = bool(settings.profiles or settings.registered_as)
+        return self._with_settings(self._settings.then(settings), None if has_new_rows else self._resolved)
 
     @abstractmethod
-    def _with_settings(self, settings: AdapterSettings) -> "ModelAdapter":
+    def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "ModelAdapter":
         """Another adapter for the same model, with these settings in place of its own."""
 
     async def aclose(self) -> None:
@@ -153,10 +164,9 @@ class ModelAdapter(BaseAdapter):
         return Prepared(request, options, target, capabilities, checked, review.downgrades, encoded)
 
     def send(self, prepared: Prepared, deadline: Deadline) -> Items:
-        turn = new_turn(prepared, self._state_tag)
+        attempt = Attempt(prepared, new_turn(prepared, self._state_tag), deadline)
         timer = Timer(deadline)
-        steps = self._fill(prepared, turn, timer)
-        return run_attempt(Attempt(prepared, turn, deadline), steps, timer, self.info.secrets)
+        return run_attempt(attempt, self._fill(attempt, timer), timer, self.info.secrets)
 
     @abstractmethod
     def _encode(self, checked: CheckedRequest) -> Any:
@@ -166,8 +176,8 @@ class ModelAdapter(BaseAdapter):
         raise CapabilityError(f"{self.info.profile.target} does chat only, not {request.operation}.")
 
     @abstractmethod
-    def _fill(self, prepared: Prepared, turn: Turn, timer: Timer) -> Steps:
-        """Send the request, and write its answer into the turn. Raise unless the turn is whole."""
+    def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
+        """Send the request, and write its answer into the attempt's turn. Raise unless that is whole."""
 
     def _profile_for(self, override: dict[str, Any]) -> Explanation:
         """The profile with a request's own `capabilities`. A run asks for the same one every round."""

@@ -10,6 +10,8 @@ from praval.models import Downgrade, ModelMessage, ModelRequest, ToolSpec
 from praval.models.bill import Bill
 from praval.models.costs import Tariff
 from praval.profiles import Capabilities, Target
+from praval.providers.credentials import StaticCredentials
+from praval.providers.key_function import KeyFunction
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job
 from praval.wire.pricing import request_bill
@@ -36,6 +38,15 @@ class TurnOptions:
     """The model has had its chance to call tools, so they give way if they cannot go with the schema."""
     earlier: Turn | None = None
     """The turn so far, if its provider has paused it and this request is to finish it."""
+    renewed: "RenewedKey | None" = None
+    """What a key function gave after a 401, so that the next attempt does not ask a third time."""
+
+
+class RenewedKey(NamedTuple):
+    """Credentials, with the function that they came from. No other endpoint may use them."""
+
+    function: KeyFunction
+    credentials: StaticCredentials
 
 
 class JobRequest(NamedTuple):

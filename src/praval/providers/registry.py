@@ -1,8 +1,8 @@
 """From a "provider:model" string, or a user's object, to one of our adapters."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -11,18 +11,17 @@ from praval.models import Adapter
 from praval.models._validation import suggest
 from praval.profiles import Target
 from praval.profiles.config import Config
+from praval.providers.access import Access
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.address import Address, destination_of
 from praval.providers.bridge import Bridge, declared_by_wrappers
-from praval.providers.credentials import StaticCredentials
 from praval.providers.embedded import EmbeddedAdapter
-from praval.providers.endpoint import Endpoint
+from praval.providers.endpoint import endpoint_at
 from praval.providers.http import HttpAdapter
 from praval.providers.services import SERVICES, Service
 from praval.providers.wrapper import Wrapper, unwrapped
 from praval.providers.wrapper_attempt import Wrapped
 from praval.providers.wrapper_bridge import WrapperBridge
-from praval.wire.protocols import CODECS
 
 ENTRY_POINT_GROUP = "praval.providers"
 
@@ -30,15 +29,6 @@ ENTRY_POINT_GROUP = "praval.providers"
 _NAME_OF_A_VARIABLE = r"(?!.*[A-Za-z0-9]{24})[A-Za-z_]\w*"
 
 _registered: dict[str, Callable[..., Adapter]] = {}
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class Access:
-    """Where to go and whom to be, as the caller gave them."""
-
-    base_url: str | None = None
-    api_key: str | None = None
-    headers: Mapping[str, str] | None = None
 
 
 def register_provider(name: str, factory: Callable[..., Adapter]) -> None:
@@ -66,8 +56,8 @@ def require_provider(name: str, config: Config, named_by: str, error: Callable[[
         raise error(f"{named_by} names the unknown provider {name!r}. {_suggestion(name, config)}")
 
 
-def adapter_named(model: str, access: Access, settings: AdapterSettings, config: Config) -> BaseAdapter:
-    """The adapter for a `"provider:model"` string."""
+def split_name(model: str) -> tuple[str, str]:
+    """The two parts of `"provider:model"`."""
     name, _, model_name = model.partition(":")
     name = name.strip().lower()
     model_name = model_name.strip()
@@ -75,10 +65,15 @@ def adapter_named(model: str, access: Access, settings: AdapterSettings, config:
         raise ConfigurationError(
             f"Name the model as 'provider:model', such as 'ollama:qwen3', not {model!r}."
         )
+    return name, model_name
 
+
+def adapter_named(model: str, access: Access, settings: AdapterSettings, config: Config) -> BaseAdapter:
+    """The adapter for a `"provider:model"` string."""
+    name, model_name = split_name(model)
     if name in SERVICES or name in config.providers:
         like, service = _service(name, config)
-        endpoint = _endpoint(name, service, access)
+        endpoint = endpoint_at(Address(name, service, access.base_url), name, service, access)
         preset = like if service.local else None
         address = endpoint.address.shown("")
         target = Target(name, model_name, service.protocol, preset, service.table, like, address)
@@ -108,9 +103,7 @@ def is_ours(adapter: object) -> bool:
     return isinstance(innermost, BaseAdapter)
 
 
-def bridged(
-    adapter: Adapter, settings: AdapterSettings | None = None, api_key: str | None = None
-) -> BaseAdapter:
+def bridged(adapter: Adapter, settings: AdapterSettings | None = None, api_key: object = None) -> BaseAdapter:
     """Any adapter object as one of ours. `api_key` is one that a user's adapter has, for redaction."""
     if isinstance(adapter, BaseAdapter):
         return adapter if settings is None else adapter.configured(settings)
@@ -134,14 +127,6 @@ def _in_its_wrappers(adapter: object, configured: BaseAdapter) -> BaseAdapter:
 def refuse_unused(what: str, **arguments: object) -> None:
     if given := [name for name, value in arguments.items() if value]:
         raise ConfigurationError(f"{' and '.join(given)} cannot apply to {what}. Remove it.")
-
-
-def _endpoint(name: str, service: Service, access: Access) -> Endpoint:
-    address = Address(name, service, access.base_url)
-    headers = {} if access.headers is None else access.headers
-    credentials = StaticCredentials(name, service, address, access.api_key, headers)
-    codec = CODECS[service.protocol]
-    return Endpoint(service, codec, codec.Framing, address, credentials)
 
 
 def _service(name: str, config: Config) -> tuple[str, Service]:

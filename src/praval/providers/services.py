@@ -1,5 +1,6 @@
 """The HTTP providers, as rows of data."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -148,6 +149,7 @@ SERVICES = {
 _AZURES_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
+@lru_cache(maxsize=256)
 def is_vendors_host(host: str) -> bool:
     """Whether a built-in provider itself answers there, and not a gateway."""
     vendors_urls = [

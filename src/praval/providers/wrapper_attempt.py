@@ -18,6 +18,7 @@ from praval.profiles.signatures import with_state
 from praval.providers.adapter import ENCLOSURE, BaseAdapter, Ready
 from praval.providers.attempt import Attempt, Items, Progress, Tally
 from praval.providers.continuations import whole_turn
+from praval.providers.credentials import StaticCredentials
 from praval.providers.observed_attempt import ObservedAttempt
 from praval.providers.open_streams import bound
 from praval.providers.prepared import Prepared, TurnOptions
@@ -157,6 +158,10 @@ class WrapperAttempt(Attempt):
     def headers(self) -> Mapping[str, str]:
         latest = self._on_the_wrapped.leading()
         return latest.headers() if latest else {}
+
+    def key_sent(self) -> StaticCredentials | None:
+        latest = self._on_the_wrapped.leading()
+        return latest.key_sent() if latest else None
 
     def _answering(self) -> Attempt | None:
         """The attempt whose response the wrapper gave, or a copy of it."""

@@ -8,6 +8,7 @@ from praval.profiles.validation import Review
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.attempt import Items
 from praval.providers.bridge import keys_held_by, read_answer
+from praval.providers.endpoint import Endpoint
 from praval.providers.model_adapter import run_attempt
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
 from praval.providers.timing import Deadline
@@ -34,6 +35,9 @@ class WrapperBridge(BaseAdapter):
     def configured(self, settings: AdapterSettings) -> "WrapperBridge":
         inner = self._inner.configured(settings)
         return WrapperBridge(self._wrapper, replace(self._wrapped, configured=inner))
+
+    def at(self, endpoint: Endpoint) -> "WrapperBridge":
+        return WrapperBridge(self._wrapper, replace(self._wrapped, configured=self._inner.at(endpoint)))
 
     def going_on_through(self, policies: ContinuationPolicies) -> "WrapperBridge":
         """A copy for one stack. Continuations run below the wrapper, where that stack would not see them."""

@@ -1,104 +1,120 @@
-"""From the arguments of `ModelRuntime` to its routes."""
+"""From the arguments of `ModelRuntime` and of `with_options` to a runtime's routes."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from praval.errors import ConfigurationError, InvalidRequestError
-from praval.models import Adapter, Breaker, Budget, Limits, Price, Retry, Telemetry, Timeouts
+from praval.models import Adapter, Breaker, Budget, Limits, Retry, Telemetry, Timeouts
 from praval.models.settings import require_positive
-from praval.policies.breaker import Circuit
-from praval.policies.quota.quota import quota_for
 from praval.policies.route import Route, Setup
-from praval.profiles import Capabilities, Profile
-from praval.profiles.capabilities import DowngradeMode, Task
-from praval.profiles.config import Config, load_config
-from praval.providers.adapter import AdapterSettings, BaseAdapter
-from praval.providers.connecting import override_from, require_known_providers, require_type, settings_from
-from praval.providers.registry import Access, adapter_named, bridged, is_ours, refuse_unused, require_provider
+from praval.profiles.capabilities import Task
+from praval.providers.access import Access, AccessOptions
+from praval.providers.adapter import AdapterSettings
+from praval.providers.connecting import override_from, require_type
+from praval.providers.registry import require_provider
+from praval.runtime.family import Binding, Family
 from praval.runtime.jobs import Jobs, Options
+from praval.runtime.options import ModelOptions
 from praval.store.location import StoreLocation
-from praval.transport.clients import Clients, HttpClient
 
-_HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-agent"}
+Fallbacks = Sequence["str | Adapter | Assembly"]
+
+_TYPES = {
+    "retry": Retry,
+    "timeouts": Timeouts,
+    "limits": Limits,
+    "breaker": Breaker,
+    "budget": Budget,
+    "telemetry": Telemetry,
+}
+_INHERITED_BY_FALLBACKS = {"downgrade", "retry", "timeouts", "breaker", "telemetry"}
+_USUAL_RETRY = Retry()
+_USUAL_BREAKER = Breaker()
+_USUAL_TELEMETRY = Telemetry()
 
 
 class Assembly:
-    """Makes a `Setup` from the arguments of a runtime, and keeps the connections that its routes open.
+    """Makes a `Setup` from the arguments of a runtime.
 
-    It closes only what it has made. An adapter from `connect` is copied with new connections, so that none
-    outlives the runtime and none of another user's is cut.
+    The first of a family closes the connections. One that is derived closes nothing, since it opens nothing.
     """
 
     def __init__(
         self,
-        model: str | Adapter,
+        family: Family,
+        binding: Binding,
+        fallbacks: Sequence[Binding | Route],
         store: StoreLocation,
-        *,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        capabilities: Mapping[str, Any] | Capabilities | None = None,
-        downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
-        profiles: Sequence[Profile] = (),
-        config: str | os.PathLike[str] | None = None,
-        retry: Retry | None = None,
-        timeouts: Timeouts | None = None,
-        limits: Limits | None = None,
-        fallbacks: Sequence["str | Adapter | Assembly"] = (),
-        breaker: Breaker | None = None,
-        hedge_after: float | None = None,
-        budget: Budget | None = None,
-        price: Price | None = None,
-        telemetry: Telemetry | None = None,
-        http_client: HttpClient | None = None,
+        options: ModelOptions,
+        parent: Setup | None = None,
+        spares: Sequence[Route] | None = None,
     ) -> None:
-        require_type("retry", retry, Retry)
-        require_type("limits", limits, Limits)
-        require_type("breaker", breaker, Breaker)
-        require_type("budget", budget, Budget)
-        require_type("telemetry", telemetry, Telemetry)
+        """`spares` has the routes of the `fallbacks`, if those of the `parent` still serve."""
+        self.family = family
         self.store = store
-        self._config = load_config(config)
-        self._names_its_config = config is not None
-        self._profiles = profiles
-        self._timeouts = timeouts
-        self._http_client = http_client
-        self._clients: list[Clients] = []
-        retry = retry or Retry()
-        breaker = breaker or Breaker()
-
-        settings = self._settings_for(model, override_from(capabilities, downgrade, price))
-        adapter = self._adapter_for(model, settings, Access(base_url, api_key, headers))
-        self.route = Route(adapter, retry, quota_for(limits), Circuit(breaker))
-
-        # A runtime may be named twice, directly and as the fallback of another, and is tried once.
-        spares: dict[Circuit, Route] = {}
-        for fallback in fallbacks:
-            if isinstance(fallback, Assembly):
-                routes = _routes_as_fallbacks(fallback.setup)
-            else:
-                routes = [Route(self._spare(fallback, downgrade), retry, quota_for(None), Circuit(breaker))]
-            spares.update((route.circuit, route) for route in routes)
-
-        all_routes = (self.route, *spares.values())
-        self.setup: Setup = Setup(all_routes, budget, hedge_after, telemetry or Telemetry())
+        self._binding = binding
+        self._fallbacks = fallbacks
+        self._options = options
+        self._telemetry = options.get("telemetry") or _USUAL_TELEMETRY
+        self._is_first = parent is None
+        override = override_from(options.get("capabilities"), options.get("downgrade"), options.get("price"))
+        self.route = self._route(binding, override, options.get("limits"), is_fallback=False)
+        routes = (self.route, *(self._fallback_routes() if spares is None else spares))
+        self.setup = Setup(
+            routes, options.get("budget"), options.get("hedge_after"), self._telemetry, parent=parent
+        )
         require_positive(self.setup, "hedge_after", allow_zero=True)
 
+    @classmethod
+    def first(
+        cls,
+        family: Family,
+        model: str | Adapter,
+        fallbacks: Fallbacks,
+        store: StoreLocation,
+        options: ModelOptions,
+    ) -> "Assembly":
+        """The assembly for `ModelRuntime(...)`."""
+        _require_types(options)
+        binding = family.bind(model, Access(**_access_in(options)))
+        return cls(family, binding, _bound(family, fallbacks, options.get("budget")), store, options)
+
+    def derived(
+        self, model: str | Adapter, fallbacks: Fallbacks | None, store: StoreLocation, changes: ModelOptions
+    ) -> "Assembly":
+        """The assembly for `with_options`. `fallbacks` is `None` if they stay."""
+        _require_types(changes)
+        options = self._options.copy()
+        if not self._binding.is_named(model):
+            options.update({"capabilities": None, "price": None})  # They describe the old model.
+        options.update(changes)
+        binding = self.family.rebind(self._binding, model, _access_in(changes))
+        bound = (
+            self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, options.get("budget"))
+        )
+        keeps_spares = fallbacks is None and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
+        spares = self.setup.routes[1:] if keeps_spares else None
+        return Assembly(self.family, binding, bound, store, options, self.setup, spares)
+
+    @property
+    def model(self) -> str | Adapter:
+        """As it was given."""
+        return self._binding.model
+
     async def aclose(self) -> None:
-        for clients in self._clients:
-            await clients.aclose()
+        if self._is_first:
+            await self.family.clients.aclose()
 
     def close_soon(self) -> None:
-        for clients in self._clients:
-            clients.close_soon()
+        if self._is_first:
+            self.family.clients.close_soon()
 
     def check_options(self, providers: Iterable[str]) -> None:
         """Refuse `provider_options` for a provider that does not exist."""
         for name in providers:
             if all(name != route.target.provider for route in self.setup.routes):
-                require_provider(name, self._config, "provider_options", InvalidRequestError)
+                require_provider(name, self.family.config, "provider_options", InvalidRequestError)
 
     def jobs(self, task: Task, model: str | None, options: Options) -> Jobs:
         """A chat model hands a job to the model that its profile names for that."""
@@ -110,42 +126,55 @@ class Assembly:
         route = replace(self.route, adapter=self.route.adapter.for_jobs(model or None))
         return Jobs(self.setup, self.store, route, task, options)
 
-    def _settings_for(self, model: str | Adapter, override: dict[str, Any]) -> AdapterSettings:
-        # `connect` has read the user's own file, whose rows would now overrule that call's `profiles`.
-        has_read_it = is_ours(model) and not self._names_its_config
-        config = Config() if has_read_it else self._config
-        clients = Clients(self._http_client)
-        self._clients.append(clients)
-        return settings_from(config, self._profiles, override, self._timeouts, clients)
+    def _fallback_routes(self) -> list[Route]:
+        # A runtime may be named twice, directly and as the fallback of another, and is tried once.
+        spares: dict[object, Route] = {}
+        for fallback in self._fallbacks:
+            if isinstance(fallback, Binding):
+                override = override_from(None, self._options.get("downgrade"), None)
+                route = self._route(fallback, override, None, is_fallback=True)
+            else:
+                # It shares the quota, the circuit and the connections of the runtime that it comes from.
+                settings = AdapterSettings(is_fallback=True, captures_wire=self._telemetry.capture_wire)
+                route = replace(fallback, adapter=fallback.adapter.configured(settings))
+            spares[route.circuit] = route
+        return list(spares.values())
 
-    def _adapter_for(self, model: str | Adapter, settings: AdapterSettings, access: Access) -> BaseAdapter:
-        if isinstance(model, str):
-            require_known_providers(settings, self._config)
-            return adapter_named(model, access, settings, self._config)
-        refuse_unused("an adapter object", base_url=access.base_url, headers=access.headers)
-        if is_ours(model):
-            refuse_unused("an adapter from connect(), which takes it itself", api_key=access.api_key)
-        return bridged(model, settings, access.api_key)
-
-    def _spare(
-        self, model: str | Adapter, downgrade: DowngradeMode | Sequence[DowngradeMode] | None
-    ) -> BaseAdapter:
-        """A fallback inherits how to behave, and nothing about where to go or whom to be."""
-        client = self._http_client
-        if client is not None and (isinstance(model, str) or is_ours(model)):
-            has_own_headers = set(client.headers) - _HEADERS_OF_A_NEW_CLIENT
-            if client.auth or client.params or has_own_headers:
-                raise ConfigurationError(
-                    f"http_client has headers or a login that are not meant for {model}. Pass that fallback "
-                    "as a ModelRuntime of its own."
-                )
-        inherited = self._settings_for(model, override_from(None, downgrade, None))
-        return self._adapter_for(model, replace(inherited, is_fallback=True), Access())
+    def _route(
+        self, binding: Binding, override: dict[str, Any], limits: Limits | None, *, is_fallback: bool
+    ) -> Route:
+        adapter = binding.adapter
+        timeouts = self._options.get("timeouts")
+        captures_wire = self._telemetry.capture_wire
+        if override or timeouts or captures_wire:
+            settings = AdapterSettings((), override, timeouts, is_fallback, captures_wire=captures_wire)
+            adapter = adapter.configured(settings)
+        quota = self.family.quota(binding, limits, is_first=self._is_first)
+        circuit = self.family.circuit(binding, self._options.get("breaker") or _USUAL_BREAKER)
+        return Route(adapter, self._options.get("retry") or _USUAL_RETRY, quota, circuit)
 
 
-def _routes_as_fallbacks(setup: Setup) -> list[Route]:
-    """They share the quota, the circuit and the connections of the runtime that they come from."""
-    if setup.budget is not None:
-        raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
-    as_fallback = AdapterSettings(is_fallback=True)
-    return [replace(route, adapter=route.adapter.configured(as_fallback)) for route in setup.routes]
+def _bound(family: Family, fallbacks: Fallbacks, budget: Budget | None) -> list[Binding | Route]:
+    """A fallback inherits how to behave, and nothing about where to go or whom to be."""
+    bound: list[Binding | Route] = []
+    for fallback in fallbacks:
+        if not isinstance(fallback, Assembly):
+            bound.append(family.bind_another(fallback, Access(), is_fallback=True))
+            continue
+        # One that is derived from the same runtime may have inherited the very budget that holds here.
+        has_our_budget = fallback.family is family and fallback.setup.budget is budget
+        if fallback.setup.budget is not None and not has_our_budget:
+            raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
+        bound += fallback.setup.routes
+    return bound
+
+
+def _require_types(options: ModelOptions) -> None:
+    for name, value in options.items():
+        if name in _TYPES:
+            require_type(name, value, _TYPES[name])
+
+
+def _access_in(options: ModelOptions) -> AccessOptions:
+    names = AccessOptions.__optional_keys__
+    return cast(AccessOptions, {name: value for name, value in options.items() if name in names})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -25,16 +26,41 @@ from praval.models import (
     Timeouts,
     Usage,
 )
+from praval.models._validation import suggest
+from praval.models.hooks import checked_hooks
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import DowngradeMode
+from praval.providers.access import ApiKey
+from praval.providers.connecting import require_type
 from praval.runtime.assembly import Assembly
 from praval.runtime.chat_methods import ChatMethods
+from praval.runtime.family import Family
 from praval.runtime.job_methods import JobMethods
 from praval.runtime.map_methods import MapMethods
+from praval.runtime.options import ModelOptions
 from praval.runtime.resume_methods import ResumeMethods
 from praval.runtime.runs import Prompt, Runs
+from praval.store.location import StoreLocation
 from praval.tools import ToolPolicy
 from praval.transport.clients import HttpClient
+
+_FIXED_FOR_A_FAMILY = {
+    "config": "the file is read once",
+    "profiles": "pass capabilities= to say what a model can do",
+    "http_client": "a derived runtime uses the connections of the first",
+}
+
+
+class DerivedOptions(ModelOptions, total=False):
+    """The keywords of `ModelRuntime.with_options`. Each means what it does for `ModelRuntime`."""
+
+    model: str | Adapter
+    fallbacks: Sequence[str | Adapter | ModelRuntime]
+    tool_policy: ToolPolicy | None
+    store: str | os.PathLike[str] | None
+    hooks: Iterable[Hooks]
+    compaction: Compaction | None
+    tenant: str | None
 
 
 class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprovals):
@@ -46,7 +72,8 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
     Args:
         model: `"provider:model"`, or an adapter object.
         base_url: The address, in place of the provider's usual one.
-        api_key: The key, in place of the one in the provider's environment variable.
+        api_key: The key, in place of the one in the provider's environment variable. It may be a function,
+            sync or async, which is asked before each attempt.
         headers: More HTTP headers for every request.
         capabilities: What the model can do, in place of what its profile says.
         downgrade: Whether to `"drop"` or `"emulate"` a setting that the model cannot take. By default such
@@ -89,7 +116,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         model: str | Adapter,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         headers: Mapping[str, str] | None = None,
         capabilities: Mapping[str, Any] | Capabilities | None = None,
         downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
@@ -111,22 +138,12 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         compaction: Compaction | None = None,
         tenant: str | None = None,
     ) -> None:
-        if tool_policy is not None and not isinstance(tool_policy, ToolPolicy):
-            raise ConfigurationError(
-                f"tool_policy must be a ToolPolicy(...), not {type(tool_policy).__name__}."
-            )
-        others = [fallbacks] if isinstance(fallbacks, str | ModelRuntime) else fallbacks
-        self.approvals = Approvals(store, tenant=tenant)
-        self.assembly = Assembly(
-            model,
-            self.approvals.location,
+        options = ModelOptions(
             base_url=base_url,
             api_key=api_key,
             headers=headers,
             capabilities=capabilities,
             downgrade=downgrade,
-            profiles=profiles,
-            config=config,
             retry=retry,
             timeouts=timeouts,
             limits=limits,
@@ -135,10 +152,73 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
             budget=budget,
             price=price,
             telemetry=telemetry,
-            http_client=http_client,
-            fallbacks=[other.assembly if isinstance(other, ModelRuntime) else other for other in others],
         )
-        self.runs = Runs(self.assembly, tool_policy or ToolPolicy(), hooks, compaction)
+        family = Family(config, profiles, http_client)
+        location = StoreLocation(store, tenant)
+        assembly = Assembly.first(family, model, _assemblies_in(fallbacks), location, options)
+        self._take(assembly, tool_policy, _checked(hooks), compaction)
+
+    def _take(
+        self,
+        assembly: Assembly,
+        tool_policy: ToolPolicy | None,
+        hooks: tuple[Hooks, ...],
+        compaction: Compaction | None,
+    ) -> None:
+        require_type("tool_policy", tool_policy, ToolPolicy)
+        require_type("compaction", compaction, Compaction)
+        self._tool_policy = tool_policy or ToolPolicy()
+        self._hooks = hooks
+        self._compaction = compaction
+        self.assembly = assembly
+        self.approvals = Approvals.at(assembly.store)
+        self.runs = Runs(assembly, self._tool_policy, hooks, compaction)
+
+    def with_options(self, **options: Unpack[DerivedOptions]) -> Self:
+        """A runtime like this one with some options changed, cheap enough to make for each request.
+
+        It uses this runtime's connections, needs no closing, and counts in this runtime's `usage` and `cost`.
+        The key and the headers do not follow it to another provider or address, and `capabilities` and
+        `price` do not follow it to another model.
+
+        Args:
+            **options: `model`, and any option of `ModelRuntime` but `config`, `profiles` and `http_client`.
+                One that is left out stays, and `None` gives its default. `hooks` are added to this
+                runtime's, and any other option replaces.
+
+        Returns:
+            The new runtime. This one stays as it is.
+
+        Raises:
+            ConfigurationError: An option is unknown or wrong, or would leave this runtime's tenant.
+
+        Example:
+            ```python
+            acme = runtime.with_options(tenant="acme", api_key=keys["acme"])
+            print(acme.generate_text("Name a river."))
+            ```
+        """
+        _require_derivable(options)
+        hooks = (*self._hooks, *_checked(options.pop("hooks", ())))
+        tool_policy = options.pop("tool_policy", self._tool_policy)
+        compaction = options.pop("compaction", self._compaction)
+        model = options.pop("model", self.assembly.model)
+        fallbacks = _assemblies_in(options.pop("fallbacks")) if "fallbacks" in options else None
+        store = self.assembly.store
+        tenant = options.pop("tenant", store.tenant)
+        if store.tenant is not None and tenant != store.tenant:
+            raise ConfigurationError(
+                "A runtime that has a tenant keeps it. Derive another's from the runtime that has none."
+            )
+        if "store" in options:
+            store = StoreLocation(options.pop("store"), tenant)
+        elif tenant != store.tenant:
+            store = store.for_tenant(tenant)
+
+        assembly = self.assembly.derived(model, fallbacks, store, options)
+        other = copy.copy(self)
+        other._take(assembly, tool_policy, hooks, compaction)  # noqa: SLF001
+        return other
 
     def __repr__(self) -> str:
         return f"ModelRuntime({str(self.assembly.route.target)!r})"
@@ -187,7 +267,8 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
     async def aclose(self) -> None:
         """Close the connections, as leaving `async with` does. Any requests that still use them end.
 
-        The runtime opens new ones if it is used again.
+        The runtime opens new ones if it is used again. One from `with_options` closes nothing: its
+        connections are those of the first runtime.
 
         Example:
             ```python
@@ -199,7 +280,8 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
     def close(self) -> None:
         """Close the connections, as leaving `with` does. Any requests that still use them end.
 
-        The runtime opens new ones if it is used again.
+        The runtime opens new ones if it is used again. One from `with_options` closes nothing: its
+        connections are those of the first runtime.
 
         Example:
             ```python
@@ -222,3 +304,29 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _assemblies_in(fallbacks: Sequence[str | Adapter | ModelRuntime]) -> list[str | Adapter | Assembly]:
+    others = [fallbacks] if isinstance(fallbacks, str | ModelRuntime) else fallbacks or ()
+    return [other.assembly if isinstance(other, ModelRuntime) else other for other in others]
+
+
+def _checked(hooks: Iterable[Hooks]) -> tuple[Hooks, ...]:
+    try:
+        return checked_hooks(hooks)
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _require_derivable(names: Iterable[str]) -> None:
+    known = DerivedOptions.__optional_keys__
+    for name in names:
+        if name in known:
+            continue
+        if name in _FIXED_FOR_A_FAMILY:
+            raise ConfigurationError(
+                f"with_options cannot change {name}: {_FIXED_FOR_A_FAMILY[name]}. Or make a new ModelRuntime."
+            )
+        if name in RequestOptions.__optional_keys__:
+            raise ConfigurationError(f"{name} is a field of a request. Pass it to the call, or to an Agent.")
+        raise ConfigurationError(f"with_options has no option {name!r}. {suggest(name, sorted(known))}")

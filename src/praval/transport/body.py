@@ -140,8 +140,11 @@ class Body:
         pieces.append(f"--{boundary}--\r\n".encode())
         return cls(pieces, f"multipart/form-data; boundary={boundary}")
 
+    def slices(self) -> Iterator[bytes]:
+        return _slices(self._pieces)
+
     def __aiter__(self) -> "_Slices":
-        return _Slices(_slices(self._pieces))
+        return _Slices(self.slices())
 
 
 def _form_field(name: str, value: Any, boundary: str) -> list[bytes]:

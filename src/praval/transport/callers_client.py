@@ -19,6 +19,7 @@ from praval.transport.exchange import Exchange, HttpRequest
 from praval.transport.pool_guard import PoolGuard, new_guard
 
 _LIBRARIES = ("httpx", "httpx2")
+_HEADERS_OF_A_NEW_CLIENT = {"accept", "accept-encoding", "connection", "user-agent"}
 
 
 class CallersClient:
@@ -30,6 +31,17 @@ class CallersClient:
         self._client = client
         self._library = _library_of(client)
         self._errors = _errors_of(self._library)
+        self._given_cookies = self._library.Cookies(client.cookies)
+        self.sends_cookies_of_replies = True
+        """The client keeps each cookie that a reply sets, and would send one key's session with another."""
+
+    @property
+    def has_a_login(self) -> bool:
+        """Whether the client adds something to every request, wherever that goes."""
+        client = self._client
+        has_own_headers = set(client.headers) - _HEADERS_OF_A_NEW_CLIENT
+        has_cookies_for_any_host = any(not cookie.domain for cookie in client.cookies.jar)
+        return bool(client.auth or client.params or has_own_headers or has_cookies_for_any_host)
 
     async def send(self, request: HttpRequest) -> Exchange:
         guard = new_guard(self._client)
@@ -69,9 +81,18 @@ class CallersClient:
             content=content,
             timeout=self._library.Timeout(None, connect=request.connect_timeout),
         )
+        if not self.sends_cookies_of_replies:
+            self._keep_to_given_cookies(outgoing, request)
         if body is not None:
             outgoing.stream = _body_stream_class(self._library)(body)
         return outgoing
+
+    def _keep_to_given_cookies(self, outgoing: Any, request: HttpRequest) -> None:
+        if "cookie" in request.headers or "cookie" in self._client.headers:
+            return  # The jar adds nothing to such a header.
+        outgoing.headers.pop("cookie", None)
+        if self._given_cookies:
+            self._given_cookies.set_cookie_header(outgoing)
 
     def _exchange_of(self, response: Any, guard: PoolGuard) -> Exchange:
         # A mock transport or an event hook may have read the body, which the response then holds decoded.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from praval._background import Droppable
 from praval._concurrency import Loop, current_loop
+from praval.errors import ConfigurationError
 from praval.transport.callers_client import CallersClient
 from praval.transport.exchange import Client
 
@@ -34,10 +35,23 @@ class Clients:
     def __init__(self, http_client: HttpClient | None = None) -> None:
         self._opened: dict[object, _Opened] = {}
         """By the key of each loop. Other threads change it too, so it is copied before any iteration."""
-        self._callers: Client | None = None
+        self._callers: CallersClient | None = None
         self.callers_own = http_client is not None
         if http_client is not None:
             self._callers = CallersClient(http_client)
+
+    def require_no_login(self, other: str) -> None:
+        """Refuse to send to `other` through a caller's client that would add credentials of its own."""
+        if self._callers is not None and self._callers.has_a_login:
+            raise ConfigurationError(
+                f"http_client has headers or a login that are not meant for {other}. Make a ModelRuntime of "
+                "its own for that, which may also be a fallback."
+            )
+
+    def keep_cookies_apart(self) -> None:
+        """Several keys share the connections from now on. Our own clients keep no cookies."""
+        if self._callers is not None:
+            self._callers.sends_cookies_of_replies = False
 
     async def on(self, loop: Loop) -> Client:
         """The client for the running loop."""

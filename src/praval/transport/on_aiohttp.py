@@ -118,7 +118,7 @@ class AiohttpClient:
         raise failure  # Out here, so that aiohttp's error, which holds the headers, is not its context.
 
     async def distrust_pool(self, request: HttpRequest) -> None:
-        self._connector.distrust_all()
+        self._connector.distrust_all(_parsed(request.url))
 
     async def aclose(self) -> None:
         self.closed = True
@@ -191,22 +191,31 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(**options)
         # A connection is known by its asyncio protocol, which is what lasts from one request to the next.
         self._is_trusted: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._servers: weakref.WeakKeyDictionary[Any, tuple[str | None, int | None]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def distrust(self, identity: object) -> None:
         if identity in self._is_trusted:
             self._is_trusted[identity] = False
 
-    def distrust_all(self) -> None:
-        self._is_trusted.update(dict.fromkeys(self._is_trusted, False))
+    def distrust_all(self, url: URL) -> None:
+        """Those to the server of `url`. Its failure says nothing about another."""
+        failed = (url.host, url.port)
+        for identity, server in self._servers.items():
+            if server == failed:
+                self._is_trusted[identity] = False
 
-    async def connect(self, *args: Any, **options: Any) -> Connection:
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
         while True:
-            connection = await super().connect(*args, **options)
+            connection = await super().connect(req, *args, **options)
             identity = connection.protocol
             was_reused = identity in self._is_trusted
             if self._is_trusted.setdefault(identity, True):
                 break
             connection.close()
+        if not was_reused:
+            self._servers[identity] = (req.url.host, req.url.port)
         _grant.set(_Grant(identity, connection.transport, was_reused))
         return connection
 

@@ -60,13 +60,15 @@ class HttpxClient:
         self._idle: dict[_Destination, deque[_Idle]] = defaultdict(deque)
         """The longest idle come first."""
         self._busy: set[_Connection] = set()
+        self._swept_at = time.monotonic()
         self.closed = False
 
     async def send(self, request: HttpRequest) -> Exchange:
         destination = _destination_of(request)
+        if time.monotonic() - self._swept_at > IDLE_CONNECTION_SECONDS:
+            await self._sweep()
         idle = self._idle[destination]
-        while idle and time.monotonic() - idle[0].since > IDLE_CONNECTION_SECONDS:
-            await _close(idle.popleft().connection)
+        await _close_expired(idle)
         reused = bool(idle)
         connection = idle.pop().connection if reused else _new_connection(destination)
         self._busy.add(connection)
@@ -87,6 +89,14 @@ class HttpxClient:
             close=partial(self._finish, response, headers, connection, destination),
         )
         return decompressed(exchange) if "content-encoding" in headers else exchange
+
+    async def _sweep(self) -> None:
+        """A destination that is never asked again would keep its connections for good."""
+        self._swept_at = time.monotonic()
+        for destination, idle in list(self._idle.items()):
+            await _close_expired(idle)
+            if not self._idle[destination]:
+                del self._idle[destination]
 
     async def _finish(
         self,
@@ -153,6 +163,11 @@ async def _send_on(connection: _Connection, request: HttpRequest, reused: bool) 
     except _ERRORS.any_failure as error:
         failure = _ERRORS.failure_to_send(error, reused=reused)
     raise failure  # Out here, so that httpcore's error, which may quote a header, is not its context.
+
+
+async def _close_expired(idle: deque[_Idle]) -> None:
+    while idle and time.monotonic() - idle[0].since > IDLE_CONNECTION_SECONDS:
+        await _close(idle.popleft().connection)
 
 
 async def _close_all(idle: deque[_Idle]) -> None:

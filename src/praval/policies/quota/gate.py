@@ -23,7 +23,10 @@ _RECHECK_SECONDS = 0.1
 
 
 class Pacer(Protocol):
-    """The pace that was learned from the provider's replies. The gate asks from the services loop."""
+    """The pace that was learned from the replies to one key. The gate asks from the services loop."""
+
+    line: "Line"
+    """Only the caller at its front stands in the gate's own line."""
 
     def pace_delay(self) -> float:
         """The seconds until the next attempt may be sent."""
@@ -33,12 +36,14 @@ class Pacer(Protocol):
 
 
 class Gate:
-    """Lets attempts through one at a time, in the order in which they asked, as the limits allow."""
+    """Lets attempts through one at a time, in the order in which they asked, as the limits allow.
 
-    def __init__(self, limits: Limits | None, pacer: Pacer) -> None:
-        self._pacer = pacer
+    Keys that share the limits each have their own pace, and one that is told to wait holds up no other.
+    """
+
+    def __init__(self, limits: Limits | None) -> None:
         self._is_limited = limits is not None
-        self._line = _Line()
+        self._line = Line()
         self._asking: set[Lease] = set()
         """Those whose callers are waiting. Their own threads add and remove them."""
         self._admitted: set[Lease] = set()
@@ -59,14 +64,14 @@ class Gate:
 
             self._shared = shared.SharedQuota(limits)
 
-    async def admit(self, lease: Lease) -> int | None:
+    async def admit(self, lease: Lease, pacer: Pacer) -> int | None:
         """Wait, from any loop, until the attempt may be sent. Gives what the pacer's `note_send` gave.
 
         Call `release` afterwards, also if this is cancelled: the attempt may have been admitted just then.
         """
         self._asking.add(lease)
         try:
-            return await SHARED_SERVICES.run(partial(self._pass_through, lease))
+            return await SHARED_SERVICES.run(partial(self._pass_through, lease, pacer))
         finally:
             self._asking.discard(lease)
 
@@ -76,35 +81,44 @@ class Gate:
         if self._is_limited and services is not None:
             services.call_soon(partial(self._release, lease, used_tokens))
 
-    async def _pass_through(self, lease: Lease) -> int | None:
-        async with self._line.front(lease.asked_at):
-            try:
-                if self._shared is not None:
-                    # First, or this process would not be in the shared line while its own limits held it.
-                    await self._wait_for_pace()
-                    await self._shared.admit(lease, self._line.next_asked_at)
-                await self._wait_for_own_limits()
-                if lease not in self._asking:
-                    return None  # Its caller has left, and its `release` may have come and gone.
-                self._charge(lease)
-            finally:
-                if self._shared is not None and lease not in self._admitted:
-                    self._shared.release(lease, used_tokens=0)
-            return self._pacer.note_send()
+    async def _pass_through(self, lease: Lease, pacer: Pacer) -> int | None:
+        async with pacer.line.front(lease.asked_at):
+            while True:
+                # First, or this process would be in the line on Redis while its own pace held it.
+                while (delay := pacer.pace_delay()) > 0:
+                    await anyio.sleep(min(delay, _RECHECK_SECONDS))
+                async with self._line.front(lease.asked_at):
+                    try:
+                        if not await self._wait_for_limits(lease, pacer):
+                            continue
+                        if lease not in self._asking:
+                            return None  # Its caller has left, and its `release` may have come and gone.
+                        self._charge(lease)
+                    finally:
+                        if self._shared is not None and lease not in self._admitted:
+                            self._shared.release(lease, used_tokens=0)
+                    return pacer.note_send()
 
-    async def _wait_for_own_limits(self) -> None:
+    async def _wait_for_limits(self, lease: Lease, pacer: Pacer) -> bool:
+        """Gives `False` if the caller must step aside: its key has been told to wait, and another has not."""
+        if self._shared is not None:
+            await self._shared.admit(lease, partial(self._next_asked_at, pacer))
         while self._slots is not None and len(self._admitted) >= self._slots:
             self._slot_freed.clear()
             await self._slot_freed.wait()
-        await self._wait_for_pace()
+        while (delay := pacer.pace_delay()) > 0:
+            if self._line.next_asked_at() is not None:
+                return False
+            await anyio.sleep(min(delay, _RECHECK_SECONDS))
         if self._tokens is not None:
             await self._tokens.until_paid()
         if self._requests is not None:
             await self._requests.until_paid()
+        return True
 
-    async def _wait_for_pace(self) -> None:
-        while (delay := self._pacer.pace_delay()) > 0:
-            await anyio.sleep(min(delay, _RECHECK_SECONDS))
+    def _next_asked_at(self, pacer: Pacer) -> float | None:
+        behind = (pacer.line.next_asked_at(), self._line.next_asked_at())
+        return min((asked_at for asked_at in behind if asked_at is not None), default=None)
 
     def _charge(self, lease: Lease) -> None:
         if self._is_limited:
@@ -133,7 +147,7 @@ class _Place(NamedTuple):
     called: asyncio.Future[None]
 
 
-class _Line:
+class Line:
     """A lock that goes to whoever asked first, so that a retry keeps its place."""
 
     def __init__(self) -> None:

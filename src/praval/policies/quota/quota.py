@@ -12,7 +12,7 @@ from praval._concurrency import Expired
 from praval.errors import ProviderTimeoutError, RateLimitError
 from praval.models import Limits, Usage
 from praval.models.usage import UNREPORTED
-from praval.policies.quota.gate import Gate
+from praval.policies.quota.gate import Gate, Line
 from praval.policies.quota.headers import has_quota_headers, low_quotas
 from praval.policies.quota.lease import Lease
 from praval.policies.quota.pace import Pace
@@ -41,8 +41,10 @@ class Ticket:
 class Quota:
     """The configured limits, if any, and the pace that has been learned from the provider's replies."""
 
-    def __init__(self, limits: Limits | None) -> None:
+    def __init__(self, limits: Limits | None, owner: "Quota | None" = None) -> None:
+        """`owner` is the quota whose gate keeps the limits, if this one only has a pace of its own."""
         self._limits = limits
+        self._owner = owner
         self.tokens_per_minute = limits.tokens_per_minute if limits else None
         self.start_afresh()
         _quotas.add(self)
@@ -51,6 +53,7 @@ class Quota:
         self._lock = threading.Lock()
         self._pace = Pace()
         self._gate: Gate | None = None
+        self.line = Line()
         self._callers: set[Ticket] = set()
         self._queued: set[Ticket] = set()
         self._taken_at = -math.inf
@@ -99,15 +102,13 @@ class Quota:
         if pause > min(longest_pause, deadline.seconds_left):
             message = f"The provider has asked for a wait, of which {pause:.1f} s remain. Nothing was sent."
             raise RateLimitError(message, retry_after=pause, retryable=False)
-        with self._lock:
-            if self._gate is None:
-                self._gate = Gate(self._limits, self)
+        gate = self.gate()
         ticket.lease = Lease(deadline.asked_at, tokens)
         alarm = deadline.loop.alarm()
         self._queued.add(ticket)
         try:
             with alarm.until(deadline.at):
-                ticket.number = await self._gate.admit(ticket.lease)
+                ticket.number = await gate.admit(ticket.lease, self)
         except Expired:
             message = (
                 "The call reached Timeouts(total=) while it waited for the rate limit. Nothing was sent."
@@ -117,6 +118,13 @@ class Quota:
             alarm.close()
             self._queued.discard(ticket)
         ticket.sent_at = monotonic()
+
+    def gate(self) -> Gate:
+        """It is made for the first attempt that must wait."""
+        with self._lock:
+            if self._gate is None:
+                self._gate = self._owner.gate() if self._owner else Gate(self._limits)
+            return self._gate
 
     def pace_delay(self) -> float:
         """For the gate: the seconds until the learned pace allows another attempt."""
@@ -175,12 +183,15 @@ _quotas: WeakSet[Quota] = WeakSet()
 _by_limits: WeakKeyDictionary[Limits, Quota] = WeakKeyDictionary()
 
 
-def quota_for(limits: Limits | None) -> Quota:
-    """Runtimes that are given the same `Limits` object get the same quota."""
+def quota_for(limits: Limits | None, *, has_own_pace: bool = False) -> Quota:
+    """Runtimes that are given the same `Limits` object get the same quota, or at least the same gate."""
     if limits is None:
         return Quota(None)
-    # The quota gets a copy, since a reference to its own key would keep it in the table for good.
-    return _by_limits.setdefault(limits, Quota(replace(limits)))
+    shared = _by_limits.get(limits)
+    if shared is None:
+        # The quota gets a copy, since a reference to its own key would keep it in the table for good.
+        shared = _by_limits.setdefault(limits, Quota(replace(limits)))
+    return Quota(limits, shared) if has_own_pace else shared
 
 
 def _after_fork() -> None:

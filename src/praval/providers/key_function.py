@@ -1,0 +1,95 @@
+"""An `api_key` that is a function, which is asked before each attempt."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Hashable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import anyio
+
+from praval._concurrency import Expired, in_thread, is_own_failure
+from praval._secrets import Secrets
+from praval.errors import AuthenticationError, ConfigurationError, PravalError
+from praval.providers.credentials import StaticCredentials
+from praval.providers.pasted import key_from
+from praval.providers.timing import Timer
+
+MAX_THREADS = 32
+"""For each loop and sync function, so that one that hangs holds up no other."""
+
+_slots: "WeakValueDictionary[Hashable, anyio.Semaphore]" = WeakValueDictionary()
+
+
+class KeyFunction:
+    """Each attempt makes its own call, since the function may read its caller's context variables.
+
+    `credentials_with` gives all that is sent with a key, and `secrets` is told of every key.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[], object],
+        credentials_with: Callable[[str], StaticCredentials],
+        secrets: Secrets,
+    ) -> None:
+        self._function = function
+        self._credentials_with = credentials_with
+        self._secrets = secrets
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.identity = _identity_of(function)
+        """The same wherever the same function is given."""
+
+    async def ask(self, timer: Timer) -> StaticCredentials:
+        """The credentials of this moment. The wait counts against the timeouts of `timer`."""
+        try:
+            with timer.waiting():
+                given = await self._call(timer)
+        except Expired:
+            failure: PravalError = timer.timed_out("The api_key function")
+        except BaseException as error:
+            if not is_own_failure(error):
+                raise
+            failure = _failure_for(error)
+        else:
+            key = _checked(given)
+            self._secrets.remember(key)
+            return self._credentials_with(key)
+        raise failure  # Out here, so that the function's error, which may hold a secret, is not its context.
+
+    async def _call(self, timer: Timer) -> object:
+        if self._is_async:
+            given: Any = self._function()
+        else:
+            new_slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+            async with _slots.setdefault((timer.loop.key, self.identity), new_slots):
+                given = await in_thread(self._function)
+        # A lambda or a decorator may hide that a function is async.
+        return await given if inspect.isawaitable(given) else given
+
+
+def _identity_of(function: Callable[[], object]) -> Hashable:
+    """A bound method is a new object each time that it is named, but an equal one."""
+    try:
+        hash(function)
+    except TypeError:
+        return id(function)
+    return function
+
+
+def _checked(given: object) -> str:
+    key = key_from(given, "What the api_key function gave")
+    if not key:
+        raise ConfigurationError("The api_key function gave an empty key, so nothing was sent.")
+    return key
+
+
+def _failure_for(error: BaseException) -> AuthenticationError:
+    """It says where the function failed, and not why: a login's error often quotes its secret."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}"
+    return AuthenticationError(
+        f"The api_key function, called with no arguments, raised {type(error).__name__} ({place}). Nothing "
+        "was sent. The exception's text may hold a secret, so catch it in the function to read it.",
+        code="api_key_function",
+    )
