@@ -10,12 +10,12 @@ from praval.models.options import TypedOptions
 from praval.models.response import Parsed
 from praval.profiles import Profile
 from praval.runtime.model_runtime import ModelRuntime
-from praval.runtime.options import CommonOptions
+from praval.runtime.options import RouteOptions
 from praval.tools import ToolPolicy
 from praval.transport.clients import HttpClient
 
 
-class RuntimeOptions(CommonOptions, total=False):
+class RuntimeOptions(RouteOptions, total=False):
     """The keywords of `ModelRuntime`, which a test holds this to. Some others are among a request's."""
 
     profiles: Sequence[Profile]

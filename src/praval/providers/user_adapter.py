@@ -24,6 +24,8 @@ _NOT_FOR_THE_MODEL = {
     "provider_options",
     "metadata",
     "deps",
+    "hooks",
+    "compaction",
 }
 
 

@@ -11,7 +11,7 @@ from praval.profiles.capabilities import DowngradeMode
 from praval.providers.access import AccessOptions
 
 
-class CommonOptions(AccessOptions, total=False):
+class RouteOptions(AccessOptions, total=False):
     """Those of `ModelOptions` that are not also fields of a request."""
 
     downgrade: DowngradeMode | Sequence[DowngradeMode] | None
@@ -25,7 +25,7 @@ class CommonOptions(AccessOptions, total=False):
     telemetry: Telemetry | None
 
 
-class ModelOptions(CommonOptions, total=False):
+class ModelOptions(RouteOptions, total=False):
     """How to reach a model, and the policies around it."""
 
     capabilities: Mapping[str, Any] | Capabilities | None

@@ -25,7 +25,7 @@ _RECHECK_SECONDS = 0.1
 class Pacer(Protocol):
     """The pace that was learned from the replies to one key. The gate asks from the services loop."""
 
-    line: "Line"
+    line: "WaitingLine"
     """Only the caller at its front stands in the gate's own line."""
 
     def pace_delay(self) -> float:
@@ -43,7 +43,7 @@ class Gate:
 
     def __init__(self, limits: Limits | None) -> None:
         self._is_limited = limits is not None
-        self._line = Line()
+        self._line = WaitingLine()
         self._asking: set[Lease] = set()
         """Those whose callers are waiting. Their own threads add and remove them."""
         self._admitted: set[Lease] = set()
@@ -147,7 +147,7 @@ class _Place(NamedTuple):
     called: asyncio.Future[None]
 
 
-class Line:
+class WaitingLine:
     """A lock that goes to whoever asked first, so that a retry keeps its place."""
 
     def __init__(self) -> None:

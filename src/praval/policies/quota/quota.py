@@ -12,7 +12,7 @@ from praval._concurrency import Expired
 from praval.errors import ProviderTimeoutError, RateLimitError
 from praval.models import Limits, Usage
 from praval.models.usage import UNREPORTED
-from praval.policies.quota.gate import Gate, Line
+from praval.policies.quota.gate import Gate, WaitingLine
 from praval.policies.quota.headers import has_quota_headers, low_quotas
 from praval.policies.quota.lease import Lease
 from praval.policies.quota.pace import Pace
@@ -53,7 +53,7 @@ class Quota:
         self._lock = threading.Lock()
         self._pace = Pace()
         self._gate: Gate | None = None
-        self.line = Line()
+        self.line = WaitingLine()
         self._callers: set[Ticket] = set()
         self._queued: set[Ticket] = set()
         self._taken_at = -math.inf
