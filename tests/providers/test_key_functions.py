@@ -19,7 +19,7 @@ from praval.models import ToolCall
 from praval.providers import Wrapper
 from praval.providers.key_function import MAX_THREADS
 from praval.testing import Reply, ScriptedProvider
-from tests.support.server import as_json
+from tests.support.server import Response, as_json
 from tests.support.speakers import say
 
 DOWN = as_json({"error": {"message": "down"}}, 503)
@@ -94,7 +94,7 @@ def test_it_is_asked_before_each_attempt_on_each_protocol(server, connect, any_m
 
 def test_jobs_hedges_fallbacks_agents_and_bare_adapters_ask_it(via, server, connect):
     mint = Mint()
-    server.queue(VECTOR, say(Reply([5, "Late"])), say("Twin"), DOWN)
+    server.queue(VECTOR, Response(wait=5), say("Twin"), DOWN)
     via.call(connect("openai:text-embedding-3-small", api_key=mint), "embed", "Hi")
     assert via.invoke(connect(api_key=mint, hedge_after=0.05)).content == "Twin"
     via.invoke(connect(api_key="fixed", retry=ONCE, fallbacks=[connect(api_key=mint)]))

@@ -17,7 +17,7 @@ from praval.models.captured import MAX_CAPTURED_BYTES, SentRequest
 from praval.providers import Wrapper, capture
 from praval.testing import Reply, ScriptedProvider
 from praval.transport.exchange import HttpRequest, SecretHeaders
-from tests.support.server import Response, as_json, sse
+from tests.support.server import Response, as_json
 from tests.support.speakers import chat_chunk, say
 
 ON = Telemetry(capture_wire=True)
@@ -45,7 +45,8 @@ def test_it_keeps_the_very_bytes(via, server, connect, any_model, streamed):
         len(sent.body),
         False,
     )
-    assert (attempt.received.status, attempt.received.body) == (200, b"".join(replies[0].chunks))
+    body = b"".join(chunk for chunk in replies[0].chunks if isinstance(chunk, bytes))
+    assert (attempt.received.status, attempt.received.body) == (200, body)
     assert "CANARY" not in everything_in(attempt)
 
 
@@ -86,7 +87,7 @@ def test_failed_hedged_and_fallen_back_attempts_each_keep_their_own(via, server,
 
 @pytest.mark.anyio
 async def test_a_cancelled_attempt_keeps_what_had_come(server, connect):
-    start = sse(chat_chunk("One"))
+    start = chat_chunk("One")
     server.queue(Response([start], end="hang"), Response(wait=5))
     runtime = connect(telemetry=ON)
     async with runtime.astream("Hi") as events:

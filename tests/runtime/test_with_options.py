@@ -5,6 +5,7 @@ import random
 import time
 import tracemalloc
 import weakref
+from dataclasses import replace
 
 import anyio
 import httpx
@@ -29,8 +30,8 @@ from praval.models import ToolCall
 from praval.providers import Wrapper, model_adapter, registry
 from praval.runtime.model_runtime import DerivedOptions
 from praval.testing import Reply, ScriptedProvider
-from tests.support.server import as_json, wait_until
-from tests.support.speakers import say
+from tests.support.server import Response, as_json, sse, wait_until
+from tests.support.speakers import chat_chunk, say
 from tests.types.test_options import keywords
 
 DOWN = as_json({"error": {"message": "down"}}, 503)
@@ -96,7 +97,7 @@ def test_many_keys_use_one_connection(server, connect, way, count):
 @pytest.mark.anyio
 async def test_closing_one_cuts_no_stream_of_another(server, connect):
     runtime = connect()
-    server.queue(say(Reply(["One", 0.05, " two"])))
+    server.queue(Response([chat_chunk("One"), 0.05, chat_chunk(" two", "stop"), sse("[DONE]")]))
     async with runtime.with_options(api_key="first").astream("Hi") as events:
         async for _ in events:
             await runtime.with_options(api_key="second").aclose()
@@ -354,7 +355,7 @@ def test_a_registered_factory_is_called_only_for_a_new_model_key_or_address(monk
         return ScriptedProvider()
 
     monkeypatch.setattr(registry, "_registered", {})
-    providers.register_provider("mine", factory)
+    registry.register_provider("mine", factory)
     runtime = ModelRuntime("mine:a", base_url="http://127.0.0.1:1", api_key="first")
     runtime.with_options(tenant="acme", timeouts=Timeouts(idle=5), model="mine:a")
     runtime.with_options(model="mine:b").with_options(api_key="second")
@@ -379,7 +380,7 @@ def test_capabilities_and_price_stay_with_their_model(connect):
     assert settings(api_key="second") == settings(model="openai-chat:test") == (True, Price(1, 2), ("drop",))
     assert settings(model="openai-chat:another") == (False, None, ("drop",))
     assert settings(model="ollama:qwen3", price=Price(3, 4)) == (False, Price(3, 4), ("drop",))
-    assert settings(capabilities=None, downgrade=None) == (False, Price(1, 2), ())
+    assert settings(capabilities=None, downgrade=None) == (False, Price(1, 2), ("error",))
 
 
 def test_no_file_is_read_and_no_profile_resolved_again(other, connect, tmp_path, monkeypatch):
@@ -395,7 +396,7 @@ def test_no_file_is_read_and_no_profile_resolved_again(other, connect, tmp_path,
 
 def test_new_timeouts_hold_for_the_derived_runtime_alone(server, connect):
     runtime = connect(retry=ONCE)
-    server.default = say(Reply([0.1, "Late"]))
+    server.default = lambda request: replace(say("Late")(request), wait=0.1)
     with pytest.raises(errors.ProviderTimeoutError):
         runtime.with_options(timeouts=Timeouts(total=0.02)).invoke("Hi")
     assert runtime.generate_text("Hi") == "Late"
@@ -530,3 +531,16 @@ def test_a_breaker_skips_the_model_for_the_failing_key_alone(server, connect):
     askers = [broke, runtime.with_options(api_key="broke"), runtime.with_options(api_key="sound"), runtime]
     assert [asker.generate_text("Hi") for asker in askers] == ["Spare", "Spare", "Fine", "Fine"]
     assert keys_seen(server) == ["broke", "sound", "CANARY-1"]
+
+
+# What counts together
+
+
+def test_usage_and_a_runtimes_budget_count_for_the_parent_too(connect):
+    runtime = connect(price=Price(1, 1), budget=Budget(requests=3, scope="runtime"))
+    first = runtime.with_options(api_key="first")
+    costs = [asker.invoke("Hi").cost for asker in (runtime, first, first.with_options(tenant="acme"))]
+    assert (runtime.cost, first.cost) == (sum(costs), sum(costs[1:]))
+    with pytest.raises(errors.BudgetExceededError):
+        runtime.with_options(api_key="second").invoke("Hi")
+    assert runtime.with_options(budget=Budget(requests=1, scope="runtime")).generate_text("Hi") == "Fine"
