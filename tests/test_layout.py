@@ -50,7 +50,7 @@ INPUT_AND_OUTPUT = {
 }
 CLOCKS_AND_CHANCE = {"os", "random", "secrets", "time", "uuid"}
 CLOCK_READINGS = {"now", "utcnow", "today"}
-PURE_RUN = ("praval.run.state", "praval.run.records", "praval.run.moves")
+PURE_RUN = ("praval.run.state", "praval.run.records", "praval.run.moves", "praval.run.planning")
 
 
 @cache

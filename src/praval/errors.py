@@ -20,6 +20,9 @@ PravalError
     StructuredOutputError         the answer does not fit the response schema
     ToolRoundLimitError           the model was still calling tools at max_tool_rounds
     BudgetExceededError           the next request would pass the budget
+    HookError                     a hook failed, so the run ended
+        ReaskLimitError           a hook was still refusing turns at max_reasks
+    RunEndedError                 a message came too late for its run
     InterventionRequired          the run has paused for a person
     StoreError                    the run store failed, or refused
         NotFoundError
@@ -213,6 +216,18 @@ class ToolRoundLimitError(PravalError):
 
 class BudgetExceededError(PravalError):
     """The budget is used up, so the next request was not sent. `partial` has the run so far."""
+
+
+class HookError(PravalError):
+    """A hook raised what is in `__cause__`, or returned what it may not. `partial` has the run so far."""
+
+
+class ReaskLimitError(HookError):
+    """`after_step` was still refusing the model's turns after `max_reasks`."""
+
+
+class RunEndedError(PravalError):
+    """`send` came after the run had finished, paused, failed or been closed. The message was not taken."""
 
 
 class InterventionRequired(PravalError):

@@ -15,8 +15,9 @@ from praval.models.costs import Tariff
 from praval.models.interventions import CallRecord
 from praval.run import records
 from praval.run.moves import IllegalMove
+from praval.run.planning import interruption, next_action, resumption
 from praval.run.responses import history_so_far
-from praval.run.state import START, advance, interruption, next_action, resumption
+from praval.run.state import START, advance
 from praval.run.stored_form import intervention_in, state_in, write_for
 from tests.support.generated.drawing import FULL
 
@@ -234,7 +235,7 @@ class CarelessDriver(RuleBasedStateMachine):
             self.note(record)
         for record in resumption(self.state, tools):
             self.note(record)
-        assert self.action() not in ("wait", "stop")
+        assert self.action() not in ("wait", "end")
 
     @precondition(lambda self: self.state.phase == "finished")
     @rule()
@@ -275,7 +276,7 @@ class CarelessDriver(RuleBasedStateMachine):
         """From any state, a careful driver and a willing reviewer bring the run to its end."""
         self.max_rounds += 1
         self.crash_and_resume(0, True)
-        while (action := self.action()) != "stop":
+        while (action := self.action()) != "end":
             if action == "ask_model":
                 self.answer([], "Done.", 0)
             elif action == "open_round":

@@ -22,7 +22,7 @@ from praval.models.events import (
     ToolResultEvent,
     UsageEvent,
 )
-from praval.models.hooks import Hooks
+from praval.models.hooks import Hooks, Reask, Stop, ToolResult
 from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
 from praval.models.options import CacheSetting, CommonOptions, ReasoningLevel, RequestOptions, ResumeOptions
@@ -37,6 +37,7 @@ from praval.models.response import (
     Transcript,
 )
 from praval.models.settings import Breaker, Budget, Limits, Retry, Telemetry, Timeouts
+from praval.models.step import Step
 from praval.models.usage import Usage
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "PartialEvent",
     "Price",
     "ProviderState",
+    "Reask",
     "ReasoningDeltaEvent",
     "ReasoningLevel",
     "RequestOptions",
@@ -78,6 +80,8 @@ __all__ = [
     "RetryEvent",
     "Speech",
     "StartEvent",
+    "Step",
+    "Stop",
     "SyncAdapter",
     "Telemetry",
     "TextAdapter",
@@ -86,6 +90,7 @@ __all__ = [
     "ToolCallDeltaEvent",
     "ToolCallEvent",
     "ToolProgressEvent",
+    "ToolResult",
     "ToolResultEvent",
     "ToolSpec",
     "Transcript",

@@ -39,7 +39,8 @@ class CallRecord(BaseModel):
     """Ours, for `approve`, `reject` and `settle`. The model's id for the call is `tool_call.id`."""
     run_id: str
     tool_call: ToolCall
-    """The call, with its arguments as they were read: JSON that came inside a string has been decoded."""
+    """The call, with its arguments as they were read: JSON that came inside a string has been decoded, and
+    `before_call` has had its say."""
     state: CallState
     created_at: datetime = Field(default_factory=_now)
     validated_arguments: dict[str, Any] | None = None
@@ -59,6 +60,10 @@ class CallRecord(BaseModel):
     """It timed out and was cancelled."""
     expires_at: datetime | None = None
     """When a `pending` call counts as rejected, under `ToolPolicy(approval_timeout=)`."""
+    arguments_before_hooks: dict[str, Any] | None = None
+    """What `before_call` was given, if `tool_call` has other arguments because of it."""
+    edited_before_hooks: bool = False
+    """Those came from a reviewer's edit of an earlier call, which this one has replaced."""
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(with_newer_fields(self, state))

@@ -8,12 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypeVar
 
 from praval.errors import PravalError
+from praval.models._pickles import with_newer_fields
 from praval.models.costs import AttemptRecord, total
 from praval.models.messages import ModelMessage, ToolCall
 from praval.models.usage import UNREPORTED, Usage
 
 FinishReason = Literal[
-    "stop", "tool_calls", "length", "refusal", "content_filter", "paused", "other", "incomplete"
+    "stop", "tool_calls", "length", "refusal", "content_filter", "paused", "stopped", "other", "incomplete"
 ]
 """Why a turn ended. `other` is a reason that Praval does not know. Only a `partial` is `incomplete`."""
 
@@ -56,7 +57,7 @@ class ModelResponse(BaseModel, Generic[Parsed]):
     """The model's words, if it declined."""
     parsed: Parsed = None  # type: ignore[assignment]
     """The answer as `response_schema` validated it. Whatever its type says, it is `None` until there is an
-    answer: in a `partial`, and when `finish_reason` is `paused` or `tool_calls`."""
+    answer: in a `partial`, and when `finish_reason` is `paused`, `stopped` or `tool_calls`."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
     """The calls that wait for a result."""
     usage: Usage = UNREPORTED
@@ -75,6 +76,13 @@ class ModelResponse(BaseModel, Generic[Parsed]):
     downgrades: list[Downgrade] = Field(default_factory=list)
     attempts: list[AttemptRecord] = Field(default_factory=list, repr=False)
     """Every request that was sent, also those that failed or were cancelled."""
+    stop_reason: str | None = None
+    """What a hook or a tool gave to `Stop`, if `finish_reason` is `stopped`."""
+    undelivered: list[ModelMessage] = Field(default_factory=list)
+    """The messages from `send` that the run ended without answering. They are not in `messages`."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_newer_fields(self, state))
 
     @property
     def cost(self) -> Decimal | None:

@@ -1,7 +1,7 @@
 """What a tool may know about the call that it serves."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from types import GenericAlias
 from typing import Any, Generic
 
@@ -35,6 +35,24 @@ class ToolContext(Generic[Deps]):
     """The request's `metadata`."""
     deps: Deps
     """The request's `deps`."""
+    on_progress: Callable[[Any], None] | None = field(default=None, repr=False, compare=False)
+    """Where `progress` goes. A test that makes a context by hand may give its own."""
+
+    def progress(self, value: Any) -> None:
+        """Tell the run's stream how the work is going, as a `tool_progress` event. The model is not told.
+
+        It never waits, and is safe from any thread. Without a stream it does nothing.
+
+        Args:
+            value: Anything. Give JSON values if the event is to be written with `to_json`.
+
+        Example:
+            ```python
+            context.progress({"done": 3, "of": 10})
+            ```
+        """
+        if self.on_progress is not None:
+            self.on_progress(value)
 
     def __class_getitem__(cls, deps: Any) -> GenericAlias:
         # On early Python 3.11, calling typing's own alias of a frozen, slotted class raises TypeError.

@@ -1,54 +1,51 @@
 """What each action of a run does. This is where its I/O happens, and where its records are made."""
 
 from collections.abc import Iterable
-from contextlib import aclosing
 from typing import Any
 
 from anyio.abc import TaskGroup
 
 from praval._concurrency import in_thread
-from praval.errors import ContextWindowError, PravalError, ToolRoundLimitError
+from praval.errors import PravalError, ReaskLimitError, ToolRoundLimitError
 from praval.models import (
     ApprovalRequiredEvent,
-    FinalEvent,
     ModelEvent,
-    ModelRequest,
+    ModelMessage,
     ModelResponse,
+    Reask,
     RetryEvent,
+    Stop,
+    ToolCall,
     ToolCallEvent,
     ToolResultEvent,
 )
 from praval.models.interventions import CallRecord
-from praval.run import answers, destinations, records
-from praval.run.compaction.compactor import Compactor
-from praval.run.compaction.view import shown
+from praval.run import answers, records, responses
+from praval.run.asking import Asking, without_output
+from praval.run.inbox import Inbox
 from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
-from praval.run.responses import history_so_far, interventions_of, paused_response, response_of
-from praval.run.round import Round
+from praval.run.planning import takes_more_messages
+from praval.run.round import NOT_RUN, Round
 from praval.run.state import RunState, advance, fold
 from praval.run.stored_request import request_text
-from praval.tools.eager import EagerCalls, EarlyCall
+from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
+from praval.tools.results import Outcome
 
 
 class Actions:
     """Those of one run. `group` is a task group of the caller's, for tools that run while we yield."""
 
-    def __init__(self, run: OpenRun, group: TaskGroup | None) -> None:
+    def __init__(self, run: OpenRun, inbox: Inbox, group: TaskGroup | None) -> None:
         self._run = run
         self._journal = run.journal
+        self._inbox = inbox
         self._group = group
-        self._is_asking = False
-        """A turn has begun, and has no record yet."""
-        self._route_asked = run.turns.route
-        self._held_events: list[ModelEvent] = []
-        """Those that came with the end of a turn, such as its usage. They follow its `tool_call` events."""
-        self._eager: EagerCalls | None = None
+        self._asking = Asking(run, group)
         self._early: dict[str, EarlyCall] = {}
-        self._parsed: Any = None
-        compaction = run.assignment.request.compaction or run.settings.compaction
-        self._compactor = Compactor(compaction, run.journal, run.side_turns) if compaction else None
+        self._parsed: tuple[ModelResponse, Any] | None = None
+        """An answer with what `answers.parse` made of it, since a user's validators should run once."""
 
     @property
     def _executor(self) -> Executor:
@@ -60,122 +57,109 @@ class Actions:
         assert self._journal.state.answer is not None
         return self._journal.state.answer
 
+    def note_messages(self) -> None:
+        """Move those that were sent in from the inbox to the log."""
+        for message in self._inbox.take():
+            self._journal.note(records.MessageSent(message))
+
+    async def deliver(self) -> list[ModelEvent]:
+        self._journal.note(records.MessagesDelivered())
+        self._run.turns.allow_calls_again()
+        return self._asking.take_closing_events()
+
     def ask_model(self) -> Batches:
-        state = self._journal.state
-        request = self._run.assignment.request_after(state.messages, has_called=state.rounds > 0)
-        if self._compactor is None:
-            return self._take_turn(request)
-        return self._take_turn_within_the_window(self._compactor, request)
+        return self._asking.take_step()
 
-    async def _take_turn_within_the_window(self, compactor: Compactor, request: ModelRequest) -> Batches:
-        turns = self._run.turns
-        compacting = compactor.before_step(request, turns.route)
-        while True:
-            async with aclosing(compacting):
-                async for events in compacting:
-                    yield events
-            try:
-                async with aclosing(self._take_turn(request)) as batches:
-                    async for events in batches:
-                        yield events
-                return
-            except ContextWindowError as error:
-                turn = turns.unfinished()
-                self._is_asking = False
-                self._journal.note(records.TurnFailed(turn.attempts, turn.downgrades))
-                compacting = compactor.after_overflow(error, request, turns.route)
-
-    async def _take_turn(self, request: ModelRequest) -> Batches:
-        run = self._run
-        request = shown(request, self._journal.state.abridgement)
-        output = run.assignment.output
-        partials = output.partials() if output and run.turns.stream else None
-        eager = self._watch_for_eager_calls()
-        self._is_asking = True
-        self._route_asked = run.turns.route
-        batches = run.turns.take(request)
+    async def review(self) -> list[ModelEvent]:
+        """Have `after_step` judge the answer."""
+        answer = self._answer
+        shown = answer.model_copy(update={"run_id": self._run.id})
+        if answer.finish_reason == "stop" and not answer.tool_calls:
+            parsed = self._parse(answer)
+            shown.parsed = None if isinstance(parsed, answers.Misfit) else parsed
+        is_held = self._run.hooks.holds_output
         try:
-            async for events in batches:
-                if events and isinstance(events[-1], FinalEvent):
-                    answer = events[-1].response
-                    self._held_events = events[:-1]
-                    continue
-                if partials:
-                    partials.add_to(events)
-                if eager:
-                    eager.watch(events)
-                yield events
-        finally:
-            await batches.aclose()
-        if partials:
-            partials.flush_to(self._held_events)
-        if answer.tool_calls:
-            answers.require_usable_calls(answer, run.assignment)
-        self._is_asking = False
-        self._journal.note(records.ModelAnswered(answer))
-        if self._journal.is_claimed:
-            self._note_whereabouts()
-
-    def _watch_for_eager_calls(self) -> EagerCalls | None:
-        executor = self._run.executor
-        if executor is None or self._group is None:
-            return None
-        self._discard_eager_calls()
-        request = self._run.assignment.request
-        may_call = self._journal.state.rounds < request.max_tool_rounds and request.tool_choice != "none"
-        if may_call and executor.toolbox.has_eager_tools:
-            self._eager = EagerCalls(executor, self._group, is_stored=self._journal.is_claimed)
-        return self._eager
-
-    def _discard_eager_calls(self) -> None:
-        if self._eager is not None:
-            self._eager.discard()
-            self._eager = None
+            held_output = await self._asking.review(shown)
+        except Stop as stop:
+            if is_held:
+                self._journal.note(records.AnswerDropped())
+            self._journal.note(records.RunStopped(stop.reason))
+            return []
+        except Reask as reask:
+            if self._journal.state.reasks >= self._run.step.request.max_reasks:
+                raise ReaskLimitError(
+                    f"A hook refused the model's turn, and the run has no reask left: {reask.reason} "
+                    "Raise max_reasks."
+                ) from None
+            told = f"Your last turn was withheld. {reask.reason}" if is_held else reask.reason
+            self._run.turns.allow_calls_again()
+            return await self._reask(
+                records.Reasked(ModelMessage(role="user", content=told), is_held), reask.reason
+            )
+        self._journal.note(records.AnswerAccepted())
+        return held_output
 
     async def check_answer(self) -> list[ModelEvent]:
         """Finish the run, unless the answer does not fit the response schema."""
-        assignment = self._run.assignment
-        answer = self._answer
-        parsed = answers.parse(answer, assignment.output) if assignment.output else None
+        parsed = self._parse(self._answer)
         if not isinstance(parsed, answers.Misfit):
-            self._parsed = parsed
             return await self.finish()
-        reasks = self._journal.state.reasks
-        if reasks >= assignment.request.max_reasks:
+        if self._journal.state.reasks >= self._run.step.request.max_reasks:
             raise parsed.error()
-        self._journal.note(records.Reasked(parsed.correction()))
+        return await self._reask(records.Reasked(parsed.correction()), parsed.problem)
+
+    def _parse(self, answer: ModelResponse) -> Any:
+        output = self._run.step.output
+        if output is None:
+            return None
+        if self._parsed is None or self._parsed[0] is not answer:
+            self._parsed = (answer, answers.parse(answer, output))
+        return self._parsed[1]
+
+    async def _reask(self, record: records.Reasked, reason: str) -> list[ModelEvent]:
+        answer = self._answer
+        self._journal.note(record)
         await self._journal.save()
-        next_attempt = reasks + 2  # The first answer was no reask.
-        reask = RetryEvent("reask", next_attempt, 0.0, parsed.problem, answer.provider, answer.model)
-        return [*self._take_held_events(), reask]
+        next_attempt = self._journal.state.reasks + 1  # The first answer was no reask.
+        reask = RetryEvent("reask", next_attempt, 0.0, reason, answer.provider, answer.model)
+        return [*self._asking.take_closing_events(), reask]
 
     async def open_round(self) -> list[ModelEvent]:
         """Check each call of the answer. None of them runs yet, unless it was eager."""
         journal = self._journal
         tool_calls = self._answer.tool_calls
         self._early = {}
-        calls = []
-        for tool_call in tool_calls:
-            early = self._eager.take(tool_call) if self._eager else None
-            if early is None:
-                calls.append(self._executor.toolbox.triage(tool_call, is_stored=journal.is_claimed))
-            else:
-                calls.append(early.call)
-                self._early[early.call.id] = early
-        if self._eager:
-            self._eager.discard_untaken()
+        calls = [await self._checked(tool_call) for tool_call in tool_calls]
+        if self._asking.eager:
+            self._asking.eager.discard_untaken()
         journal.note(records.RoundOpened(calls))
         if journal.is_claimed:
             self._note_keys()
             # Unless a reader may hold us up in between, the first call's start saves the round with it.
             if self._run.turns.stream or not journal.state.calls_in("ready"):
                 await journal.save()
-        elif journal.state.listed:
+        elif journal.state.listed and journal.state.stop_reason is None:
             # The run is going to pause. A store that does not work should fail before any tool runs.
             store = self._run.settings.store
             async with store.thread_slot():
                 await in_thread(lambda: store.open().prepare())
-        return [*map(ToolCallEvent, tool_calls), *self._take_held_events(), *_refusals_among(calls)]
+        announced = map(ToolCallEvent, tool_calls)
+        return [*announced, *self._asking.take_closing_events(), *_results_among(calls)]
+
+    async def _checked(self, tool_call: ToolCall) -> CallRecord:
+        journal = self._journal
+        toolbox = self._executor.toolbox
+        early = self._asking.eager.take(tool_call) if self._asking.eager else None
+        try:
+            if early is not None:
+                call = await early.as_checked()
+                self._early[call.id] = early
+                return call
+            if journal.state.stop_reason is None:
+                return await toolbox.triage(tool_call, is_stored=journal.is_claimed)
+        except Stop as stop:
+            journal.note_stop(stop.reason)
+        return toolbox.refused(toolbox.draft_of(tool_call), NOT_RUN)
 
     async def refuse_round(self) -> list[ModelEvent]:
         raise ToolRoundLimitError(
@@ -184,7 +168,31 @@ class Actions:
         )
 
     def run_calls(self) -> Batches:
+        state = self._journal.state
+        toolbox = self._executor.toolbox
+        if toolbox.hooks.before_call and state.stop_reason is None:
+            unguarded = [call for call in state.calls_in("ready") if toolbox.is_unguarded(call)]
+            if unguarded:
+                return self._guard_again(unguarded)
         return Round(self._executor, self._journal, self._early).run(self._group)
+
+    async def _guard_again(self, calls: list[CallRecord]) -> Batches:
+        """All of them before any runs, since a voided approval pauses the round again."""
+        journal = self._journal
+        toolbox = self._executor.toolbox
+        for call in calls:
+            try:
+                verdict = await toolbox.guard_again(call)
+            except Stop as stop:
+                journal.note_stop(stop.reason)
+                return
+            if isinstance(verdict, CallRecord):
+                journal.note(records.CallReplaced(call.id, verdict))
+            elif isinstance(verdict, Outcome):
+                journal.note(records.CallFinished(call.id, toolbox.result_of(call, verdict)))
+                await journal.save()
+                yield _results_among([journal.state.calls[call.id]])
+        self._note_keys()
 
     async def end_round(self) -> list[ModelEvent]:
         self._executor.toolbox.note_timeouts(self._journal.state.calls.values())
@@ -196,81 +204,93 @@ class Actions:
 
     async def finish(self) -> list[ModelEvent]:
         journal = self._journal
-        # The calls of a round have been announced already.
-        unannounced = self._answer.tool_calls if journal.state.phase == "answered" else []
+        if not self._inbox.close_if_empty():
+            if takes_more_messages(journal.state):
+                return []  # One has just come, and keeps the run going.
+            self._inbox.close()
+            self.note_messages()
+        if journal.state.stop_reason is not None:
+            events = await self._drop_waiting_calls()
+        elif journal.state.phase == "answered":  # The calls of a round have been announced already.
+            events = list(map(ToolCallEvent, self._answer.tool_calls))
+        else:
+            events = []
         journal.note(records.RunFinished())
         await journal.save()
-        return [*map(ToolCallEvent, unannounced), *self._take_held_events()]
+        return [*events, *self._asking.take_closing_events()]
+
+    async def _drop_waiting_calls(self) -> list[ModelEvent]:
+        journal = self._journal
+        await journal.save()  # First the stop alone, which must hold even if a reviewer is faster than us.
+        waiting = [call for call in journal.state.calls.values() if call.state != "done"]
+        for call in waiting:
+            journal.note(records.CallDropped(call.id, responses.result_when_stopped(call)))
+        return _results_among(journal.state.calls[call.id] for call in waiting)
 
     async def pause(self) -> list[ModelEvent]:
         """Put the run in the store, where reviewers find the calls that wait for them."""
         run = self._run
+        self._inbox.close()
+        self.note_messages()
         self._executor.toolbox.note_timeouts(self._journal.state.calls.values())
         self._note_keys()
         if self._journal.is_claimed:
             await self._journal.save()
         else:
-            self._note_whereabouts()
-            request = request_text(run.assignment, run.origin)
+            run.note_whereabouts()
+            request = request_text(run.assignment, run.origin, run.hooks)
             await self._journal.add_to(run.settings.store, run.id, request)
-        return [ApprovalRequiredEvent(run.id, interventions_of(self._journal.state))]
-
-    def _take_held_events(self) -> list[ModelEvent]:
-        events = self._held_events
-        self._held_events = []
-        return events
+        return [ApprovalRequiredEvent(run.id, run.interventions())]
 
     def _note_keys(self) -> None:
         changes = self._executor.toolbox.keys.take_changes()
         if changes is not None:
             self._journal.note(records.KeysChanged(changes))
 
-    def _note_whereabouts(self) -> None:
-        run = self._run
-        destination = destinations.destination_of(run.id, run.turns.route, run.turns.routes)
-        if destination != self._journal.state.destination:
-            self._journal.note(records.DestinationChanged(destination))
-        span = run.trace.reference() if run.trace else None
-        if span is not None and span != self._journal.state.span:
-            self._journal.note(records.SpanChanged(span))
-
     def response(self) -> ModelResponse:
         """That of a run which has finished or paused."""
+        run = self._run
         state = self._journal.state
         if state.phase != "finished":
-            return paused_response(state, self._run.id)
-        output = self._run.assignment.output
+            return responses.paused_response(state, run.id)
+        if state.stop_reason is not None:
+            return responses.stopped_response(state, run.id, run.turns.route.target)
         answer = self._answer
-        if output and self._parsed is None and not answer.tool_calls:  # It finished in an earlier resume.
-            self._parsed = answers.parse(answer, output)
-            if isinstance(self._parsed, answers.Misfit):
-                raise self._parsed.error()
-        return response_of(state, self._run.id, answer, parsed=self._parsed)
+        parsed = None if answer.tool_calls else self._parse(answer)
+        if isinstance(parsed, answers.Misfit):  # It finished in an earlier resume, with another type.
+            raise parsed.error()
+        return responses.response_of(state, run.id, answer, parsed=parsed)
 
     def partial(self) -> ModelResponse:
         """The run so far. It changes nothing, so it may be called at any moment and from any thread."""
         run = self._run
         state = self._journal.state
+        state = state._replace(sent=state.sent + self._inbox.waiting)
         turn = state.answer
-        if turn is None and self._is_asking:
-            turn = run.turns.unfinished()
+        if turn is None and self._asking.is_asking:
+            turn = self._asking.unfinished_turn()
             state = advance(state, records.TurnFailed(turn.attempts, turn.downgrades))
         elif turn is None:
             turn = ModelResponse(finish_reason="incomplete")
-        messages = history_so_far(state, runs_calls=run.assignment.runs_calls)
-        return response_of(state, run.id, turn, messages=messages)
+        elif run.hooks.holds_output and state.phase == "answered" and not state.is_accepted:
+            turn = without_output(turn)
+            state = advance(state, records.AnswerDropped())
+        # Calls that a hook has yet to accept are not the caller's to run.
+        is_unjudged = bool(run.hooks.after_step) and not state.is_accepted
+        messages = responses.history_so_far(state, runs_calls=run.step.runs_calls or is_unjudged)
+        return responses.response_of(state, run.id, turn, messages=messages)
 
     async def close(self, error: PravalError | None) -> None:
         """Stop what is still running, and give up the claim. What failed attempts have used is kept."""
-        self._discard_eager_calls()
+        self._asking.discard_eager_calls()
         journal = self._journal
         if not journal.is_claimed:
             return
-        last_records: list[records.Record] = []
-        if self._is_asking:
-            turn = self._run.turns.unfinished()
-            if turn.attempts or turn.downgrades:
-                last_records.append(records.TurnFailed(turn.attempts, turn.downgrades))
+        last_records: list[records.Record] = [records.MessageSent(message) for message in self._inbox.waiting]
+        if self._asking.is_asking:
+            failed = self._asking.failed_turn()
+            if failed.attempts or failed.downgrades:
+                last_records.append(failed)
         if error is not None and self._is_stuck(error, fold(last_records, journal.state)):
             last_records.append(records.RunFailed(type(error).__name__))
             error.add_note(
@@ -282,12 +302,11 @@ class Actions:
     def _is_stuck(self, error: PravalError, state: RunState) -> bool:
         if state.phase == "finished":
             return False
-        has_fallen_back = self._is_asking and self._run.turns.route is not self._route_asked
         budget = self._run.settings.setup.budget
-        return answers.would_recur(error, state, budget, has_fallen_back=has_fallen_back)
+        return answers.would_recur(error, state, budget, has_fallen_back=self._asking.has_fallen_back)
 
 
-def _refusals_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:
+def _results_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:
     events: list[ModelEvent] = []
     for call in calls:
         if call.result is not None:

@@ -10,6 +10,7 @@ from praval.errors import (
     InvalidRequestError,
     InvalidResponseError,
     PravalError,
+    ReaskLimitError,
     RequestRejectedError,
     StructuredOutputError,
     ToolChoiceError,
@@ -27,6 +28,7 @@ MAX_WASTED_TURNS = 3
 _CAUSED_BY_THE_RUN = (
     ToolRoundLimitError,
     StructuredOutputError,
+    ReaskLimitError,
     ToolChoiceError,
     ContextWindowError,
     RequestRejectedError,
@@ -79,10 +81,12 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
         return response.content
     message = (
         f"{response.provider}:{response.model} gave no whole answer: it ended with {reason!r} "
-        f"({response.refusal or response.raw_finish_reason})."
+        f"({response.stop_reason or response.refusal or response.raw_finish_reason})."
     )
     if reason == "length":
         message += " Shorten the prompt, or set max_output_tokens to accept a cut answer."
+    elif reason == "stopped":
+        message += " Use `invoke`, or an agent's `generate`, to get a stopped run as a response."
     elif response.tool_calls:
         message += " Use `invoke`, or an agent's `generate`, and answer the response's `tool_calls`."
     error = IncompleteAnswerError(message)

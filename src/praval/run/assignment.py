@@ -1,6 +1,6 @@
 """What a run is asked to do, in the form that it is sent in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,12 @@ from praval.models import ModelMessage, ModelRequest, ToolSpec
 from praval.run import writable
 from praval.run.structured import Output
 from praval.tools import Tool, ToolPolicy
+from praval.tools.toolbox import Offer
 
 
 @dataclass(slots=True)
 class Assignment:
-    """It never changes during a run."""
+    """A run has one that never changes, and hooks may make another for a step."""
 
     request: ModelRequest
     """With its tools as `ToolSpec`s, and its response schema as a JSON Schema."""
@@ -21,6 +22,30 @@ class Assignment:
     runs_calls: bool
     """False if every call goes back to the caller unchecked."""
     output: Output | None
+
+    def offer(self) -> Offer:
+        request = self.request
+        return Offer(self.tools, request.tools, request.metadata or {}, request.deps)
+
+    def for_step(self, request: ModelRequest, policy: ToolPolicy) -> "Assignment":
+        """`request` is one of this assignment's, as hooks have left it. Raises `InvalidRequestError`."""
+        own = self.request
+        if request.provider_options != own.provider_options:
+            writable.require_sendable_options(request.provider_options)
+        step = Assignment(request, self.tools, self.runs_calls, self.output)
+        if request.response_schema is not own.response_schema:
+            step.set_output(request.response_schema)
+        if request.tools != own.tools:
+            step.tools, specs = _permitted(request.tools, policy, self.tools)
+            step.request = step.request.model_copy(update={"tools": specs})
+            # A call to a tool that the step lacks must be refused, and that too needs a round.
+            step.runs_calls = True
+        return step
+
+    def set_output(self, response_schema: Any) -> None:
+        self.output = None if response_schema is None else writable.sendable_output(response_schema)
+        schema = self.output.schema if self.output else None
+        self.request = self.request.model_copy(update={"response_schema": schema})
 
     def request_after(self, added: Sequence[ModelMessage], *, has_called: bool) -> ModelRequest:
         """The request for the turn that follows the messages which the run has `added`."""
@@ -37,20 +62,24 @@ def assignment_for(request: ModelRequest, policy: ToolPolicy) -> Assignment:
     """Raises `InvalidRequestError` for a tool, a schema or an option that cannot be sent."""
     if request.provider_options:
         writable.require_sendable_options(request.provider_options)
-    output = None
+    assignment = Assignment(request, {}, False, None)
     if request.response_schema is not None:
-        output = writable.sendable_output(request.response_schema)
-        request = request.model_copy(update={"response_schema": output.schema})
-    if not request.tools:
-        return Assignment(request, {}, False, output)
+        assignment.set_output(request.response_schema)
+    if request.tools:
+        assignment.tools, specs = _permitted(request.tools, policy, {})
+        assignment.request = assignment.request.model_copy(update={"tools": specs})
+        # A call to a denied ToolSpec must not reach the caller, so that too needs a round, which refuses it.
+        assignment.runs_calls = bool(assignment.tools) or len(specs) < len(request.tools)
+    if request.hooks:
+        # A hook or an adapter that sends the request on would otherwise bring the hooks into that run too.
+        assignment.request = assignment.request.model_copy(update={"hooks": ()})
+    return assignment
 
-    tools, specs = _permitted(request.tools, policy)
-    # A call to a denied ToolSpec must not reach the caller, so that too needs a round, which refuses it.
-    runs_calls = bool(tools) or len(specs) < len(request.tools)
-    return Assignment(request.model_copy(update={"tools": specs}), tools, runs_calls, output)
 
-
-def _permitted(offered: Iterable[Any], policy: ToolPolicy) -> tuple[dict[str, Tool[Any]], list[ToolSpec]]:
+def _permitted(
+    offered: Iterable[Any], policy: ToolPolicy, known: Mapping[str, Tool[Any]]
+) -> tuple[dict[str, Tool[Any]], list[ToolSpec]]:
+    """A `ToolSpec` that has the name of a `known` tool stands for that tool."""
     tools: dict[str, Tool[Any]] = {}
     specs: list[ToolSpec] = []
     for given in offered:
@@ -59,5 +88,7 @@ def _permitted(offered: Iterable[Any], policy: ToolPolicy) -> tuple[dict[str, To
             continue
         if isinstance(tool, Tool):
             tools[tool.name] = tool
+        elif tool.name in known:
+            tools[tool.name] = known[tool.name]
         specs.append(writable.sendable_spec(tool.spec if isinstance(tool, Tool) else tool))
     return tools, specs

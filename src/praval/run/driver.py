@@ -1,5 +1,7 @@
 """The one run loop. Every entry point drives it: streamed or not, new or resumed, sync or async."""
 
+from collections.abc import Awaitable, Callable
+
 from anyio.abc import TaskGroup
 
 from praval._concurrency import task_group
@@ -8,11 +10,13 @@ from praval.models import FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers
 from praval.run.actions import Actions
 from praval.run.agent_link import AgentLink, Ending
+from praval.run.inbox import Inbox
 from praval.run.model_turns import Batches
 from praval.run.opening import OpenRun
-from praval.run.responses import interventions_of, response_of
+from praval.run.planning import Action, next_action
+from praval.run.responses import response_of
 from praval.run.resuming import StoredRun
-from praval.run.state import START, Action, next_action
+from praval.run.state import START
 
 _STREAMING_ACTIONS = {
     "ask_model": Actions.ask_model,
@@ -21,6 +25,8 @@ _STREAMING_ACTIONS = {
 """Those whose events come while they work."""
 
 _BRIEF_ACTIONS = {
+    "deliver": Actions.deliver,
+    "review": Actions.review,
     "check_answer": Actions.check_answer,
     "open_round": Actions.open_round,
     "refuse_round": Actions.refuse_round,
@@ -29,6 +35,9 @@ _BRIEF_ACTIONS = {
     "pause": Actions.pause,
 }
 """Those whose events all come at their end."""
+
+_TOO_LATE_TO_SEND = ("ask_model", "check_answer", "finish", "pause")
+"""A message that comes after one of these has begun misses the next step, or the run."""
 
 
 class Driver:
@@ -42,6 +51,7 @@ class Driver:
         self._actions: Actions | None = None
         self._response: ModelResponse | None = None
         self._had_finished = False
+        self.inbox = Inbox()
 
     @property
     def wants_task_group(self) -> bool:
@@ -55,10 +65,16 @@ class Driver:
             return self._response.model_copy(update={"messages": list(self._response.messages)})
         if self._actions is not None:
             return self._actions.partial()
-        return response_of(START, self._source.id, ModelResponse(finish_reason="incomplete"))
+        unopened = START._replace(sent=self.inbox.waiting)
+        return response_of(unopened, self._source.id, ModelResponse(finish_reason="incomplete"))
 
-    async def batches(self, group: TaskGroup | None = None) -> Batches:
-        """The run's events: one `start`, then others, then one `final`. A failure raises instead."""
+    async def batches(
+        self, group: TaskGroup | None = None, until_read: Callable[[], Awaitable[None]] | None = None
+    ) -> Batches:
+        """The run's events: one `start`, then others, then one `final`. A failure raises instead.
+
+        `until_read` waits for a reader that lags behind, so that what it sends in reply is in time.
+        """
         if self._has_begun:
             raise PravalError("This run has already been started. Make another, or read `partial`.")
         self._has_begun = True
@@ -68,7 +84,12 @@ class Driver:
             yield [StartEvent(run.id, target.provider, target.model)]
 
             last_events: list[ModelEvent] = []
-            while (action := _next_action_of(run)) != "stop":
+            while (action := _next_action_of(run)) != "end":
+                if until_read and action in _TOO_LATE_TO_SEND and run.journal.state.steps:
+                    await until_read()
+                if self.inbox.waiting:
+                    actions.note_messages()
+                    continue
                 if action in _STREAMING_ACTIONS:
                     batches = _STREAMING_ACTIONS[action](actions)
                     try:
@@ -100,12 +121,13 @@ class Driver:
         run = await source.open() if isinstance(source, StoredRun) else source
         self._had_finished = run.journal.state.phase == "finished"
         self._run = run
-        self._actions = Actions(run, group)
+        self._actions = Actions(run, self.inbox, group)
         if link:
             link.on_start()
         return run, self._actions
 
     async def _end(self, failure: PravalError | None) -> None:
+        self.inbox.close()  # Before `partial` is made, which must have every message that was taken.
         try:
             if failure is not None:
                 failure.partial = self.partial
@@ -120,6 +142,7 @@ class Driver:
 
     def report_end(self, failure: PravalError | None = None) -> None:
         """Tell the run's agent, once. A dropped stream calls this before its loop gets to close it."""
+        self.inbox.close()
         link = self._link
         self._link = None
         if link is None:
@@ -136,7 +159,7 @@ class Driver:
             added=so_far.messages,
             finish_reason=so_far.finish_reason,
             error=failure,
-            is_whole=self._response is not None and so_far.finish_reason != "paused",
+            is_whole=self._response is not None and _is_an_exchange(so_far),
             was_resumed=run.journal.is_claimed,
             is_news=not self._had_finished,
             abridgement=run.journal.state.abridgement,
@@ -155,7 +178,7 @@ class Driver:
         response = self._response
         assert response is not None and self._run is not None
         if self._run.journal.state.phase != "finished":
-            pause = InterventionRequired(response.run_id, interventions_of(self._run.journal.state))
+            pause = InterventionRequired(response.run_id, self._run.interventions())
             pause.partial = response
             raise pause
         return response
@@ -171,6 +194,16 @@ class Driver:
 
 
 def _next_action_of(run: OpenRun) -> Action:
-    assignment = run.assignment
-    max_rounds = assignment.request.max_tool_rounds
-    return next_action(run.journal.state, runs_calls=assignment.runs_calls, max_rounds=max_rounds)
+    return next_action(
+        run.journal.state,
+        runs_calls=run.step.runs_calls,
+        max_rounds=run.step.request.max_tool_rounds,
+        reviews=bool(run.hooks.after_step),
+    )
+
+
+def _is_an_exchange(response: ModelResponse) -> bool:
+    """A message that a hook kept from the model must not reach it later, as part of an agent's history."""
+    if response.finish_reason == "stopped":
+        return any(message.role == "assistant" for message in response.messages)
+    return response.finish_reason != "paused"

@@ -10,8 +10,9 @@ import anyio
 
 from praval._concurrency import in_thread
 from praval.errors import StoreError
-from praval.run.records import ModelAnswered, Record, RunFailed, TurnFailed
-from praval.run.state import START, RunState, advance, interruption
+from praval.run.planning import interruption
+from praval.run.records import ModelAnswered, Record, RunFailed, RunStopped, TurnFailed
+from praval.run.state import START, RunState, advance
 from praval.run.stored_form import state_in, write_for
 from praval.run.uncancellable import to_the_end
 from praval.store.location import StoreLocation
@@ -31,6 +32,11 @@ class Journal:
     def note(self, record: Record) -> None:
         self.state = advance(self.state, record)
         self._unsaved.append(record)
+
+    def note_stop(self, reason: str) -> None:
+        """Of several at once, the first gives the reason."""
+        if self.state.stop_reason is None:
+            self.note(RunStopped(reason))
 
     async def save(self) -> None:
         """Return once all that was noted is as safe as this journal can make it."""

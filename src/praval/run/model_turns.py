@@ -1,7 +1,8 @@
 """The model's side of a run: one finished turn at a time, from the top of the stack of policies."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from praval.errors import CapabilityError, PravalError, RequestRejectedError, ToolChoiceError
 from praval.models import (
@@ -12,6 +13,7 @@ from praval.models import (
     ModelResponse,
     RetryEvent,
 )
+from praval.models.lender import Lender
 from praval.policies.budget import Account
 from praval.policies.fallback import Candidate, FallbackEvent, FallbackPolicy
 from praval.policies.route import Route, Setup
@@ -39,6 +41,31 @@ _SMALLEST_WINDOW = 256
 Batches = AsyncGenerator[Batch, None]
 
 
+@dataclass(slots=True)
+class Models:
+    """A model and its fallbacks, as one run asks them."""
+
+    routes: tuple[Route, ...]
+    route: Route
+    """A run stays with the model that last answered it, whose signatures its history holds."""
+    stacks: Mapping[Route, BaseAdapter]
+
+    @property
+    def stack(self) -> BaseAdapter:
+        return self.stacks[self.route]
+
+    def with_fallbacks(self) -> BaseAdapter:
+        if len(self.routes) == 1:
+            return self.stack
+        others = [route for route in self.routes if route is not self.route]
+        return FallbackPolicy(
+            [Candidate(self.stacks[route], route.circuit) for route in [self.route, *others]]
+        )
+
+    def stay_with(self, stack: BaseAdapter | None) -> None:
+        self.route = next(route for route in self.routes if self.stacks[route] is stack)
+
+
 class ModelTurns:
     """Asks the model for the turns of one run.
 
@@ -63,13 +90,16 @@ class ModelTurns:
     ) -> None:
         self.stream = stream
         self.prefer_stream = prefer_stream
-        self.routes = routes or setup.routes
-        self.route = current or self.routes[0]
-        """A run stays with the model that last answered it, whose signatures its history holds."""
+        routes = routes or setup.routes
+        self.own = Models(routes, current or routes[0], setup.stacks(accounts, trace))
+        self._asked = self.own
+        """The run's own, unless another runtime has lent its models."""
         self.was_cut_by_own_limit = False
         """What cut the last finished turn, if anything did, was the caller's own output limit."""
 
-        self._stacks = setup.stacks(accounts, trace)
+        self._accounts = accounts
+        self._trace = trace
+        self._loan: tuple[Setup, Models] | None = None
         self._ledger = setup.ledger
         self._reserve_id = reserve_id
         self._repairs = Repairs()
@@ -81,6 +111,28 @@ class ModelTurns:
         # These two are of the current turn alone.
         self._tally = Tally()
         self._downgrades: list[Downgrade] = []
+
+    @property
+    def route(self) -> Route:
+        """That which the next turn goes to, or which the last one came from."""
+        return self._asked.route
+
+    def borrow(self, lender: Lender | None) -> None:
+        """Ask that runtime's models from now on, under the run's own budgets. `None` goes back."""
+        if lender is None:
+            self._asked = self.own
+            return
+        setup: Setup = lender.assembly.setup
+        if self._loan is None or self._loan[0] is not setup:
+            stacks = setup.stacks(self._accounts, self._trace)
+            self._loan = (setup, Models(setup.routes, setup.routes[0], stacks))
+        self._asked = self._loan[1]
+        self._checked = None
+
+    def allow_calls_again(self) -> None:
+        """The model had given its answer, but is now asked for something more."""
+        self._turns_taken = 0
+        self._must_answer = False
 
     def check(self, request: ModelRequest) -> None:
         """Validate and encode a request now, or raise. The next `take` of it does not do so again."""
@@ -103,7 +155,7 @@ class ModelTurns:
             if changes and (events := self._report(changes)):
                 yield events
             # Another model could not go on from half of this one's turn.
-            adapter = self._stacks[self.route] if continuations else self._with_fallbacks()
+            adapter = self._asked.stack if continuations else self._asked.with_fallbacks()
             seen_before = len(tally)
             try:
                 items = adapter.send(prepared, Deadline(adapter.info.timeouts))
@@ -174,7 +226,7 @@ class ModelTurns:
 
     def _prepare(self, request: ModelRequest, earlier: Turn | None = None) -> Prepared:
         options = TurnOptions(self.stream, self.prefer_stream, self._reserve_id, self._must_answer, earlier)
-        return self._stacks[self.route].prepare(self._repairs.applied_to(request), options)
+        return self._asked.stack.prepare(self._repairs.applied_to(request), options)
 
     def _add_repair_for(self, refusal: PravalError, request: ModelRequest) -> bool:
         """Whether the request is worth sending again, without something that its history holds."""
@@ -183,18 +235,10 @@ class ModelTurns:
             return False  # The model has begun to answer, so it was not the history that was refused.
         return self._repairs.add_for(refusal, request)
 
-    def _with_fallbacks(self) -> BaseAdapter:
-        if len(self.routes) == 1:
-            return self._stacks[self.route]
-        others = [route for route in self.routes if route is not self.route]
-        return FallbackPolicy(
-            [Candidate(self._stacks[route], route.circuit) for route in [self.route, *others]]
-        )
-
     def _as_news_of_the_run(self, event: RetryEvent, downgrades: Batch) -> Batch:
         """A policy knows only its own attempts, and nothing of the downgrades that were reported before."""
         if isinstance(event, FallbackEvent):
-            self.route = next(route for route in self.routes if self._stacks[route] is event.adapter)
+            self._asked.stay_with(event.adapter)
         begun = self._earlier_attempts + len(self._tally.records())
         number = begun if event.kind == "hedge" else begun + 1  # A twin is announced once it has run.
         renumbered = RetryEvent(event.kind, number, event.delay, event.error, event.provider, event.model)

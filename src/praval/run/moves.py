@@ -13,6 +13,7 @@ A run:                                    A call:
     finished
 
 A pause is no phase of its own. It is a round in which nothing can run until a person decides.
+A message that was sent in takes `answered` back to `asking`. A stopped run finishes from any phase.
 """
 
 from typing import Literal
@@ -31,6 +32,8 @@ def _staying_in(phase: Phase) -> dict[type, Phase]:
     """The records that any unfinished phase takes, and that leave the run in it."""
     return {
         records.AttemptsAdded: phase,
+        records.MessageSent: phase,
+        records.RunStopped: phase,
         records.KeysChanged: phase,
         records.DestinationChanged: phase,
         records.SpanChanged: phase,
@@ -44,10 +47,15 @@ RUN_MOVES: dict[Phase, dict[type, Phase]] = {
     "asking": {
         records.ModelAnswered: "answered",
         records.TurnFailed: "asking",
+        records.MessagesDelivered: "asking",
+        records.RunFinished: "finished",  # It has been stopped.
         records.HistoryCompacted: "asking",
         **_staying_in("asking"),
     },
     "answered": {
+        records.StepChanged: "answered",
+        records.AnswerAccepted: "answered",
+        records.MessagesDelivered: "asking",
         records.RoundOpened: "calling",
         records.Reasked: "asking",
         records.AnswerDropped: "asking",
@@ -59,11 +67,13 @@ RUN_MOVES: dict[Phase, dict[type, Phase]] = {
         records.CallStarted: "calling",
         records.CallWithdrawn: "calling",
         records.CallFinished: "calling",
+        records.CallDropped: "calling",
+        records.CallReplaced: "calling",
         records.CallLost: "calling",
         records.CallRetried: "calling",
         records.CallHeld: "calling",
         records.RoundEnded: "asking",
-        records.RunFinished: "finished",  # Some of the round's calls are the caller's to answer.
+        records.RunFinished: "finished",  # Some calls are the caller's to answer, or it was stopped.
         **_staying_in("calling"),
     },
     "finished": {},
@@ -74,10 +84,12 @@ CALL_MOVES: dict[CallState, dict[type | str, CallState]] = {
     "pending": {
         "approve": "ready",
         "reject": "done",
+        records.CallDropped: "done",
     },
     "ready": {
         records.CallStarted: "started",
-        records.CallFinished: "done",  # Its last check refused it.
+        records.CallFinished: "done",  # Its last check refused it, or the run has stopped.
+        records.CallReplaced: "done",
     },
     "started": {
         records.CallFinished: "done",
@@ -89,9 +101,12 @@ CALL_MOVES: dict[CallState, dict[type | str, CallState]] = {
         "run_again": "ready",
         records.CallRetried: "ready",
         records.CallHeld: "unknown",
+        records.CallDropped: "done",
     },
     "done": {},
-    "external": {},  # It belongs to a ToolSpec, and goes back to the caller.
+    "external": {  # It belongs to a ToolSpec, and goes back to the caller.
+        records.CallDropped: "done",
+    },
 }
 
 WAITS_FOR_A_PERSON: tuple[CallState, ...] = ("pending", "unknown")

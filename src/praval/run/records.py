@@ -19,6 +19,19 @@ class ModelAnswered:
 
 
 @dataclass(frozen=True, slots=True)
+class StepChanged:
+    """Hooks had changed the step that was just answered, in what still matters after its turn."""
+
+    fields: dict[str, Any]
+    """As `stored_step.py` writes them."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerAccepted:
+    """Every `after_step` has let the answer pass."""
+
+
+@dataclass(frozen=True, slots=True)
 class TurnFailed:
     """A turn failed or was cancelled. It adds nothing to the history, but its attempts may be billed."""
 
@@ -28,14 +41,16 @@ class TurnFailed:
 
 @dataclass(frozen=True, slots=True)
 class Reasked:
-    """The answer does not fit the response schema, and the model is told why."""
+    """The answer does not fit the response schema, or a hook has refused it. The model is told why."""
 
     correction: ModelMessage
+    withholds_answer: bool = False
+    """Nobody has seen the answer, and it leaves the history."""
 
 
 @dataclass(frozen=True, slots=True)
 class AnswerDropped:
-    """The answer that a run failed on leaves the history, so that a resume asks for another."""
+    """The answer leaves the history: the run has failed on it, or has stopped while it was held back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +58,7 @@ class HistoryCompacted:
     """From now on the model is shown this in place of the whole history."""
 
     abridgement: Abridgement
+    downgrades: list[Downgrade] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +66,28 @@ class AttemptsAdded:
     """Requests were made for the run beside its own turns: for a summary, or inside one of its tools."""
 
     attempts: list[AttemptRecord]
+
+
+# Steering
+
+
+@dataclass(frozen=True, slots=True)
+class MessageSent:
+    """The caller has sent a message into the run. It waits for the next step."""
+
+    message: ModelMessage
+
+
+@dataclass(frozen=True, slots=True)
+class MessagesDelivered:
+    """The messages that wait join the history, and the model is asked to answer them."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunStopped:
+    """A hook or a tool has raised `Stop`. Calls that have started finish, and nothing else happens."""
+
+    reason: str
 
 
 # A round
@@ -103,6 +141,22 @@ class CallFinished:
     result: ModelMessage
     may_have_run: bool = False
     was_stopped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CallDropped:
+    """The run has stopped, so the call waits no longer for a person or for the caller."""
+
+    call_id: str
+    result: ModelMessage
+
+
+@dataclass(frozen=True, slots=True)
+class CallReplaced:
+    """After a resume, `before_call` has given other arguments. What was decided about the call is void."""
+
+    call_id: str
+    successor: CallRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,11 +250,26 @@ class SpanChanged:
     span: list[str]
 
 
-CallMove = DecisionMade | CallStarted | CallWithdrawn | CallFinished | CallLost | CallRetried | CallHeld
+CallMove = (
+    DecisionMade
+    | CallStarted
+    | CallWithdrawn
+    | CallFinished
+    | CallDropped
+    | CallReplaced
+    | CallLost
+    | CallRetried
+    | CallHeld
+)
 """The records that move one call."""
 
 Record = (
     ModelAnswered
+    | StepChanged
+    | AnswerAccepted
+    | MessageSent
+    | MessagesDelivered
+    | RunStopped
     | TurnFailed
     | Reasked
     | AnswerDropped

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from praval.models import Intervention, ModelMessage, ModelResponse, ToolCall, Usage
-from praval.models.interventions import CallState
-from praval.run.moves import WAITS_FOR_A_PERSON
-from praval.run.state import RunState
+from praval.models import ModelMessage, ModelResponse, ToolCall, Usage
+from praval.models.interventions import CallRecord, CallState
+from praval.profiles import Target
+from praval.run.state import RUN_STOPPED, RunState
 
 _NOT_STARTED = "Interrupted before it started. It did not run."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown. It may or may not have taken effect."
@@ -22,14 +22,24 @@ def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any
     """The run's last `turn`, with the messages, attempts and downgrades of all its turns."""
     attempts = state.attempts
     usage = attempts[0].usage if len(attempts) == 1 else Usage.sum(attempt.usage for attempt in attempts)
-    totals = {
+    totals: dict[str, Any] = {
         "run_id": run_id,
         "messages": list(state.messages),
         "usage": usage,
         "attempts": list(attempts),
         "downgrades": list(state.downgrades),
     }
-    return turn.model_copy(update=totals | fields)
+    totals |= fields
+    if (state.sent or state.unanswered) and turn.finish_reason != "paused":
+        _set_undelivered_apart(state, totals)
+    return turn.model_copy(update=totals)
+
+
+def _set_undelivered_apart(state: RunState, fields: dict[str, Any]) -> None:
+    answered = len(state.messages) - state.unanswered
+    fields["undelivered"] = [*state.messages[answered:], *state.sent]
+    if state.unanswered:
+        fields["messages"] = list(state.messages[:answered])
 
 
 def paused_response(state: RunState, run_id: str) -> ModelResponse:
@@ -37,15 +47,21 @@ def paused_response(state: RunState, run_id: str) -> ModelResponse:
     return response_of(
         state,
         run_id,
-        state.answer,
-        finish_reason="paused",
+        state.answer.model_copy(update={"finish_reason": "paused"}),
         messages=history_so_far(state, runs_calls=True),
         tool_calls=[call.tool_call for call in state.calls_in("external")],
     )
 
 
-def interventions_of(state: RunState) -> list[Intervention]:
-    return [Intervention(**dict(call)) for call in state.calls_in(*WAITS_FOR_A_PERSON)]
+def stopped_response(state: RunState, run_id: str, target: Target) -> ModelResponse:
+    turn = state.answer or ModelResponse(provider=target.provider, model=target.model)
+    return response_of(
+        state, run_id, turn, finish_reason="stopped", stop_reason=state.stop_reason, tool_calls=[]
+    )
+
+
+def result_when_stopped(call: CallRecord) -> ModelMessage:
+    return call.answer(_OUTCOME_UNKNOWN if call.state == "unknown" else RUN_STOPPED, is_error=True)
 
 
 def history_so_far(state: RunState, *, runs_calls: bool) -> list[ModelMessage]:

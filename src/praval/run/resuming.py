@@ -5,9 +5,10 @@ from typing import Any
 
 from praval._concurrency import in_thread
 from praval.errors import InvalidRequestError
+from praval.models.hooks import checked_hooks
 from praval.policies.route import Route
 from praval.policies.tracing import trace_for
-from praval.run import destinations, first_release
+from praval.run import destinations, first_release, stored_step
 from praval.run.accounts import accounts_for
 from praval.run.agent_link import AgentLink
 from praval.run.compaction.view import shown
@@ -15,9 +16,10 @@ from praval.run.expiry import overdue_rejections
 from praval.run.journal import ClaimedJournal
 from praval.run.model_turns import ModelTurns
 from praval.run.opening import OpenRun, RunSettings, executor_for
+from praval.run.planning import resumption
 from praval.run.records import KeysChanged
 from praval.run.responses import history_so_far
-from praval.run.state import RunState, fold, resumption
+from praval.run.state import RunState, fold
 from praval.run.stored_request import StoredRequest
 from praval.run.uncancellable import to_the_end
 from praval.store.log import ListingChanged
@@ -44,6 +46,9 @@ class StoredRun:
         self._fields = dict(fields)
         self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
         self._accept_changed_model = self._fields.pop("accept_changed_model", False)
+        self._accept_changed_hooks = self._fields.pop("accept_changed_hooks", False)
+        agents_hooks = link.defaults.get("hooks", ()) if link else ()
+        self._hooks = settings.hooks_with([*agents_hooks, *checked_hooks(self._fields.pop("hooks", None))])
         self._link = link
         self._stream = stream
 
@@ -75,7 +80,9 @@ class StoredRun:
         link = self._link
         self._require_own_agent(request.origin.agent)
         routes, current = await self._routes_for(state)
-        assignment = request.assignment(
+        if not (has_finished or self._accept_changed_hooks):
+            request.require_hooks(self._hooks)
+        assignment, given_tools = request.assignment(
             self._fields,
             link.defaults if link else {},
             self._settings.tool_policy,
@@ -83,13 +90,15 @@ class StoredRun:
             has_finished=has_finished,
         )
         keys = RunKeys.restored(state.key_changes)
-        executor = executor_for(self.id, assignment, self._settings, keys, self.trace)
+        executor = executor_for(
+            self.id, assignment, self._settings, self._hooks, keys, self.trace, stream=self._stream
+        )
         accounts = accounts_for(self._settings.setup, self._settings.store, state.attempts, ())
         turns = ModelTurns(
             self._settings.setup,
             accounts,
             stream=self._stream,
-            prefer_stream=executor.toolbox.has_eager_tools,
+            prefer_stream=executor.toolbox.starts_calls_early,
             trace=self.trace,
             reserve_id=link.reserve_id if link else None,
             routes=routes,
@@ -97,18 +106,24 @@ class StoredRun:
             spent=state.attempts,
             downgrades=state.downgrades,
             turns_taken=state.rounds + state.reasks,
-            was_reasked=state.messages[-1].role == "user",
+            was_reasked=state.reasks > 0 and not state.unanswered and state.messages[-1].role == "user",
         )
         run = OpenRun(
             self.id,
             self._settings,
             request.origin,
             assignment,
+            assignment,
+            self._hooks,
             journal,
             turns,
             executor,
             self.trace,
             accounts,
+        )
+        accept_changed_tools = self._accept_changed_tools
+        run.set_step(
+            await stored_step.restored(run, state, given_tools, accept_changed_tools=accept_changed_tools)
         )
         if self.trace and state.span:
             self.trace.link_to(state.span)
@@ -143,13 +158,13 @@ class StoredRun:
 async def _take_up(run: OpenRun, keys: RunKeys) -> None:
     """Write down that the run goes on, unless its next request would be refused."""
     journal = run.journal
-    tools = run.assignment.tools
+    tools = run.step.tools
     opening = resumption(journal.state, [name for name, tool in tools.items() if tool.idempotent])
     opening += overdue_rejections(journal.state.calls_in("pending"))
     state = fold(opening, journal.state)
     # Now, so that no approved tool runs for a model that could never be told its result.
-    will_ask_again = state.answer is None or bool(state.answer.tool_calls)
-    if will_ask_again:
+    will_ask_again = state.stop_reason is None and (state.answer is None or bool(state.answer.tool_calls))
+    if will_ask_again and not run.hooks.before_step:  # With such a hook, the request is not known yet.
         history = history_so_far(state, runs_calls=True)
         run.turns.check(shown(run.assignment.request_after(history, has_called=True), state.abridgement))
 

@@ -6,18 +6,26 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from praval._concurrency import task_group
-from praval.errors import PravalError
-from praval.models import ModelEvent, ToolResultEvent
+from praval._concurrency import current_loop, task_group
+from praval.errors import PravalError, ToolError
+from praval.models import ModelEvent, Stop, ToolResultEvent
 from praval.models.interventions import CallRecord
 from praval.run.journal import Journal
 from praval.run.records import CallFinished, CallStarted, CallWithdrawn
+from praval.run.state import RUN_STOPPED
 from praval.run.uncancellable import wait_despite_cancels
+from praval.tools.call_hooks import reviewed
 from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
-from praval.tools.results import Outcome, OutcomeUnknown, TimedOut
+from praval.tools.results import Outcome, OutcomeUnknown, TimedOut, raised_in
 
+NOT_RUN = Outcome.failed(ToolError(RUN_STOPPED))
+_WITHHELD = "The tool ran, but its result was withheld. Do not call it again for that."
 _SET_BY_THE_LAST_CHECK = ("validated_arguments", "validated_edit", "fingerprint", "idempotency_key")
+
+
+class _NotStarted(Exception):
+    """The run was stopped, or failed, while a call waited for its place."""
 
 
 class Round:
@@ -33,7 +41,7 @@ class Round:
         """Made by a reader that has to wait, so a round without one needs none."""
         self._has_begun = False
         self._is_over = False
-        self._store_failure: PravalError | None = None
+        self._failure: PravalError | None = None
 
     async def run(self, group: TaskGroup | None) -> AsyncGenerator[list[ModelEvent], None]:
         """In the caller's task `group`, results come as they finish.
@@ -46,17 +54,18 @@ class Round:
             group.start_soon(self._run_all)
             try:
                 while not self._is_over:
-                    if self._events:
-                        yield self._take_events()
+                    if events := self._take_events():
+                        yield events
                     else:
                         await self._next_news()
             finally:
                 await self._stop()
         if self._events:
             yield self._take_events()
-        if self._store_failure is not None:
-            raise self._store_failure
-        if self._journal.state.calls_in("ready", "started"):
+        if self._failure is not None:
+            raise self._failure
+        state = self._journal.state
+        if state.calls_in("started") or (state.calls_in("ready") and state.stop_reason is None):
             await anyio.lowlevel.checkpoint_if_cancelled()
             raise PravalError("The block that owns this stream was cancelled, and its tools with it.")
 
@@ -68,11 +77,15 @@ class Round:
 
     async def _until_over(self) -> None:
         while not self._is_over:
-            await self._next_news()
+            self._news = anyio.Event()
+            await self._news.wait()
 
     async def _next_news(self) -> None:
         self._news = anyio.Event()
-        await self._news.wait()
+        progress = self._executor.progress
+        progress.on_report = partial(current_loop().call_soon, self._news.set)
+        if not progress.has_news:  # A thread may have reported before it could see that we wait.
+            await self._news.wait()
 
     def _wake_reader(self) -> None:
         if self._news is not None:
@@ -81,6 +94,8 @@ class Round:
     def _take_events(self) -> list[ModelEvent]:
         events = self._events
         self._events = []
+        if self._executor.progress.has_news:
+            events += self._executor.progress.take()
         return events
 
     async def _run_all(self) -> None:
@@ -88,7 +103,7 @@ class Round:
         try:
             with self._scope:
                 for calls in self._calls_that_may_overlap():
-                    if self._scope.cancel_called or self._store_failure is not None:
+                    if self._scope.cancel_called or self._failure is not None:
                         break
                     async with task_group() as group:
                         for call in calls:
@@ -115,19 +130,23 @@ class Round:
         try:
             try:
                 if call.id in self._early:
-                    await self._join(self._early[call.id], outcomes.append)
-                else:
+                    await self._join(call, self._early[call.id], outcomes.append)
+                elif self._journal.state.stop_reason is None:
                     await self._executor.run(call, outcomes.append, partial(self._start, call))
+                else:
+                    outcomes.append(NOT_RUN)
+            except _NotStarted:
+                pass  # It stays ready, and the run's next action deals with it.
             finally:
                 if outcomes:  # Under a cancel too, since the tool has run.
                     await self._finish(call, outcomes[0])
         except PravalError as error:
             # It is raised at the end of the round, so that the calls that are running may finish.
-            self._store_failure = self._store_failure or error
+            self._failure = self._failure or error
 
-    async def _join(self, early: EarlyCall, on_outcome: Callable[[Outcome], None]) -> None:
+    async def _join(self, call: CallRecord, early: EarlyCall, on_outcome: Callable[[Outcome], None]) -> None:
         # An eager tool has no side effects, so it was safe to run before its start was in the store.
-        self._journal.note(CallStarted(early.call.id))
+        self._journal.note(CallStarted(call.id))
         try:
             await self._journal.save()
             await early.ended.wait()
@@ -136,6 +155,8 @@ class Round:
                 on_outcome(early.outcome)
 
     async def _start(self, call: CallRecord, admitted: CallRecord) -> None:
+        if self._failure is not None or self._journal.state.stop_reason is not None:
+            raise _NotStarted
         changes = {}
         for name in _SET_BY_THE_LAST_CHECK:
             if getattr(admitted, name) != getattr(call, name):
@@ -150,14 +171,41 @@ class Round:
             raise
 
     async def _finish(self, call: CallRecord, outcome: Outcome) -> None:
-        result = self._executor.toolbox.result_of(call, outcome)
+        if stops := raised_in(outcome.error, Stop):
+            self._on_stop(stops[0])
+            outcome = Outcome(stops[0].reason or "The run was stopped.")
+        told = outcome
+        try:
+            if (
+                self._executor.toolbox.hooks.after_call
+                and self._journal.state.calls[call.id].state == "started"
+            ):
+                # A guard fails closed: if the hooks raise or are cancelled, nobody gets the result.
+                told = Outcome.failed(ToolError(_WITHHELD))
+                told = await self._reviewed(call, outcome)
+        finally:
+            await self._record(call, outcome, told)
+
+    async def _reviewed(self, call: CallRecord, outcome: Outcome) -> Outcome:
+        toolbox = self._executor.toolbox
+        as_run = self._journal.state.calls[call.id]
+        tool_call = as_run.tool_call.model_copy(update={"arguments": dict(as_run.final_arguments)})
+        context = toolbox.context_of(as_run)
+        return await reviewed(toolbox.hooks.after_call, tool_call, outcome, context, self._on_stop)
+
+    def _on_stop(self, stop: Stop) -> None:
+        self._journal.note_stop(stop.reason)
+
+    async def _record(self, call: CallRecord, outcome: Outcome, told: Outcome) -> None:
+        result = self._executor.toolbox.result_of(call, told)
         may_have_run = isinstance(outcome.error, OutcomeUnknown)
         was_stopped = isinstance(outcome.error, TimedOut)
         self._journal.note(CallFinished(call.id, result, may_have_run, was_stopped))
         try:
             await self._journal.save()
         finally:
+            self._events += self._executor.progress.close(call)
             self._events.append(
-                ToolResultEvent(call.tool_call, result.content, result.is_error, outcome.value, outcome.error)
+                ToolResultEvent(call.tool_call, result.content, result.is_error, told.value, told.error)
             )
             self._wake_reader()

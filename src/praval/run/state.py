@@ -1,11 +1,11 @@
-"""A run is a fold over its log: `advance` gives the state after a record, and `next_action` what to do.
+"""A run is a fold over its log: `advance` gives the state after a record, and planning.py what to do.
 
 Nothing here does I/O, reads a clock or draws a random number, and no state is ever changed in place. So a
 log gives the same state in any process, and another thread may read a state while the run goes on.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar, assert_never
+from typing import Any, NamedTuple, TypeVar, assert_never
 
 from praval.models import AttemptRecord, Downgrade, ModelMessage, ModelResponse, Usage
 from praval.models.compaction import Abridgement
@@ -17,17 +17,8 @@ from praval.tools.keys import KeyChanges
 
 C = TypeVar("C", bound=CallRecord)
 
-Action = Literal[
-    "ask_model",
-    "check_answer",
-    "open_round",
-    "refuse_round",
-    "run_calls",
-    "end_round",
-    "finish",
-    "pause",
-    "stop",
-]
+RUN_STOPPED = "It did not run, since the run was stopped."
+_TURN_REFUSED = "It did not run, since its turn was not accepted."
 
 
 class RunState(NamedTuple):
@@ -38,6 +29,10 @@ class RunState(NamedTuple):
     """What the run has added to the request's messages. An open round's results are still in `calls`."""
     answer: ModelResponse | None = None
     """The latest turn, until the model is asked again."""
+    is_accepted: bool = False
+    """`after_step` has let the answer pass."""
+    step_changes: Mapping[str, Any] = {}
+    """What hooks had changed in the answer's step."""
     calls: Mapping[str, CallRecord] = {}
     """Those of the open round, in call order, by our own ids. A model may give two calls one id."""
     listed: frozenset[str] = frozenset()
@@ -46,6 +41,13 @@ class RunState(NamedTuple):
     """What the model is shown in place of the whole history, once that has been compacted."""
     last_usage: Usage | None = None
     """That of the latest turn, unless the history has been compacted since."""
+    sent: tuple[ModelMessage, ...] = ()
+    """Those that the caller has sent in, and that wait for the next step."""
+    unanswered: int = 0
+    """How many of the last `messages` were sent in, and have had no answer yet."""
+    stop_reason: str | None = None
+    steps: int = 0
+    """The turns that the model has finished."""
     rounds: int = 0
     reasks: int = 0
     attempts: tuple[AttemptRecord, ...] = ()
@@ -93,6 +95,10 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             return {
                 "answer": answer,
                 "last_usage": answer.usage,
+                "is_accepted": False,
+                "step_changes": {},
+                "unanswered": 0,
+                "steps": state.steps + 1,
                 "wasted_turns": 0,
                 "messages": (*state.messages, *answer.messages),
                 "attempts": state.attempts + tuple(answer.attempts),
@@ -111,6 +117,8 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             | records.CallFinished()
             | records.DecisionMade()
             | records.CallWithdrawn()
+            | records.CallDropped()
+            | records.CallReplaced()
             | records.CallLost()
             | records.CallRetried()
             | records.CallHeld()
@@ -125,12 +133,29 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "downgrades": state.downgrades + tuple(downgrades),
                 "wasted_turns": state.wasted_turns + 1 if _was_wasted(attempts) else state.wasted_turns,
             }
-        case records.HistoryCompacted(abridgement):
-            return {"abridgement": abridgement, "last_usage": None}
+        case records.AnswerAccepted():
+            return {"is_accepted": True}
+        case records.StepChanged(fields):
+            return {"step_changes": fields}
+        case records.MessageSent(message):
+            return {"sent": (*state.sent, message)}
+        case records.MessagesDelivered():
+            return {
+                "answer": None,
+                "messages": state.messages + state.sent,
+                "sent": (),
+                "unanswered": state.unanswered + len(state.sent),
+            }
+        case records.RunStopped(reason):
+            return {"stop_reason": reason}
+        case records.HistoryCompacted(abridgement, downgrades):
+            downgraded = state.downgrades + tuple(downgrades)
+            return {"abridgement": abridgement, "last_usage": None, "downgrades": downgraded}
         case records.AttemptsAdded(attempts):
             return {"attempts": state.attempts + tuple(attempts)}
-        case records.Reasked(correction):
-            return {"answer": None, "messages": (*state.messages, correction), "reasks": state.reasks + 1}
+        case records.Reasked(correction, withholds_answer):
+            kept = state.messages[:-1] if withholds_answer else _with_calls_not_run(state, _TURN_REFUSED)
+            return {"answer": None, "messages": (*kept, correction), "reasks": state.reasks + 1}
         case records.AnswerDropped():
             return {"answer": None, "messages": state.messages[:-1]}
         case records.RunFailed(error):
@@ -140,7 +165,8 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.RunImported(rounds, reasks, old_keys):
             # Format 1 listed every call, whether or not it ever waited.
             listed = frozenset(state.calls)
-            return {"rounds": rounds, "reasks": reasks, "old_keys": old_keys, "listed": listed}
+            counts = {"steps": max(rounds + reasks, 1), "rounds": rounds, "reasks": reasks}
+            return counts | {"old_keys": old_keys, "listed": listed}
         case records.KeysChanged(changes):
             return {"key_changes": (*state.key_changes, changes), "old_keys": None}
         case records.DestinationChanged(destination):
@@ -156,6 +182,10 @@ def _was_wasted(attempts: list[AttemptRecord]) -> bool:
 
 
 def _finished(state: RunState) -> dict[str, Any]:
+    if state.stop_reason is not None and state.phase == "answered":
+        return {"messages": _with_calls_not_run(state, RUN_STOPPED)}
+    if state.stop_reason is None and state.phase == "asking":
+        raise IllegalMove("A run cannot finish without an answer, unless it has been stopped.")
     if not state.calls:
         return {}
     _require_calls_in(state, "done", "external")
@@ -163,6 +193,16 @@ def _finished(state: RunState) -> dict[str, Any]:
     # The caller is handed only the calls that it has to answer.
     external = [call.tool_call for call in state.calls_in("external")]
     return _round_closed(state) | {"answer": state.answer.model_copy(update={"tool_calls": external})}
+
+
+def _with_calls_not_run(state: RunState, told: str) -> tuple[ModelMessage, ...]:
+    """The messages, with a result for each call of the answer, since no provider takes a call without."""
+    assert state.answer is not None
+    results = [
+        ModelMessage(role="tool", tool_call_id=call.id, content=told, is_error=True)
+        for call in state.answer.tool_calls
+    ]
+    return (*state.messages, *results)
 
 
 def _round_closed(state: RunState) -> dict[str, Any]:
@@ -180,8 +220,12 @@ def _call_moved(state: RunState, record: CallMove) -> dict[str, Any]:
         raise IllegalMove(f"The open round has no call {record.call_id}.")
     call = advance_call(state.calls[record.call_id], record)
     changes: dict[str, Any] = {"calls": {**state.calls, call.id: call}}
+    if isinstance(record, records.CallReplaced):
+        call = record.successor
+        in_order = [call if other.id == record.call_id else other for other in state.calls.values()]
+        changes = {"calls": {one.id: one for one in in_order}, "listed": state.listed - {record.call_id}}
     if call.state in WAITS_FOR_A_PERSON:
-        changes["listed"] = state.listed | {call.id}
+        changes["listed"] = changes.get("listed", state.listed) | {call.id}
     return changes
 
 
@@ -199,6 +243,11 @@ def advance_call(call: C, record: CallMove) -> C:
             changes["result"] = record.result
             changes["may_have_run"] = record.may_have_run
             changes["was_stopped"] = record.was_stopped
+        case records.CallDropped():
+            changes["result"] = record.result
+        case records.CallReplaced():
+            told = f"A hook changed its arguments, so {record.successor.id} took its place."
+            changes["result"] = call.answer(told, is_error=True)
         case records.DecisionMade():
             changes["decisions"] = [*call.decisions, record.decision]
             changes["result"] = record.result
@@ -207,59 +256,3 @@ def advance_call(call: C, record: CallMove) -> C:
         case records.CallHeld():
             changes["idempotent"] = False
     return call.model_copy(update=changes)
-
-
-def next_action(state: RunState, *, runs_calls: bool, max_rounds: int) -> Action:
-    """What the driver does next. Unless it `runs_calls`, every call goes back to the caller."""
-    if state.phase == "finished" or state.failure is not None:
-        return "stop"
-    if state.phase == "asking":
-        return "ask_model"
-    if state.phase == "calling":
-        return _next_in_round(state)
-    assert state.answer is not None
-    if not state.answer.tool_calls:
-        return "check_answer"
-    if not runs_calls:
-        return "finish"
-    return "open_round" if state.rounds < max_rounds else "refuse_round"
-
-
-def _next_in_round(state: RunState) -> Action:
-    states = {call.state for call in state.calls.values()}
-    if "started" in states:
-        raise IllegalMove("A call that has started must finish, or be lost, before the run goes on.")
-    if "unknown" in states:
-        return "pause"
-    if "pending" in states:
-        # Calls that need nobody run before the pause. After it, the round's approvals are one unit.
-        has_paused = any(call.decisions for call in state.calls.values())
-        return "run_calls" if "ready" in states and not has_paused else "pause"
-    if "ready" in states:
-        return "run_calls"
-    return "finish" if "external" in states else "end_round"
-
-
-def interruption(state: RunState) -> list[Record]:
-    """The records that a cancel or a crash makes true: nobody will see the running calls end."""
-    return [records.CallLost(call.id) for call in state.calls_in("started")]
-
-
-def resumption(state: RunState, idempotent_tools: Iterable[str]) -> list[Record]:
-    """The records with which a resume begins, given the tools that may now safely run twice."""
-    opening: list[Record] = []
-    if state.failure is not None:
-        opening.append(records.RunReopened())
-        # The caller was told that this answer is void, and that its calls did not run. So they never do.
-        if state.phase == "answered":
-            opening.append(records.AnswerDropped())
-    opening += interruption(state)
-    repeatable = set(idempotent_tools)
-    for call in state.calls_in("started", "unknown"):
-        if not call.idempotent:
-            continue
-        if call.tool_call.name in repeatable:
-            opening.append(records.CallRetried(call.id))
-        else:
-            opening.append(records.CallHeld(call.id))
-    return opening

@@ -13,12 +13,17 @@ from praval.models.interventions import CallRecord
 from praval.run import first_release, records
 from praval.run.moves import IllegalMove
 from praval.run.records import Record
-from praval.run.state import RunState, advance, fold
+from praval.run.state import RunState, advance, advance_call, fold
 from praval.store.log import Listing, Relisting, Status, Version, Write
 
 # These names are in users' stores, so they stay as they are when a class is renamed.
 _KINDS: dict[str, type] = {
     "model_answered": records.ModelAnswered,
+    "step_changed": records.StepChanged,
+    "answer_accepted": records.AnswerAccepted,
+    "message_sent": records.MessageSent,
+    "messages_delivered": records.MessagesDelivered,
+    "run_stopped": records.RunStopped,
     "turn_failed": records.TurnFailed,
     "reasked": records.Reasked,
     "answer_dropped": records.AnswerDropped,
@@ -30,6 +35,8 @@ _KINDS: dict[str, type] = {
     "call_started": records.CallStarted,
     "call_withdrawn": records.CallWithdrawn,
     "call_finished": records.CallFinished,
+    "call_dropped": records.CallDropped,
+    "call_replaced": records.CallReplaced,
     "call_lost": records.CallLost,
     "call_retried": records.CallRetried,
     "call_held": records.CallHeld,
@@ -58,6 +65,8 @@ def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
     latest: dict[str, CallRecord] = {}
     for record in unsaved:
         texts.append(text_of(record, state.answer))
+        if isinstance(record, records.CallReplaced) and record.call_id in state.listed:
+            latest[record.call_id] = advance_call(state.calls[record.call_id], record)
         state = advance(state, record)
         for call_id in _calls_in(record):
             if call_id in state.listed:
@@ -74,6 +83,8 @@ def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
 def _calls_in(record: Record) -> list[str]:
     if isinstance(record, records.RoundOpened):
         return [call.id for call in record.calls]
+    if isinstance(record, records.CallReplaced):
+        return [record.successor.id]
     if isinstance(record, records.CallMove):
         return [record.call_id]
     return []

@@ -8,6 +8,7 @@ from praval._concurrency import task_group
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
+from praval.run.inbox import Sendable
 from praval.runtime.pump import Feed, Pumped
 
 
@@ -15,9 +16,9 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     """The events of one run, as `stream` gives them: one `start`, the events, and one `final`.
 
     Nothing is sent until the first event is read. The run then goes on in a background thread, a little ahead
-    of its reader, but it waits at each `tool_call` event. A failure is raised from the loop in place of
-    `final`. The request closes on leaving `with`, on `close()`, on Ctrl-C, or when the last reference is
-    dropped, so `break` out of a plain `for` is safe.
+    of its reader, but it waits at each `tool_call` event, before each further step, and before it ends. A
+    failure is raised from the loop in place of `final`. The request closes on leaving `with`, on `close()`,
+    on Ctrl-C, or when the last reference is dropped, so `break` out of a plain `for` is safe.
 
     Example:
         with runtime.stream("Name a city.") as events:
@@ -38,6 +39,31 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
         """
         return self._driver.partial
 
+    def send(self, message: Sendable) -> None:
+        """Add a user's message to the run. It never waits, and is safe from any thread.
+
+        The message joins the history before the next step, after the results of any open round. It keeps a
+        run going that was about to end. If the run ends otherwise first, it is in `response.undelivered`.
+
+        Args:
+            message: Text, parts, or a whole `user` message.
+
+        Raises:
+            RunEndedError: The run has finished, paused, failed or been closed.
+            InvalidRequestError: The message is empty, or is not a user's.
+
+        Example:
+            ```python
+            events.send("Use the staging database.")
+            ```
+        """
+        self._driver.inbox.put(message)
+
+    def close(self) -> None:
+        """Close the request and stop the run. It is safe from any thread, and more than once."""
+        self._driver.inbox.close()
+        super().close()
+
     def __enter__(self) -> Self:
         return self
 
@@ -53,7 +79,7 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
 async def _pump_events(driver: Driver, feed: Feed[ModelEvent]) -> None:
     async with AsyncExitStack() as block:
         group = await block.enter_async_context(task_group()) if driver.wants_task_group else None
-        batches = await block.enter_async_context(aclosing(driver.batches(group)))
+        batches = await block.enter_async_context(aclosing(driver.batches(group, feed.until_read)))
         async for events in batches:
             await feed.put(events)
             if events and events[0].type == "tool_call":

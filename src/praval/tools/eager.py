@@ -6,7 +6,9 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from praval.errors import HookError, PravalError
 from praval.models import ModelEvent, ToolCall, ToolCallDeltaEvent
+from praval.models.hooks import Stop
 from praval.models.interventions import CallRecord
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome
@@ -20,17 +22,51 @@ class EarlyCall:
     """A call that was checked, and started if it could be, before its turn had finished."""
 
     as_written: ToolCall
-    call: CallRecord
+    executor: Executor
+    call: CallRecord | None = None
+    """Set once it is `checked`, unless a hook has raised."""
+    objection: Stop | HookError | None = None
     outcome: Outcome | None = None
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    checked: anyio.Event = field(default_factory=anyio.Event)
     ended: anyio.Event = field(default_factory=anyio.Event)
 
-    async def run(self, executor: Executor) -> None:
+    async def run(self, earlier: "EarlyCall | None", is_stored: bool) -> None:
         try:
             with self.scope:
-                await executor.run(self.call, self._keep)
+                await self._check(earlier, is_stored)
+                if self.call is not None and self.call.state == "ready":
+                    await self.executor.run(self.call, self._keep)
         finally:
+            self.checked.set()
             self.ended.set()
+
+    async def _check(self, earlier: "EarlyCall | None", is_stored: bool) -> None:
+        """In the order of the calls, so that none starts after a hook has ended the run."""
+        if earlier is not None:
+            await earlier.checked.wait()
+            self.objection = earlier.objection
+        if self.objection is None and not self.scope.cancel_called:
+            try:
+                self.call = await self.executor.toolbox.triage(self.as_written, is_stored=is_stored)
+            except (Stop, HookError) as objection:
+                self.objection = objection
+        if self.scope.cancel_called:
+            self.discard()
+        self.checked.set()
+
+    async def as_checked(self) -> CallRecord:
+        """Raises what a hook has raised about it."""
+        await self.checked.wait()
+        if self.call is None:
+            raise self.objection or PravalError("The block that owns this stream was cancelled.")
+        return self.call
+
+    def discard(self) -> None:
+        self.scope.cancel()
+        if self.call is not None:
+            self.executor.toolbox.discard(self.call)
+            self.executor.progress.close(self.call)
 
     def _keep(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -74,6 +110,7 @@ class EagerCalls:
         self._started: dict[str, EarlyCall] = {}
         self._taken: list[EarlyCall] = []
         self._is_blocked = False
+        self._latest: EarlyCall | None = None
 
     def watch(self, events: list[ModelEvent]) -> None:
         for event in events:
@@ -93,8 +130,7 @@ class EagerCalls:
     def discard_untaken(self) -> None:
         """Cancel and forget the calls that the finished turn does not have, such as one that has changed."""
         for early in self._started.values():
-            early.scope.cancel()
-            self._toolbox.discard(early.call)
+            early.discard()
         self._started = {}
 
     def discard(self) -> None:
@@ -105,6 +141,7 @@ class EagerCalls:
         self._arriving = {}
         self._taken = []
         self._is_blocked = False
+        self._latest = None
 
     def _add(self, event: ToolCallDeltaEvent) -> None:
         tool = self._toolbox.tools.get(event.name)
@@ -118,7 +155,7 @@ class EagerCalls:
         if arguments is None:
             return
         tool_call = ToolCall(id=event.id, name=event.name, arguments=arguments)
-        early = EarlyCall(tool_call, self._toolbox.triage(tool_call, is_stored=self._is_stored))
+        early = EarlyCall(tool_call, self._executor)
         self._started[event.id] = early
-        if early.call.state == "ready":
-            self._group.start_soon(early.run, self._executor)
+        self._group.start_soon(early.run, self._latest, self._is_stored)
+        self._latest = early

@@ -2,15 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import anyio
 
 from praval.errors import ToolError
-from praval.models import ModelRequest
 from praval.models.interventions import CallRecord
 from praval.models.tool_context import ToolContext
+from praval.tools.progress import ProgressReports
 from praval.tools.results import Outcome
 from praval.tools.running import Execution, Threads
 from praval.tools.toolbox import Toolbox
@@ -22,10 +22,10 @@ Observer = Callable[[CallRecord, list[Outcome]], AbstractContextManager[None]]
 class Executor:
     """Runs the calls of one run, within the limits of its tool policy."""
 
-    def __init__(self, toolbox: Toolbox, request: ModelRequest, observe: Observer | None) -> None:
+    def __init__(self, toolbox: Toolbox, observe: Observer | None, *, reports_progress: bool) -> None:
         self.toolbox = toolbox
-        self._metadata = request.metadata or {}
-        self._deps = request.deps
+        self.progress = ProgressReports()
+        self._reports_progress = reports_progress
         self._observe = observe
         self._threads = Threads()
 
@@ -62,10 +62,7 @@ class Executor:
                 return
 
             call, values = admission
-            context = ToolContext(
-                toolbox.run_id, call.tool_call.id, call.idempotency_key, self._metadata, self._deps
-            )
-            function = tool.bind(values, context)
+            function = tool.bind(values, self._context_of(call))
             if on_start is not None:
                 await on_start(call)
             try:
@@ -74,3 +71,9 @@ class Executor:
             finally:
                 if execution.outcomes:
                     on_outcome(execution.outcomes[0])
+
+    def _context_of(self, call: CallRecord) -> ToolContext:
+        if not self._reports_progress:
+            return self.toolbox.context_of(call)
+        self.progress.open(call)
+        return self.toolbox.context_of(call, partial(self.progress.report, call))

@@ -1,14 +1,22 @@
 """The rules that a runtime applies to every tool."""
 
-import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from praval.errors import ConfigurationError
 from praval.models import ToolCall
 from praval.models.settings import require_positive
+from praval.models.tool_context import ToolContext
+
+Subject = TypeVar("Subject")
+
+Predicate = (
+    Callable[[Subject], bool | Awaitable[bool]] | Callable[[Subject, ToolContext], bool | Awaitable[bool]]
+)
+"""Says whether a person must approve a call."""
 
 _LONGEST_WAIT = 1000 * 365 * 86400
 """Any longer, such as infinity, would end after the last date that Python has."""
@@ -25,11 +33,11 @@ class ToolPolicy:
         allow: The only tools that are offered and run. By default, all are.
         deny: Tools that are neither offered nor run, even if `allow` names them.
         requires_approval: The tools whose calls a person must approve, or a predicate on the `ToolCall`.
+            It may be async, and may take the `ToolContext` as its second argument.
         approval_timeout: The seconds, or a `timedelta`, after which a call that nobody approved is rejected.
 
     Raises:
-        ConfigurationError: A number is not above zero, a list holds other than names, or the predicate
-            is async.
+        ConfigurationError: A number is not above zero, or a list holds other than names.
 
     Example:
         ```python
@@ -43,7 +51,7 @@ class ToolPolicy:
     max_result_chars: int | None = 200_000
     allow: Collection[str] | None = None
     deny: Collection[str] = ()
-    requires_approval: Collection[str] | Callable[[ToolCall], bool] = ()
+    requires_approval: Collection[str] | Predicate[ToolCall] = ()
     approval_timeout: float | timedelta | None = None
 
     def __post_init__(self) -> None:
@@ -57,8 +65,6 @@ class ToolPolicy:
         for option, names in lists.items():
             if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
                 raise ConfigurationError(f"{option} takes names of tools, such as ['refund'] or ['*'].")
-        if inspect.iscoroutinefunction(self.requires_approval):
-            raise ConfigurationError("The predicate in requires_approval must not be async.")
 
     def approval_deadline(self, asked_at: datetime) -> datetime | None:
         """When a call that has waited since then counts as rejected."""

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from praval._json import mend
 from praval.errors import ToolError
 from praval.models import ContentPart
 from praval.tools.iterators import IteratorReader
 from praval.tools.writing import as_text
+
+E = TypeVar("E", bound=BaseException)
 
 Content = str | list[ContentPart]
 
@@ -53,6 +55,13 @@ class Outcome:
                 return cls(told, value, error)
         # One of the tool's iterators raised, which pydantic has disguised as a failure of its own.
         raise reader.failure
+
+
+def raised_in(error: BaseException | None, kind: type[E]) -> list[E]:
+    """The errors of this kind that a tool has raised, also from the tasks of a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [found for member in error.exceptions for found in raised_in(member, kind)]
+    return [error] if isinstance(error, kind) else []
 
 
 def _with_iterators_read(value: Any, reader: IteratorReader) -> Any:

@@ -15,13 +15,14 @@ from praval.models import ToolSpec
 from praval.models.settings import require_positive
 from praval.models.tool_context import ToolContext
 from praval.tools.callables import annotated, name_of, remember_local_names, underlying
+from praval.tools.policy import Predicate
 from praval.tools.signature import Signature, signature_of
 
 Result = TypeVar("Result", default=Any)
 Parameters = ParamSpec("Parameters", default=...)
 OtherParameters = ParamSpec("OtherParameters", default=...)
 
-Approval = bool | Callable[[dict[str, Any]], bool]
+Approval = bool | Predicate[dict[str, Any]]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -46,7 +47,7 @@ class Tool(Generic[Result, Parameters]):
         name: What the model calls it. The default is the function's name.
         description: What the model is told about it. The default is the function's docstring.
         requires_approval: Whether a person must approve each call, or a predicate on the dict of
-            validated arguments that says so.
+            validated arguments that says so. It may be async, and may also take the `ToolContext`.
         timeout: The seconds that one call may take.
         alone: No other call of its round runs at the same time.
         idempotent: Running it twice with one idempotency key does no harm.
@@ -96,8 +97,6 @@ class Tool(Generic[Result, Parameters]):
         require_positive(self, "timeout")
         if eager and (requires_approval or alone):
             raise ConfigurationError(f"{self.name} is eager, so it cannot also need approval or run alone.")
-        if inspect.iscoroutinefunction(requires_approval):
-            raise ConfigurationError(f"The approval predicate of {self.name} must not be async.")
 
     def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         """Call the function itself. Nothing is validated, timed or approved."""

@@ -4,17 +4,22 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from praval._json import dumps, dumps_whole, loads_whole
-from praval.errors import ToolError
+from praval.errors import HookError, ToolError
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
 from praval.models._validation import suggest
+from praval.models.hooks import Stop
 from praval.models.interventions import CallRecord
+from praval.models.tool_context import ToolContext
 from praval.schemas.reading import read_arguments
-from praval.tools.checking import checked, rewind_iterators
+from praval.tools.approval import needs_approval
+from praval.tools.call_hooks import guarded, is_written_alike, with_defaults_of
+from praval.tools.checking import checked
+from praval.tools.hook_set import HookSet
 from praval.tools.keys import RunKeys
-from praval.tools.policy import ToolPolicy, listed
+from praval.tools.policy import ToolPolicy
 from praval.tools.results import Outcome, capped
 from praval.tools.snapshots import ValuesChanged, restored, snapshot, with_earlier_defaults
 from praval.tools.structure import Arguments
@@ -27,27 +32,34 @@ _NOT_AGAIN = "An identical call has an unknown outcome, so it will not be run ag
 _CHANGED = "It did not run, since its arguments no longer give the values that were checked. Call it again."
 
 
+class Offer(NamedTuple):
+    """The tools of a step. The model is shown the `specs`, and `tools` are those that we run ourselves."""
+
+    tools: Mapping[str, Tool[Any]]
+    specs: Sequence[ToolSpec]
+    metadata: Mapping[str, Any]
+    deps: Any
+
+
 class Toolbox:
-    """`specs` is what the model is offered, and `tools` are those of them that we run ourselves.
+    """Decides about each call, and remembers the values that it has let through.
 
     It never changes a call that it is given. The private checks fill in a draft, which is their own copy.
     """
 
-    def __init__(
-        self,
-        run_id: str,
-        tools: Mapping[str, Tool[Any]],
-        specs: Sequence[ToolSpec],
-        policy: ToolPolicy,
-        keys: RunKeys,
-    ) -> None:
+    def __init__(self, run_id: str, offer: Offer, policy: ToolPolicy, hooks: HookSet, keys: RunKeys) -> None:
         self.run_id = run_id
-        self.tools = tools
-        self.specs = specs
+        self.offer = offer
+        """That of the latest step, since a call is checked against the tools of the step that made it."""
         self.policy = policy
+        self.hooks = hooks
         self.keys = keys
-        self._values: dict[str, Arguments] = {}
-        """What each unfinished call was checked with, by our id. The tool gets these very objects."""
+        self._admitted: dict[str, tuple[CallRecord, Arguments]] = {}
+        """Each unfinished call as it was checked, by our id. The tool gets these very values."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool[Any]]:
+        return self.offer.tools
 
     @property
     def may_pause(self) -> bool:
@@ -56,43 +68,90 @@ class Toolbox:
         return any(tool.requires_approval for tool in self.tools.values())
 
     @property
-    def has_eager_tools(self) -> bool:
-        return any(tool.eager for tool in self.tools.values())
+    def starts_calls_early(self) -> bool:
+        """Not if `after_step` must see a turn before any of its calls runs."""
+        return not self.hooks.after_step and any(tool.eager for tool in self.tools.values())
 
     def timeout_of(self, tool: Tool[Any]) -> float | None:
         return tool.timeout or self.policy.timeout
 
-    def triage(self, tool_call: ToolCall, *, is_stored: bool) -> CallRecord:
-        """A new call: ready, pending, the caller's to run, or done with an error for the model."""
-        draft = CallRecord(
-            id=f"int_{os.urandom(8).hex()}", run_id=self.run_id, tool_call=tool_call, state="ready"
+    def context_of(self, call: CallRecord, on_progress: Callable[[Any], None] | None = None) -> ToolContext:
+        offer = self.offer
+        return ToolContext(
+            self.run_id, call.tool_call.id, call.idempotency_key, offer.metadata, offer.deps, on_progress
         )
+
+    async def triage(self, tool_call: ToolCall, *, is_stored: bool) -> CallRecord:
+        """A new call: ready, pending, the caller's to run, or done with an error for the model.
+
+        Raises a hook's `Stop` or `HookError`.
+        """
+        draft = self.draft_of(tool_call)
         if tool_call.malformed_arguments is not None:
-            return self._refused(draft, _refusal(_fault_of(tool_call.malformed_arguments)))
+            return self.refused(draft, _refusal(_fault_of(tool_call.malformed_arguments)))
         tool = self.tools.get(tool_call.name)
         if tool is None:
-            if not any(spec.name == tool_call.name for spec in self.specs):
-                return self._refused(draft, self.refusal_of_unknown_tool(draft))
+            if not any(spec.name == tool_call.name for spec in self.offer.specs):
+                return self.refused(draft, self.refusal_of_unknown_tool(draft))
             draft.state = "external"
             return draft
         try:
             values = self._check_new(tool, draft)
+            if self.hooks.before_call:
+                passed = await self._guarded(tool, draft, values)
+                if passed is not values:
+                    draft.arguments_before_hooks = values.written
+                    values = self._check_changed(tool, draft, passed)
+        except (Stop, HookError):
+            raise
         except Exception as error:
-            return self._refused(draft, _refusal_for(error))
+            return self.refused(draft, _refusal_for(error))
+        return await self._ready_or_pending(tool, draft, values, is_stored=is_stored)
 
-        self._values[draft.id] = values
-        if self._needs_approval(tool, draft, values):
-            draft.state = "pending"
-            draft.expires_at = self.policy.approval_deadline(draft.created_at)
-        # After a pause, a crash or a timeout the call is validated again, and must get the same values.
-        if draft.state == "pending" or is_stored or self.timeout_of(tool) is not None:
-            draft.validated_arguments = snapshot(values, values.written)
-        return draft
+    def draft_of(self, tool_call: ToolCall) -> CallRecord:
+        return CallRecord(
+            id=f"int_{os.urandom(8).hex()}", run_id=self.run_id, tool_call=tool_call, state="ready"
+        )
+
+    def is_unguarded(self, call: CallRecord) -> bool:
+        """Whether a ready call from before a resume has yet to pass `guard_again`."""
+        return bool(self.hooks.before_call) and call.id not in self._admitted
+
+    async def guard_again(self, call: CallRecord) -> CallRecord | Outcome | None:
+        """`None` if the call may run as it is. Otherwise its refusal, or a new call to take its place.
+
+        The new call has another id, so that no word about the old one can pass for its approval.
+        """
+        tool = self.tools.get(call.tool_call.name)
+        if tool is None:
+            return self.refusal_of_unknown_tool(call)
+        draft = call.model_copy()
+        was_edited = call.edited_arguments is not None
+        try:
+            approved = self._check_again(tool, draft)
+            given = approved
+            # A hook that changes arguments, as by putting a folder before a path, must not do so twice.
+            if call.arguments_before_hooks is not None and not was_edited:
+                given = with_defaults_of(approved, tool, call.arguments_before_hooks)
+            passed = await self._guarded(tool, draft, given)
+            if is_written_alike(passed.written, approved.written):
+                self._admitted[call.id] = (draft, approved)
+                return None
+            successor = self.draft_of(call.tool_call)
+            successor.arguments_before_hooks = given.written
+            successor.edited_before_hooks = was_edited or call.edited_before_hooks
+            values = self._check_changed(tool, successor, passed)
+        except (Stop, HookError):
+            raise
+        except Exception as error:
+            return _refusal_for(error)
+        return await self._ready_or_pending(tool, successor, values, is_stored=True)
 
     def admit(self, tool: Tool[Any], call: CallRecord) -> tuple[CallRecord, Arguments] | Outcome:
         """A ready call as it will run, with the values that were judged. Or else the reason why it cannot."""
-        if call.id in self._values:
-            return call, self._values[call.id]
+        if call.id in self._admitted:
+            return self._admitted[call.id]
+        assert not self.is_unguarded(call)
         draft = call.model_copy()
         try:
             return draft, self._check_again(tool, draft)
@@ -101,13 +160,16 @@ class Toolbox:
 
     def result_of(self, call: CallRecord, outcome: Outcome) -> ModelMessage:
         """What the model is told of a call that is over."""
-        self._values.pop(call.id, None)
+        self._admitted.pop(call.id, None)
         error = outcome.error
         if error is not None and not isinstance(error, ToolError):
             log.warning("The tool %s failed.", call.tool_call.name, exc_info=error)
         content = capped(outcome.content, self.policy.max_result_chars)
-        if call.edited_arguments is not None:
-            note = f"A reviewer changed the arguments to {dumps(call.edited_arguments).decode()}."
+        edited = call.edited_arguments
+        if edited is None and call.edited_before_hooks:
+            edited = call.arguments_before_hooks
+        if edited is not None:
+            note = f"A reviewer changed the arguments to {dumps(edited).decode()}."
             if isinstance(content, str):
                 content = f"{note}\n{content}"
             else:
@@ -116,7 +178,7 @@ class Toolbox:
 
     def discard(self, call: CallRecord) -> None:
         """Forget a call whose turn has failed. If the next turn makes it again, it has the same key."""
-        if self._values.pop(call.id, None) is not None:
+        if self._admitted.pop(call.id, None) is not None:
             self.keys.note_stopped(call)
 
     def note_timeouts(self, calls: Iterable[CallRecord]) -> None:
@@ -129,12 +191,30 @@ class Toolbox:
 
     def refusal_of_unknown_tool(self, call: CallRecord) -> Outcome:
         name = call.tool_call.name
-        known = [spec.name for spec in self.specs]
+        known = [spec.name for spec in self.offer.specs]
         return _refusal(f"There is no tool named {name!r} here. {suggest(name, known)}")
 
-    def _refused(self, draft: CallRecord, refusal: Outcome) -> CallRecord:
+    def refused(self, draft: CallRecord, refusal: Outcome) -> CallRecord:
         draft.result = self.result_of(draft, refusal)
         draft.state = "done"
+        return draft
+
+    async def _guarded(self, tool: Tool[Any], call: CallRecord, values: Arguments) -> Arguments:
+        return await guarded(self.hooks.before_call, tool, call.tool_call, values, self.context_of(call))
+
+    async def _ready_or_pending(
+        self, tool: Tool[Any], draft: CallRecord, values: Arguments, *, is_stored: bool
+    ) -> CallRecord:
+        may_need_approval = tool.requires_approval or self.policy.requires_approval
+        if may_need_approval and await needs_approval(
+            tool, self.policy, draft.tool_call, values, self.context_of(draft)
+        ):
+            draft.state = "pending"
+            draft.expires_at = self.policy.approval_deadline(draft.created_at)
+        # After a pause, a crash or a timeout the call is validated again, and must get the same values.
+        if draft.state == "pending" or is_stored or self.timeout_of(tool) is not None:
+            draft.validated_arguments = snapshot(values, values.written)
+        self._admitted[draft.id] = (draft, values)
         return draft
 
     def _check_new(self, tool: Tool[Any], draft: CallRecord) -> Arguments:
@@ -150,6 +230,15 @@ class Toolbox:
                 raise
             draft.tool_call = tool_call.model_copy(update={"arguments": decoded})
             values = _validate(tool, draft)
+        return self._with_a_key(tool, draft, values)
+
+    def _check_changed(self, tool: Tool[Any], draft: CallRecord, values: Arguments) -> Arguments:
+        """Make the draft a call with the `values` that hooks have given."""
+        draft.tool_call = draft.tool_call.model_copy(update={"arguments": values.written})
+        _validate(tool, draft)  # For the fingerprint alone.
+        return self._with_a_key(tool, draft, values)
+
+    def _with_a_key(self, tool: Tool[Any], draft: CallRecord, values: Arguments) -> Arguments:
         draft.idempotent = tool.idempotent
         draft.idempotency_key = self.keys.take_key(draft)
         self._require_no_unknown_twin(tool, draft)
@@ -197,28 +286,6 @@ class Toolbox:
     def _require_no_unknown_twin(self, tool: Tool[Any], call: CallRecord) -> None:
         if not tool.idempotent and self.keys.key_of_unknown_twin(call):
             raise ToolError(_NOT_AGAIN)
-
-    def _needs_approval(self, tool: Tool[Any], call: CallRecord, values: Arguments) -> bool:
-        def ask(predicate: Callable[[Any], bool], subject: Any) -> bool:
-            try:
-                return bool(predicate(subject))
-            finally:
-                if tool.signature.has_iterators:
-                    rewind_iterators(values, values.written)
-
-        own_rule = tool.requires_approval
-        policy_rule = self.policy.requires_approval
-        try:
-            by_own_rule = ask(own_rule, dict(values)) if callable(own_rule) else own_rule
-            if by_own_rule:
-                return True
-            if callable(policy_rule):
-                return ask(policy_rule, call.tool_call.model_copy(update={"arguments": dict(values)}))
-            return listed(call.tool_call.name, policy_rule)
-        except Exception:
-            name = call.tool_call.name
-            log.warning("The approval predicate for %s failed, so approval is required.", name, exc_info=True)
-            return True
 
 
 def _validate(tool: Tool[Any], draft: CallRecord) -> Arguments:

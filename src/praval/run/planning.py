@@ -1,0 +1,92 @@
+"""What a run does next. Like the state that it reads, this needs no I/O, clock or chance."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from praval.run import records
+from praval.run.moves import IllegalMove
+from praval.run.records import Record
+from praval.run.state import RunState
+
+Action = Literal[
+    "ask_model",
+    "deliver",
+    "review",
+    "check_answer",
+    "open_round",
+    "refuse_round",
+    "run_calls",
+    "end_round",
+    "finish",
+    "pause",
+    "end",
+]
+
+
+def next_action(state: RunState, *, runs_calls: bool, max_rounds: int, reviews: bool = False) -> Action:
+    """Unless the run `runs_calls`, every call goes back to the caller. It `reviews` with `after_step`."""
+    if state.phase == "finished" or state.failure is not None:
+        return "end"
+    if state.stop_reason is not None:
+        # The round tells its ready calls that they did not run, and waits for those that were eager.
+        return "run_calls" if state.calls_in("ready") else "finish"
+    if state.phase == "asking":
+        return "deliver" if state.sent else "ask_model"
+    if state.phase == "calling":
+        return _next_in_round(state)
+    assert state.answer is not None
+    if reviews and not state.is_accepted:
+        return "review"
+    if not state.answer.tool_calls:
+        return "deliver" if state.sent and takes_more_messages(state) else "check_answer"
+    if not runs_calls:
+        return "finish"
+    return "open_round" if state.rounds < max_rounds else "refuse_round"
+
+
+def takes_more_messages(state: RunState) -> bool:
+    """Whether one more would keep the run going. It would hide an answer that was cut or refused."""
+    answer = state.answer
+    if state.phase != "answered" or state.stop_reason is not None or answer is None:
+        return False
+    return answer.finish_reason == "stop" and not answer.tool_calls
+
+
+def _next_in_round(state: RunState) -> Action:
+    states = {call.state for call in state.calls.values()}
+    if "started" in states:
+        raise IllegalMove("A call that has started must finish, or be lost, before the run goes on.")
+    if "unknown" in states:
+        return "pause"
+    if "pending" in states:
+        # Calls that need nobody run before the pause. After it, the round's approvals are one unit.
+        has_paused = any(call.decisions for call in state.calls.values())
+        return "run_calls" if "ready" in states and not has_paused else "pause"
+    if "ready" in states:
+        return "run_calls"
+    return "finish" if "external" in states else "end_round"
+
+
+def interruption(state: RunState) -> list[Record]:
+    """The records that a cancel or a crash makes true: nobody will see the running calls end."""
+    return [records.CallLost(call.id) for call in state.calls_in("started")]
+
+
+def resumption(state: RunState, idempotent_tools: Iterable[str]) -> list[Record]:
+    """The records with which a resume begins, given the tools that may now safely run twice."""
+    opening: list[Record] = []
+    if state.failure is not None:
+        opening.append(records.RunReopened())
+        # The caller was told that this answer is void, and that its calls did not run. So they never do.
+        if state.phase == "answered":
+            opening.append(records.AnswerDropped())
+    opening += interruption(state)
+    repeatable = set(idempotent_tools)
+    for call in state.calls_in("started", "unknown"):
+        if not call.idempotent:
+            continue
+        if call.tool_call.name in repeatable:
+            opening.append(records.CallRetried(call.id))
+        else:
+            opening.append(records.CallHeld(call.id))
+    return opening

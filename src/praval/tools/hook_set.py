@@ -1,0 +1,65 @@
+"""The hooks of one run, and the one way that they are called."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from praval._concurrency import is_own_failure
+from praval.errors import ConfigurationError, HookError, InvalidRequestError
+from praval.models.hooks import Hooks, Stop
+
+
+class Hook(NamedTuple):
+    """One method of one `Hooks`."""
+
+    name: str
+    """As in `Careful.before_call`."""
+    method: Callable[..., Any]
+
+    async def ask(self, *arguments: Any, may_raise: tuple[type[Exception], ...] = (Stop,)) -> Any:
+        """What the method returns. Any exception but those that it `may_raise` becomes a `HookError`."""
+        try:
+            returned = self.method(*arguments)
+            if returned is not None and inspect.isawaitable(returned):
+                return await returned
+            return returned
+        except may_raise:
+            raise
+        except BaseException as error:
+            if not is_own_failure(error):
+                raise
+            # Our own words about a misuse hold no secret. The text of another exception may.
+            detail = f" {error}" if isinstance(error, InvalidRequestError | ConfigurationError) else ""
+            raise HookError(
+                f"{self.name} raised {type(error).__name__}, so the run ended.{detail}"
+            ) from error
+
+    def misuse(self, returned: Any, allowed: str) -> HookError:
+        return HookError(f"{self.name} returned {type(returned).__name__}. It may return {allowed}.")
+
+
+class HookSet:
+    """Holds only the methods that are defined, in order, so that the others cost nothing."""
+
+    def __init__(self, hooks: Iterable[Hooks]) -> None:
+        # One object may have been given to both the runtime and the request.
+        distinct = list({id(one): one for one in hooks}.values())
+        self.names = [type(one).__name__ for one in distinct]
+        """A stored run knows its hooks by these."""
+        self.before_step = _defined(distinct, "before_step")
+        self.after_step = _defined(distinct, "after_step")
+        self.before_call = _defined(distinct, "before_call")
+        self.after_call = _defined(distinct, "after_call")
+        self.holds_output = bool(self.after_step) and any(one.holds_output for one in distinct)
+
+
+def _defined(hooks: list[Hooks], name: str) -> list[Hook]:
+    defined = []
+    for one in hooks:
+        method = getattr(one, name)
+        if getattr(method, "__func__", None) is not getattr(Hooks, name):
+            defined.append(Hook(f"{type(one).__name__}.{name}", method))
+    return defined
+
+
+NO_HOOKS = HookSet(())
