@@ -30,6 +30,7 @@ from praval.models import ToolCall
 from praval.providers import Wrapper, model_adapter, registry
 from praval.runtime.model_runtime import DerivedOptions
 from praval.testing import Reply, ScriptedProvider
+from tests.conftest import service
 from tests.support.server import Response, as_json, sse, wait_until
 from tests.support.speakers import chat_chunk, say
 from tests.types.test_options import keywords
@@ -484,8 +485,10 @@ async def test_a_wait_that_one_key_is_asked_for_holds_that_key_alone(server, con
 
 
 @pytest.mark.anyio
-async def test_a_key_that_is_told_to_wait_gives_up_the_front_of_the_line(server, connect):
-    runtime = connect(limits=Limits(concurrency=1), retry=ONCE)
+@pytest.mark.parametrize("on_redis", [False, pytest.param(True, marks=pytest.mark.live)])
+async def test_a_key_that_is_told_to_wait_gives_up_the_front_of_the_line(server, connect, on_redis):
+    shared = service("redis") if on_redis else None
+    runtime = connect(limits=Limits(concurrency=1, shared=shared, name=f"keys-{server.port}"), retry=ONCE)
     refusal = slow_down(30.5)
     refusal.wait = 0.15
     server.queue(refusal)
@@ -496,7 +499,8 @@ async def test_a_key_that_is_told_to_wait_gives_up_the_front_of_the_line(server,
 
     async with anyio.create_task_group() as group:
         group.start_soon(refused)
-        await anyio.sleep(0.02)
+        while not server.requests:
+            await anyio.sleep(0.005)
         group.start_soon(runtime.ainvoke, "Hi")
         await anyio.sleep(0.02)
         with anyio.fail_after(5):
