@@ -121,6 +121,15 @@ FIELDS = {
     models.UsageEvent: (usages, texts, texts),
     models.RetryEvent: (st.just("hedge"), st.integers(1, 9), st.floats(min_value=0), texts, texts, texts),
     models.DowngradeEvent: (texts, actions, texts),
+    models.ToolProgressEvent: (calls, values),
+    models.CompactionEvent: (
+        st.just("overflow"),
+        *[st.integers(0, 10**6)] * 5,
+        st.lists(texts, max_size=2),
+        st.none() | texts,
+        usages,
+        st.none() | texts,
+    ),
     models.FinalEvent: (responses,),
 }
 
@@ -155,6 +164,16 @@ def test_any_event_comes_back_whole(kind, data):
     for written in (line, line.encode(), parsed):
         assert exactly(event_from_json(written)) == exactly(event)
     assert parsed == parse_strictly(line)
+
+
+def test_progress_that_json_cannot_hold_is_written_as_null():
+    in_itself = []
+    in_itself.append(in_itself)
+    numbers = iter([1, 2])
+    for value in (object(), {"file": object()}, in_itself, b"\xff", numbers):
+        event = models.ToolProgressEvent(ToolCall(id="1", name="copy"), value)
+        assert event_from_json(event.to_json()) == models.ToolProgressEvent(event.tool_call, None)
+    assert list(numbers) == [1, 2]
 
 
 def test_the_events_of_a_real_run(via, tmp_path):

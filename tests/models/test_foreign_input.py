@@ -277,7 +277,7 @@ def test_cache_marks_turn_the_prompt_cache_on(server, connect):
     part = {"type": "text", "text": "Rules"}
     marked = [{"role": "system", "content": [part | MARK]}, ASK]
     assert sent(server, connect("anthropic:test"), marked)["cache_control"]["ttl"] == "5m"
-    assert ModelRequest(messages=marked, prompt_cache=False).prompt_cache is None
+    assert ModelRequest(messages=marked, prompt_cache=False).prompt_cache is False
     for_an_hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     assert ModelRequest(messages=[ASK | for_an_hour, ASK | MARK]).replace(seed=1).prompt_cache == "long"
     assert ModelRequest(messages="Hi", tools=[{"name": "weather", **MARK}]).prompt_cache == "short"

@@ -466,9 +466,7 @@ def test_listed_prices_change_only_where_a_runtime_total_expects_it():
 
 
 @pytest.mark.parametrize("scope", ["run", "runtime"])
-def test_budget_far_from_spent_does_not_look_up_prices_in_each_round(
-    server, connect, monkeypatch, scope
-):
+def test_budget_far_from_spent_does_not_look_up_prices_in_each_round(server, connect, monkeypatch, scope):
     lookups = []
     by_round = []
     calc_price = genai_prices.calc_price

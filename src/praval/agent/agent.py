@@ -111,7 +111,7 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         self._conversation.history = cast("list[ModelMessage]", messages)
 
     def trim(self, keep_turns: int) -> None:
-        """Drop the oldest turns. Nothing else ever shortens the history.
+        """Drop the oldest turns, and any summary of them. Nothing else ever shortens the history.
 
         Args:
             keep_turns: How many of the latest turns stay, each with all its calls and results.
@@ -124,7 +124,7 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         self._conversation.trim(keep_turns)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the history as JSON, all or nothing, to a file that only its owner can read.
+        """Write the history and any summary of it, all or nothing, as JSON that only its owner can read.
 
         Args:
             path: The file.
@@ -138,7 +138,7 @@ class Agent(TurnMethods[Parsed], HasApprovals):
             agent.save("history.json")
             ```
         """
-        self._files.save(self._conversation.checked_history(), path, overwrite=overwrite)
+        self._files.save(self._conversation.as_it_stands, path, overwrite=overwrite)
 
     asave = async_form(save)
 
@@ -156,7 +156,7 @@ class Agent(TurnMethods[Parsed], HasApprovals):
             agent.load("history.json")
             ```
         """
-        self._conversation.replace(self._files.load(path))
+        self._conversation.replace(*self._files.load(path))
 
     aload = async_form(load)
 

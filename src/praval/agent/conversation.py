@@ -8,9 +8,10 @@ from typing import Any
 
 from praval.agent import history as histories
 from praval.agent import refusals
+from praval.agent.abridged import WHOLE, Abridged
 from praval.agent.call_ids import CallIds
 from praval.agent.open_calls import Messages, is_answered, stand_ins, with_results
-from praval.errors import InvalidRequestError, ProviderError
+from praval.errors import ContextWindowError, InvalidRequestError, ProviderError
 from praval.models import ModelMessage
 from praval.models.compaction import Abridgement
 from praval.models.messages import as_messages, is_message
@@ -29,6 +30,8 @@ class Conversation:
         """The caller may change it, or assign another, between any two of our steps."""
         self.lock = threading.RLock()
         self.call_ids = CallIds()
+        self.abridged = WHOLE
+        """What compaction last made of the history, which may have changed since."""
         self._being_answered: set[str | None] = set()
         """The ids of the calls whose results a running turn has brought."""
 
@@ -46,9 +49,22 @@ class Conversation:
             history = self.checked_history()
             history[:] = histories.last_turns(history, keep_turns)
 
-    def replace(self, messages: Messages) -> None:
+    def replace(self, messages: Messages, abridged: Abridged) -> None:
         with self.lock:
             self.history[:] = messages
+            self.abridged = abridged.with_windows_of(self.abridged)
+
+    def as_it_stands(self) -> tuple[Messages, Abridged]:
+        """A copy of the history, and what of its compaction is true of it."""
+        with self.lock:
+            history = list(self.checked_history())
+            return history, self.abridged.true_of(history)
+
+    def keep_abridged(self, abridged: Abridged) -> None:
+        """That of a turn which has just ended. Another turn may have joined the history meanwhile."""
+        with self.lock:
+            history, current = self.as_it_stands()
+            self.abridged = abridged.true_of(history).or_better(current)
 
     def reserve_results(self, call_ids: set[str | None]) -> None:
         """Of two turns that bring the result of one call, only the first may run."""
@@ -75,6 +91,8 @@ class Conversation:
         added = ending.added
         was_filtered = ending.finish_reason in _FILTERED
         was_refused = isinstance(ending.error, refusals.FOR_ITS_CONTENT)
+        if isinstance(ending.error, ContextWindowError) and ending.abridgement is not None:
+            was_refused = False  # Compaction shortens results for the model, so the history can keep them.
         went_well = ending.is_whole and not was_filtered
         if not went_well and not any(message.tool_calls for message in added):
             if was_filtered:
@@ -120,11 +138,13 @@ class AgentTurn:
         defaults: Mapping[str, Any],
         turns_seen: int | None = None,
         results: set[str | None] | None = None,
+        abridged: Abridged = WHOLE,
     ) -> None:
         """`turns_seen` had ended when it read the history. `results` has the calls that it answers."""
         self.origin = origin
         self.defaults = defaults
-        self.abridgement: Abridgement | None = None
+        self.abridgement: Abridgement | None = None if abridged is WHOLE else abridged.abridgement
+        self._abridged = abridged
         self._conversation = conversation
         self._turns_seen = turns_seen
         self._results = results or set()
@@ -145,7 +165,12 @@ class AgentTurn:
             )
 
     def on_end(self, ending: Ending | None) -> None:
-        self._conversation.end_turn(ending, self._reserved_ids, self._reserved_results)
+        conversation = self._conversation
+        with conversation.lock:
+            conversation.end_turn(ending, self._reserved_ids, self._reserved_results)
+            if ending is not None and ending.abridgement is not None:
+                messages = ending.sent + ending.added
+                conversation.keep_abridged(self._abridged.followed_by(ending.abridgement, messages))
 
 
 def new_turn(
@@ -155,6 +180,7 @@ def new_turn(
     with conversation.lock:
         history = list(conversation.checked_history())
         turns_seen = conversation.call_ids.turns_ended
+        abridged = conversation.abridged
     results: set[str | None] = set()
     said = _as_sequence(said)
     if isinstance(said, list | tuple) and said and is_message(said[0]):
@@ -169,7 +195,14 @@ def new_turn(
         history += stand_ins(history)
     system = [{"role": "system", "content": system_message}] if system_message else []
     origin = Origin(agent, (len(system), len(system) + len(history)), fields.keys())
-    return AgentTurn(conversation, origin, {}, turns_seen, results), [*system, *history, *said]
+    if abridged is not WHOLE:
+        abridged = abridged.true_of([*history, *_readable(said)])
+    return AgentTurn(conversation, origin, {}, turns_seen, results, abridged), [*system, *history, *said]
+
+
+def _readable(said: list[Any]) -> Messages:
+    """What the user has said in plain words is still a dict, which the runtime checks."""
+    return said if isinstance(said[0], ModelMessage) else []
 
 
 def _as_sequence(said: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from praval import Agent, ContentPart
+from praval import Agent, Compaction, ContentPart
 from praval.agent.files import locked
 from praval.cli.options import attachment, json_object, model_options, runtime_from, with_attachments
 from praval.cli.terminal import AnswerWriter, note, shown_call
@@ -46,7 +46,7 @@ def command(
         # Approvals are answered on the spot, so the conversation need not stay in the user's store.
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         runtime = stack.enter_context(runtime_from(**model, store=Path(folder, "runs.sqlite3")))
-        agent = Agent("chat", runtime, system_message=system)
+        agent = Agent("chat", runtime, system_message=system, compaction=Compaction())
         for target in mcp:
             server = stack.enter_context(_mcp_server(target, requires_approval=not trust_tools))
             agent.tools += server.tools
@@ -220,4 +220,7 @@ def _status_of(event: ModelEvent) -> str | None:
         return f"{event.kind}: {event.error}"
     if event.type == "downgrade":
         return f"{event.action}: {event.reason}"
+    if event.type == "compaction" and event.tokens_after < event.tokens_before:
+        how = f"summarised {event.summarised} messages" if event.summarised else "shortened tool results"
+        return f"compacted: {how}; about {event.tokens_before:,} tokens are now {event.tokens_after:,}"
     return None

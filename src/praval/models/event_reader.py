@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, get_args, get_origin, overload
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from typing_extensions import TypeForm
 
 from praval._fences import json_in
@@ -91,7 +91,11 @@ def _model_of(kind: Any) -> type[BaseModel]:
     """A pydantic model with an event's fields. Events check nothing themselves, so that they stay cheap."""
     fields: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
-        if field.init:
+        if not field.init:
+            continue
+        if field.default_factory is not dataclasses.MISSING:
+            fields[field.name] = (field.type, Field(default_factory=field.default_factory))
+        else:
             default = ... if field.default is dataclasses.MISSING else field.default
             fields[field.name] = (field.type, default)
     config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)

@@ -3,6 +3,7 @@
 These are plain slotted classes because one is made for every token.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from types import GenericAlias
@@ -12,7 +13,7 @@ from pydantic import ConfigDict
 
 from praval._json import loads
 from praval.errors import InvalidRequestError
-from praval.models._strict_json import write_object
+from praval.models._strict_json import read_object, write_object
 from praval.models.content import ContentPart
 from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
@@ -118,7 +119,20 @@ class ToolProgressEvent(_Event):
 
     tool_call: ToolCall
     value: Any
+    """`to_json` writes null in place of a value that JSON cannot hold."""
     type: Literal["tool_progress"] = field(default="tool_progress", init=False)
+
+    def _to_write(self) -> dict[str, Any]:
+        return {"type": self.type, "tool_call": _dumped(self.tool_call), "value": _if_writable(self.value)}
+
+
+def _if_writable(value: Any) -> Any:
+    if isinstance(value, Iterator):  # Writing it would use it up, and it may never end.
+        return None
+    try:
+        return read_object(write_object({"value": _dumped(value)}))["value"]
+    except Exception:  # A user's serializer may raise anything.
+        return None
 
 
 @dataclass(slots=True)
@@ -186,8 +200,8 @@ class UsageEvent(_Event):
 class RetryEvent(_Event):
     """Attempt number `attempt` goes to `provider` and `model` in `delay` seconds, because of `error`.
 
-    Only after a `reask`, which follows an invalid structured answer or a hook's `Reask`,
-    does earlier text become void.
+    Only after a `reask` does earlier text become void. It follows an invalid structured answer, a hook's
+    `Reask`, or an answer that did not fit the context window of a run with compaction.
     """
 
     kind: Literal["retry", "fallback", "hedge", "reask"]
@@ -211,8 +225,26 @@ class DowngradeEvent(_Event):
 
 @dataclass(slots=True)
 class CompactionEvent(_Event):
-    """The model is shown less of the history from now on."""
+    """The model is shown less of the history from now on, or a summary has failed. Sizes are estimates."""
 
+    reason: Literal["threshold", "overflow"]
+    """The prompt had come near the window, or a request has passed it."""
+    tokens_before: int
+    tokens_after: int
+    window: int
+    """The context window in tokens, by the model's profile or by what an overflow has shown."""
+    cleared: int = 0
+    """How many old messages have had a long result or long arguments replaced by a note."""
+    summarised: int = 0
+    """How many more messages the summary now stands for."""
+    cut: list[str] = field(default_factory=list)
+    """The ids of the latest calls whose results or arguments are too large to be shown whole."""
+    summary: str | None = None
+    """The new summary, if one was written."""
+    usage: Usage = field(default_factory=Usage)
+    """That of the requests for the summary. It is part of the run's."""
+    error: str | None = None
+    """Why the summary failed. The messages that it was for are then still shown."""
     type: Literal["compaction"] = field(default="compaction", init=False)
 
 

@@ -47,8 +47,9 @@ class CommonOptions(TypedDict, total=False):
     """How many answers of a run may be sent back, for `response_schema` or by `Reask`. The default is 1."""
     reasoning: ReasoningLevel | Literal["none"] | int | None
     """A level, a budget in tokens, `True` for the model's usual effort, or `False` for none."""
-    prompt_cache: CacheSetting | bool | None
-    """Ask the provider to cache the prompt. `True` means `"short"`."""
+    prompt_cache: CacheSetting | Literal["auto"] | bool | None
+    """Ask the provider to cache the prompt. `True` means `"short"`, and `False` never asks. `"auto"` asks
+    each model that has to be asked, and is the default for an agent and for a run whose tools we run."""
     temperature: float | None
     """Higher values make the answer more random."""
     top_p: float | None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
 from pydantic import (
     BaseModel,
@@ -97,7 +97,7 @@ class ModelRequest(BaseModel):
     seed: int | None = None
     stop: list[str] | None = None
     max_output_tokens: int | None = Field(default=None, gt=0)
-    prompt_cache: CacheSetting | None = None
+    prompt_cache: CacheSetting | Literal["auto", False] | None = None
     max_tool_rounds: int = Field(default=20, ge=0)
     max_reasks: int = Field(default=1, ge=0)
     capabilities: dict[str, Any] | None = None
@@ -204,7 +204,7 @@ class ModelRequest(BaseModel):
     def _cache_from_bool(cls, cache: Any) -> Any:
         if cache is True:
             return "short"
-        return cache or None
+        return False if cache is False else cache or None
 
     @field_validator("capabilities", mode="before")
     @classmethod

@@ -93,11 +93,17 @@ def without_stale_thinking(dialogue: Dialogue, request: ModelRequest, target: Ta
 def _without_thinking_at(messages: Messages, positions: list[int]) -> Messages:
     fitted = list(messages)
     for position in positions:
-        state = messages[position].provider_state
-        assert state is not None
-        items = [item for item in state.items if item.get("type") not in _THINKING]
-        fitted[position] = with_state(messages[position], state.model_copy(update={"items": items}))
+        fitted[position] = without_thinking(messages[position])
     return fitted
+
+
+def without_thinking(message: ModelMessage) -> ModelMessage:
+    """What is left of the turn is tied to nothing that came before it."""
+    state = message.provider_state
+    if state is None or not has_thinking(message):
+        return message
+    items = [item for item in state.items if item.get("type") not in _THINKING]
+    return with_state(message, state.model_copy(update={"items": items, "prefix": None}))
 
 
 class _Link(NamedTuple):

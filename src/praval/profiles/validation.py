@@ -2,6 +2,7 @@
 
 from praval._json import dumps
 from praval.models import Downgrade, ModelMessage, ModelRequest
+from praval.profiles.caching import caches_on_request
 from praval.profiles.claude import check_for_claude
 from praval.profiles.dialogue import Dialogue, dialogue_of
 from praval.profiles.findings import Findings, lacking
@@ -35,6 +36,7 @@ class Review(Findings):
 
     def run(self, *, has_stream_path: bool) -> "Review":
         self._apply_defaults()
+        self._settle_caching()
         self._check_task()
         self._check_streaming(has_stream_path)
         history = self._check_history()
@@ -58,6 +60,16 @@ class Review(Findings):
         if defaults := self.profile.capabilities.default_parameters:
             unset = [name for name in defaults if getattr(self.request, name) is None]
             self.change(**{name: defaults[name] for name in unset})
+
+    def _settle_caching(self) -> None:
+        """Encoders and adapters are given a lifetime, or nothing."""
+        asked = self.request.prompt_cache
+        if asked == "auto":
+            asked = self.profile.capabilities.default_parameters.get("prompt_cache", "auto")
+        if asked == "auto":
+            asked = "short" if caches_on_request(self.request, self.profile) else None
+        if (asked or None) != self.request.prompt_cache:
+            self.change(prompt_cache=asked or None)
 
     def _check_task(self) -> None:
         tasks = self.profile.capabilities.tasks

@@ -12,7 +12,7 @@ import httpx
 from praval.testing import Reply
 from tests.support.server import Request, as_json
 from tests.support.speakers import render
-from tests.support.strict import anthropic, chat, gemini, openai, responses
+from tests.support.strict import anthropic, chat, gemini, openai, responses, windows
 from tests.support.strict.rules import Sent, broken_rules
 
 SERVICES = (
@@ -35,9 +35,13 @@ class StrictService:
     """Gives each of `replies` in turn, then "Fine.". Each host and port is an account of its own.
 
     `accepted` holds the valid requests, and `refused` the others, each with the rules that it broke.
+    `then` is a function of a request that gives the later replies. With a `window`, prompts are counted, the
+    usage is true, and one that is too long is refused as having broken the rule "window".
     """
 
-    def __init__(self, service, *replies):
+    def __init__(self, service, *replies, then=lambda sent: "Fine.", window=None):
+        self.then = then
+        self.window = window
         self.service = service
         self.replies = deque(replies)
         self.accepted = []
@@ -54,9 +58,18 @@ class StrictService:
         sent = Sent(self.service, model, body, request.headers, request.headers["host"])
         if broken := broken_rules(sent):
             return self._refuse(sent, broken)
+        tokens = windows.tokens_in(windows.prompt_of(sent)) if self.window else None
+        if self.window and (error := windows.overflow(sent, tokens, self.window)):
+            self.refused.append((sent, ["window"]))
+            return error
         self.accepted.append(sent)
-        reply = self.replies.popleft() if self.replies else "Fine."
-        return _answer(sent, request.path, Reply(reply) if isinstance(reply, str) else reply)
+        reply = self.replies.popleft() if self.replies else self.then(sent)
+        if isinstance(reply, str):
+            reply = Reply(reply)
+        if self.window:
+            written = f"{reply.reasoning}{reply.text}{[call.arguments for call in reply.tool_calls]}"
+            reply = replace(reply, input_tokens=tokens, output_tokens=windows.tokens_in(written))
+        return _answer(sent, request.path, reply)
 
     def _refuse(self, sent, broken):
         self.refused.append((sent, broken))

@@ -2,6 +2,7 @@
 
 from praval._json import Json, dumps
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
+from praval.profiles.caching import is_routed_to_claude
 from praval.profiles.history import parts_of
 from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
@@ -56,7 +57,7 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     if request.reasoning is not None:
         payload |= _reasoning(checked, dialect)
     # Behind a router, Claude caches only when asked. The others always do.
-    if request.prompt_cache and recipient.model.lower().removeprefix("~").startswith("anthropic/"):
+    if request.prompt_cache and is_routed_to_claude(recipient.model):
         lifetime = {"ttl": "1h"} if request.prompt_cache == "long" else {}
         payload["cache_control"] = {"type": "ephemeral", **lifetime}
     return Outgoing("/chat/completions", payload, checked.stream)

@@ -1,0 +1,135 @@
+"""What compaction has made of an agent's history, and whether that is still true of it.
+
+The caller may change the history in any way between two turns. So an outline is used only while a digest
+shows that the messages which it stands for are the same.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+from operator import is_
+
+from praval._json import dumps
+from praval.agent.open_calls import Messages
+from praval.models.compaction import Abridgement, Outline
+from praval.profiles.snapshot import Snapshot, snapshot_of
+from praval.run.compaction.view import opening_length
+
+
+class Seal:
+    """The digest of the first `count` messages of a history, without their signatures and run ids."""
+
+    def __init__(self, count: int, digest: str) -> None:
+        self.count = count
+        self.digest = digest
+        self._last_match: tuple[Messages, Snapshot] | None = None
+
+    @staticmethod
+    def over(history: Messages, count: int) -> "Seal":
+        seal = Seal(count, _digest_of(history[:count]))
+        seal._remember(history[:count])
+        return seal
+
+    def holds_for(self, history: Messages) -> bool:
+        messages = history[: self.count]
+        if len(messages) < self.count:
+            return False
+        match = self._last_match
+        if match is not None and all(map(is_, messages, match[0])) and match[1].still_holds():
+            return True
+        if _digest_of(messages) != self.digest:
+            return False
+        self._remember(messages)
+        return True
+
+    def _remember(self, messages: Messages) -> None:
+        """So that a long history is not read through again in every turn."""
+        snapshot = snapshot_of(messages)
+        self._last_match = None if snapshot is None else (messages, snapshot)
+
+
+def _digest_of(messages: Messages) -> str:
+    # Saved histories hold these digests, so a change here would void their summaries.
+    digest = hashlib.sha256()
+    for message in messages:
+        calls = [[call.id, call.name, call.arguments] for call in message.tool_calls]
+        media = [[part.type, part.url, part.filename, len(part.data or b"")] for part in message.media]
+        said = [
+            message.role,
+            message.name,
+            message.text,
+            calls,
+            message.tool_call_id,
+            message.is_error,
+            media,
+        ]
+        digest.update(dumps(said, repr))
+        for part in message.media:
+            digest.update(part.data or b"")
+    return digest.hexdigest()
+
+
+_NOTHING = Seal(0, _digest_of([]))
+
+
+@dataclass(frozen=True, slots=True)
+class Abridged:
+    """An abridgement, with seals over what its summary stands for and over all that it changes."""
+
+    abridgement: Abridgement
+    summary_seal: Seal = _NOTHING
+    whole_seal: Seal = _NOTHING
+
+    @property
+    def outline(self) -> Outline:
+        return self.abridgement.outline
+
+    def true_of(self, messages: Messages) -> "Abridged":
+        """As much of it as holds for these messages. What was learned about the model always does."""
+        history = _after_the_opening(messages)
+        outline = self.outline
+        if not (self.summary_seal.holds_for(history) and _shows_the_task(history, outline)):
+            return Abridged(Abridgement(windows=self.abridgement.windows))
+        if self.whole_seal.holds_for(history):
+            return self
+        summary_alone = Outline(outline.summary, outline.summarised, outline.kept)
+        abridgement = Abridgement(summary_alone, self.abridgement.windows)
+        return Abridged(abridgement, self.summary_seal, self.summary_seal)
+
+    def followed_by(self, abridgement: Abridgement, messages: Messages) -> "Abridged":
+        """For a run that began with this one, and has ended with `abridgement` of `messages`."""
+        outline = abridgement.outline
+        if outline is self.outline:
+            return replace(self, abridgement=abridgement)
+        history = _after_the_opening(messages)
+        summary_seal = self.summary_seal
+        if outline.summarised != summary_seal.count:
+            summary_seal = Seal.over(history, outline.summarised)
+        return Abridged(abridgement, summary_seal, Seal.over(history, outline.reach))
+
+    def or_better(self, other: "Abridged") -> "Abridged":
+        """Of two that turns beside each other have made, the one that has got further."""
+        if (other.outline.summarised, other.outline.reach) > (self.outline.summarised, self.outline.reach):
+            return other.with_windows_of(self)
+        return self.with_windows_of(other)
+
+    def with_windows_of(self, other: "Abridged") -> "Abridged":
+        """Also with the windows that only `other` has learned."""
+        windows = other.abridgement.windows | self.abridgement.windows
+        if windows == self.abridgement.windows:
+            return self
+        return replace(self, abridgement=replace(self.abridgement, windows=windows))
+
+
+WHOLE = Abridged(Abridgement())
+"""That of a history which has never been compacted."""
+
+
+def _after_the_opening(messages: Messages) -> Messages:
+    return messages[opening_length(messages) :]
+
+
+def _shows_the_task(history: Messages, outline: Outline) -> bool:
+    """The caller may have gone back to a message that the summary ends with, in order to send it again."""
+    if len(history) > outline.summarised or not history:
+        return True
+    return history[-1].role != "user" or len(history) - 1 in outline.kept
