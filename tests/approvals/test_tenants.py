@@ -403,6 +403,7 @@ def test_other_tenants_runs_do_not_slow_a_list(store, tenant):
         assert max(crowded / before for crowded, before in zip(fastest(), alone, strict=True)) < 3
 
 
+@pytest.mark.slow
 def test_the_command_sees_every_tenant_or_the_one_that_is_named(tmp_path):
     store = str(tmp_path / "runs.db")
     plain = pause(store, None)

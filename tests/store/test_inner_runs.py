@@ -85,3 +85,11 @@ def test_an_inner_run_whose_outer_run_was_never_stored_is_kept_for_a_day_after_i
     sql(location, "UPDATE praval_runs SET updated = updated - ?", DAY + 1)
     assert runs.prune(time.time() - 2 * DAY) == 0
     assert (runs.prune(time.time()), runs.has("finished"), runs.has("open")) == (1, False, True)
+
+
+def test_another_tenants_run_is_never_taken_for_the_outer_one(runs):
+    acme = runs.seen_by("acme")
+    add(acme, "inner", "call", outer="order-7")
+    add(runs, "order-7", status="finished")
+    assert (ids(acme.waiting()), runs.waiting("order-7")) == (["call"], [])
+    assert (runs.seen_by(None, all_tenants=True).prune(time.time()), acme.has("inner")) == (1, True)

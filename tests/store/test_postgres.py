@@ -106,7 +106,11 @@ def test_writes_whose_replies_are_lost_are_kept_once(relay, location):
     losing_reply_to(b"ended", lambda: claim.append(Write(["ended"], status="finished")))
     claim.release(tidy=True)
     assert log_of(runs) == ['"first"', "decided", "moved", "too", "ended"]
-    assert losing_reply_to(b"SET status = 'pruned'", lambda: runs.prune(time.time())) == 1
+    assert losing_reply_to(b"SET status = 'pruning'", lambda: runs.prune(time.time())) == 1
+    claim = losing_reply_to(b"claimed at once", lambda: runs.add_claimed("inner", "claimed at once"))
+    claim.append(Write(["1"]))
+    claim.release(tidy=True)
+    assert log_of(runs, "inner") == ["1"]
     runs.close()
 
 

@@ -80,12 +80,15 @@ def waiting_calls(location: StoreLocation, run_id: str | None, *, with_metadata:
 def _intervention(listing: Listing, parsed_metadata: dict[RunName, dict[str, Any]]) -> Intervention:
     """The calls of one run share its metadata, which may be large."""
     call = intervention_in(listing)
-    call.tenant = listing.tenant
-    call.outer_run_id = listing.outer
+    if listing.tenant is not None:
+        call.tenant = listing.tenant
+    if listing.outer is not None:
+        call.outer_run_id = listing.outer
     if listing.metadata is not None:
-        if listing.run not in parsed_metadata:
-            parsed_metadata[listing.run] = object_in(listing.run_id, listing.metadata)
-        call.metadata = parsed_metadata[listing.run]
+        run = listing.run
+        if run not in parsed_metadata:
+            parsed_metadata[run] = object_in(run.id, listing.metadata)
+        call.metadata = parsed_metadata[run]
     return call
 
 

@@ -26,7 +26,7 @@ class RunName(NamedTuple):
 
     @property
     def outermost(self) -> "RunName":
-        return RunName(self.tenant, self.outer or self.id)
+        return self if self.outer is None else RunName(self.tenant, self.outer)
 
 
 class Version(NamedTuple):
