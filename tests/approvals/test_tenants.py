@@ -75,10 +75,16 @@ def viewers(store, tenant):
     def runtime():
         return ModelRuntime(ScriptedProvider("Done"), store=store, tenant=tenant)
 
+    def derived():
+        """From a runtime of no tenant, which has used the store."""
+        shared = ModelRuntime(ScriptedProvider("Done"), store=store)
+        shared.failed()
+        return shared.with_options(tenant=tenant)
+
     return {
         Approvals: Approvals(store, tenant=tenant),
         ModelRuntime: runtime(),
-        Agent: Agent("clerk", runtime(), tools=[refund]),
+        Agent: Agent("clerk", derived(), tools=[refund]),
     }
 
 
