@@ -7,6 +7,7 @@ import pytest
 from praval.errors import NotFoundError
 from praval.store.log import RunName, Write
 from tests.store.helpers import add, hear, ids, log_of, process, sql
+from tests.support.server import wait_until
 
 DAY = 24 * 60 * 60
 
@@ -46,6 +47,7 @@ def test_an_inner_run_whose_process_died_is_abandoned(runs, location):
     with process(location, "claim = store.add_claimed('inner', '1', 'outer'); print('in'); wait()") as child:
         hear(child)
         assert runs.abandoned("outer") == []
+    assert wait_until(runs.abandoned, 10)  # A server notices a moment later that a connection has gone.
     inner = RunName(None, "inner", "outer")
     assert (runs.abandoned("outer"), runs.abandoned("inner"), runs.abandoned("x")) == ([inner], [inner], [])
     assert log_of(runs, "inner") == []
