@@ -248,7 +248,9 @@ class InterventionRequired(PravalError):
         waiting = ", ".join(
             f"{call.tool_call.name} ({call.id}, {needs[call.state]})" for call in interventions
         )
-        super().__init__(f"{run_id} has paused for a person: {waiting}. Decide, then resume it.")
+        super().__init__(
+            f"{run_id} has paused for a person: {waiting or 'a run inside a tool waits'}. Decide, then resume it."
+        )
         self.run_id = run_id
         self.interventions = interventions
 

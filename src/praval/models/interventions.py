@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from praval.models._pickles import with_newer_fields
 from praval.models.messages import ModelMessage, ToolCall
 
-CallState = Literal["pending", "ready", "started", "unknown", "done", "external"]
+CallState = Literal["pending", "ready", "started", "paused", "unknown", "done", "external"]
 """A `pending` call waits for approval. An `unknown` one was started and not seen to end. An `external` one
-belongs to a `ToolSpec`, and goes back to the caller."""
+belongs to a `ToolSpec`, and goes back to the caller. A `paused` one waits for a run inside its tool."""
 
 
 def _now() -> datetime:

@@ -54,6 +54,13 @@ class ToolContext(Generic[Deps]):
         if self.on_progress is not None:
             self.on_progress(value)
 
+    def __getstate__(self) -> list[Any]:
+        # Without `on_progress`, which leads to a live run, so that a tool can hand it to another process.
+        return [self.run_id, self.call_id, self.idempotency_key, self.metadata, self.deps]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        ToolContext.__init__(self, *state)
+
     def __class_getitem__(cls, deps: Any) -> GenericAlias:
         # On early Python 3.11, calling typing's own alias of a frozen, slotted class raises TypeError.
         return GenericAlias(cls, deps)

@@ -10,7 +10,7 @@ from praval.errors import ReefError
 from praval.reef.spore import Failure, Spore
 
 Answer = dict[str, Any]
-"""What a requester gets: `{"value": ...}`, or `{"error": reason}`."""
+"""What a requester gets: `{"value": ...}`, or `{"error": reason}`. serving.py adds to that."""
 
 
 class Worker:

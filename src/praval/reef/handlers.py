@@ -15,6 +15,7 @@ from praval.reef.carrier import Answer, Carrier, Worker
 from praval.reef.payloads import read_payload, write_payload
 from praval.reef.spore import Failure, Spore
 from praval.reef.tracing import continuing_trace, current_trace
+from praval.run.nesting import outer_call
 from praval.tools.callables import underlying
 from praval.tools.key_source import KeySource, key_source
 
@@ -57,22 +58,31 @@ class Subscriber:
             try:
                 value = await self._handle(spore)
                 if spore.reply_to:
-                    answer = {"value": read_payload(write_payload(value))}
+                    answer = self.answer_with(value)
             except BaseException as error:
                 if not is_own_failure(error):
                     self._carrier.abandon(worker)
                     raise
                 failure = Failure(spore, _reason(error), error)
-                answer = {"error": failure.reason}
+                answer = {"error": failure.reason, **self.details_of(spore, error)}
                 await self._report(failure)
             try:
                 await self._carrier.finish(worker, spore, answer, failure)
             except ReefError as error:
                 log.warning("Message %s was handled, but will be delivered again. %s", spore.id, error)
 
+    def answer_with(self, value: Any) -> Answer:
+        """What a requester gets when the handler has returned this."""
+        return {"value": read_payload(write_payload(value))}
+
+    def details_of(self, spore: Spore, error: BaseException) -> Answer:
+        """What a requester gets beside the reason, when the handler has raised."""
+        return {}
+
     async def _handle(self, spore: Spore) -> Any:
         handling_token = _handling.set(spore)
         keys_token = key_source.set(KeySource(spore.id))
+        call_token = outer_call.set(None)  # The subscription may have been made inside a tool.
         try:
             with continuing_trace(spore):
                 if self._is_async:
@@ -84,6 +94,7 @@ class Subscriber:
         finally:
             _handling.reset(handling_token)
             key_source.reset(keys_token)
+            outer_call.reset(call_token)
 
     async def _report(self, failure: Failure) -> None:
         spore = failure.spore

@@ -20,6 +20,8 @@ from praval.reef.handlers import Handler, OnFailure, Subscriber, new_spore, own_
 from praval.reef.home import Home
 from praval.reef.in_process import InProcess
 from praval.reef.payloads import write_payload
+from praval.reef.serving import AgentSubscriber, Servable, count_for
+from praval.run.nesting import current_outer_call
 from praval.reef.spore import Failure
 from praval.tools import Tool
 from praval.tools.results import OutcomeUnknown
@@ -61,7 +63,7 @@ class Reef:
 
     Example:
         async with Reef() as reef:
-            await reef.subscribe("expert", lambda spore: expert.achat(spore.payload))
+            await reef.serve(expert)
             print(await reef.request("expert", "Where is Lyon?"))
     """
 
@@ -120,14 +122,40 @@ class Reef:
         Returns:
             The subscription, which lasts until its `cancel()` or the end of the Reef's block.
         """
-        if concurrency < 1 or not callable(handler):
-            raise ConfigurationError(
-                "subscribe needs a function as its handler, and a concurrency above zero."
-            )
+        if not callable(handler):
+            raise ConfigurationError("subscribe needs a function as its handler. For an agent, use serve.")
+        subscriber = Subscriber(name, handler, self._carrier, self._on_failure)
+        return await self._add(subscriber, channels, concurrency)
+
+    async def serve(self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1) -> Subscription:
+        """Subscribe an agent under its name. Each message is a turn, and the reply is the answer's text.
+
+        A turn that a tool asks for is a run inside that tool. Its usage and trace join the asker's. In one
+        process, the asker's budgets and cancels hold for it too, and its pause pauses the asker.
+
+        Args:
+            agent: An `Agent`.
+            channels: Those whose broadcasts it gets.
+            concurrency: How many turns it takes at once.
+
+        Returns:
+            The subscription, as from `subscribe`.
+
+        Example:
+            await reef.serve(expert)
+            guide = Agent("guide", runtime, tools=[reef.tool_for("expert", "Ask about places.")])
+        """
+        if not hasattr(agent, "agenerate"):
+            raise ConfigurationError("serve needs an Agent. For a function, use subscribe.")
+        return await self._add(AgentSubscriber(agent, self._carrier, self._on_failure), channels, concurrency)
+
+    async def _add(self, subscriber: Subscriber, channels: Collection[str], concurrency: int) -> Subscription:
+        name = _checked(subscriber.name)
+        if concurrency < 1:
+            raise ConfigurationError("A subscription needs a concurrency above zero.")
         if isinstance(channels, str):
             channels = [channels]
         channels = [_checked(channel) for channel in channels]
-        subscriber = Subscriber(_checked(name), handler, self._carrier, self._on_failure)
         await self._home.run(partial(self._home.subscribe, subscriber, channels, concurrency))
         unsubscribe = partial(self._home.unsubscribe, subscriber, channels)
         return Subscription(name, channels, partial(self._home.run, unsubscribe))
@@ -183,11 +211,17 @@ class Reef:
 
         Raises:
             HandlerError: The handler raised.
+            InterventionRequired: Only inside a tool: an agent that is served in this process has paused.
             ReefTimeoutError: No reply came in time. The handler may still run.
         """
         spore = new_spore(_checked(to), write_payload(payload), sender, reply_to=os.urandom(12).hex())
+        spore.asker = current_outer_call()
         with anyio.move_on_after(timeout):
             answer = await self._home.run(partial(self._carrier.request, spore))
+            if spore.asker is not None and "attempts" in answer:
+                await count_for(spore.asker, answer)
+            if "pause" in answer:
+                raise answer["pause"]
             if "error" in answer:
                 raise HandlerError(f"{to} could not answer. {answer['error']}")
             return answer["value"]
@@ -225,6 +259,8 @@ class Reef:
         """
 
         async def ask(message: str) -> Any:
+            if call := current_outer_call():
+                call.is_reentrant = True  # Only a served agent can pause it, and that goes on from its log.
             try:
                 return await self.request(agent, message, timeout=timeout)
             except ReefTimeoutError as error:
@@ -271,8 +307,15 @@ class BlockingReef:
     ) -> BlockingSubscription:
         """The sync form of `Reef.subscribe`."""
         subscribe = self._blocking(self._reef.subscribe)
-        subscription = subscribe(name, handler, channels=channels, concurrency=concurrency)
-        return BlockingSubscription(name, subscription.channels, self._blocking(subscription.cancel))
+        return self._for_sync_code(subscribe(name, handler, channels=channels, concurrency=concurrency))
+
+    def serve(self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1) -> BlockingSubscription:
+        """The sync form of `Reef.serve`."""
+        serve = self._blocking(self._reef.serve)
+        return self._for_sync_code(serve(agent, channels=channels, concurrency=concurrency))
+
+    def _for_sync_code(self, subscription: Subscription) -> BlockingSubscription:
+        return BlockingSubscription(subscription.name, subscription.channels, self._blocking(subscription.cancel))
 
     def _blocking(self, method: Callable[P, Awaitable[T]]) -> Callable[P, T]:
         @wraps(method)

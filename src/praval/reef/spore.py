@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from praval.run.nesting import OuterCall
+
 
 @dataclass(slots=True)
 class Spore:
@@ -25,6 +27,8 @@ class Spore:
     delivery: int = 1
     reply_to: str | None = field(default=None, repr=False)
     trace: dict[str, str] | None = field(default=None, repr=False)
+    asker: OuterCall | None = field(default=None, repr=False, compare=False)
+    """The tool call that waits for the reply, if it is in this process. It is no part of the public API."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,11 +24,10 @@ from praval.run import answers, records, responses
 from praval.run.asking import Asking, without_output
 from praval.run.inbox import Inbox
 from praval.run.model_turns import Batches
-from praval.run.opening import OpenRun
+from praval.run.open_run import OpenRun
 from praval.run.planning import takes_more_messages
 from praval.run.round import NOT_RUN, Round
 from praval.run.state import RunState, advance, fold
-from praval.run.stored_request import request_text
 from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome
@@ -57,8 +56,10 @@ class Actions:
         assert self._journal.state.answer is not None
         return self._journal.state.answer
 
-    def note_messages(self) -> None:
-        """Move those that were sent in from the inbox to the log."""
+    def note_news(self) -> None:
+        """Write down the messages that were sent in, and what inner runs have used."""
+        if self._run.nest is not None:
+            self._run.nest.note_spent()
         for message in self._inbox.take():
             self._journal.note(records.MessageSent(message))
 
@@ -134,7 +135,7 @@ class Actions:
             self._asking.eager.discard_untaken()
         journal.note(records.RoundOpened(calls))
         if journal.is_claimed:
-            self._note_keys()
+            self._run.note_keys()
             # Unless a reader may hold us up in between, the first call's start saves the round with it.
             if self._run.turns.stream or not journal.state.calls_in("ready"):
                 await journal.save()
@@ -174,7 +175,8 @@ class Actions:
             unguarded = [call for call in state.calls_in("ready") if toolbox.is_unguarded(call)]
             if unguarded:
                 return self._guard_again(unguarded)
-        return Round(self._executor, self._journal, self._early).run(self._group)
+        assert self._run.nest is not None
+        return Round(self._executor, self._run.nest, self._early).run(self._group)
 
     async def _guard_again(self, calls: list[CallRecord]) -> Batches:
         """All of them before any runs, since a voided approval pauses the round again."""
@@ -192,12 +194,12 @@ class Actions:
                 journal.note(records.CallFinished(call.id, toolbox.result_of(call, verdict)))
                 await journal.save()
                 yield _results_among([journal.state.calls[call.id]])
-        self._note_keys()
+        self._run.note_keys()
 
     async def end_round(self) -> list[ModelEvent]:
         self._executor.toolbox.note_timeouts(self._journal.state.calls.values())
         if self._journal.is_claimed:
-            self._note_keys()
+            self._run.note_keys()
         # It follows from the records before it, so it can wait for the next save.
         self._journal.note(records.RoundEnded())
         return []
@@ -208,7 +210,8 @@ class Actions:
             if takes_more_messages(journal.state):
                 return []  # One has just come, and keeps the run going.
             self._inbox.close()
-            self.note_messages()
+            self.note_news()
+        leaves_inner_runs = bool(self._run.nest and self._run.nest.waiting_inside)
         if journal.state.stop_reason is not None:
             events = await self._drop_waiting_calls()
         elif journal.state.phase == "answered":  # The calls of a round have been announced already.
@@ -217,6 +220,8 @@ class Actions:
             events = []
         journal.note(records.RunFinished())
         await journal.save()
+        if leaves_inner_runs and not journal.is_stored:
+            await self._run.add_to_store()  # So that reviewers are no longer asked about their calls.
         return [*events, *self._asking.take_closing_events()]
 
     async def _drop_waiting_calls(self) -> list[ModelEvent]:
@@ -231,21 +236,14 @@ class Actions:
         """Put the run in the store, where reviewers find the calls that wait for them."""
         run = self._run
         self._inbox.close()
-        self.note_messages()
+        self.note_news()
         self._executor.toolbox.note_timeouts(self._journal.state.calls.values())
-        self._note_keys()
         if self._journal.is_claimed:
+            run.note_keys()
             await self._journal.save()
         else:
-            run.note_whereabouts()
-            request = request_text(run.assignment, run.origin, run.hooks)
-            await self._journal.add_to(run.settings.store, run.id, request)
+            await run.add_to_store()
         return [ApprovalRequiredEvent(run.id, run.interventions())]
-
-    def _note_keys(self) -> None:
-        changes = self._executor.toolbox.keys.take_changes()
-        if changes is not None:
-            self._journal.note(records.KeysChanged(changes))
 
     def response(self) -> ModelResponse:
         """That of a run which has finished or paused."""
@@ -265,7 +263,8 @@ class Actions:
         """The run so far. It changes nothing, so it may be called at any moment and from any thread."""
         run = self._run
         state = self._journal.state
-        state = state._replace(sent=state.sent + self._inbox.waiting)
+        if state.phase != "finished":
+            state = fold(self._not_yet_noted(), state)
         turn = state.answer
         if turn is None and self._asking.is_asking:
             turn = self._asking.unfinished_turn()
@@ -280,30 +279,36 @@ class Actions:
         messages = responses.history_so_far(state, runs_calls=run.step.runs_calls or is_unjudged)
         return responses.response_of(state, run.id, turn, messages=messages)
 
+    def _not_yet_noted(self) -> list[records.Record]:
+        """What other tasks and threads have left for the run's own to write down."""
+        spent = list(self._run.nest.spent) if self._run.nest else []
+        return [*spent, *map(records.MessageSent, self._inbox.waiting)]
+
     async def close(self, error: PravalError | None) -> None:
         """Stop what is still running, and give up the claim. What failed attempts have used is kept."""
         self._asking.discard_eager_calls()
         journal = self._journal
-        if not journal.is_claimed:
-            return
-        last_records: list[records.Record] = [records.MessageSent(message) for message in self._inbox.waiting]
+        if not journal.is_claimed and self._run.outer is None:
+            return  # Nobody will go on from its log.
+        last_records = [] if journal.state.phase == "finished" else self._not_yet_noted()
         if self._asking.is_asking:
             failed = self._asking.failed_turn()
             if failed.attempts or failed.downgrades:
                 last_records.append(failed)
         if error is not None and self._is_stuck(error, fold(last_records, journal.state)):
             last_records.append(records.RunFailed(type(error).__name__))
-            error.add_note(
-                f"{self._run.id} is marked as failed, and is now listed by `failed()`. Resume it with other "
-                "settings."
-            )
+            if self._run.outer is None:
+                error.add_note(
+                    f"{self._run.id} is marked as failed, and is now listed by `failed()`. Resume it with "
+                    "other settings."
+                )
         await journal.close(last_records)
 
     def _is_stuck(self, error: PravalError, state: RunState) -> bool:
         if state.phase == "finished":
             return False
-        budget = self._run.settings.setup.budget
-        return answers.would_recur(error, state, budget, has_fallen_back=self._asking.has_fallen_back)
+        budgets = [account.budget for account in self._run.accounts]
+        return answers.would_recur(error, state, budgets, has_fallen_back=self._asking.has_fallen_back)
 
 
 def _results_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:

@@ -11,7 +11,7 @@ from praval.run.caching import with_default_caching
 from praval.run.compaction.compactor import Compactor
 from praval.run.compaction.view import shown
 from praval.run.model_turns import Batches
-from praval.run.opening import OpenRun
+from praval.run.open_run import OpenRun
 from praval.run.step_hooks import StepHooks, answered_step
 from praval.tools.eager import EagerCalls
 

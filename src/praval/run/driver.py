@@ -1,6 +1,7 @@
 """The one run loop. Every entry point drives it: streamed or not, new or resumed, sync or async."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from anyio.abc import TaskGroup
 
@@ -11,8 +12,9 @@ from praval.run import answers
 from praval.run.actions import Actions
 from praval.run.agent_link import AgentLink, Ending
 from praval.run.inbox import Inbox
+from praval.run.inner_run import InnerRun
 from praval.run.model_turns import Batches
-from praval.run.opening import OpenRun
+from praval.run.open_run import OpenRun
 from praval.run.planning import Action, next_action
 from praval.run.responses import response_of
 from praval.run.resuming import StoredRun
@@ -43,20 +45,22 @@ _TOO_LATE_TO_SEND = ("ask_model", "check_answer", "finish", "pause")
 class Driver:
     """Asks the run's state what to do next, and has `Actions` do it, until the run finishes or pauses."""
 
-    def __init__(self, source: OpenRun | StoredRun, link: AgentLink | None) -> None:
+    def __init__(self, source: OpenRun | StoredRun | InnerRun, link: AgentLink | None) -> None:
         self._source = source
+        self._inner = source if isinstance(source, InnerRun) else None
         self._link = link
         self._has_begun = False
         self._run: OpenRun | None = None
         self._actions: Actions | None = None
         self._response: ModelResponse | None = None
+        self._had_a_log = False
         self._had_finished = False
         self.inbox = Inbox()
 
     @property
     def wants_task_group(self) -> bool:
         """It may have tools to run, which can report as they finish if they are given a task group."""
-        return isinstance(self._source, StoredRun) or self._source.executor is not None
+        return not isinstance(self._source, OpenRun) or self._source.executor is not None
 
     @property
     def partial(self) -> ModelResponse:
@@ -87,9 +91,11 @@ class Driver:
             while (action := _next_action_of(run)) != "end":
                 if until_read and action in _TOO_LATE_TO_SEND and run.journal.state.steps:
                     await until_read()
-                if self.inbox.waiting:
-                    actions.note_messages()
+                if self.inbox.waiting or (run.nest and run.nest.spent):
+                    actions.note_news()
                     continue
+                if self._inner:
+                    self._inner.report_usage(run)
                 if action in _STREAMING_ACTIONS:
                     batches = _STREAMING_ACTIONS[action](actions)
                     try:
@@ -118,8 +124,9 @@ class Driver:
         link = self._link
         if source.trace:
             source.trace.start(source.id, link.origin.agent if link else None)
-        run = await source.open() if isinstance(source, StoredRun) else source
+        run = source if isinstance(source, OpenRun) else await source.open()
         self._had_finished = run.journal.state.phase == "finished"
+        self._had_a_log = run.journal.state.steps > 0
         self._run = run
         self._actions = Actions(run, self.inbox, group)
         if link:
@@ -137,8 +144,15 @@ class Driver:
                 answer = self._response or (self._run.journal.state.answer if self._run else None)
                 trace.end(answer, type(failure).__name__ if failure else None)
         finally:
+            await self._close(failure)
+
+    async def _close(self, failure: PravalError | None) -> None:
+        try:
             if self._actions is not None:
                 await self._actions.close(failure)
+        finally:
+            if self._inner:
+                self._inner.report_end(self.partial)
 
     def report_end(self, failure: PravalError | None = None) -> None:
         """Tell the run's agent, once. A dropped stream calls this before its loop gets to close it."""
@@ -160,7 +174,7 @@ class Driver:
             finish_reason=so_far.finish_reason,
             error=failure,
             is_whole=self._response is not None and _is_an_exchange(so_far),
-            was_resumed=run.journal.is_claimed,
+            was_resumed=run.journal.is_claimed or self._had_a_log,
             is_news=not self._had_finished,
             abridgement=run.journal.state.abridgement,
         )
@@ -169,10 +183,11 @@ class Driver:
     async def result(self) -> ModelResponse:
         """Run to the end. A pause raises `InterventionRequired`, so that it cannot pass for an answer."""
         source = self._source
-        may_start_eagerly = isinstance(source, StoredRun) or source.turns.prefer_stream
+        may_start_eagerly = not isinstance(source, OpenRun) or source.turns.prefer_stream
         if may_start_eagerly:
-            async with task_group() as group:
-                await self._drain(group)
+            with self.awaited():
+                async with task_group() as group:
+                    await self._drain(group)
         else:
             await self._drain(None)
         response = self._response
@@ -182,6 +197,10 @@ class Driver:
             pause.partial = response
             raise pause
         return response
+
+    def awaited(self) -> AbstractContextManager[None]:
+        """The block in which one task drives the run to its end."""
+        return self._inner.awaited() if self._inner else nullcontext()
 
     async def _drain(self, group: TaskGroup | None) -> None:
         async for _ in self.batches(group):

@@ -24,14 +24,17 @@ class Journal:
 
     is_claimed = False
     """The run is in the store, and `save` writes there."""
+    is_stored = False
+    """The run is in the store, with or without our claim."""
+    _last_records: Sequence[Record] = ()
 
     def __init__(self, state: RunState = START) -> None:
         self.state = state
-        self._unsaved: list[Record] = []
+        self.unsaved: list[Record] = []
 
     def note(self, record: Record) -> None:
         self.state = advance(self.state, record)
-        self._unsaved.append(record)
+        self.unsaved.append(record)
 
     def note_stop(self, reason: str) -> None:
         """Of several at once, the first gives the reason."""
@@ -43,18 +46,27 @@ class Journal:
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
         """End this process's part in the run, which `last_records` explain to a later one."""
+        self._last_records = last_records
 
-    async def add_to(self, store: StoreLocation, run_id: str, request: str) -> None:
-        """Store the run, with its whole log, at its first pause."""
-        write = write_for(START, self._unsaved)
+    def reopen(self) -> None:
+        """For an inner run that goes on in this process, from a log that was never stored."""
+        for record in self._last_records:
+            self.note(record)
+        self._last_records = ()
+
+    async def add_to(self, store: StoreLocation, run_id: str, request: str, outer: str | None) -> None:
+        """Store the run with its whole log: at its first pause, or at that of the run `outer`."""
+        write = write_for(START, [*self.unsaved, *interruption(self.state), *self._last_records])
         async with store.thread_slot():
-            await to_the_end(lambda: store.open().add(run_id, request, write))
+            await to_the_end(lambda: store.open().add(run_id, request, write, outer))
+        self.is_stored = True
 
 
 class ClaimedJournal(Journal):
     """That of a resumed run. It holds the run's claim, and appends each record to the store once."""
 
     is_claimed = True
+    is_stored = True
 
     def __init__(self, store: StoreLocation, run_id: str, claim: Claim) -> None:
         """Reads the log, which blocks. It takes the claim over, and releases it if this fails."""
@@ -109,14 +121,14 @@ class ClaimedJournal(Journal):
     def _queue(self) -> None:
         if self._is_closed:
             raise StoreError("The run has ended, so nothing more can be added to its log.")
-        if self._unsaved:
-            self._queued.append(write_for(self._state_when_queued, self._unsaved))
+        if self.unsaved:
+            self._queued.append(write_for(self._state_when_queued, self.unsaved))
             self._state_when_queued = self.state
-            self._unsaved = []
+            self.unsaved = []
 
     def _queue_last(self, last_records: Sequence[Record]) -> None:
         self._is_closed = True
-        records = [*self._unsaved, *interruption(self.state), *last_records]
+        records = [*self.unsaved, *interruption(self.state), *last_records]
         if not records:
             return
         try:

@@ -101,7 +101,7 @@ class ModelTurns:
         self._trace = trace
         self._loan: tuple[Setup, Models] | None = None
         self._ledger = setup.ledger
-        self._reserve_id = reserve_id
+        self.reserve_id = reserve_id
         self._repairs = Repairs()
         self._checked: tuple[ModelRequest, Prepared] | None = None
         self._turns_taken = turns_taken
@@ -225,7 +225,7 @@ class ModelTurns:
         return [*late_changes, FinalEvent(answer)]
 
     def _prepare(self, request: ModelRequest, earlier: Turn | None = None) -> Prepared:
-        options = TurnOptions(self.stream, self.prefer_stream, self._reserve_id, self._must_answer, earlier)
+        options = TurnOptions(self.stream, self.prefer_stream, self.reserve_id, self._must_answer, earlier)
         return self._asked.stack.prepare(self._repairs.applied_to(request), options)
 
     def _add_repair_for(self, refusal: PravalError, request: ModelRequest) -> bool:

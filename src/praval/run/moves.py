@@ -69,6 +69,7 @@ RUN_MOVES: dict[Phase, dict[type, Phase]] = {
         records.CallFinished: "calling",
         records.CallDropped: "calling",
         records.CallReplaced: "calling",
+        records.CallPaused: "calling",
         records.CallLost: "calling",
         records.CallRetried: "calling",
         records.CallHeld: "calling",
@@ -94,7 +95,13 @@ CALL_MOVES: dict[CallState, dict[type | str, CallState]] = {
     "started": {
         records.CallFinished: "done",
         records.CallWithdrawn: "ready",
+        records.CallPaused: "paused",
         records.CallLost: "unknown",
+    },
+    "paused": {  # A run inside its tool waits for a person.
+        records.CallRetried: "ready",
+        records.CallHeld: "unknown",
+        records.CallDropped: "done",
     },
     "unknown": {
         "settle": "done",

@@ -64,6 +64,8 @@ def _next_in_round(state: RunState) -> Action:
         return "run_calls" if "ready" in states and not has_paused else "pause"
     if "ready" in states:
         return "run_calls"
+    if "paused" in states:
+        return "pause"
     return "finish" if "external" in states else "end_round"
 
 
@@ -89,4 +91,8 @@ def resumption(state: RunState, idempotent_tools: Iterable[str]) -> list[Record]
             opening.append(records.CallRetried(call.id))
         else:
             opening.append(records.CallHeld(call.id))
+    for call in state.calls_in("paused"):
+        # One that is paused without being idempotent only asks another agent, and may always ask again.
+        is_safe = not call.idempotent or call.tool_call.name in repeatable
+        opening.append(records.CallRetried(call.id) if is_safe else records.CallHeld(call.id))
     return opening

@@ -66,6 +66,9 @@ class AttemptsAdded:
     """Requests were made for the run beside its own turns: for a summary, or inside one of its tools."""
 
     attempts: list[AttemptRecord]
+    inner_run: str | None = None
+    total: int = 0
+    """How many of that run's attempts have now been counted, so that none is again on a later entry."""
 
 
 # Steering
@@ -160,6 +163,15 @@ class CallReplaced:
 
 
 @dataclass(frozen=True, slots=True)
+class CallPaused:
+    """A run inside the tool has paused for a person, and the tool has let that through."""
+
+    call_id: str
+    validated_arguments: dict[str, Any] | None = None
+    """Those of this entry, which the next must get too, unless the call has them already."""
+
+
+@dataclass(frozen=True, slots=True)
 class CallLost:
     """The call had started when its run was cancelled or its process died, so its outcome is unknown."""
 
@@ -168,14 +180,14 @@ class CallLost:
 
 @dataclass(frozen=True, slots=True)
 class CallRetried:
-    """A lost call is ready again without a person's word, because its tool is idempotent."""
+    """A lost or paused call is ready again without a person's word, since entering it again is safe."""
 
     call_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class CallHeld:
-    """A lost call waits for a person after all, because its tool is gone or no longer idempotent."""
+    """A lost or paused call waits for a person, because its tool is gone or is not idempotent."""
 
     call_id: str
 
@@ -257,6 +269,7 @@ CallMove = (
     | CallFinished
     | CallDropped
     | CallReplaced
+    | CallPaused
     | CallLost
     | CallRetried
     | CallHeld

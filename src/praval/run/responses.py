@@ -9,11 +9,13 @@ from praval.run.state import RUN_STOPPED, RunState
 
 _NOT_STARTED = "Interrupted before it started. It did not run."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown. It may or may not have taken effect."
+_HALF_DONE = "Interrupted while it waited for a person. It may have done part of its work."
 _STAND_INS: dict[CallState, str] = {
     "pending": "Interrupted while it waited for approval. It did not run.",
     "ready": _NOT_STARTED,
     "external": _NOT_STARTED,
     "started": _OUTCOME_UNKNOWN,
+    "paused": _HALF_DONE,
     "unknown": _OUTCOME_UNKNOWN,
 }
 
@@ -61,7 +63,8 @@ def stopped_response(state: RunState, run_id: str, target: Target) -> ModelRespo
 
 
 def result_when_stopped(call: CallRecord) -> ModelMessage:
-    return call.answer(_OUTCOME_UNKNOWN if call.state == "unknown" else RUN_STOPPED, is_error=True)
+    has_begun = call.state in ("paused", "unknown")
+    return call.answer(_STAND_INS[call.state] if has_begun else RUN_STOPPED, is_error=True)
 
 
 def history_so_far(state: RunState, *, runs_calls: bool) -> list[ModelMessage]:

@@ -7,17 +7,16 @@ from praval._concurrency import in_thread
 from praval.errors import InvalidRequestError
 from praval.models.hooks import checked_hooks
 from praval.policies.route import Route
-from praval.policies.tracing import trace_for
+from praval.policies.tracing import RunTrace, trace_for
 from praval.run import destinations, first_release, stored_step
-from praval.run.accounts import accounts_for
 from praval.run.agent_link import AgentLink
 from praval.run.compaction.view import shown
 from praval.run.expiry import overdue_rejections
 from praval.run.journal import ClaimedJournal
-from praval.run.model_turns import ModelTurns
-from praval.run.opening import OpenRun, RunSettings, executor_for
+from praval.run.nesting import OuterCall
+from praval.run.open_run import OpenRun, RunSettings
+from praval.run.opening import open_with, telemetry_for
 from praval.run.planning import resumption
-from praval.run.records import KeysChanged
 from praval.run.responses import history_so_far
 from praval.run.state import RunState, fold
 from praval.run.stored_request import StoredRequest
@@ -37,11 +36,14 @@ class StoredRun:
         link: AgentLink | None,
         *,
         stream: bool,
+        outer: OuterCall | None = None,
+        trace: RunTrace | None = None,
     ) -> None:
         if "messages" in fields:
             raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
         self.id = run_id
-        self.trace = trace_for(settings.setup.telemetry)
+        self.trace = trace or trace_for(telemetry_for(settings, outer))
+        self._outer = outer
         self._settings = settings
         self._fields = dict(fields)
         self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
@@ -89,37 +91,21 @@ class StoredRun:
             accept_changed_tools=self._accept_changed_tools,
             has_finished=has_finished,
         )
-        keys = RunKeys.restored(state.key_changes)
-        executor = executor_for(
-            self.id, assignment, self._settings, self._hooks, keys, self.trace, stream=self._stream
-        )
-        accounts = accounts_for(self._settings.setup, self._settings.store, state.attempts, ())
-        turns = ModelTurns(
-            self._settings.setup,
-            accounts,
-            stream=self._stream,
-            prefer_stream=executor.toolbox.starts_calls_early,
-            trace=self.trace,
-            reserve_id=link.reserve_id if link else None,
-            routes=routes,
-            current=current,
-            spent=state.attempts,
-            downgrades=state.downgrades,
-            turns_taken=state.rounds + state.reasks,
-            was_reasked=state.reasks > 0 and not state.unanswered and state.messages[-1].role == "user",
-        )
-        run = OpenRun(
+        keys = RunKeys.restored(self.id, state.key_changes)
+        run = open_with(
             self.id,
             self._settings,
-            request.origin,
-            assignment,
             assignment,
             self._hooks,
             journal,
-            turns,
-            executor,
-            self.trace,
-            accounts,
+            origin=request.origin,
+            keys=keys,
+            trace=self.trace,
+            outer=self._outer,
+            stream=self._stream,
+            reserve_id=link.reserve_id if link else None,
+            routes=routes,
+            current=current,
         )
         accept_changed_tools = self._accept_changed_tools
         run.set_step(
@@ -141,10 +127,10 @@ class StoredRun:
     async def _routes_for(self, state: RunState) -> tuple[tuple[Route, ...], Route]:
         """The routes that the run may use, and the one that it goes on with."""
         routes = self._settings.setup.routes
-        if state.phase == "finished":  # It sends nothing, so any runtime may read its answer.
-            return routes, routes[0]
         destination = state.destination
-        assert destination is not None
+        # A finished run sends nothing, so any runtime may read it. One without a destination has no log yet.
+        if state.phase == "finished" or destination is None:
+            return routes, routes[0]
         current = destinations.paused_on(self.id, destination, routes)
         if self._accept_changed_model:
             return routes, current or routes[0]
@@ -166,13 +152,13 @@ async def _take_up(run: OpenRun, keys: RunKeys) -> None:
     will_ask_again = state.stop_reason is None and (state.answer is None or bool(state.answer.tool_calls))
     if will_ask_again and not run.hooks.before_step:  # With such a hook, the request is not known yet.
         history = history_so_far(state, runs_calls=True)
-        run.turns.check(shown(run.assignment.request_after(history, has_called=True), state.abridgement))
+        run.turns.check(
+            shown(run.assignment.request_after(history, has_called=state.rounds > 0), state.abridgement)
+        )
 
     for record in opening:
         journal.note(record)
     if state.old_keys is not None:
         first_release.carry_keys_over(state, tools, keys)
-        changes = keys.take_changes()
-        if changes is not None:
-            journal.note(KeysChanged(changes))
+        run.note_keys()
     await journal.save()

@@ -7,11 +7,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from praval._concurrency import current_loop, task_group
-from praval.errors import PravalError, ToolError
+from praval.errors import InterventionRequired, PravalError, ToolError
 from praval.models import ModelEvent, Stop, ToolResultEvent
 from praval.models.interventions import CallRecord
-from praval.run.journal import Journal
-from praval.run.records import CallFinished, CallStarted, CallWithdrawn
+from praval.run.nesting import Nest, OuterCall
+from praval.run.records import CallFinished, CallHeld, CallPaused, CallStarted, CallWithdrawn
 from praval.run.state import RUN_STOPPED
 from praval.run.uncancellable import wait_despite_cancels
 from praval.tools.call_hooks import reviewed
@@ -31,9 +31,10 @@ class _NotStarted(Exception):
 class Round:
     """`early` has the calls that began while the model was still writing, by our ids."""
 
-    def __init__(self, executor: Executor, journal: Journal, early: Mapping[str, EarlyCall]) -> None:
+    def __init__(self, executor: Executor, nest: Nest, early: Mapping[str, EarlyCall]) -> None:
         self._executor = executor
-        self._journal = journal
+        self._nest = nest
+        self._journal = nest.journal
         self._early = early
         self._scope = anyio.CancelScope()
         self._events: list[ModelEvent] = []
@@ -171,20 +172,44 @@ class Round:
             raise
 
     async def _finish(self, call: CallRecord, outcome: Outcome) -> None:
+        outer_call = self._nest.calls.pop(call.id, None)
         if stops := raised_in(outcome.error, Stop):
             self._on_stop(stops[0])
             outcome = Outcome(stops[0].reason or "The run was stopped.")
+        elif (pauses := raised_in(outcome.error, InterventionRequired)) and self._has_started(call):
+            await self._pause(call, outer_call, pauses)
+            return
         told = outcome
         try:
-            if (
-                self._executor.toolbox.hooks.after_call
-                and self._journal.state.calls[call.id].state == "started"
-            ):
+            if self._executor.toolbox.hooks.after_call and self._has_started(call):
                 # A guard fails closed: if the hooks raise or are cancelled, nobody gets the result.
                 told = Outcome.failed(ToolError(_WITHHELD))
                 told = await self._reviewed(call, outcome)
         finally:
             await self._record(call, outcome, told)
+        if outer_call is not None:
+            await outer_call.end()
+
+    def _has_started(self, call: CallRecord) -> bool:
+        return self._journal.state.calls[call.id].state == "started"
+
+    async def _pause(
+        self, call: CallRecord, outer_call: OuterCall | None, pauses: list[InterventionRequired]
+    ) -> None:
+        """A pause has escaped the tool. If this fails, the call counts as lost."""
+        nest = self._nest
+        waiting = [intervention for pause in pauses for intervention in pause.interventions]
+        if outer_call is not None:
+            waiting += await outer_call.pause()
+        by_id = {one.id: one for one in waiting if one.tenant == nest.store.tenant}
+        nest.waiting_inside += by_id.values()
+        nest.note_spent()
+        self._journal.note(CallPaused(call.id, self._executor.toolbox.set_aside(call)))
+        is_reentrant = outer_call is not None and outer_call.is_reentrant
+        if not (call.idempotent or is_reentrant):
+            self._journal.note(CallHeld(call.id))
+        self._events += self._executor.progress.close(call)
+        await self._journal.save()
 
     async def _reviewed(self, call: CallRecord, outcome: Outcome) -> Outcome:
         toolbox = self._executor.toolbox
@@ -200,6 +225,7 @@ class Round:
         result = self._executor.toolbox.result_of(call, told)
         may_have_run = isinstance(outcome.error, OutcomeUnknown)
         was_stopped = isinstance(outcome.error, TimedOut)
+        self._nest.note_spent()
         self._journal.note(CallFinished(call.id, result, may_have_run, was_stopped))
         try:
             await self._journal.save()

@@ -51,6 +51,8 @@ class RunState(NamedTuple):
     rounds: int = 0
     reasks: int = 0
     attempts: tuple[AttemptRecord, ...] = ()
+    inner_attempts: tuple[tuple[str, int], ...] = ()
+    """How many of each inner run's are among them. Of two entries for one run, the later holds."""
     downgrades: tuple[Downgrade, ...] = ()
     wasted_turns: int = 0
     """Failed turns since the last answer in which the model answered, but not in a form that can be used."""
@@ -119,6 +121,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             | records.CallWithdrawn()
             | records.CallDropped()
             | records.CallReplaced()
+            | records.CallPaused()
             | records.CallLost()
             | records.CallRetried()
             | records.CallHeld()
@@ -151,8 +154,12 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.HistoryCompacted(abridgement, downgrades):
             downgraded = state.downgrades + tuple(downgrades)
             return {"abridgement": abridgement, "last_usage": None, "downgrades": downgraded}
-        case records.AttemptsAdded(attempts):
-            return {"attempts": state.attempts + tuple(attempts)}
+        case records.AttemptsAdded(attempts, inner_run, total):
+            counted = ((inner_run, total),) if inner_run else ()
+            return {
+                "attempts": state.attempts + tuple(attempts),
+                "inner_attempts": state.inner_attempts + counted,
+            }
         case records.Reasked(correction, withholds_answer):
             kept = state.messages[:-1] if withholds_answer else _with_calls_not_run(state, _TURN_REFUSED)
             return {"answer": None, "messages": (*kept, correction), "reasks": state.reasks + 1}
@@ -251,7 +258,9 @@ def advance_call(call: C, record: CallMove) -> C:
         case records.DecisionMade():
             changes["decisions"] = [*call.decisions, record.decision]
             changes["result"] = record.result
-        case records.CallRetried() if not call.idempotent:
+        case records.CallPaused() if record.validated_arguments is not None:
+            changes["validated_arguments"] = record.validated_arguments
+        case records.CallRetried() if call.state == "unknown" and not call.idempotent:
             raise IllegalMove(f"{call.id} is not idempotent, so only a person may have it run again.")
         case records.CallHeld():
             changes["idempotent"] = False

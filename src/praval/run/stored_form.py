@@ -37,6 +37,7 @@ _KINDS: dict[str, type] = {
     "call_finished": records.CallFinished,
     "call_dropped": records.CallDropped,
     "call_replaced": records.CallReplaced,
+    "call_paused": records.CallPaused,
     "call_lost": records.CallLost,
     "call_retried": records.CallRetried,
     "call_held": records.CallHeld,

@@ -10,7 +10,7 @@ from typing import Any
 from praval.errors import InvalidRequestError
 from praval.models import ModelResponse, Stop
 from praval.run.assignment import Assignment
-from praval.run.opening import OpenRun
+from praval.run.open_run import OpenRun
 from praval.run.state import RunState
 from praval.run.step_hooks import StepHooks, answered_step
 from praval.run.stored_tools import change_in, spec_in, stored_tool

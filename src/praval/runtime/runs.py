@@ -9,7 +9,10 @@ from praval.profiles import Explanation
 from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
-from praval.run.opening import RunSettings, open_new
+from praval.run.inner_run import InnerRun
+from praval.run.nesting import current_outer_call
+from praval.run.open_run import RunSettings
+from praval.run.opening import open_new
 from praval.run.resuming import StoredRun
 from praval.runtime.assembly import Assembly
 from praval.tools import ToolPolicy
@@ -35,11 +38,16 @@ class Runs:
         self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool, link: AgentLink | None = None
     ) -> Driver:
         """Raises `InvalidRequestError` if the model cannot be asked this."""
-        return Driver(open_new(self._settings, self._request(prompt, fields), link, stream=stream), link)
+        request = self._request(prompt, fields)
+        if (outer := current_outer_call()) is not None:
+            return Driver(InnerRun.new(outer, self._settings, request, link, stream), link)
+        return Driver(open_new(self._settings, request, link, stream=stream), link)
 
     def resumed(
         self, run_id: str, fields: Mapping[str, Any], *, stream: bool, link: AgentLink | None = None
     ) -> Driver:
+        if (outer := current_outer_call()) is not None:
+            return Driver(InnerRun.resumed(outer, self._settings, run_id, fields, link, stream), link)
         return Driver(StoredRun(self._settings, run_id, fields, link, stream=stream), link)
 
     def explain(self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool) -> Explanation:

@@ -22,10 +22,13 @@ Observer = Callable[[CallRecord, list[Outcome]], AbstractContextManager[None]]
 class Executor:
     """Runs the calls of one run, within the limits of its tool policy."""
 
-    def __init__(self, toolbox: Toolbox, observe: Observer | None, *, reports_progress: bool) -> None:
+    def __init__(
+        self, toolbox: Toolbox, enclose: Observer, observe: Observer | None, *, reports_progress: bool
+    ) -> None:
         self.toolbox = toolbox
         self.progress = ProgressReports()
         self._reports_progress = reports_progress
+        self._enclose = enclose
         self._observe = observe
         self._threads = Threads()
 
@@ -66,7 +69,8 @@ class Executor:
             if on_start is not None:
                 await on_start(call)
             try:
-                with self._observe(call, execution.outcomes) if self._observe else nullcontext():
+                span = self._observe(call, execution.outcomes) if self._observe else nullcontext()
+                with span, self._enclose(call, execution.outcomes):
                     await execution.run(function, leave_thread)
             finally:
                 if execution.outcomes:

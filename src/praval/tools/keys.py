@@ -1,6 +1,6 @@
 """The idempotency keys of one run, and its memory of calls that timed out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -40,12 +40,11 @@ class RunKeys:
         self._keys_taken = 0
 
     @classmethod
-    def restored(cls, log: Iterable[KeyChanges]) -> Self:
-        """From all that `take_changes` has given, in order."""
-        first, *later = log
-        assert first.scope is not None
-        keys = cls(KeySource(first.scope))
-        for changes in (first, *later):
+    def restored(cls, run_id: str, log: Sequence[KeyChanges]) -> Self:
+        """From all that `take_changes` has given, in order. An inner run may have been stored before any."""
+        scope = log[0].scope if log else None
+        keys = cls(KeySource(scope or run_id))
+        for changes in log:
             keys.restore(changes)
         return keys
 

@@ -176,6 +176,15 @@ class Toolbox:
                 content = [ContentPart.from_text(note), *content]
         return call.answer(content, is_error=error is not None)
 
+    def set_aside(self, call: CallRecord) -> dict[str, Any] | None:
+        """For a call that will be entered again. Gives the snapshot of its values, unless it has one."""
+        admitted = self._admitted.pop(call.id, None)
+        if admitted is None or admitted[0].validated_arguments is not None:
+            return None
+        values = admitted[1]
+        taken: dict[str, Any] = snapshot(values, values.written)
+        return taken
+
     def discard(self, call: CallRecord) -> None:
         """Forget a call whose turn has failed. If the next turn makes it again, it has the same key."""
         if self._admitted.pop(call.id, None) is not None:
