@@ -248,9 +248,8 @@ class InterventionRequired(PravalError):
         waiting = ", ".join(
             f"{call.tool_call.name} ({call.id}, {needs[call.state]})" for call in interventions
         )
-        super().__init__(
-            f"{run_id} has paused for a person: {waiting or 'a run inside a tool waits'}. Decide, then resume it."
-        )
+        waiting = waiting or "a run inside one of its tools waits"
+        super().__init__(f"{run_id} has paused for a person: {waiting}. Decide, then resume it.")
         self.run_id = run_id
         self.interventions = interventions
 

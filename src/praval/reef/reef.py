@@ -21,8 +21,8 @@ from praval.reef.home import Home
 from praval.reef.in_process import InProcess
 from praval.reef.payloads import write_payload
 from praval.reef.serving import AgentSubscriber, Servable, count_for
-from praval.run.nesting import current_outer_call
 from praval.reef.spore import Failure
+from praval.run.nesting import current_outer_call
 from praval.tools import Tool
 from praval.tools.results import OutcomeUnknown
 
@@ -127,7 +127,9 @@ class Reef:
         subscriber = Subscriber(name, handler, self._carrier, self._on_failure)
         return await self._add(subscriber, channels, concurrency)
 
-    async def serve(self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1) -> Subscription:
+    async def serve(
+        self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1
+    ) -> Subscription:
         """Subscribe an agent under its name. Each message is a turn, and the reply is the answer's text.
 
         A turn that a tool asks for is a run inside that tool. Its usage and trace join the asker's. In one
@@ -309,13 +311,17 @@ class BlockingReef:
         subscribe = self._blocking(self._reef.subscribe)
         return self._for_sync_code(subscribe(name, handler, channels=channels, concurrency=concurrency))
 
-    def serve(self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1) -> BlockingSubscription:
+    def serve(
+        self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1
+    ) -> BlockingSubscription:
         """The sync form of `Reef.serve`."""
         serve = self._blocking(self._reef.serve)
         return self._for_sync_code(serve(agent, channels=channels, concurrency=concurrency))
 
     def _for_sync_code(self, subscription: Subscription) -> BlockingSubscription:
-        return BlockingSubscription(subscription.name, subscription.channels, self._blocking(subscription.cancel))
+        return BlockingSubscription(
+            subscription.name, subscription.channels, self._blocking(subscription.cancel)
+        )
 
     def _blocking(self, method: Callable[P, Awaitable[T]]) -> Callable[P, T]:
         @wraps(method)

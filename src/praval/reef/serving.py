@@ -65,9 +65,11 @@ class AgentSubscriber(Subscriber):
     def _agent_for(self, asker: OuterCall | None) -> Servable:
         """One tenant must never be answered from another's conversation."""
         own = self._agent.runtime.assembly.store
-        if asker is not None and own.tenant is None and asker.nest.store.tenant is not None:
-            return self._agent.without_history()
-        return self._agent
+        if asker is None or asker.nest.store.tenant in (None, own.tenant):
+            return self._agent
+        if own.tenant is not None:
+            raise ToolError("It works for another tenant.")
+        return self._agent.without_history()
 
     def answer_with(self, value: Any) -> Answer:
         answer: Answer = value

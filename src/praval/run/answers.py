@@ -95,7 +95,9 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
     raise error
 
 
-def would_recur(error: PravalError, state: RunState, budgets: Iterable[Budget], *, has_fallen_back: bool) -> bool:
+def would_recur(
+    error: PravalError, state: RunState, budgets: Iterable[Budget], *, has_fallen_back: bool
+) -> bool:
     """Whether the cause lies in the run and its settings, and not in an outage, a key or the store."""
     if isinstance(error, BudgetExceededError):
         return all(budget.scope == "run" for budget in budgets)
