@@ -11,8 +11,8 @@ async def main() -> None:
     async with runtime, Reef(os.environ.get("REEF_URL")) as reef:
         researcher = Agent("researcher", runtime, system_message="Give facts, briefly.")
         writer = Agent("writer", runtime, tools=[reef.tool_for("researcher", "Ask for facts.")])
-        await reef.subscribe(researcher.name, lambda spore: researcher.achat(spore.payload))
-        await reef.subscribe(writer.name, lambda spore: writer.achat(spore.payload))
+        await reef.serve(researcher)
+        await reef.serve(writer)
 
         print(await reef.request("writer", "Write two lines on coral. Check the facts first."))
         print(f"The researcher answered {len(researcher.history) // 2} time(s).")

@@ -39,7 +39,8 @@ class Recorder:
 
     def tree(self):
         names = {span.context.span_id: span.name for span in self.spans()}
-        return sorted((span.name, span.parent and names[span.parent.span_id]) for span in self.spans())
+        pairs = [(span.name, span.parent and names[span.parent.span_id]) for span in self.spans()]
+        return sorted(pairs, key=lambda pair: (pair[0], pair[1] or ""))
 
     @property
     def text(self):

@@ -16,7 +16,7 @@ from praval.models.interventions import CallRecord
 from praval.run import records
 from praval.run.moves import IllegalMove
 from praval.run.planning import interruption, next_action, resumption
-from praval.run.responses import history_so_far
+from praval.run.responses import history_so_far, response_of
 from praval.run.state import START, advance
 from praval.run.stored_form import intervention_in, state_in, write_for
 from tests.support.generated.drawing import FULL
@@ -32,6 +32,7 @@ TOOLS = st.sampled_from([*FIRST_STATES, "plain", "guarded"])
 POSITIONS = st.integers(0, 3)
 ACTIONS = st.sampled_from(["approve", "reject", "settle", "run_again"])
 MOVES = ["start", "crash", "retry", "start", "approve", "run_again", "finish", "settle", "reject"]
+MOVES += ["pause", "replace"]
 TEXTS = st.sampled_from(["", "Done.", "naïve 🍋", "half \ud83c"])
 
 
@@ -59,6 +60,7 @@ class CarelessDriver(RuleBasedStateMachine):
         self.approved = set()
         self.running = set()
         self.attempts = 0
+        self.sent = []
 
     def note(self, record):
         """Every record is stored at once, so a crash may come after any of them."""
@@ -106,6 +108,10 @@ class CarelessDriver(RuleBasedStateMachine):
                 self.finish(position)
             elif move == "retry":
                 self.retry_unasked(position)
+            elif move == "pause":
+                self.pause_inside(position)
+            elif move == "replace":
+                self.replace(position)
             elif move == "crash":
                 self.crash_and_resume(0, True)
             else:
@@ -204,10 +210,52 @@ class CarelessDriver(RuleBasedStateMachine):
 
     @precondition(lambda self: self.state.calls)
     @rule(position=POSITIONS)
+    def pause_inside(self, position):
+        call = self.call_at(position)
+        if self.offer(records.CallPaused(call.id)):
+            self.running.remove(call.id)
+            self.leave_to_repeat[call.id] += 1  # What it has done so far is in the inner run's log.
+
+    @precondition(lambda self: self.state.calls)
+    @rule(position=POSITIONS)
+    def replace(self, position):
+        call = self.call_at(position)
+        self.ids += 1
+        fresh = {"id": f"int_{self.ids}", "state": FIRST_STATES[call.tool_call.name], "decisions": []}
+        if self.offer(records.CallReplaced(call.id, call.model_copy(update=fresh))):
+            assert call.state == "ready" and not self.offer(records.CallStarted(call.id))
+
+    @precondition(lambda self: self.action() != "end")
+    @rule(is_stop=st.sampled_from([False] * 7 + [True]))
+    def send_or_stop(self, is_stop):
+        if is_stop:
+            self.note(records.RunStopped("Enough."))
+        else:
+            self.sent.append(f"Message {len(self.sent)}")
+            self.note(records.MessageSent(ModelMessage(role="user", content=self.sent[-1])))
+
+    @precondition(lambda self: self.action() == "deliver")
+    @rule()
+    def deliver(self):
+        self.note(records.MessagesDelivered())
+
+    @precondition(lambda self: self.state.phase == "answered" and self.action() not in ("end", "finish"))
+    @rule(withholds_answer=st.booleans())
+    def refuse_the_turn(self, withholds_answer):
+        self.note(records.Reasked(ModelMessage(role="user", content="No."), withholds_answer))
+
+    @invariant()
+    def each_message_is_answered_or_handed_back_in_order(self):
+        response = response_of(self.state, "run_1", ModelResponse(finish_reason="incomplete"))
+        texts = [message.text for message in response.messages + response.undelivered]
+        assert [text for text in texts if text.startswith("Message")] == self.sent
+
+    @precondition(lambda self: self.state.calls)
+    @rule(position=POSITIONS)
     def retry_unasked(self, position):
         self.offer(records.CallRetried(self.call_at(position).id))
 
-    @precondition(lambda self: self.state.calls)
+    @precondition(lambda self: self.state.calls and self.state.stop_reason is None)
     @rule(is_last=st.sampled_from([False, False, False, True]))
     def close_round(self, is_last):
         due = self.action()
@@ -258,6 +306,7 @@ class CarelessDriver(RuleBasedStateMachine):
                 owed = list(message.tool_calls)
                 if (
                     self.state.phase == "finished"
+                    and self.state.stop_reason is None
                     and message.tool_calls is self.state.answer.messages[0].tool_calls
                 ):
                     owed = [call for call in owed if call.name != "external"]
@@ -268,7 +317,7 @@ class CarelessDriver(RuleBasedStateMachine):
         listed = {id: intervention_in(listing) for id, listing in self.listings.items()}
         waiting = {id for id, call in listed.items() if call.state in ("pending", "unknown")}
         assert waiting == {call.id for call in self.state.calls_in("pending", "unknown")}
-        assert self.action() != "pause" or waiting
+        assert self.action() != "pause" or waiting or self.state.calls_in("paused")
         assert (self.status == "finished") == (self.state.phase == "finished")
         assert (self.status == "failed") == (self.state.failure is not None)
 
@@ -283,7 +332,12 @@ class CarelessDriver(RuleBasedStateMachine):
                 self.open_round()
             elif action == "end_round":
                 self.note(records.RoundEnded())
+            elif action == "deliver":
+                self.deliver()
             elif action in ("check_answer", "finish"):
+                if self.state.stop_reason is not None:
+                    for call in self.state.calls_in("pending", "paused", "unknown", "external"):
+                        self.note(records.CallDropped(call.id, result_for(call, "Stopped.")))
                 self.note(records.RunFinished())
             else:
                 self.move_each_call(action)

@@ -14,7 +14,7 @@ from tests.support.interfaces import Streamed
 _ids = count(1)
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return ToolCall(id=f"c{next(_ids)}", name=name, arguments=arguments)
 
 

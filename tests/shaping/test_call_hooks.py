@@ -97,6 +97,7 @@ def test_what_a_hook_leaves_alone_reaches_the_tool_as_it_was(via, in_place):
         order.tags.append("checked")
         order.ship_to = "Lyon"
         call.arguments["folder"] = "safe" / call.arguments["folder"]
+        return None
 
     written = {"cents": 2, "tags": ["a"], "shipTo": "Turin", "token": "hush"}
     runtime, _ = scripted(call("place", order=written, folder="x", steps=[1, 2]), "Done.")
@@ -217,8 +218,11 @@ def test_after_a_stop_started_calls_finish_and_no_others_start(via, streamed, so
     async def stop():
         raise Stop("Enough.")
 
+    seen = []
+
     async def quit():
-        await anyio.sleep(0.005)
+        while not seen:
+            await anyio.sleep(0.001)
         if source == "tool":
             await stop()
         if source == "task of a tool":
@@ -227,17 +231,21 @@ def test_after_a_stop_started_calls_finish_and_no_others_start(via, streamed, so
         return "Enough."
 
     async def slow():
-        await anyio.sleep(0.02)
+        seen.append("slow")
+        while "quit" not in seen:
+            await anyio.sleep(0.001)
         return "slow"
 
-    def stop_on_quit(call, result, context):
+    async def stop_on_quit(call, result, context):
+        await anyio.sleep(0.002)
+        seen.append(call.name)
         if source == "after_call" and call.name == "quit":
             raise Stop("Enough.")
 
-    pay, paid = paying()
+    pay, paid = paying(alone=True)
     gated, _ = paying(name="gated", requires_approval=True)
     calls = [call("quit"), call("slow"), call("pay", amount=1), call("gated", amount=1)]
-    runtime, model = scripted(calls, tool_policy=ToolPolicy(concurrency=2))
+    runtime, model = scripted(calls)
     all_hooks = [
         hooks(after_call=stop_on_quit),
         hooks(after_call=lambda call, result, _: result.text.upper()),
@@ -246,6 +254,17 @@ def test_after_a_stop_started_calls_finish_and_no_others_start(via, streamed, so
     assert (response.finish_reason, response.stop_reason) == ("stopped", "Enough.")
     assert told(response.messages) == ["ENOUGH.", "SLOW", *["It did not run, since the run was stopped."] * 2]
     assert paid == runtime.pending() == [] and len(model.requests) == 1
+
+
+def test_a_call_that_waits_for_its_turn_does_not_start_before_after_call_has_spoken(via):
+    async def stop(call, result, context):
+        await anyio.sleep(0.01)
+        raise Stop
+
+    pay, paid = paying()
+    runtime, _ = scripted([call("pay", amount=n) for n in range(3)], tool_policy=ToolPolicy(concurrency=1))
+    assert via.invoke(runtime, tools=[pay], hooks=[hooks(after_call=stop)]).finish_reason == "stopped"
+    assert len(paid) == 1
 
 
 def test_a_stop_in_a_stored_run_takes_its_calls_off_the_reviewers_list(via, store):

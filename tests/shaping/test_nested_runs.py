@@ -11,7 +11,8 @@ import anyio
 import pytest
 from pydantic import Field
 
-from praval import Agent, Approvals, Budget, Price, Stop, ToolContext, tool
+from praval import Agent, Budget, Price, Stop, ToolContext, tool
+from praval.approvals import Approvals
 from praval.errors import BudgetExceededError, InterventionRequired, NotFoundError, PravalError
 from praval.run.nesting import MAX_DEPTH
 from praval.testing import Reply

@@ -70,6 +70,7 @@ def test_a_change_holds_for_one_step_and_never_enters_the_history(via):
         if step.number == 2:
             reminder = {"role": "system", "content": "Be brief."}
             return step.replace(tools=[search], temperature=0.5, messages=[reminder, *step.request.messages])
+        return None
 
     runtime, model = scripted(call("look"), [call("search"), call("look")], "Done.")
     response = via.invoke(runtime, tools=[look], hooks=[hooks(before_step=second_only)])
@@ -159,7 +160,7 @@ def test_mistakes_in_writing_hooks_are_named():
     runtime, _ = scripted("Fine.")
     with pytest.raises(InvalidRequestError, match=r"hooks=\[Hooks\(\)\]"):
         runtime.invoke("Hi", hooks=[Hooks])
-    with pytest.raises(InvalidRequestError, match="subclass of Hooks"):
+    with pytest.raises(ConfigurationError, match="subclass of Hooks"):
         ModelRuntime("openai:test", hooks=[print])
     with pytest.raises(ConfigurationError, match="before_tool would never be called"):
         hooks(before_tool=print)

@@ -127,23 +127,30 @@ class Round:
         yield together
 
     async def _run_one(self, call: CallRecord) -> None:
-        outcomes: list[Outcome] = []
         try:
-            try:
-                if call.id in self._early:
-                    await self._join(call, self._early[call.id], outcomes.append)
-                elif self._journal.state.stop_reason is None:
-                    await self._executor.run(call, outcomes.append, partial(self._start, call))
-                else:
-                    outcomes.append(NOT_RUN)
-            except _NotStarted:
-                pass  # It stays ready, and the run's next action deals with it.
-            finally:
-                if outcomes:  # Under a cancel too, since the tool has run.
-                    await self._finish(call, outcomes[0])
+            if call.id in self._early:
+                await self._run_and_finish(call)
+            else:
+                async with self._executor.slot:  # Until `after_call` is done, which may stop the run.
+                    await self._run_and_finish(call)
+        except _NotStarted:
+            pass  # It stays ready, and the run's next action deals with it.
         except PravalError as error:
             # It is raised at the end of the round, so that the calls that are running may finish.
             self._failure = self._failure or error
+
+    async def _run_and_finish(self, call: CallRecord) -> None:
+        outcomes: list[Outcome] = []
+        try:
+            if call.id in self._early:
+                await self._join(call, self._early[call.id], outcomes.append)
+            elif self._journal.state.stop_reason is None:
+                await self._executor.run(call, outcomes.append, partial(self._start, call))
+            else:
+                outcomes.append(NOT_RUN)
+        finally:
+            if outcomes:  # Under a cancel too, since the tool has run.
+                await self._finish(call, outcomes[0])
 
     async def _join(self, call: CallRecord, early: EarlyCall, on_outcome: Callable[[Outcome], None]) -> None:
         # An eager tool has no side effects, so it was safe to run before its start was in the store.

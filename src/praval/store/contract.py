@@ -37,6 +37,9 @@ class Store(Protocol):
     def add_claimed(self, run_id: str, request: str, outer: str | None = None) -> Claim:
         """Save a run with an empty log, claimed from its first moment. Raises `RunExists`."""
 
+    def set_free(self, run_id: str) -> None:
+        """Make an inner run a run like any other, which no longer depends on its outer run."""
+
     def has(self, run_id: str) -> bool:
         """Whether the run can be read. One that was pruned cannot, though its id stays taken."""
 

@@ -100,6 +100,13 @@ class SqlStore:
                 raise ValueError(f"A run's id has 1 to 100 letters, digits, _ and -, unlike {id!r}.")
         return NewRun(self._tenant, run_id, outer, request, metadata_in(request))
 
+    def set_free(self, run_id: str) -> None:
+        with self._opened(run_id) as owner:
+            if owner is not None:
+                owner.database.change(
+                    f"UPDATE praval_runs SET outer_id = NULL WHERE {NAMED}", self._tenant, run_id
+                )
+
     def has(self, run_id: str) -> bool:
         with self._opened(run_id) as owner:
             return self._find(owner, run_id) is not None

@@ -36,7 +36,8 @@ class EarlyCall:
             with self.scope:
                 await self._check(earlier, is_stored)
                 if self.call is not None and self.call.state == "ready":
-                    await self.executor.run(self.call, self._keep)
+                    async with self.executor.slot:
+                        await self.executor.run(self.call, self._keep)
         finally:
             self.checked.set()
             self.ended.set()

@@ -33,7 +33,8 @@ class Executor:
         self._threads = Threads()
 
     @cached_property
-    def _slots(self) -> AbstractAsyncContextManager[Any]:
+    def slot(self) -> AbstractAsyncContextManager[Any]:
+        """Put this around `run`, and around whatever must be done before the next call may start."""
         concurrency = self.toolbox.policy.concurrency
         return nullcontext() if concurrency is None else anyio.Semaphore(concurrency)
 
@@ -53,7 +54,7 @@ class Executor:
             on_outcome(toolbox.refusal_of_unknown_tool(call))
             return
         execution = Execution(tool, toolbox.timeout_of(tool))
-        async with self._slots, self._threads.place_for(execution) as leave_thread:
+        async with self._threads.place_for(execution) as leave_thread:
             await anyio.lowlevel.checkpoint_if_cancelled()
             admission = toolbox.admit(tool, call)
             if isinstance(admission, Outcome):
