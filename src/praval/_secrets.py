@@ -49,11 +49,11 @@ class Secrets:
 
     __slots__ = ("_fixed", "_given", "_remembered")
 
-    def __init__(self, values: Iterable[object] = ()) -> None:
+    def __init__(self, values: Iterable[object] = (), remembered: deque[str] | None = None) -> None:
         self._given = list(values)
         self._fixed: set[str] | None = None
         """The written forms of `_given`. Most adapters never need them."""
-        self._remembered: deque[str] = deque(maxlen=MAX_REMEMBERED)
+        self._remembered = deque(maxlen=MAX_REMEMBERED) if remembered is None else remembered
 
     def remember(self, value: str) -> None:
         """Add a key that has come later, in place of the oldest such. Safe from any thread."""
@@ -62,9 +62,7 @@ class Secrets:
 
     def joined(self, values: Iterable[object]) -> "Secrets":
         """These and some more. What either remembers from now on, both know."""
-        other = Secrets([*self._given, *values])
-        other._remembered = self._remembered
-        return other
+        return Secrets([*self._given, *values], self._remembered)
 
     @property
     def longest(self) -> int:

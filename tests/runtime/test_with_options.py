@@ -17,6 +17,7 @@ from praval import (
     Breaker,
     Budget,
     Compaction,
+    Hooks,
     Limits,
     ModelRuntime,
     Price,
@@ -548,3 +549,45 @@ def test_usage_and_a_runtimes_budget_count_for_the_parent_too(connect):
     with pytest.raises(errors.BudgetExceededError):
         runtime.with_options(api_key="second").invoke("Hi")
     assert runtime.with_options(budget=Budget(requests=1, scope="runtime")).generate_text("Hi") == "Fine"
+
+
+def test_a_tenants_budget_is_that_of_the_derived_runtimes_tenant(connect, tmp_path):
+    runtime = connect(store=tmp_path / "runs.db")
+    budget = Budget(requests=1, scope="tenant")
+    runtime.with_options(tenant="acme", budget=budget).invoke("Hi")
+    runtime.with_options(tenant="globex", budget=budget).invoke("Hi")
+    acme = runtime.with_options(tenant="acme", budget=budget, api_key="another")
+    assert acme.spent().requests == 1
+    with pytest.raises(errors.BudgetExceededError):
+        acme.invoke("Hi")
+
+
+def test_hooks_add_up_and_cannot_be_shed(via, connect):
+    seen = []
+
+    class Noting(Hooks):
+        def __init__(self, name):
+            self.name = name
+
+        def before_step(self, step):
+            seen.append(self.name)
+
+    runtime = connect(hooks=iter([Noting("first")]))
+    via.invoke(runtime.with_options(hooks=[Noting("second")]).with_options(hooks=[]), hooks=[Noting("third")])
+    via.invoke(runtime)
+    assert seen == ["first", "second", "third", "first"]
+    for make in (connect, runtime.with_options):
+        with pytest.raises(errors.ConfigurationError, match="objects, not classes"):
+            make(hooks=[Noting])
+
+
+def test_a_step_on_a_derived_model_keeps_the_tenants_key(server, connect):
+    acme = connect().with_options(tenant="acme", api_key="acmes")
+
+    class Cheaper(Hooks):
+        def before_step(self, step):
+            return step.replace(model=acme.with_options(model="openai-chat:cheap"))
+
+    response = acme.invoke("Hi", hooks=[Cheaper()])
+    assert (server.sent_json["model"], keys_seen(server)) == ("cheap", ["acmes"])
+    assert acme.usage.total_tokens == response.usage.total_tokens

@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from praval._background import SYNC_CALLS
 from praval.approvals import Approvals
@@ -33,6 +33,7 @@ from praval.profiles.capabilities import DowngradeMode
 from praval.providers.access import ApiKey
 from praval.providers.connecting import require_type
 from praval.runtime.assembly import Assembly
+from praval.runtime.budget_methods import BudgetMethods
 from praval.runtime.chat_methods import ChatMethods
 from praval.runtime.family import Family
 from praval.runtime.job_methods import JobMethods
@@ -63,7 +64,15 @@ class DerivedOptions(ModelOptions, total=False):
     tenant: str | None
 
 
-class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprovals):
+class RunRules(NamedTuple):
+    """The options of a runtime that concern its runs, and not its model."""
+
+    tool_policy: ToolPolicy | None
+    hooks: tuple[Hooks, ...]
+    compaction: Compaction | None
+
+
+class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMethods, HasApprovals):
     """Asks one model, and runs the tools that it calls.
 
     Make it once and share it between tasks, threads and event loops. It opens nothing until it is used.
@@ -110,6 +119,8 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
     """The routes and their connections. It is for Praval's own modules, and is no part of the public API."""
     runs: Runs
     """Where runs begin. It is no part of the public API either."""
+    run_rules: RunRules
+    """What `with_options` starts from. Nor is this."""
 
     def __init__(
         self,
@@ -156,23 +167,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
         family = Family(config, profiles, http_client)
         location = StoreLocation(store, tenant)
         assembly = Assembly.first(family, model, _assemblies_in(fallbacks), location, options)
-        self._take(assembly, tool_policy, _checked(hooks), compaction)
-
-    def _take(
-        self,
-        assembly: Assembly,
-        tool_policy: ToolPolicy | None,
-        hooks: tuple[Hooks, ...],
-        compaction: Compaction | None,
-    ) -> None:
-        require_type("tool_policy", tool_policy, ToolPolicy)
-        require_type("compaction", compaction, Compaction)
-        self._tool_policy = tool_policy or ToolPolicy()
-        self._hooks = hooks
-        self._compaction = compaction
-        self.assembly = assembly
-        self.approvals = Approvals.at(assembly.store)
-        self.runs = Runs(assembly, self._tool_policy, hooks, compaction)
+        _equip(self, assembly, RunRules(tool_policy, _checked(hooks), compaction))
 
     def with_options(self, **options: Unpack[DerivedOptions]) -> Self:
         """A runtime like this one with some options changed, cheap enough to make for each request.
@@ -199,9 +194,11 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
             ```
         """
         _require_derivable(options)
-        hooks = (*self._hooks, *_checked(options.pop("hooks", ())))
-        tool_policy = options.pop("tool_policy", self._tool_policy)
-        compaction = options.pop("compaction", self._compaction)
+        rules = RunRules(
+            options.pop("tool_policy", self.run_rules.tool_policy),
+            (*self.run_rules.hooks, *_checked(options.pop("hooks", ()))),
+            options.pop("compaction", self.run_rules.compaction),
+        )
         model = options.pop("model", self.assembly.model)
         fallbacks = _assemblies_in(options.pop("fallbacks")) if "fallbacks" in options else None
         store = self.assembly.store
@@ -217,7 +214,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
 
         assembly = self.assembly.derived(model, fallbacks, store, options)
         other = copy.copy(self)
-        other._take(assembly, tool_policy, hooks, compaction)  # noqa: SLF001
+        _equip(other, assembly, rules)
         return other
 
     def __repr__(self) -> str:
@@ -304,6 +301,16 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, HasApprov
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _equip(runtime: ModelRuntime, assembly: Assembly, rules: RunRules) -> None:
+    """Set all the attributes of a runtime, whether it is new or derived."""
+    require_type("tool_policy", rules.tool_policy, ToolPolicy)
+    require_type("compaction", rules.compaction, Compaction)
+    runtime.assembly = assembly
+    runtime.run_rules = rules
+    runtime.approvals = Approvals.at(assembly.store)
+    runtime.runs = Runs(assembly, rules.tool_policy or ToolPolicy(), rules.hooks, rules.compaction)
 
 
 def _assemblies_in(fallbacks: Sequence[str | Adapter | ModelRuntime]) -> list[str | Adapter | Assembly]:
