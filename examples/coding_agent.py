@@ -91,7 +91,7 @@ def review(agent: Agent, waiting, keyboard: Keyboard) -> None:
     if answer.lower() == "y":
         agent.approve(waiting.id, reviewer="you")
     else:
-        agent.reject(waiting.id, answer, reviewer="you")
+        agent.reject(waiting.id, reason=answer, reviewer="you")
 
 
 def work(agent: Agent, task: str, keyboard: Keyboard) -> None:

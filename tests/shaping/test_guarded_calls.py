@@ -126,7 +126,7 @@ class World:
             self.leave_to_repeat[call_id] += 1
             runtime.settle(waiting.id, reviewer="ada", run_again=True)
         elif choice < 0.15:
-            runtime.reject(waiting.id, "No.", reviewer="ada")
+            runtime.reject(waiting.id, reason="No.", reviewer="ada")
         elif choice < 0.5:
             self.seen["edit"] += 1
             amount = self.random.randrange(100)

@@ -25,6 +25,7 @@ OTHER_SHAPES = [
 ]
 WARM_UP_ROUNDS = 5
 LEAD = 8  # The openai SDK's loop should take this many times Praval's CPU.
+HOOKS_MAY_COST = 1.1
 
 
 class Contender(NamedTuple):
@@ -35,12 +36,14 @@ class Contender(NamedTuple):
 
 
 AGENT = PRAVAL._replace(name="praval-agent")
+HOOKED = PRAVAL._replace(name="praval-hooks")
 VENDORS = Client("vendor-sdk", "", ("anthropic", "google-genai", "cohere"))
 CONTENDERS = {
     contender.client.name: contender
     for contender in (
         Contender(PRAVAL, dict.fromkeys(PROTOCOLS, frameworks.with_praval)),
         Contender(AGENT, dict.fromkeys(PROTOCOLS, frameworks.with_an_agent)),
+        Contender(HOOKED, {CHAT: frameworks.with_empty_hooks}),
         Contender(TRIO, dict.fromkeys(PROTOCOLS, frameworks.with_praval)),
         Contender(SYNC, dict.fromkeys(PROTOCOLS, frameworks.with_praval_sync)),
         Contender(OPENAI_AIOHTTP, {CHAT: by_hand.openai_chat, "openai": by_hand.openai_responses}),
@@ -146,6 +149,9 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
     if PRAVAL in clients and OPENAI_AIOHTTP in clients:
         lead = found[OPENAI_AIOHTTP, CHAT, LONG_RUN]["cpu"] / found[PRAVAL, CHAT, LONG_RUN]["cpu"]
         yield Goal(f"CPU, {OPENAI_AIOHTTP.name} / praval", lead, "at least", LEAD)
+    if PRAVAL in clients and HOOKED in clients:
+        ratio = found[HOOKED, CHAT, LONG_RUN]["cpu"] / found[PRAVAL, CHAT, LONG_RUN]["cpu"]
+        yield Goal(f"CPU, {HOOKED.name} / praval", ratio, "at most", HOOKS_MAY_COST)
 
 
 EXPERIMENT = Experiment("long-run", "The long run", [c.client for c in CONTENDERS.values()], run)

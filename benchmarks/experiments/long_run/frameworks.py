@@ -10,8 +10,8 @@ def _praval_fields(archive: Archive, *, sync: bool = False) -> dict:
     return {"tools": tools, "max_tool_rounds": archive.shape.rounds}
 
 
-def with_praval(client, archive: Archive):
-    fields = _praval_fields(archive)
+def with_praval(client, archive: Archive, **more_fields):
+    fields = _praval_fields(archive) | more_fields
 
     async def run(prompt: str) -> None:
         async for event in client.runtime.astream(prompt, **fields):
@@ -19,6 +19,26 @@ def with_praval(client, archive: Archive):
                 archive.heard.append(event.delta)
 
     return run
+
+
+def with_empty_hooks(client, archive: Archive):
+    """Three hooks, each of which defines all four methods, so that every one is really called."""
+    from praval import Hooks
+
+    class Empty(Hooks):
+        def before_step(self, step):
+            pass
+
+        def after_step(self, step, response):
+            pass
+
+        def before_call(self, call, context):
+            pass
+
+        def after_call(self, call, result, context):
+            pass
+
+    return with_praval(client, archive, hooks=[Empty(), Empty(), Empty()])
 
 
 def with_an_agent(client, archive: Archive):

@@ -34,7 +34,8 @@ class ResumeMethods:
             run_id: From `InterventionRequired`, an `approval_required` event or `resumable()`.
             **options: Code cannot be stored, so pass `tools` again, and `response_schema` and `deps` if
                 the run had them. Other request fields replace the run's own. `accept_changed_tools=True`
-                goes on even if the tools are not the run's, and `accept_changed_model=True` even if this
+                goes on even if the tools are not the run's, `accept_changed_hooks=True` even without its
+                hooks, and `accept_changed_model=True` even if this
                 runtime lacks the run's model and address.
 
         Returns:
