@@ -19,10 +19,10 @@ CONCURRENCY = 50
 ROUNDS = 20
 IN_MEMORY = {
     "None": None,
-    "Tokens, for the runtime": Budget(tokens=10**12, scope="runtime"),
-    "Cost, for the runtime": Budget(cost=10**6, scope="runtime"),
-    "Tokens, for each run": Budget(tokens=10**12),
-    "Cost, for each run": Budget(cost=10**6),
+    "Tokens, for the runtime": Budget(tokens=10**9, scope="runtime"),
+    "Cost, for the runtime": Budget(cost=1000, scope="runtime"),
+    "Tokens, for each run": Budget(tokens=10**9),
+    "Cost, for each run": Budget(cost=1000),
 }
 
 
@@ -55,7 +55,7 @@ async def in_memory(subject: Subject, calls: int) -> dict[str, float]:
 
 
 async def stored(subject: Subject, store: str, calls: int) -> dict[str, float]:
-    budget = Budget(cost=10**6, scope="tenant")
+    budget = Budget(cost=1000, scope="tenant")
     runtime = connect(subject, budget=budget, store=store, tenant=uuid.uuid4().hex)
     await per_call(runtime, 1, 1)
     _, alone = await per_call(runtime, calls, 1)

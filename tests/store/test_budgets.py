@@ -18,7 +18,7 @@ from praval.store import bookkeeper, postgres_pool, spending
 from praval.testing import ScriptedProvider
 from tests.store.helpers import hear, process, sql, tell
 from tests.store.servers import Relay
-from tests.support.metered import COUNTS, OUTPUT, PRICE, Metered, metered_reply
+from tests.support.metered import COUNTS, PRICE, Metered, metered_reply
 from tests.support.server import wait_until
 
 IN_A_CHILD = """
@@ -26,9 +26,9 @@ import json, anyio
 from praval import Budget, ModelRuntime
 from praval.store import spending
 from tests.support.metered import *
-def runtime(model, amounts, **options):
+def runtime(model, amounts, tenant="a", **options):
     budget = Budget(scope="tenant", **amounts)
-    return ModelRuntime(model, budget=budget, price=PRICE, store=sys.argv[1], tenant="a", **options)
+    return ModelRuntime(model, budget=budget, price=PRICE, store=sys.argv[1], tenant=tenant, **options)
 """
 
 
@@ -102,7 +102,9 @@ def test_rows_and_past_periods_do_not_pile_up(location, monkeypatch):
 def test_a_store_that_cannot_be_used_sends_nothing(via, tmp_path):
     (tmp_path / "db").write_text("This is no database. " * 50)
     model = Metered()
-    with pytest.raises(errors.StoreError, match="budget of tenant 'a' cannot be checked, so nothing was sent"):
+    with pytest.raises(
+        errors.StoreError, match="budget of tenant 'a' cannot be checked, so nothing was sent"
+    ):
         via.invoke(tenant(tmp_path / "db", model=model, tokens=100))
     assert model.prompts == []
 
@@ -197,10 +199,11 @@ if os.fork() == 0:
     made.invoke("Hi")
     os._exit(0)
 os.wait()
-print(made.spent().tokens)
+print("done")
 """
     with process(location, code, "-W", "ignore") as child:
-        assert hear(child) == "30"
+        assert hear(child) == "done"
+    assert tenant(location).spent().tokens == 30
 
 
 @pytest.mark.slow
@@ -208,7 +211,7 @@ def test_four_processes_pass_the_budget_by_less_than_one_request(location, serve
     code = f"""{IN_A_CHILD}
 while line := wait():
     name, amounts = json.loads(line)
-    made = runtime("openai-chat:test", amounts, base_url={server.url!r}, api_key="x").with_options(tenant=name)
+    made = runtime("openai-chat:test", amounts, name, base_url={server.url!r}, api_key="x")
     print(len(anyio.run(lambda: burst(made, 75, max_output_tokens=OUTPUT))))
 """
     with ExitStack() as stack:

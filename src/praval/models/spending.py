@@ -18,7 +18,7 @@ class Spending:
 
     tokens: int
     cost: Decimal | None
-    """US dollars, or `None` if a price is unknown."""
+    """US dollars, or `None` if a price is unknown. A runtime's budget counts them only if it has a `cost`."""
     requests: int
     """Those in flight count here already, but not yet in `tokens` and `cost`."""
     period_ends: datetime | None

@@ -8,6 +8,7 @@ from praval.models import Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import Account, BudgetPolicy
 from praval.policies.budget.in_memory import MemoryAccount
+from praval.policies.budget.policy import Passage
 from praval.policies.hedge import HedgePolicy
 from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
@@ -39,6 +40,9 @@ class Route:
     @property
     def target(self) -> Target:
         return self.adapter.info.profile.target
+
+    def limited(self, adapter: BaseAdapter) -> BaseAdapter:
+        return LimitsPolicy(adapter, self.quota, self.retry)  # With no limits, it still learns a pace.
 
     def review(self, request: ModelRequest, *, stream: bool) -> Review:
         return self.adapter.review(request, TurnOptions(stream))
@@ -84,6 +88,7 @@ class Setup:
         elif budget is not None and budget.scope == "runtime":
             self.account = MemoryAccount(budget)
         self._usual_accounts = () if self.account is None else (self.account,)
+        self._passages: dict[Route, Passage] = {}
         self._usual_stacks: Mapping[Route, BaseAdapter] | None = None
 
     def stacks(self, accounts: Sequence[Account], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
@@ -107,6 +112,30 @@ class Setup:
         self, route: Route, accounts: Sequence[Account], trace: RunTrace | None, hedge_after: float | None
     ) -> BaseAdapter:
         """The policies that are configured, from the inside out. Fallback goes around all the stacks."""
+        adapter: BaseAdapter
+        if accounts:
+            adapter = BudgetPolicy(self._passage(route, accounts, trace), accounts)
+        else:
+            adapter = route.limited(self._below_the_limits(route, accounts, trace))
+        if hedge_after is not None:
+            adapter = HedgePolicy(adapter, hedge_after)
+        if route.retry.attempts > 1 or route.adapter.info.has_key_function:
+            adapter = RetryPolicy(adapter, route.retry)
+        return adapter
+
+    def _passage(self, route: Route, accounts: Sequence[Account], trace: RunTrace | None) -> Passage:
+        passage = self._passages.get(route) if trace is None else None
+        if passage is None:
+            adapter = self._below_the_limits(route, accounts, trace)
+            passage = Passage(adapter, route.limited, runs_users_code=route.runs_users_code)
+            # A wrapper's continuations know the run's accounts, and each job has a route of its own.
+            if trace is None and not isinstance(route.adapter, WrapperBridge) and route in self.routes:
+                self._passages[route] = passage
+        return passage
+
+    def _below_the_limits(
+        self, route: Route, accounts: Sequence[Account], trace: RunTrace | None
+    ) -> BaseAdapter:
         adapter = route.adapter
         if isinstance(adapter, WrapperBridge):
             adapter = adapter.going_on_through(partial(self._stack_below_a_wrapper, route, accounts))
@@ -114,16 +143,6 @@ class Setup:
             adapter = TracingPolicy(adapter, trace)
         if len(self.routes) > 1:
             adapter = BreakerPolicy(adapter, route.circuit)
-        # With no limits, it still learns a pace.
-        limited = partial(LimitsPolicy, quota=route.quota, retry=route.retry)
-        if accounts:
-            adapter = BudgetPolicy(adapter, accounts, limited, runs_users_code=route.runs_users_code)
-        else:
-            adapter = limited(adapter)
-        if hedge_after is not None:
-            adapter = HedgePolicy(adapter, hedge_after)
-        if route.retry.attempts > 1 or route.adapter.info.has_key_function:
-            adapter = RetryPolicy(adapter, route.retry)
         return adapter
 
     def _stack_below_a_wrapper(
@@ -131,5 +150,5 @@ class Setup:
     ) -> BaseAdapter:
         """For a continuation. It has no limits, since it would wait for the slot that its own turn holds."""
         if accounts:
-            adapter = BudgetPolicy(adapter, accounts, uncounted=uncounted)
+            adapter = BudgetPolicy(adapter, accounts, uncounted)
         return RetryPolicy(adapter, route.retry)

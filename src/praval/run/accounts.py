@@ -19,9 +19,9 @@ def accounts_for(
     setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord], outer: Sequence[Account]
 ) -> tuple[Account, ...]:
     """The run's own, and those of the `outer` runs, each once. `spent` has its attempts before a resume."""
-    if setup.budget is None and not outer:
-        return ()
     own = own_account(setup, store, spent)
+    if not outer:
+        return () if own is None else (own,)
     accounts: dict[object, Account] = {}
     for account in outer if own is None else (own, *outer):
         accounts[account.rank] = _stricter(accounts.get(account.rank, account), account)

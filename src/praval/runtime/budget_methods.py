@@ -34,7 +34,7 @@ class BudgetMethods:
             )
         standing = await account.standing()
         spent = standing.spent
-        cost = None if spent.unpriced else dollars(spent.cost)
+        cost = dollars(spent.cost) if account.is_priced and not spent.unpriced else None
         return Spending(spent.tokens, cost, spent.requests, standing.period.end)
 
     spent = sync_form(aspent)

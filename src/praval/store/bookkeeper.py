@@ -101,6 +101,7 @@ class Bookkeeper:
 
     def _store_and_check(self, posting: _Posting, hold: Hold, admits: Callable[[Standing], bool]) -> bool:
         """Of two processes that do this at once, at least one sees the other's row. So it takes no lock."""
+        assert hold.estimate is not None
         spending.hold(self._database, posting.row, posting.sheet, hold.estimate, self._id)
         standing = spending.read(self._database, posting.sheet, without=posting.row).standing
         try:

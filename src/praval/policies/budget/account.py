@@ -9,9 +9,9 @@ from time import monotonic
 from praval._background import SHARED_SERVICES
 from praval._portal import Latch
 from praval.models import AttemptRecord, Budget
-from praval.policies.budget.allowance import Allowance
+from praval.policies.budget.allowance import allowance_of
 from praval.policies.budget.amounts import Standing
-from praval.policies.budget.forecast import Forecast
+from praval.policies.budget.forecast import Estimate, Forecast
 from praval.policies.budget.hold import Hold
 from praval.providers.prepared import Prepared
 
@@ -33,25 +33,47 @@ class WaitingRoom:
 class Account(ABC):
     """Any number of loops and threads may share it."""
 
-    rank: tuple[object, ...]
-    """Each request takes its accounts in this order, so no two hold what the other waits for."""
+    __slots__ = (
+        "_forecasts",
+        "_room",
+        "_stuck",
+        "_stuck_at",
+        "allowance",
+        "budget",
+        "is_priced",
+        "waiting",
+    )
 
     def __init__(self, budget: Budget, owner: str, *, is_priced: bool) -> None:
         self.budget = budget
-        self.allowance = Allowance(budget, owner)
+        self.allowance = allowance_of(budget, owner)
         self.waiting: set[Hold] = set()
         """Their own threads add and remove them."""
-        self._is_priced = is_priced
+        self.is_priced = is_priced
         self._forecasts: dict[tuple[str, str], Forecast] = {}
         self._room: WaitingRoom | None = None
         self._stuck: Standing | None = None
         self._stuck_at = 0.0
 
-    def forecast_for(self, prepared: Prepared) -> Forecast:
+    @property
+    @abstractmethod
+    def rank(self) -> tuple[object, ...]:
+        """Names the spending. Requests take accounts in this order, so no two wait for each other."""
+
+    def _estimate(self, hold: Hold) -> Estimate:
+        if hold.estimate is None:
+            hold.estimate = self._forecast_for(hold.prepared).estimate(hold.prepared)
+        return hold.estimate
+
+    def _learn(self, hold: Hold, records: Sequence[AttemptRecord]) -> None:
+        if records and hold.estimate is not None:
+            self._forecast_for(hold.prepared).learn(hold.estimate, records[0])
+
+    def _forecast_for(self, prepared: Prepared) -> Forecast:
         model = (prepared.target.provider, prepared.target.model)
         forecast = self._forecasts.get(model)
         if forecast is None:
-            forecast = Forecast(is_priced=self._is_priced)
+            forecast = Forecast(is_priced=self.is_priced)
             self._forecasts[model] = forecast
         return forecast
 

@@ -1,6 +1,7 @@
 """Whether a budget lets one more request go. It is the same rule in memory and in a store."""
 
 import math
+from functools import lru_cache
 
 from praval.errors import BudgetExceededError
 from praval.models import Budget
@@ -55,6 +56,10 @@ class Allowance:
             f"The {self._owner} has used {spent} of Budget({name}={getattr(self._budget, name)}), so nothing "
             f"more was sent.{_renewal(period)} Raise the budget, or go on from `partial.messages`."
         )
+
+
+allowance_of = lru_cache(maxsize=256)(Allowance)
+"""Each run with a budget of its own asks for the same."""
 
 
 def _renewal(period: Period) -> str:

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from praval.models import AttemptRecord
 from praval.policies.budget.amounts import Amount, nanodollars
-from praval.policies.budget.prices import is_by_the_token, rates_for
+from praval.policies.budget.prices import Rates, is_by_the_token, rates_for
+from praval.policies.budget.sizes import size_of
 from praval.providers.prepared import Prepared
 from praval.wire.turn import BYTES_PER_TOKEN
 
+_LARGEST_WINDOW = 2**21
+_DEAREST_TIER = 6
+"""How many times the standard price a request may choose to pay."""
 _MARGIN = 2
 _WEIGHT_OF_THE_LATEST = 0.15
 _UNLISTED_RATE = 50_000
@@ -21,6 +25,18 @@ class Estimate(NamedTuple):
 
     most: Amount
     likely: Amount
+    size: int
+    """The prompt's tokens by our own count."""
+
+
+def ceiling_of(prepared: Prepared, *, is_priced: bool) -> Amount:
+    """More than any request to this model can use. It is known without a look at the request."""
+    window = prepared.capabilities.context_window or _LARGEST_WINDOW
+    output = prepared.capabilities.output_limit or window
+    if not is_priced:
+        return Amount(window + output)
+    rates = rates_for(prepared.tariff(), {}, window, time.time()) or Rates(_UNLISTED_RATE, _UNLISTED_RATE, 0)
+    return Amount(window + output, rates.cost(window, output) * _DEAREST_TIER)
 
 
 class _Figure:
@@ -55,7 +71,8 @@ class Forecast:
         self._rate: _Figure | None = None
         """Nanodollars for a token, on bills that the listed rates do not explain."""
 
-    def estimate(self, prepared: Prepared, size: int) -> Estimate:
+    def estimate(self, prepared: Prepared) -> Estimate:
+        size = size_of(prepared)
         window = prepared.capabilities.context_window or math.inf
         most_input = int(min(size * self._ratio.most + self._added.most, window)) + 1
         likely_input = int(min(size * self._ratio.usual + self._added.usual, most_input))
@@ -66,7 +83,7 @@ class Forecast:
         most = most_input + most_output
         likely = likely_input + likely_output
         if not self._is_priced:
-            return Estimate(Amount(most), Amount(likely))
+            return Estimate(Amount(most), Amount(likely), size)
 
         rates = rates_for(prepared.tariff(), prepared.asked_bill().terms, likely_input, time.time())
         if rates is not None:
@@ -81,12 +98,13 @@ class Forecast:
         if self._rate is not None:
             most_cost = max(most_cost, math.ceil(most * self._rate.most))
             likely_cost = max(likely_cost, math.ceil(likely * self._rate.usual))
-        return Estimate(Amount(most, most_cost), Amount(likely, likely_cost))
+        return Estimate(Amount(most, most_cost), Amount(likely, likely_cost), size)
 
-    def learn(self, size: int, estimate: Estimate, record: AttemptRecord) -> None:
-        """`record` is of a request of that `size`, for which `estimate` was made."""
+    def learn(self, estimate: Estimate, record: AttemptRecord) -> None:
+        """`record` is of the request for which `estimate` was made."""
         if record.outcome != "ok":
             return
+        size = estimate.size
         used = record.charged
         ratio = min(used.input_tokens / (size or 1), BYTES_PER_TOKEN)
         self._ratio.learn(ratio)

@@ -6,7 +6,8 @@ from time import monotonic
 from praval._concurrency import Loop
 from praval.models import AttemptRecord
 from praval.policies.budget.amounts import Charge
-from praval.policies.budget.forecast import Estimate, Forecast
+from praval.policies.budget.forecast import Estimate
+from praval.providers.prepared import Prepared
 
 UNREAD_SECONDS = 1.0
 BLOCKED_LOOP_SECONDS = 5.0
@@ -49,12 +50,13 @@ class Pulse:
 class Hold:
     """It is made before the account is asked, and is settled whether or not the account ever granted it."""
 
-    __slots__ = ("charged_inside", "enclosing", "estimate", "forecast", "is_settled", "pulse", "uncounted")
+    __slots__ = ("charged_inside", "enclosing", "estimate", "is_settled", "prepared", "pulse", "uncounted")
 
-    def __init__(self, forecast: Forecast, estimate: Estimate, pulse: Pulse) -> None:
-        self.forecast = forecast
-        self.estimate = estimate
+    def __init__(self, prepared: Prepared, pulse: Pulse) -> None:
+        self.prepared = prepared
         self.pulse = pulse
+        self.estimate: Estimate | None = None
+        """An account makes it only if it needs it."""
         self.is_settled = False
         self.enclosing: Hold | None = None
         """That of the attempt whose adapter makes this request. If there is one, this never waits."""

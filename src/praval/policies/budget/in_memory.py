@@ -1,4 +1,8 @@
-"""The account of a run or a runtime. While it is far from spent, a request only adds and compares."""
+"""The account of a run or a runtime.
+
+Estimates and exact costs would add a fifth to the work of a call. So it first tries upper bounds that cost
+next to nothing, and works out the finer figures only when those leave no room.
+"""
 
 import threading
 import time
@@ -10,38 +14,71 @@ from praval._background import SHARED_SERVICES
 from praval.models import AttemptRecord, Budget
 from praval.policies.budget.account import Account
 from praval.policies.budget.amounts import Amount, Charge, Standing, nanodollars, period_at
+from praval.policies.budget.forecast import ceiling_of
 from praval.policies.budget.hold import Hold
 from praval.policies.budget.prices import cost_at_most
 from praval.policies.ledger import Ledger
+from praval.profiles import Capabilities
+from praval.providers.prepared import Prepared
 
 _STALL_CHECK_SECONDS = 0.1
+_LEARN_FROM_ONE_IN = 32
+"""While no estimate is needed, one is still made now and then, so that the first burst finds them good."""
+_NOTHING = Amount()
+_BOUNDLESS = Amount(2**62, 2**62)
 
 
 class MemoryAccount(Account):
+    """`_lock` guards all of its figures. The private methods that do not take it are called with it."""
+
+    __slots__ = (
+        "_ceiling",
+        "_ceiling_covers",
+        "_checked_at",
+        "_cost_at_most",
+        "_held_cost",
+        "_held_tokens",
+        "_holds",
+        "_ledger",
+        "_lock",
+        "_period",
+        "_requests",
+        "_stalled",
+        "_tokens",
+        "_uncounted",
+        "_unestimated",
+    )
+
     def __init__(self, budget: Budget) -> None:
         super().__init__(budget, budget.scope, is_priced=budget.cost is not None)
-        self.rank = (0, id(self))
         # The garbage collector may end a request, and so settle, in a thread that is in here already.
         self._lock = threading.RLock()
         self._checked_at = 0.0
+        # A run seldom has two requests in flight, so its ceiling is not worth finding.
+        self._ceiling = _BOUNDLESS if budget.scope == "run" else _NOTHING
+        """What a hold without an estimate counts for."""
+        self._ceiling_covers: Capabilities | None = None
         self._begin_period()
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        return (0, id(self))
 
     def _begin_period(self) -> None:
         """A request counts in the period in which it was sent, so those in flight are forgotten too."""
         self._period = period_at(time.time(), self.budget.per)
-        self._ledger = Ledger()
-        """It gives the exact cost, which is slow, and is asked only once `_cost_at_most` is too high."""
+        self._uncounted: list[AttemptRecord] = []
+        """They wait for the next request, which most runs never make."""
+        self._ledger: Ledger | None = None
+        """It gives the exact cost."""
         self._tokens = 0
         self._cost_at_most: float = 0
         self._requests = 0
+        self._unestimated: set[Hold] = set()
         self._holds: dict[Hold, Amount] = {}
-        self._stalled: set[Hold] = set()
+        self._stalled: dict[Hold, Amount] = {}
         self._held_tokens = 0
         self._held_cost = 0
-
-    def _keep_up_with_the_clock(self) -> None:
-        if time.time() >= self._period.ends:
-            self._begin_period()
 
     def take_at_once(self, hold: Hold) -> bool:
         if self.waiting and hold.enclosing is None:
@@ -52,22 +89,40 @@ class MemoryAccount(Account):
         return False
 
     def _try(self, hold: Hold) -> bool:
-        allowance = self.allowance
         with self._lock:
             if hold.is_settled:
                 return False  # Its caller left just now.
-            self._keep_up_with_the_clock()
-            is_far_from_spent = (
-                self._tokens + self._held_tokens < allowance.tokens
-                and self._cost_at_most + self._held_cost < allowance.cost
-                and self._requests < allowance.requests
-                and hold.uncounted is None
-            )
-            if not is_far_from_spent and not self._admits(hold, self._standing()):
-                return False
+            self._catch_up()
+            if hold.uncounted is not None or not self._surely_has_room():
+                self._estimate_holds()
+                is_sure = hold.uncounted is None and self._surely_has_room()
+                if not is_sure and not self._admits(hold, self._standing()):
+                    return False
             self._requests += 1
-            self._hold(hold, hold.estimate.most)
+            if self._requests % _LEARN_FROM_ONE_IN == 0:
+                self._estimate(hold)
+            if self._ceiling is not _BOUNDLESS and hold.prepared.capabilities is not self._ceiling_covers:
+                self._raise_ceiling(hold.prepared)
+            self._unestimated.add(hold)
             return True
+
+    def _surely_has_room(self) -> bool:
+        allowance = self.allowance
+        count = len(self._unestimated)
+        return (
+            self._tokens + self._held_tokens + count * self._ceiling.tokens < allowance.tokens
+            and self._cost_at_most + self._held_cost + count * self._ceiling.cost < allowance.cost
+            and self._requests < allowance.requests
+        )
+
+    def _raise_ceiling(self, prepared: Prepared) -> None:
+        self._ceiling_covers = prepared.capabilities
+        self._ceiling = Amount(*map(max, self._ceiling, ceiling_of(prepared, is_priced=self.is_priced)))
+
+    def _estimate_holds(self) -> None:
+        while self._unestimated:
+            hold = self._unestimated.pop()
+            self._hold(hold, self._estimate(hold).most)
 
     def _hold(self, hold: Hold, amount: Amount) -> None:
         self._holds[hold] = amount
@@ -82,43 +137,55 @@ class MemoryAccount(Account):
     def settle(self, hold: Hold, records: Sequence[AttemptRecord], *, was_sent: bool) -> None:
         with self._lock:
             hold.is_settled = True
-            if hold not in self._holds:
+            if hold in self._unestimated:
+                self._unestimated.remove(hold)
+            elif hold in self._holds:
+                self._free(hold)
+                self._stalled.pop(hold, None)
+            else:
                 return
-            self._free(hold)
-            self._stalled.discard(hold)
             if not was_sent:
                 self._requests -= 1
-            self._count(records)
+            self._uncounted += records
+            if hold.estimate is not None:
+                self._learn(hold, records)
         if self.waiting and self._room is not None and (services := SHARED_SERVICES.running):
             services.call_soon(self._room.freed.set)
 
     def add(self, records: Sequence[AttemptRecord]) -> None:
         with self._lock:
-            self._keep_up_with_the_clock()
+            self._catch_up()
             self._requests += len(records)
-            self._count(records)
+            self._uncounted += records
 
-    def _count(self, records: Sequence[AttemptRecord]) -> None:
+    def _catch_up(self) -> None:
+        if time.time() >= self._period.ends:
+            self._begin_period()
+        records = self._uncounted
+        if not records:
+            return
+        self._uncounted = []
         for record in records:
             self._tokens += record.charged.total_tokens
-            if self._is_priced:
-                self._cost_at_most += cost_at_most(record)
-        if self._is_priced or self.budget.scope == "runtime":  # A run's cost is read from its response.
+        if self.is_priced:
+            self._cost_at_most += sum(map(cost_at_most, records))
+            self._ledger = self._ledger or Ledger()
             self._ledger.add(records)
 
     async def standing(self) -> Standing:
         with self._lock:
-            self._keep_up_with_the_clock()
-            return self._standing(with_cost=True)
+            self._catch_up()
+            self._estimate_holds()
+            return self._standing()
 
-    def _standing(self, *, with_cost: bool = False) -> Standing:
-        spent = Charge(self._tokens, 0, self._requests)
-        if self._is_priced or with_cost:
-            cost = self._ledger.budgeted_cost
-            spent = spent._replace(unpriced=1) if cost is None else spent._replace(cost=nanodollars(cost))
-        if self._is_priced and not spent.unpriced:
+    def _standing(self) -> Standing:
+        cost = 0 if self._ledger is None else self._ledger.budgeted_cost
+        if cost is None:
+            spent = Charge(self._tokens, 0, self._requests, unpriced=1)
+        else:
+            spent = Charge(self._tokens, nanodollars(cost), self._requests)
             self._cost_at_most = spent.cost
-        stalled = [self._holds[hold] for hold in self._stalled]
+        stalled = self._stalled.values()
         largest = Amount(*map(max, zip(*stalled, strict=True)))
         held = Amount(self._held_tokens, self._held_cost)
         return Standing(self._period, spent, held, len(self._holds) - len(stalled), largest)
@@ -132,11 +199,11 @@ class MemoryAccount(Account):
 
     def _shrink_stalled_holds(self) -> None:
         with self._lock:
-            for hold in self._holds.keys() - self._stalled:
+            for hold in self._holds.keys() - self._stalled.keys():
                 if hold.pulse.has_stalled() and hold in self._holds:
-                    self._stalled.add(hold)
+                    self._stalled[hold] = self._estimate(hold).likely
                     self._free(hold)
-                    self._hold(hold, hold.estimate.likely)
+                    self._hold(hold, self._stalled[hold])
 
     async def _until_worth_trying(self) -> None:
         with anyio.move_on_after(_STALL_CHECK_SECONDS):

@@ -1,6 +1,6 @@
 """Send nothing once a budget is used up, and nothing that the requests in flight may leave no room for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from operator import attrgetter
 from time import monotonic
@@ -10,63 +10,87 @@ from praval.policies.budget.account import Account
 from praval.policies.budget.prices import require_price
 from praval.policies.budget.reservation import ENCLOSING, Reservation, until_written
 from praval.policies.policy import Policy
+from praval.profiles import Capabilities
 from praval.providers.adapter import BaseAdapter
-from praval.providers.attempt import Items, Progress, Tally
+from praval.providers.attempt import Items, Tally
 from praval.providers.open_streams import bound
 from praval.providers.prepared import JobRequest, Prepared, TurnOptions
+from praval.providers.registry import bridged
 from praval.providers.timing import Deadline
 
+_rank_of = attrgetter("rank")
+_waiting_in = attrgetter("waiting")
 
-class BudgetPolicy(Policy):
-    """Holds each attempt to all the `accounts`.
 
-    `limited` puts an adapter in its limits. An attempt reserves once it has passed those, since others have
-    been spending while it waited there. If it must then wait for room, it first gives its slot back: other
-    budgets may share those limits, and so may the requests that it waits for.
+class Passage:
+    """The way from a budget through the limits to the model. Runs with different accounts may share it.
+
+    An attempt reserves once it has passed the limits, since others have been spending while it waited there.
+    If it must then wait for room, it first gives its slot back: other budgets may share those limits, and so
+    may the requests that it waits for.
     """
 
     def __init__(
         self,
-        adapter: Adapter,
-        accounts: Sequence[Account],
+        adapter: BaseAdapter,
         limited: Callable[[BaseAdapter], BaseAdapter] = lambda adapter: adapter,
         *,
         runs_users_code: bool = True,
-        uncounted: Tally | None = None,
+    ) -> None:
+        """`limited` puts an adapter in its limits."""
+        self.reservations: dict[Deadline, Reservation] = {}
+        """Those on their way down. Attempts that share a deadline never run side by side."""
+        self.adapter = limited(_Reserving(adapter, self.reservations))
+        self.runs_users_code = runs_users_code
+        self._priced: Capabilities | None = None
+
+    def require_price(self, prepared: Prepared) -> None:
+        """Of a request, only its options for the provider and its capabilities can change the answer."""
+        if prepared.given.provider_options:
+            require_price(prepared)
+        elif prepared.capabilities is not self._priced:
+            require_price(prepared)
+            self._priced = prepared.capabilities
+
+
+class BudgetPolicy(Policy):
+    """Holds each attempt to all the `accounts`."""
+
+    def __init__(
+        self, adapter: Adapter | Passage, accounts: Sequence[Account], uncounted: Tally | None = None
     ) -> None:
         """`uncounted` is for a continuation below a wrapper, and has that wrapper's requests so far."""
-        super().__init__(adapter)
-        self._accounts = sorted(accounts, key=attrgetter("rank"))
-        self._needs_price = any(account.budget.cost is not None for account in accounts)
-        self._limited = limited
-        self._runs_users_code = runs_users_code
+        self._passage = adapter if isinstance(adapter, Passage) else Passage(bridged(adapter))
+        self.adapter = self._passage.adapter
+        self.info = self.adapter.info
+        self._accounts = accounts if len(accounts) == 1 else sorted(accounts, key=_rank_of)
         self._uncounted = uncounted
 
     def prepare(self, request: ModelRequest | JobRequest, options: TurnOptions) -> Prepared:
-        prepared = self._limited(self.adapter).prepare(request, options)
-        if self._needs_price:
-            require_price(prepared)
+        prepared = self.adapter.prepare(request, options)
+        for account in self._accounts:
+            if account.budget.cost is not None:
+                self._passage.require_price(prepared)
         return prepared
 
-    async def wait_to_retry(self, seconds: float) -> None:
-        await self._limited(self.adapter).wait_to_retry(seconds)
-
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        passage = self._passage
         reservation = Reservation(self._accounts, prepared, deadline, self._uncounted)
         pulse = reservation.pulse
-        adapter = self._limited(_Reserving(self.adapter, reservation))
         tally = Tally()
-        must_wait = reservation.would_queue()
+        # Behind a line there is no room, so a trip through the limits would be wasted.
+        must_wait = any(map(_waiting_in, self._accounts))
+        passage.reservations[deadline] = reservation
         try:
             while not reservation.was_sent:
                 if must_wait:
                     await reservation.take_in_turn()
-                items = adapter.send(prepared, deadline)
-                if self._runs_users_code:
+                items = self.adapter.send(prepared, deadline)
+                if passage.runs_users_code:
                     items = _enclosed(items, reservation)
                 try:
                     async for item in items:
-                        if isinstance(item, Progress):
+                        if not isinstance(item, list):
                             tally.append(item)
                         pulse.paused_at = monotonic()
                         yield item
@@ -76,6 +100,7 @@ class BudgetPolicy(Policy):
                 finally:
                     await items.aclose()
         finally:
+            del passage.reservations[deadline]
             writes = reservation.settle(tally.records())
         if writes:
             await until_written(writes)
@@ -86,20 +111,21 @@ class _NoRoom(Exception):
 
 
 class _Reserving(Policy):
-    """For one attempt, below the limits."""
+    """The part of a budget that is below the limits."""
 
-    def __init__(self, adapter: BaseAdapter, reservation: Reservation) -> None:
+    def __init__(self, adapter: BaseAdapter, reservations: Mapping[Deadline, Reservation]) -> None:
         super().__init__(adapter)
-        self._reservation = reservation
+        self._reservations = reservations
 
     def send(self, prepared: Prepared, deadline: Deadline) -> Items:
-        if not self._reservation.take_at_once():
+        reservation = self._reservations[deadline]
+        if not reservation.take_at_once():
             return self._send_if_free(prepared, deadline)
-        self._reservation.was_sent = True
+        reservation.was_sent = True
         return self.adapter.send(prepared, deadline)
 
     async def _send_if_free(self, prepared: Prepared, deadline: Deadline) -> Items:
-        if not await self._reservation.take_if_free():
+        if not await self._reservations[deadline].take_if_free():
             raise _NoRoom
         async with aclosing(self.send(prepared, deadline)) as items:
             async for item in items:

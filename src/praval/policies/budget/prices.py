@@ -78,20 +78,20 @@ def cost_at_most(record: AttemptRecord) -> float:
 def require_price(prepared: Prepared) -> None:
     """Refuse a budget in money if it is already clear that the cost of this request will be unknown."""
     target = prepared.target
-    if states_its_costs(target):
-        return
     asked = prepared.asked_bill()
+    is_listed = not asked.unpriced and _has_rates(prepared.tariff(), tuple(asked.terms.items()))
+    if is_listed or states_its_costs(target):
+        return
     if asked.unpriced:
         raise ConfigurationError(
             f"{asked.unpriced} on {target} has {NO_KNOWN_PRICE}, so a budget in money cannot hold. "
             "Budget in tokens."
         )
-    if not _has_rates(prepared.tariff(), tuple(asked.terms.items())):
-        terms = "".join(f" with {name}={value!r}" for name, value in asked.terms.items())
-        raise ConfigurationError(
-            f"{target}{terms} has {NO_KNOWN_PRICE}, so a budget in money cannot hold. "
-            "Pass price=Price(...), or budget in tokens."
-        )
+    terms = "".join(f" with {name}={value!r}" for name, value in asked.terms.items())
+    raise ConfigurationError(
+        f"{target}{terms} has {NO_KNOWN_PRICE}, so a budget in money cannot hold. "
+        "Pass price=Price(...), or budget in tokens."
+    )
 
 
 @lru_cache(maxsize=256)  # Each round of a run asks the same.

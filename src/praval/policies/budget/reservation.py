@@ -14,7 +14,6 @@ from praval.models import AttemptRecord
 from praval.policies.budget.account import Account
 from praval.policies.budget.amounts import charge_for
 from praval.policies.budget.hold import Hold, Pulse
-from praval.policies.budget.sizes import size_of
 from praval.providers.attempt import Tally
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
@@ -31,7 +30,7 @@ ENCLOSING: ContextVar[tuple["Reservation", ...]] = ContextVar("praval_reservatio
 class Reservation:
     """Whatever happens after it is made, it must be settled."""
 
-    __slots__ = ("_deadline", "_provider", "_size", "_untaken", "holds", "pulse", "was_sent")
+    __slots__ = ("_deadline", "_provider", "_untaken", "holds", "pulse", "was_sent")
 
     def __init__(
         self, accounts: Sequence[Account], prepared: Prepared, deadline: Deadline, uncounted: Tally | None
@@ -41,12 +40,10 @@ class Reservation:
         self.was_sent = False
         self._deadline = deadline
         self._provider = prepared.target.provider
-        self._size = size_of(prepared)
         self.holds: dict[Account, Hold] = {}
         self._untaken = list(accounts)
         for account in accounts:
-            forecast = account.forecast_for(prepared)
-            self.holds[account] = Hold(forecast, forecast.estimate(prepared, self._size), self.pulse)
+            self.holds[account] = Hold(prepared, self.pulse)
         for enclosing in ENCLOSING.get():
             self._go_inside(enclosing, uncounted)
 
@@ -58,9 +55,6 @@ class Reservation:
                 hold.enclosing = outer
                 if uncounted is not None:
                     hold.uncounted = charge_for(outer.not_yet_charged(uncounted.records()), requests=0)
-
-    def would_queue(self) -> bool:
-        return any(account.waiting and hold.enclosing is None for account, hold in self.holds.items())
 
     def take_at_once(self) -> bool:
         """Take the holds that need no wait and no I/O, and say whether those were all."""
@@ -86,7 +80,9 @@ class Reservation:
         try:
             while not self.take_at_once():
                 account = self._untaken[0]
-                await self._in_time(account.take_in_turn(self.holds[account]))
+                hold = self.holds[account]
+                if hold.enclosing is None or not await self._in_time(account.take_if_free(hold)):
+                    await self._in_time(account.take_in_turn(hold))
                 del self._untaken[0]
         finally:
             for pulse in pulses:
@@ -114,8 +110,6 @@ class Reservation:
         writes = []
         for account, hold in self.holds.items():
             own = hold.not_yet_charged(records)
-            if own:
-                hold.forecast.learn(self._size, hold.estimate, own[0])
             if hold.enclosing is not None:
                 hold.enclosing.charged_inside = [*hold.enclosing.charged_inside, *records]
             written = account.settle(hold, own, was_sent=self.was_sent)

@@ -42,14 +42,19 @@ class StoredAccount(Account):
         super().__init__(budget, f"tenant {tenant!r}", is_priced=True)
         self.tenant = tenant
         self.book = book
-        self.rank = (1, tenant, budget.per.total_seconds() if budget.per else 0, id(book))
         self._failure = ""
         self._failed_at = 0.0
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        per = self.budget.per
+        return (1, self.tenant, per.total_seconds() if per else 0, id(self.book))
 
     def _period(self) -> Period:
         return period_at(time.time(), self.budget.per)
 
     def take_at_once(self, hold: Hold) -> bool:
+        self._estimate(hold)  # Here, since the services loop is for all and must stay free.
         return False
 
     async def take_if_free(self, hold: Hold) -> bool:
@@ -79,6 +84,7 @@ class StoredAccount(Account):
 
     def settle(self, hold: Hold, records: Sequence[AttemptRecord], *, was_sent: bool) -> Latch | None:
         hold.is_settled = True
+        self._learn(hold, records)
         return self.book.settle(hold, self._charge_for(records, int(was_sent)))
 
     def add(self, records: Sequence[AttemptRecord]) -> Latch:
