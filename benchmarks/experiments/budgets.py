@@ -1,5 +1,6 @@
 """What a budget that is far from spent costs each request."""
 
+import random
 import statistics
 import tempfile
 import time
@@ -16,7 +17,7 @@ from ..trial import Subject, asking, check, for_each, right_text
 MODEL = "openai-chat:gpt-4o"
 """It has a listed price, which is more work than a `Price`."""
 CONCURRENCY = 50
-ROUNDS = 20
+ROUNDS = 60
 IN_MEMORY = {
     "None": None,
     "Tokens, for the runtime": Budget(tokens=10**9, scope="runtime"),
@@ -43,15 +44,15 @@ async def per_call(runtime: ModelRuntime, calls: int, concurrency: int) -> tuple
     return (time.process_time() - cpu) / calls, (time.monotonic() - clock) / calls
 
 
-async def in_memory(subject: Subject, calls: int) -> dict[str, float]:
+async def in_memory(subject: Subject, calls: int) -> dict[str, list[float]]:
     """The budgets take turns, so that a noisy second does not fall on only one of them."""
     runtimes = {name: connect(subject, budget=budget) for name, budget in IN_MEMORY.items()}
     samples = {name: [] for name in runtimes}
     for _ in range(ROUNDS + 1):
-        for name, runtime in runtimes.items():
-            cpu, _ = await per_call(runtime, calls, CONCURRENCY)
+        for name in random.sample(list(runtimes), len(runtimes)):
+            cpu, _ = await per_call(runtimes[name], calls, CONCURRENCY)
             samples[name].append(cpu)
-    return {name: statistics.median(found[1:]) for name, found in samples.items()}
+    return {name: found[1:] for name, found in samples.items()}
 
 
 async def stored(subject: Subject, store: str, calls: int) -> dict[str, float]:
@@ -65,9 +66,15 @@ async def stored(subject: Subject, store: str, calls: int) -> dict[str, float]:
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
     lab.play(Plain)
-    calls = lab.size(500)
-    cpu = lab.trial(in_memory, PRAVAL, calls=calls)
-    lost = {name: (1 - cpu["None"] / seconds) * 100 for name, seconds in cpu.items()}
+    calls = lab.size(200)
+    samples = lab.trial(in_memory, PRAVAL, calls=calls)
+    cpu = {name: statistics.median(found) for name, found in samples.items()}
+    lost = {
+        name: statistics.median(
+            100 - 100 * plain / own for plain, own in zip(samples["None"], found, strict=True)
+        )
+        for name, found in samples.items()
+    }
     yield f"Medians of {ROUNDS} rounds of {calls:,} calls, {CONCURRENCY} at a time."
     rows = ([name, f"{cpu[name] * 1e6:,.0f}", f"{lost[name]:.1f}"] for name in cpu)
     yield table(["Budget in memory", "CPU for a call, µs", "Throughput lost, %"], rows)

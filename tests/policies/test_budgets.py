@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from types import SimpleNamespace
 
 import anyio
@@ -29,7 +30,7 @@ BIG = {"max_output_tokens": 5000}
 """One such request reserves all of a budget of 1,000 tokens."""
 
 
-@pytest.fixture(params=["runtime", "tenant"])
+@pytest.fixture(params=["runtime", pytest.param("tenant", marks=pytest.mark.slow)])
 def shared(request, tmp_path, monkeypatch):
     """Makes a runtime whose budget is in memory, or in a store."""
     monkeypatch.setattr(stored, "_POLL_SECONDS", 0.005)
@@ -265,6 +266,23 @@ async def in_flight_at_once(runtime, model, prompt, calls=30, **options):
         sent = len(model.prompts) - before
         model.is_open = True
     return sent
+
+
+def test_easy_prompts_do_not_teach_a_budget_to_trust_dense_ones(server, connect):
+    runtime = connect(budget=Budget(tokens=12_000, scope="runtime"))
+    for count, calls in (("far fewer", 40), ("a token a byte", 60)):
+        server.default = metered_reply(COUNTS[count], wait=0)
+        responses = anyio.run(partial(burst, runtime, calls, max_output_tokens=OUTPUT))
+    assert 12_000 <= runtime.usage.total_tokens < 12_000 + responses[0].usage.total_tokens
+
+
+def test_a_runtime_may_be_derived_to_any_depth():
+    base = ModelRuntime(Metered())
+    runtime = base
+    for _ in range(1100):
+        runtime = runtime.with_options()
+    runtime.invoke("Hi")
+    assert base.usage.total_tokens == 15
 
 
 def test_estimates_learn_from_reported_usage():

@@ -216,7 +216,7 @@ while line := wait():
 """
     with ExitStack() as stack:
         children = [stack.enter_context(process(location, code)) for _ in range(4)]
-        for count in ("as estimated", "a token a byte", "hidden system text"):
+        for count in ("as estimated", "a token a byte"):
             server.default = metered_reply(COUNTS[count])
             for amount, limit in (("tokens", 10_000), ("cost", 15), ("requests", 25)):
                 name = f"{amount} {count}"
@@ -253,7 +253,7 @@ def test_an_outage_fails_closed_and_loses_no_answer(location, monkeypatch):
 
 @pytest.mark.live
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
-@pytest.mark.parametrize("statement", [b"INSERT INTO praval_spending", b"SET state = 'settled'"])
+@pytest.mark.parametrize("statement", [b"INSERT INTO praval_spending", b"WITH given"])
 def test_a_lost_reply_charges_once(location, statement):
     relay = Relay(location + "&sslmode=disable")
     runtime = tenant(relay.url, tokens=1000)

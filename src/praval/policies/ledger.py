@@ -64,13 +64,18 @@ class Ledger:
         self._usage = _NO_USAGE
 
     def add(self, records: Sequence[AttemptRecord]) -> None:
-        # This needs no lock, which keeps the lock off most requests.
-        self._recent.extend([without_wire(record) for record in records])
+        kept = [without_wire(record) for record in records]
+        ledger: Ledger | None = self
+        while ledger is not None:  # A loop, since runtimes may be derived to any depth.
+            ledger = ledger.add_here(kept)
+
+    def add_here(self, records: list[AttemptRecord]) -> "Ledger | None":
+        """Gives the parent, which still lacks them."""
+        self._recent.extend(records)  # This needs no lock, which keeps the lock off most requests.
         if len(self._recent) >= _FOLD_AT:
             with self._lock:
                 self._fold()
-        if self._parent is not None:
-            self._parent.add(records)
+        return self._parent
 
     @property
     def usage(self) -> Usage:

@@ -9,6 +9,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -26,6 +27,7 @@ log = logging.getLogger("praval")
 
 _TICK_SECONDS = 0.25
 _RENEWALS_PER_EXPIRY = 6
+_SETTLED_AT_ONCE = 100
 _ADD_UP_AT = 64
 _DROP_EVERY_SECONDS = 60
 _EXIT_SECONDS = 5.0
@@ -43,7 +45,7 @@ class _Posting:
     is_being_stored: bool = False
     """Its settlement must wait, or it might come before the row."""
     is_marked_stalled: bool = False
-    charge: Charge | None = None
+    charge: Charge = field(default_factory=Charge)
     tried: Latch = field(default_factory=Latch)
     written: Latch = field(default_factory=Latch)
 
@@ -78,7 +80,7 @@ class Bookkeeper:
     def reserve(self, sheet: Sheet, hold: Hold, admits: Callable[[Standing], bool]) -> bool:
         database = self._database
         with database:
-            if not self._has_thread:  # That keeps the database open, as it was when it was made ready.
+            if not self._open:  # Otherwise it has stayed open since it was made ready.
                 make_ready(database, create=True)
             reading = spending.read(database, sheet)
             if not admits(reading.standing):
@@ -96,7 +98,7 @@ class Bookkeeper:
                 return self._store_and_check(posting, hold, admits)
             finally:
                 posting.is_being_stored = False
-                if posting.charge is not None:
+                if hold.is_settled:
                     self._news.set()
 
     def _store_and_check(self, posting: _Posting, hold: Hold, admits: Callable[[Standing], bool]) -> bool:
@@ -146,7 +148,8 @@ class Bookkeeper:
             _at_work.add(self)
 
     def _keep_books(self) -> None:
-        with self._database:
+        self._database.add_user()
+        try:
             while self._has_work():
                 self._news.wait(_TICK_SECONDS)
                 self._news.clear()
@@ -158,6 +161,9 @@ class Bookkeeper:
                     self._note_failure(error)
                 else:
                     self._is_failing = False
+        finally:
+            with suppress(RuntimeError):  # Closing may need a thread, and none starts while Python exits.
+                self._database.remove_user()
 
     def _has_work(self) -> bool:
         with self._lock:
@@ -167,15 +173,20 @@ class Bookkeeper:
             return self._has_thread
 
     def _write_charges(self) -> None:
-        for posting in self._due_now():
-            assert posting.charge is not None
-            if posting.is_being_stored:
-                continue
+        due = [posting for posting in self._due_now() if not posting.is_being_stored]
+        settlements = [posting for posting in due if posting.hold is not None]
+        for start in range(0, len(settlements), _SETTLED_AT_ONCE):
+            some = settlements[start : start + _SETTLED_AT_ONCE]
+            spending.settle(self._database, {posting.row: posting.charge for posting in some})
+            self._note_written(some)
+        for posting in due:
             if posting.hold is None:
                 make_ready(self._database, create=True)
                 spending.add(self._database, posting.row, posting.sheet, posting.charge)
-            else:
-                spending.settle(self._database, posting.row, posting.charge)
+                self._note_written([posting])
+
+    def _note_written(self, postings: list[_Posting]) -> None:
+        for posting in postings:
             with self._lock:
                 del self._due[posting]
             posting.written.set()

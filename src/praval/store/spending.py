@@ -5,7 +5,7 @@ as spent. So if its process is alive after all, the settlement still replaces it
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from praval.policies.budget.amounts import Amount, Charge, Period, Standing
@@ -102,12 +102,16 @@ def mark_stalled(database: Database, row: int) -> bool:
     return changed > 0
 
 
-def settle(database: Database, row: int, charge: Charge) -> None:
+def settle(database: Database, charges: Mapping[int, Charge]) -> None:
+    """`charges` is by row. One statement takes them all, since each must wait for the disk."""
+    values = [value for row, charge in charges.items() for value in (row, *_bounded(charge))]
+    places = ", ".join(["(?, ?, ?, ?, ?)"] * len(charges))
     database.change(
-        """UPDATE praval_spending SET state = 'settled', tokens = ?, cost = ?, requests = ?, unpriced = ?
-        WHERE id = ?""",
-        *_bounded(charge),
-        row,
+        f"""WITH given (id, tokens, cost, requests, unpriced) AS (VALUES {places})
+        UPDATE praval_spending SET state = 'settled', (tokens, cost, requests, unpriced) = (
+            SELECT tokens, cost, requests, unpriced FROM given WHERE given.id = praval_spending.id)
+        WHERE id IN (SELECT id FROM given)""",
+        *values,
         retry=False,
     )
 

@@ -17,6 +17,8 @@ from praval.providers.prepared import Prepared
 
 STUCK_SECONDS = 10.0
 """For how long the line waits while all that is left belongs to stalled requests."""
+_ASKING_AT_ONCE = 4
+"""How many requests of one account may be asking a store. More would leave no thread for other tenants."""
 
 
 class WaitingRoom:
@@ -26,7 +28,7 @@ class WaitingRoom:
         self.loop = asyncio.get_running_loop()
         self.front = asyncio.Lock()
         """It goes to whoever asked first."""
-        self.asking = asyncio.Lock()
+        self.asking = asyncio.Semaphore(_ASKING_AT_ONCE)
         self.freed = asyncio.Event()
 
 

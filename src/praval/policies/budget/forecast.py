@@ -15,6 +15,7 @@ _LARGEST_WINDOW = 2**21
 _DEAREST_TIER = 6
 """How many times the standard price a request may choose to pay."""
 _MARGIN = 2
+_KEPT_OF_A_PEAK = 0.99
 _WEIGHT_OF_THE_LATEST = 0.15
 _UNLISTED_RATE = 50_000
 """Nanodollars for a token of a model that has no listed price, until it has stated a cost."""
@@ -42,18 +43,23 @@ def ceiling_of(prepared: Prepared, *, is_priced: bool) -> Amount:
 class _Figure:
     """A quantity that differs between requests. A race between threads loses one sample at worst."""
 
-    __slots__ = ("most", "usual")
+    __slots__ = ("_doubt", "_peak", "usual")
 
     def __init__(self, usual: float, most: float) -> None:
+        """Both are guesses, which give way to the samples."""
         self.usual = usual
-        self.most = most
+        self._doubt = most
+        self._peak = 0.0
+
+    @property
+    def most(self) -> float:
+        return max(self._doubt, self._peak * _MARGIN)
 
     def learn(self, sample: float) -> None:
         self.usual += (sample - self.usual) * _WEIGHT_OF_THE_LATEST
-        # It falls slowly, since the first requests of a burst to end are its smallest.
-        faded = self.most * (1 - _WEIGHT_OF_THE_LATEST)
-        raised = sample * _MARGIN
-        self.most = raised if raised > faded else faded
+        # Not at once, since the first requests of a burst to end are its smallest.
+        self._doubt *= 1 - _WEIGHT_OF_THE_LATEST
+        self._peak = max(sample, self._peak * _KEPT_OF_A_PEAK)
 
 
 class Forecast:
@@ -63,8 +69,8 @@ class Forecast:
 
     def __init__(self, *, is_priced: bool) -> None:
         self._is_priced = is_priced
-        self._ratio = _Figure(1, BYTES_PER_TOKEN)
-        """The provider's count of a prompt over ours. A token has at least one byte."""
+        self._ratio = _Figure(1, 0)
+        """The provider's count of a prompt over ours."""
         self._added = _Figure(0, 1000)
         """Input that the ratio cannot explain, such as a provider's own system text."""
         self._output = _Figure(256, 4096)
@@ -74,7 +80,8 @@ class Forecast:
     def estimate(self, prepared: Prepared) -> Estimate:
         size = size_of(prepared)
         window = prepared.capabilities.context_window or math.inf
-        most_input = int(min(size * self._ratio.most + self._added.most, window)) + 1
+        # A token has at least one byte. Earlier prompts are no guide, since the next may be all digits.
+        most_input = int(min(size * BYTES_PER_TOKEN + self._added.most, window)) + 1
         likely_input = int(min(size * self._ratio.usual + self._added.usual, most_input))
         is_audio = prepared.operation in ("transcription", "speech")
         limit = None if is_audio else prepared.output_limit()
