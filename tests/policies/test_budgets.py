@@ -17,6 +17,7 @@ import anyio
 import pytest
 
 from praval import Budget, ContentPart, Limits, ModelMessage, ModelRuntime, Retry, Timeouts, errors, providers
+from praval.models import ToolCall
 from praval.policies.budget import account, hold, in_memory, sizes, stored
 from praval.providers import Wrapper
 from praval.run.accounts import own_account
@@ -243,6 +244,19 @@ def test_continuations_below_a_wrapper_are_charged_once(via, shared, server, str
             via.answer(runtime, streamed)
         spent = via.call(runtime, "spent")
     assert (spent.tokens, spent.requests, len(server.requests)) == (45, 3, 3)
+
+
+def test_runs_inside_tools_on_several_loops_share_the_outer_runs_budget(via):
+    model = Metered(wait=0.002)
+
+    def delegate(backend: str) -> int:
+        """Ask many times at once."""
+        return len(anyio.run(burst, ModelRuntime(model), 10, "Hi", backend=backend))
+
+    calls = [ToolCall(id=name, name="delegate", arguments={"backend": name}) for name in ("asyncio", "trio")]
+    with pytest.raises(errors.BudgetExceededError):
+        via.invoke(ModelRuntime(ScriptedProvider(calls), budget=Budget(tokens=90)), tools=[delegate])
+    assert len(model.prompts) == 5
 
 
 def test_jobs_count_too(server, connect, tmp_path):

@@ -12,13 +12,14 @@ from decimal import Decimal
 import anyio
 import pytest
 
-from praval import Budget, ModelRuntime, errors
+from praval import Agent, Budget, ModelRuntime, errors, tool
+from praval.models import ToolCall
 from praval.run.accounts import accounts_for, charge
 from praval.store import bookkeeper, postgres_pool, spending
 from praval.testing import ScriptedProvider
 from tests.store.helpers import hear, process, sql, tell
 from tests.store.servers import Relay
-from tests.support.metered import COUNTS, PRICE, Metered, metered_reply
+from tests.support.metered import COUNTS, PRICE, Metered, burst, metered_reply
 from tests.support.server import wait_until
 
 IN_A_CHILD = """
@@ -35,10 +36,6 @@ def runtime(model, amounts, tenant="a", **options):
 def tenant(location, name="a", model=None, price=PRICE, **amounts):
     budget = Budget(scope="tenant", **amounts)
     return ModelRuntime(model or Metered(), budget=budget, store=location, tenant=name, price=price)
-
-
-def accounts_of(runtime, outer=()):
-    return accounts_for(runtime.assembly.setup, runtime.assembly.store, (), outer)
 
 
 def test_runtimes_count_the_same_spending_and_tenants_do_not(via, location):
@@ -67,17 +64,48 @@ def test_reading_creates_no_store(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_one_tenant_in_two_nested_budgets_is_charged_once_and_held_to_both(location):
-    outer = accounts_of(tenant(location, tokens=10, cost=5))
-    [account] = accounts_of(tenant(location, tokens=20, requests=3), outer)
-    assert account.budget == Budget(tokens=10, cost=5, requests=3, scope="tenant")
-    assert len(accounts_of(tenant(location, "b"), outer)) == 2
+def test_a_run_inside_a_tool_is_charged_once_and_held_to_both_budgets(via, location):
+    inner = tenant(location, tokens=1000)
+    answered = []
+
+    async def delegate() -> str:
+        """Ask many times at once."""
+        answered.extend(await burst(inner, 10, "Hi"))
+        return "Done"
+
+    outer = tenant(location, model=ScriptedProvider(ToolCall(id="c", name="delegate")), tokens=60)
+    with pytest.raises(errors.BudgetExceededError, match=r"Budget\(tokens=60\)"):
+        via.invoke(outer, tools=[delegate])
+    assert (len(answered), inner.spent().tokens, inner.spent().requests) == (3, 60, 4)
+
+
+def test_a_paused_run_that_the_budget_refuses_can_be_resumed_later(location):
+    @tool(requires_approval=True)
+    def refund() -> str:
+        """Refund the order."""
+        return "Refunded"
+
+    runtime = tenant(location, model=ScriptedProvider(ToolCall(id="c", name="refund"), "Done"), tokens=15)
+    with pytest.raises(errors.InterventionRequired) as paused:
+        runtime.invoke("Hi", tools=[refund])
+    runtime.approve(paused.value.interventions[0].id)
+    with pytest.raises(errors.BudgetExceededError):
+        runtime.resume(paused.value.run_id, tools=[refund])
+    richer = runtime.with_options(budget=Budget(tokens=100, scope="tenant"))
+    assert richer.resume(paused.value.run_id, tools=[refund]).content == "Done"
+    assert runtime.spent().tokens == 30
+
+
+def test_an_agent_and_a_map_spend_the_tenants_budget(location):
+    runtime = tenant(location, tokens=60)
+    Agent("clerk", runtime).chat("Hi")
+    assert [result.error for result in runtime.map(["Hi"] * 8)].count(None) == 3
 
 
 def test_attempts_of_another_process_can_be_charged(location):
     attempts = ModelRuntime(Metered(), price=PRICE).invoke("Hi").attempts
     runtime = tenant(location)
-    anyio.run(charge, accounts_of(runtime), attempts * 2)
+    anyio.run(charge, accounts_for(runtime.assembly.setup, runtime.assembly.store, (), ()), attempts * 2)
     assert (runtime.spent().tokens, runtime.spent().requests) == (30, 2)
 
 

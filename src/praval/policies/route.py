@@ -8,7 +8,7 @@ from praval.models import Budget, ModelRequest, Retry, Telemetry
 from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import Account, BudgetPolicy
 from praval.policies.budget.in_memory import MemoryAccount
-from praval.policies.budget.policy import Passage
+from praval.policies.budget.policy import Corridor
 from praval.policies.hedge import HedgePolicy
 from praval.policies.ledger import Ledger
 from praval.policies.limits import LimitsPolicy
@@ -88,7 +88,7 @@ class Setup:
         elif budget is not None and budget.scope == "runtime":
             self.account = MemoryAccount(budget)
         self._usual_accounts = () if self.account is None else (self.account,)
-        self._passages: dict[Route, Passage] = {}
+        self._corridors: dict[Route, Corridor] = {}
         self._usual_stacks: Mapping[Route, BaseAdapter] | None = None
 
     def stacks(self, accounts: Sequence[Account], trace: RunTrace | None) -> Mapping[Route, BaseAdapter]:
@@ -114,7 +114,7 @@ class Setup:
         """The policies that are configured, from the inside out. Fallback goes around all the stacks."""
         adapter: BaseAdapter
         if accounts:
-            adapter = BudgetPolicy(self._passage(route, accounts, trace), accounts)
+            adapter = BudgetPolicy(self._corridor(route, accounts, trace), accounts)
         else:
             adapter = route.limited(self._below_the_limits(route, accounts, trace))
         if hedge_after is not None:
@@ -123,15 +123,15 @@ class Setup:
             adapter = RetryPolicy(adapter, route.retry)
         return adapter
 
-    def _passage(self, route: Route, accounts: Sequence[Account], trace: RunTrace | None) -> Passage:
-        passage = self._passages.get(route) if trace is None else None
-        if passage is None:
+    def _corridor(self, route: Route, accounts: Sequence[Account], trace: RunTrace | None) -> Corridor:
+        corridor = self._corridors.get(route) if trace is None else None
+        if corridor is None:
             adapter = self._below_the_limits(route, accounts, trace)
-            passage = Passage(adapter, route.limited, runs_users_code=route.runs_users_code)
+            corridor = Corridor(adapter, route.limited, runs_users_code=route.runs_users_code)
             # A wrapper's continuations know the run's accounts, and each job has a route of its own.
             if trace is None and not isinstance(route.adapter, WrapperBridge) and route in self.routes:
-                self._passages[route] = passage
-        return passage
+                self._corridors[route] = corridor
+        return corridor
 
     def _below_the_limits(
         self, route: Route, accounts: Sequence[Account], trace: RunTrace | None

@@ -22,7 +22,7 @@ _rank_of = attrgetter("rank")
 _waiting_in = attrgetter("waiting")
 
 
-class Passage:
+class Corridor:
     """The way from a budget through the limits to the model. Runs with different accounts may share it.
 
     An attempt reserves once it has passed the limits, since others have been spending while it waited there.
@@ -57,11 +57,11 @@ class BudgetPolicy(Policy):
     """Holds each attempt to all the `accounts`."""
 
     def __init__(
-        self, adapter: Adapter | Passage, accounts: Sequence[Account], uncounted: Tally | None = None
+        self, adapter: Adapter | Corridor, accounts: Sequence[Account], uncounted: Tally | None = None
     ) -> None:
         """`uncounted` is for a continuation below a wrapper, and has that wrapper's requests so far."""
-        self._passage = adapter if isinstance(adapter, Passage) else Passage(bridged(adapter))
-        self.adapter = self._passage.adapter
+        self._corridor = adapter if isinstance(adapter, Corridor) else Corridor(bridged(adapter))
+        self.adapter = self._corridor.adapter
         self.info = self.adapter.info
         self._accounts = accounts if len(accounts) == 1 else sorted(accounts, key=_rank_of)
         self._uncounted = uncounted
@@ -70,23 +70,23 @@ class BudgetPolicy(Policy):
         prepared = self.adapter.prepare(request, options)
         for account in self._accounts:
             if account.budget.cost is not None:
-                self._passage.require_price(prepared)
+                self._corridor.require_price(prepared)
         return prepared
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
-        passage = self._passage
+        corridor = self._corridor
         reservation = Reservation(self._accounts, prepared, deadline, self._uncounted)
         pulse = reservation.pulse
         tally = Tally()
         # Behind a line there is no room, so a trip through the limits would be wasted.
         must_wait = any(map(_waiting_in, self._accounts))
-        passage.reservations[deadline] = reservation
+        corridor.reservations[deadline] = reservation
         try:
             while not reservation.was_sent:
                 if must_wait:
                     await reservation.take_in_turn()
                 items = self.adapter.send(prepared, deadline)
-                if passage.runs_users_code:
+                if corridor.runs_users_code:
                     items = _enclosed(items, reservation)
                 try:
                     async for item in items:
@@ -100,7 +100,7 @@ class BudgetPolicy(Policy):
                 finally:
                     await items.aclose()
         finally:
-            del passage.reservations[deadline]
+            del corridor.reservations[deadline]
             writes = reservation.settle(tally.records())
         if writes:
             await until_written(writes)
