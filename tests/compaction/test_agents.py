@@ -11,7 +11,7 @@ import pytest
 from praval import Agent, Compaction, ContentPart, ModelMessage, ToolSpec, errors, tool
 from praval.models import ToolCall
 from praval.testing import Reply
-from tests.compaction.models import Reader, Windowed, read, text_of
+from tests.compaction.models import Reader, Windowed, read, summary_of, text_of
 from tests.support.interfaces import SYNC
 
 ASK = {"role": "user", "content": "Go on."}
@@ -160,6 +160,26 @@ def test_a_message_that_cannot_fit_costs_the_agent_nothing():
         agent.chat("word " * 5000)
     agent.chat("Go on.")
     assert len(agent.history) == 42 and len(model.summaries) == paid and has_summary(model)
+
+
+def test_a_long_task_is_summarised_once_another_has_followed_it():
+    model = Windowed(3000, Reader(30, size=600).next_reply)
+    agent = Agent("clerk", model, compaction=Compaction(), tools=[read], max_tool_rounds=30)
+    agent.chat("MARK-1- " + "word " * 1300)
+    agent.chat("MARK-2- " + "text " * 1300)
+    assert marks_in(model.last_prompt) == {1, 2} and "word word" not in model.last_prompt
+
+
+def test_a_summary_that_was_written_for_a_larger_window(tmp_path):
+    large = Windowed(20_000, summarise=lambda prompt: summary_of(prompt) + " Also this." * 700)
+    agent = Agent("clerk", large, compaction=Compaction(at=0.1))
+    for number in range(24):
+        agent.chat(said(number))
+    agent.save(tmp_path / "h.json")
+    smaller, model = talked(0)
+    smaller.load(tmp_path / "h.json")
+    smaller.chat("Go on.")
+    assert large.summaries and model.refused == [] and marks_in(model.last_prompt) == set(range(24))
 
 
 def test_a_failed_summary_is_not_tried_in_every_turn():

@@ -9,7 +9,9 @@ from praval.testing import Reply
 from tests.cli.test_cli import praval
 from tests.compaction.models import is_for_a_summary, summary_of
 from tests.compaction.test_agents import marks_in, said
-from tests.support.speakers import say
+from tests.support.interfaces import SYNC
+from tests.support.server import Response, sse
+from tests.support.speakers import chat_chunk, say
 from tests.support.strict import StrictService
 from tests.support.strict.windows import tokens_in
 
@@ -56,6 +58,22 @@ def test_a_task_that_is_cut_silently_is_an_error(server, connect):
     with pytest.raises(errors.ContextWindowError, match="read only 1,024 tokens"):
         connect("openai-compatible:smol").invoke("word " * 5000, compaction=Compaction())
     assert len(server.requests) == 1
+
+
+def test_text_that_has_few_tokens_is_not_taken_for_a_cut(server, connect):
+    server.queue(say(Reply("One", input_tokens=300)), say(Reply("Two", input_tokens=340)))
+    agent = Agent("clerk", connect("ollama:smol"), compaction=Compaction())
+    assert [agent.chat("word " * 250), agent.chat("Results\n" + "=" * 4000)] == ["One", "Two"]
+
+
+def test_text_before_an_overflow_in_a_stream_is_void(server, connect):
+    overflow = sse({"error": {"code": 500, "message": "Context size has been exceeded."}})
+    server.queue(Response([chat_chunk("Half an answer"), overflow]))
+    server.default = say("Whole.")
+    history = [{"role": role, "content": said(0)} for role in ["user", "assistant"] * 8 + ["user"]]
+    streamed = SYNC.stream(connect("llama-cpp:smol"), history, compaction=Compaction())
+    assert streamed.kinds[:4] == ["start", "delta", "retry", "compaction"]
+    assert streamed.response.content == "Whole."
 
 
 def test_an_answer_that_fills_the_window_is_asked_for_again(server, connect, via):

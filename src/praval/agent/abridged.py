@@ -22,12 +22,11 @@ class Seal:
         self.count = count
         self.digest = digest
         self._last_match: tuple[Messages, Snapshot] | None = None
+        """So that a long history is not read through again in every turn."""
 
     @staticmethod
     def over(history: Messages, count: int) -> "Seal":
-        seal = Seal(count, _digest_of(history[:count]))
-        seal._remember(history[:count])
-        return seal
+        return Seal(count, _digest_of(history[:count]))
 
     def holds_for(self, history: Messages) -> bool:
         messages = history[: self.count]
@@ -38,13 +37,9 @@ class Seal:
             return True
         if _digest_of(messages) != self.digest:
             return False
-        self._remember(messages)
-        return True
-
-    def _remember(self, messages: Messages) -> None:
-        """So that a long history is not read through again in every turn."""
         snapshot = snapshot_of(messages)
         self._last_match = None if snapshot is None else (messages, snapshot)
+        return True
 
 
 def _digest_of(messages: Messages) -> str:

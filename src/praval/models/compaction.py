@@ -94,5 +94,5 @@ class Abridgement:
     measure: Measure | None = None
     failures: int = 0
     """How many summaries in a row have failed."""
-    retry_at: int = 0
-    """The length of the history at which another is worth a try."""
+    failed_at: int = 0
+    """The length of the history when the last one did."""

@@ -23,10 +23,11 @@ from praval.run import records
 from praval.run.compaction import changes
 from praval.run.compaction.gauge import Gauge
 from praval.run.compaction.planning import Plan, Planner
+from praval.run.compaction.signs import filled_the_window, was_cut_silently
 from praval.run.compaction.sizes import estimate_of
 from praval.run.compaction.summaries import Brief, Summariser, SummaryFailed
 from praval.run.compaction.view import forget, shown
-from praval.run.compaction.windows import Window, filled_the_window
+from praval.run.compaction.windows import Window
 from praval.run.journal import Journal
 from praval.run.model_turns import Batches, ModelTurns
 
@@ -35,7 +36,12 @@ log = logging.getLogger("praval")
 _MOST_OVERFLOWS_OF_A_STEP = 8
 _MESSAGES_BEFORE_A_RETRY = 8
 """After a summary has failed. It doubles with each failure in a row."""
+_LONGEST_WAIT = 256
 _LARGEST_OVERESTIMATE = 1.5
+
+# The codes of the overflows that no server has reported.
+_PROMPT_WAS_CUT = "prompt_cut_silently"
+_ANSWER_WAS_CUT = "answer_filled_window"
 
 
 class Compactor:
@@ -52,9 +58,6 @@ class Compactor:
         """That of the current step, with the whole history."""
         self._overflows = 0
         """Of the current step."""
-        self._void_answer: ModelResponse | None = None
-        """One that `after_step` has just refused."""
-        self._void_answer_was_cut = False
 
     @property
     def _abridgement(self) -> Abridgement:
@@ -89,21 +92,17 @@ class Compactor:
         request = self._request
         assert request is not None
         window = gauge.window_of(route, request)
-        if gauge.shows_silent_cut(answer, sent, route):
+        if was_cut_silently(sent, answer, route, gauge.measure):
             gauge.note_silent_cut(answer, window)
-            self._void_answer = answer
-            self._void_answer_was_cut = False
-            raise ContextWindowError(
-                f"{route.target} read only {answer.usage.input_tokens:,} tokens of a longer prompt."
-            )
+            problem = f"{route.target} read only {answer.usage.input_tokens:,} tokens of a longer prompt."
+            raise _void(answer, problem, _PROMPT_WAS_CUT)
         gauge.note_answer(answer, window)
         ran_out = answer.finish_reason == "length" and not was_cut_by_own_limit
         if ran_out and filled_the_window(answer, route, window):
             window.learn(answer.usage.total_tokens)
             if self._overflows == 0 and self._could_shrink(request, window):
-                self._void_answer = answer
-                self._void_answer_was_cut = True
-                raise ContextWindowError(f"The context window of {route.target} filled up during its answer.")
+                problem = f"The context window of {route.target} filled up during its answer."
+                raise _void(answer, problem, _ANSWER_WAS_CUT)
         # An agent's next turn begins from this. Every round's would only repeat the summary in the log.
         if not answer.tool_calls or not self._journal.state.messages:
             self._note()
@@ -114,14 +113,16 @@ class Compactor:
         window = gauge.window_of(route, request)
         self._request = request
         self._overflows += 1
-        void_answer = self._void_answer
-        self._void_answer = None
-        if void_answer is None:
+        was_answered = error.code in (_PROMPT_WAS_CUT, _ANSWER_WAS_CUT)
+        if not was_answered:
             gauge.note_refusal(error, window)
         self._note()
-        if void_answer is not None:
-            attempt = len(self._journal.state.attempts) + 1
-            yield [RetryEvent("reask", attempt, 0.0, str(error), void_answer.provider, void_answer.model)]
+        attempts = self._journal.state.attempts
+        # A server may also run out of room in the middle of a stream.
+        broke_off = attempts and attempts[-1].outcome == "error" and attempts[-1].charged.output_tokens > 0
+        if was_answered or broke_off:
+            target = route.target
+            yield [RetryEvent("reask", len(attempts) + 1, 0.0, str(error), target.provider, target.model)]
 
         planner = self._planner(request, window)
         is_hopeless = planner.fixed > planner.sizes.room * _LARGEST_OVERESTIMATE
@@ -135,8 +136,7 @@ class Compactor:
         if events:
             yield events
         # A prompt that left its answer too little room did fit, so at worst that answer comes again.
-        did_fit = void_answer is not None and self._void_answer_was_cut
-        if gauge.estimate >= refused and not did_fit:
+        if gauge.estimate >= refused and error.code != _ANSWER_WAS_CUT:
             failures = [event.error for event in events if event.type == "compaction"]
             raise _explained(error, failures[0] if failures else None)
 
@@ -159,7 +159,11 @@ class Compactor:
 
     def _awaits_a_retry(self, planner: Planner) -> bool:
         """A summary has failed lately, so another is asked for only if nothing else will do."""
-        return len(planner.history) < self._abridgement.retry_at
+        abridgement = self._abridgement
+        if abridgement.failures == 0:
+            return False
+        wait: int = min(_MESSAGES_BEFORE_A_RETRY * 2 ** (abridgement.failures - 1), _LONGEST_WAIT)
+        return 0 <= len(planner.history) - abridgement.failed_at < wait
 
     def _could_shrink(self, request: ModelRequest, window: Window) -> bool:
         planner = self._planner(request, window)
@@ -204,7 +208,7 @@ class Compactor:
         )
         log.info("Compacted a prompt from about %d tokens to %d.", tokens_before, event.tokens_after)
         for downgrade in downgrades:
-            log.warning("%s", downgrade.reason)
+            log.warning("Compaction: %r", downgrade.reason)  # It may quote a server.
         return [event, *downgrade_events(downgrades)]
 
     async def _summarise(self, end: int, as_seen: Outline, planner: Planner, route: Route) -> str | None:
@@ -235,7 +239,7 @@ class Compactor:
                 cuts = tuple(cut for cut in outline.cuts if cut.end > reached)
                 kept = planner.kept_before(reached)
                 outline = replace(outline, summary=summary, summarised=reached, kept=kept, cuts=cuts)
-                self._show(outline, planner, route, [], failures=0, retry_at=0)
+                self._show(outline, planner, route, [], failures=0)
                 await self._journal.save()
         return None
 
@@ -247,15 +251,13 @@ class Compactor:
         changes_the_past = (outline.summarised, outline.cleared) != (before.summarised, before.cleared)
         if changes_the_past and "bound_thinking" in route.profile.capabilities.history_rules:
             outline = replace(outline, unthought=len(planner.history))
-        self._gauge.note_compaction(planner.size_in(outline))
+        self._gauge.estimate = planner.size_in(outline)
         self._note(downgrades, outline=outline, **fields)
         forget(before)
 
     def _note_failure(self, failure: str, planner: Planner) -> list[Downgrade]:
-        failures = self._abridgement.failures
-        retry_at = len(planner.history) + _MESSAGES_BEFORE_A_RETRY * 2 ** min(failures, 5)
         downgrades = changes.downgrades_for([], failure)
-        self._note(downgrades, failures=failures + 1, retry_at=retry_at)
+        self._note(downgrades, failures=self._abridgement.failures + 1, failed_at=len(planner.history))
         return downgrades
 
     def _note(self, downgrades: list[Downgrade] | None = None, **fields: Any) -> None:
@@ -263,6 +265,12 @@ class Compactor:
         windows = self._abridgement.windows | self._gauge.windows
         abridgement = replace(self._abridgement, windows=windows, measure=self._gauge.measure, **fields)
         self._journal.note(records.HistoryCompacted(abridgement, downgrades or []))
+
+
+def _void(answer: ModelResponse, problem: str, code: str) -> ContextWindowError:
+    error = ContextWindowError(problem, code=code)
+    error.provider = answer.provider
+    return error
 
 
 def _explained(error: ContextWindowError, summary_failure: str | None) -> ContextWindowError:

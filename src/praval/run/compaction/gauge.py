@@ -5,8 +5,8 @@ from praval.models import ModelRequest, ModelResponse, Usage
 from praval.models.compaction import Abridgement, Measure
 from praval.policies.route import Route
 from praval.run.compaction.planning import Sizes
-from praval.run.compaction.sizes import Scale, estimate_of, estimate_of_text
-from praval.run.compaction.windows import Window, may_cut_silently, was_cut_silently
+from praval.run.compaction.sizes import Scale, estimate_of_text
+from praval.run.compaction.windows import Window
 from praval.wire.windows import overflow_in
 
 _USUAL_TRIGGER = 0.8
@@ -25,7 +25,6 @@ class Gauge:
         self.scale = Scale.of(known.measure)
         self.estimate = 0
         """Of the prompt that is about to be sent, before any hook has changed it."""
-        self._has_only_grown = True
 
     def window_of(self, route: Route, request: ModelRequest) -> Window:
         return Window(route, request, self.windows)
@@ -40,10 +39,6 @@ class Gauge:
         ceiling = max(trigger, min(window.tokens * _USUAL_TRIGGER, safe))
         return Sizes(*map(self.scale.estimate, (target, trigger, ceiling, window.room)))
 
-    def note_compaction(self, estimate: int) -> None:
-        self.estimate = estimate
-        self._has_only_grown = False
-
     def note_usage(self, usage: Usage, estimate: int, window: Window, replayed: int = 0) -> None:
         """`replayed` tokens of the answer's reasoning will be in the next prompt, and in no estimate."""
         # No tokenizer is so thrifty, so that count is missing, or leaves out what was cached.
@@ -51,7 +46,6 @@ class Gauge:
             return
         self.measure = Measure(window.model, estimate, usage.input_tokens + replayed)
         self.scale = Scale.of(self.measure)
-        self._has_only_grown = True
 
     def note_answer(self, answer: ModelResponse, window: Window) -> None:
         reasoning = answer.usage.reasoning_tokens or estimate_of_text(answer.reasoning)
@@ -69,18 +63,6 @@ class Gauge:
     def note_silent_cut(self, answer: ModelResponse, window: Window) -> None:
         """The server keeps what fits, so the window is about the most that it has been seen to hold."""
         window.learn(max(answer.usage.input_tokens, self._accepted_by(window)))
-
-    def shows_silent_cut(self, answer: ModelResponse, sent: ModelRequest, route: Route) -> bool:
-        if not may_cut_silently(route):
-            return False
-        measure = self.measure
-        is_comparable = (
-            measure is not None
-            and measure.model == str(route.target)
-            and self._has_only_grown
-            and estimate_of(sent) == self.estimate  # No hook has changed it.
-        )
-        return was_cut_silently(sent, answer, measure if is_comparable else None)
 
     def _accepted_by(self, window: Window) -> int:
         return self.measure.tokens if self.measure and self.measure.model == window.model else 0

@@ -84,8 +84,9 @@ class Planner:
         is_enough = size <= self.sizes.target and (has_shrunk or not must_shrink)
         if is_enough:
             return Plan(planned)
-        if end > outline.summarised and self._size_before(end, with_clearing) >= least_gain:
-            return Plan(planned, end)
+        for position in (end, self._latest):
+            if position > outline.summarised and self._size_before(position, with_clearing) >= least_gain:
+                return Plan(planned, position)
         # As a last resort, the latest round is summarised too.
         has_rounds = len(self.history) > max(self.task.stop, outline.summarised)
         if must_shrink and has_rounds and not has_shrunk:

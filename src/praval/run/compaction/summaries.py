@@ -9,9 +9,10 @@ from praval.errors import CapabilityError, ContextWindowError, InvalidRequestErr
 from praval.models import AttemptRecord, FinalEvent, ModelRequest, ModelResponse
 from praval.models.lender import Lender
 from praval.run.compaction.shortening import cut_text
+from praval.run.compaction.signs import was_cut_silently
 from praval.run.compaction.sizes import bytes_in, estimate_of_messages, estimate_of_text
-from praval.run.compaction.windows import SilentCut, Window, may_cut_silently, was_cut_silently
-from praval.run.compaction.wording import summary_prompt
+from praval.run.compaction.windows import Window
+from praval.run.compaction.wording import summary_prompt, transcript_of_summary
 from praval.run.model_turns import ModelTurns
 from praval.wire.turn import BYTES_PER_TOKEN
 from praval.wire.windows import overflow_in
@@ -29,6 +30,10 @@ _OPTIONS_FOR_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig
 
 class SummaryFailed(Exception):
     """Its text says why."""
+
+
+class _SilentCut(ContextWindowError):
+    """A server has answered without reading the whole prompt."""
 
 
 class Passage(NamedTuple):
@@ -63,16 +68,22 @@ class Summariser:
     ) -> None:
         self._attempts: list[AttemptRecord] = []
         self._turns = side_turns(lender)
-        self._fields = _fields_for(request, is_own_model=lender is None)
+        self._settings = ModelRequest(messages="-", **_fields_for(request, is_own_model=lender is None))
         self._windows = windows
         self._brief = brief
         self._slope = brief.slope
         self._overflows = 0
         self._has_a_second_try = brief.is_urgent
+        self._may_have_outgrown_its_room = True
+        """The summary so far may have been written for a larger window than this model's."""
 
     async def extend(self, summary: str, passages: deque[Passage]) -> tuple[str, int | None]:
         """Take the first few passages. Gives the summary with those in it, and the last one's end."""
         while True:
+            if self._may_have_outgrown_its_room and estimate_of_text(summary) > self._room() // 2:
+                passages.appendleft(Passage(transcript_of_summary(summary), None))
+                summary = ""
+            self._may_have_outgrown_its_room = False
             request, taken = self._request(summary, passages)
             try:
                 answer = await self._answer_to(request)
@@ -98,24 +109,29 @@ class Summariser:
     def _window_for(self, request: ModelRequest) -> Window:
         return Window(self._turns.route, request, self._windows)
 
+    def _window(self) -> int:
+        """Until more is known, the model is taken to hold as much as the run's own."""
+        return self._window_for(self._settings).tokens or self._brief.window
+
+    def _output_limit(self) -> int:
+        highest = self._turns.route.profile.capabilities.output_limit or _HIGHEST_OUTPUT_LIMIT
+        return min(self._window() // 4, self._brief.window // 4, highest, _HIGHEST_OUTPUT_LIMIT)
+
+    def _room(self) -> int:
+        """The highest estimate that a prompt may have."""
+        return int((self._window() - self._output_limit()) * _USABLE_SHARE / self._slope)
+
     def _request(self, summary: str, passages: deque[Passage]) -> tuple[ModelRequest, list[Passage]]:
-        brief = self._brief
-        bare = ModelRequest(messages="-", **self._fields)
-        window = self._window_for(bare).tokens or brief.window
-        output_limit = min(
-            min(window, brief.window) // 4,
-            self._turns.route.profile.capabilities.output_limit or _HIGHEST_OUTPUT_LIMIT,
-            _HIGHEST_OUTPUT_LIMIT,
-        )
-        words = min(brief.size, output_limit) // _TOKENS_PER_WORD
+        output_limit = self._output_limit()
+        words = min(self._brief.size, output_limit) // _TOKENS_PER_WORD
         words = max(min(words, _MOST_WORDS), _FEWEST_WORDS)
 
-        room = int((window - output_limit) * _USABLE_SHARE / self._slope)
-        task = cut_text(brief.task, room * BYTES_PER_TOKEN // 2)
+        room = self._room()
+        task = cut_text(self._brief.task, room * BYTES_PER_TOKEN // 2)
         spare = room - estimate_of_messages(summary_prompt(task, summary, "", words))
-        taken = _take(passages, max(spare, room // 8) * BYTES_PER_TOKEN)
+        taken = _take(passages, max(spare, room // 8, 1) * BYTES_PER_TOKEN)
         messages = summary_prompt(task, summary, "".join(passage.text for passage in taken), words)
-        return bare.replace(messages=messages, max_output_tokens=output_limit), taken
+        return self._settings.replace(messages=messages, max_output_tokens=output_limit), taken
 
     async def _answer_to(self, request: ModelRequest) -> ModelResponse:
         turns = self._turns
@@ -131,9 +147,9 @@ class Summariser:
                         answer = events[-1].response
         finally:
             self._attempts += turns.unfinished().attempts
-        if may_cut_silently(turns.route) and was_cut_silently(request, answer, None):
+        if was_cut_silently(request, answer, turns.route, None):
             self._window_for(request).learn(answer.usage.input_tokens)
-            raise SilentCut(f"{turns.route.target} read only a part of what it was to summarise.")
+            raise _SilentCut(f"{turns.route.target} read only a part of what it was to summarise.")
         return answer
 
     def _flaw_in(self, answer: ModelResponse) -> str | None:
@@ -147,16 +163,17 @@ class Summariser:
 
     def _learn_from(self, error: ContextWindowError, request: ModelRequest) -> None:
         self._overflows += 1
+        self._may_have_outgrown_its_room = True
         if self._overflows > _MOST_OVERFLOWS:
             raise SummaryFailed(str(error)) from None
-        if isinstance(error, SilentCut):
+        if isinstance(error, _SilentCut):
             return
         stated = overflow_in(str(error))
         estimate = estimate_of_messages(request.messages)
         window = self._window_for(request)
-        before = window.tokens or self._brief.window
+        before = self._window()
         window.learn_from_refusal(stated, int(estimate * self._slope), accepted=0)
-        if (window.tokens or 0) >= before:  # The window is right, so this text has more tokens than most.
+        if self._window() >= before:  # The window is right, so this text has more tokens than most.
             self._slope = max(self._slope * 1.5, (stated.prompt or 0) / estimate)
 
 

@@ -1,18 +1,10 @@
 """How large a model's context window is: by its profile, and by what its refusals and answers show."""
 
-from praval.errors import ContextWindowError
-from praval.models import ModelRequest, ModelResponse
-from praval.models.compaction import Measure
+from praval.models import ModelRequest
 from praval.policies.route import Route
-from praval.run.compaction.sizes import estimate_of, estimate_of_messages
 from praval.wire.windows import Overflow
 
 SMALLEST_WINDOW = 256
-
-_MAY_CUT_SILENTLY = ("ollama", "lmstudio")
-_NEVER_CUT_SILENTLY = ("vllm", "llama-cpp", "embedded")
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_LEAST_TELLING_GROWTH = 16
 
 
 class Window:
@@ -64,54 +56,3 @@ class Window:
         """A guess that was too low gives way to what the model has been seen to hold."""
         if self.is_learned and tokens > self._learned[self._key]:
             self._learned[self._key] = min(tokens, self._declared or tokens)
-
-
-class SilentCut(ContextWindowError):
-    """A server has answered without reading the whole prompt."""
-
-
-def may_cut_silently(route: Route) -> bool:
-    preset = route.target.local_preset
-    if preset in _MAY_CUT_SILENTLY:
-        return True
-    endpoint = route.adapter.info.endpoint
-    if endpoint is None or preset in _NEVER_CUT_SILENTLY or endpoint.address.host not in _THIS_MACHINE:
-        return False
-    # It may be one of those servers under another provider's name.
-    return preset is not None or endpoint.credentials.is_anonymous
-
-
-def was_cut_silently(sent: ModelRequest, answer: ModelResponse, earlier: Measure | None) -> bool:
-    """Whether the server counted too few tokens to have read all of `sent`. It gives no other sign.
-
-    `earlier` is the measure of a prompt that this one only adds to.
-    """
-    counted = answer.usage.input_tokens
-    if counted < SMALLEST_WINDOW or any(message.media for message in sent.messages):
-        return False  # What media counts for differs too much between models.
-    if counted < estimate_of_messages(sent.messages) * 0.4:
-        return True
-    # A prompt can also shrink because a template drops old reasoning, or tools give way to a schema.
-    may_shrink = any(message.reasoning for message in sent.messages) or bool(
-        sent.response_schema and sent.tools
-    )
-    if earlier is None or may_shrink:
-        return False
-    growth = estimate_of(sent) - earlier.estimate
-    return growth >= _LEAST_TELLING_GROWTH and counted - earlier.tokens < growth / 4
-
-
-def filled_the_window(answer: ModelResponse, route: Route, window: Window) -> bool:
-    """For an answer that ended with `length`, short of any limit that the request has set."""
-    usage = answer.usage
-    if usage.total_tokens < SMALLEST_WINDOW:
-        return False
-    if "context" in (answer.raw_finish_reason or ""):
-        return True
-    if window.tokens and usage.total_tokens >= window.tokens * 0.98:
-        return True
-    if route.target.local_preset is None and not may_cut_silently(route):
-        return False
-    # A local server may have an output limit of its own, and that would be a round number.
-    is_round = usage.output_tokens % 64 == 0 or usage.output_tokens % 100 == 0
-    return window.output_limit is not None or not is_round

@@ -41,6 +41,10 @@ def transcript_of(message: ModelMessage) -> str:
     return "".join(entries)
 
 
+def transcript_of_summary(summary: str) -> str:
+    return _tagged("summary", summary)
+
+
 def summary_prompt(task: str, earlier_summary: str, transcript: str, words: int) -> list[ModelMessage]:
     text = f"The assistant's present task:\n{_tagged('task', task)}\n"
     subject = "the conversation"
