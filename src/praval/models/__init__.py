@@ -1,6 +1,7 @@
 """The public contracts: requests, messages, responses, events and settings."""
 
 from praval.models.adapters import Adapter, AsyncAdapter, SyncAdapter, TextAdapter
+from praval.models.captured import ReceivedReply, SentRequest
 from praval.models.compaction import Compaction
 from praval.models.content import ContentPart, MediaSource
 from praval.models.costs import AttemptRecord, Price
@@ -37,6 +38,7 @@ from praval.models.response import (
     Transcript,
 )
 from praval.models.settings import Breaker, Budget, Limits, Retry, Telemetry, Timeouts
+from praval.models.spending import Spending
 from praval.models.step import Step
 from praval.models.usage import Usage
 
@@ -74,11 +76,14 @@ __all__ = [
     "Reask",
     "ReasoningDeltaEvent",
     "ReasoningLevel",
+    "ReceivedReply",
     "RequestOptions",
     "ResumeOptions",
     "Retry",
     "RetryEvent",
+    "SentRequest",
     "Speech",
+    "Spending",
     "StartEvent",
     "Step",
     "Stop",

@@ -108,8 +108,8 @@ class Asking:
             step.request = with_default_caching(step.request)
         run.set_step(step)
         run.turns.borrow(self._step.model)
-        may_be_stored = self._journal.is_claimed or (run.executor and run.executor.toolbox.may_pause)
-        if may_be_stored and step.request.metadata:
+        assert run.executor is not None
+        if step.request.metadata and (self._journal.is_claimed or run.executor.toolbox.may_pause):
             writable.require_storable(step.request)
         return step.request
 

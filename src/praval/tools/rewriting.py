@@ -10,12 +10,23 @@ from typing import Any
 from pydantic import RootModel, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from praval.tools.leaves import is_leaf
-from praval.tools.structure import ABSENT, Items, Part, contents_of, members_of, parts_of, with_parts
+from praval.tools.leaves import SCALARS, is_leaf
+from praval.tools.structure import (
+    ABSENT,
+    Arguments,
+    Items,
+    Part,
+    contents_of,
+    members_of,
+    parts_of,
+    with_parts,
+)
 
 
 def copy_of(value: Any, written: Any) -> Any:
     """For a hook to change in place. Leaves and opaque values are shared."""
+    if isinstance(value, Arguments) and SCALARS.issuperset(map(type, value.values())):
+        return dict(value)  # Most calls are such, and need no walk.
     parts = None if is_leaf(value) else parts_of(value, written)
     if parts is None:
         return value
