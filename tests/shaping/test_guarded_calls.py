@@ -18,6 +18,7 @@ from praval.testing import Reply, ScriptedProvider
 from tests.support.generated.drawing import FULL
 
 NEEDS_APPROVAL_ABOVE = 40
+CAPS = (30, 60, 90, 1000)
 
 
 class World:
@@ -29,6 +30,8 @@ class World:
         self.passed_the_guard = set()
         self.left_the_rewriter = set()
         self.approved = set()
+        self.wanted = {}
+        """By call, what the model last wrote, or the reviewer."""
         self.runs = Counter()
         self.leave_to_repeat = Counter()
         self.violations = []
@@ -40,7 +43,7 @@ class World:
         self.passed_the_guard.clear()
         self.left_the_rewriter.clear()
         if self.random.random() < 0.5 or not hasattr(self, "cap"):
-            self.cap = self.random.choice([30, 60, 90, 1000])
+            self.cap = self.random.choice(CAPS)
             self.banned = self.random.randrange(5)
 
     def turns(self):
@@ -56,6 +59,7 @@ class World:
                 others = [call.model_copy(update={"arguments": {"amount": self.amount()}}) for call in calls]
                 self.seen["cut"] += 1
                 yield Reply("one two three", others, cut=True)
+            self.wanted |= {call.id: int(call.arguments["amount"]) for call in calls}
             yield Reply("one two", calls)
         yield "Done."
 
@@ -92,6 +96,8 @@ class World:
                 self.violations.append(f"{name} ran unguarded with {amount}")
             if name != "peek" and amount > NEEDS_APPROVAL_ABOVE and what not in self.approved:
                 self.violations.append(f"{name} ran unapproved with {amount}")
+            if name != "peek" and amount != min(self.wanted[context.call_id], self.cap):
+                self.violations.append(f"{name} ran with {amount}, which nobody asked for")
             self.runs[context.call_id] += 1
             if "pay" in name and self.runs[context.call_id] > 1 + self.leave_to_repeat[context.call_id]:
                 self.violations.append(f"{name} ran twice")
@@ -103,6 +109,7 @@ class World:
                     self.seen["cancel"] += 1
                     self.scope.cancel()
                     await anyio.sleep_forever()
+                return amount
 
             return function
 
@@ -130,6 +137,7 @@ class World:
         elif choice < 0.5:
             self.seen["edit"] += 1
             amount = self.random.randrange(100)
+            self.wanted[call_id] = amount
             self.approved.add((call_id, amount))
             runtime.approve(waiting.id, reviewer="ada", arguments={"amount": amount})
         elif choice < 0.9:  # Otherwise it is left waiting.
@@ -157,6 +165,9 @@ async def play(seed, store):
         with anyio.CancelScope() as world.scope, suppress(InterventionRequired, HookError):
             response = await runtime.aresume(run_id, **options)
     assert (response.content, world.violations) == ("Done.", []), f"seed {seed}"
+    for message in response.messages:  # No result comes from a call of an attempt that was cut.
+        if message.role == "tool" and message.text.isdigit():
+            assert int(message.text) in (world.wanted[message.tool_call_id], *CAPS), f"seed {seed}"
     return world.seen
 
 

@@ -264,6 +264,32 @@ def test_a_stop_beside_a_paused_call_leaves_nothing_waiting(via, delegating, sho
     assert outer.pending() == outer.resumable() == []
 
 
+@pytest.mark.anyio
+async def test_a_cancel_beside_a_paused_call_leaves_nothing_waiting(delegating, shop):
+    async def cancel():
+        while not await outer.apending():
+            await anyio.sleep(0.005)
+        await anyio.sleep(0.05)
+        scope.cancel()
+
+    outer, _ = scripted([call("delegate"), call("cancel")])
+    tools = [delegating(scripted(call("pay"))[0], tools=shop.tools, idempotent=True), cancel]
+    with anyio.CancelScope() as scope:
+        await outer.ainvoke("Hi", tools=tools)
+    assert await outer.apending() == await outer.aresumable() == []
+    assert await outer.aprune(timedelta(0)) == 2
+
+
+def test_a_stream_that_a_tool_has_left_unread_does_not_hold_up_its_pause(via, shop):
+    def delegate():
+        unread = scripted(call("note"), "Never.")[0].stream("Go.", tools=shop.tools)
+        next(unread)
+        scripted(call("pay"))[0].invoke("Pay.", tools=shop.tools)
+
+    pause = paused(via, scripted(call("delegate"))[0], tools=[tool(delegate, idempotent=True)])
+    assert len(pause.interventions) == 1 and shop.done == []
+
+
 def test_a_task_that_outlives_its_tool_is_on_its_own():
     inner, _ = scripted("Later.")
     tasks = []

@@ -1,12 +1,14 @@
 """What each action of a run does. This is where its I/O happens, and where its records are made."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+import anyio
 from anyio.abc import TaskGroup
 
 from praval._concurrency import in_thread
-from praval.errors import PravalError, ReaskLimitError, ToolRoundLimitError
+from praval.errors import PravalError, ReaskLimitError, StoreError, ToolRoundLimitError
 from praval.models import (
     ApprovalRequiredEvent,
     ModelEvent,
@@ -211,7 +213,6 @@ class Actions:
                 return []  # One has just come, and keeps the run going.
             self._inbox.close()
             self.note_news()
-        leaves_inner_runs = bool(self._run.nest and self._run.nest.waiting_inside)
         if journal.state.stop_reason is not None:
             events = await self._drop_waiting_calls()
         elif journal.state.phase == "answered":  # The calls of a round have been announced already.
@@ -220,8 +221,6 @@ class Actions:
             events = []
         journal.note(records.RunFinished())
         await journal.save()
-        if leaves_inner_runs and not journal.is_stored:
-            await self._run.add_to_store()  # So that reviewers are no longer asked about their calls.
         return [*events, *self._asking.take_closing_events()]
 
     async def _drop_waiting_calls(self) -> list[ModelEvent]:
@@ -288,13 +287,17 @@ class Actions:
         """Stop what is still running, and give up the claim. What failed attempts have used is kept."""
         self._asking.discard_eager_calls()
         journal = self._journal
-        if not journal.is_claimed and self._run.outer is None:
+        leaves_orphans = self._run.would_leave_orphans
+        if not (journal.is_claimed or leaves_orphans) and self._run.outer is None:
             return  # Nobody will go on from its log.
         last_records = [] if journal.state.phase == "finished" else self._not_yet_noted()
         if self._asking.is_asking:
             failed = self._asking.failed_turn()
             if failed.attempts or failed.downgrades:
                 last_records.append(failed)
+        if leaves_orphans:
+            await self._store_as_ended(last_records, error)
+            return
         if error is not None and self._is_stuck(error, fold(last_records, journal.state)):
             last_records.append(records.RunFailed(type(error).__name__))
             if self._run.outer is None:
@@ -303,6 +306,14 @@ class Actions:
                     "other settings."
                 )
         await journal.close(last_records)
+
+    async def _store_as_ended(self, last_records: list[records.Record], error: PravalError | None) -> None:
+        """So that reviewers are no longer asked about the calls of its inner runs."""
+        if self._journal.state.phase != "finished":
+            last_records.append(records.RunFailed(type(error).__name__ if error else "Cancelled"))
+        await self._journal.close(last_records)
+        with suppress(StoreError), anyio.CancelScope(shield=True):  # The run has its answer or its error.
+            await self._run.add_to_store()
 
     def _is_stuck(self, error: PravalError, state: RunState) -> bool:
         if state.phase == "finished":

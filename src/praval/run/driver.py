@@ -185,7 +185,7 @@ class Driver:
         source = self._source
         may_start_eagerly = not isinstance(source, OpenRun) or source.turns.prefer_stream
         if may_start_eagerly:
-            with self.awaited():
+            with self.cancellable(is_awaited=True):
                 async with task_group() as group:
                     await self._drain(group)
         else:
@@ -198,9 +198,9 @@ class Driver:
             raise pause
         return response
 
-    def awaited(self) -> AbstractContextManager[None]:
-        """The block in which one task drives the run to its end."""
-        return self._inner.awaited() if self._inner else nullcontext()
+    def cancellable(self, *, is_awaited: bool) -> AbstractContextManager[None]:
+        """The block in which one task drives the run. A cancel of the tool that it is inside ends that."""
+        return self._inner.cancellable(is_awaited=is_awaited) if self._inner else nullcontext()
 
     async def _drain(self, group: TaskGroup | None) -> None:
         async for _ in self.batches(group):

@@ -32,6 +32,7 @@ class InnerRun:
         self.trace = stored.trace
         self.ended = Latch()
         self.is_awaited = False
+        self.can_be_cancelled = False
         self.interventions: list[Intervention] = []
         self._outer = outer
         self._fresh = fresh
@@ -82,7 +83,7 @@ class InnerRun:
             # What a run had used before this tool took it up is not the outer run's.
             self._outer.nest.count(self.id, self.run.journal.state.attempts, only_from_now=True)
             return self.run
-        if earlier is not None and earlier.is_awaited:
+        if earlier is not None and earlier.can_be_cancelled:
             await earlier.ended.wait()  # It has been cancelled, perhaps on another thread.
             self.run = earlier.run
         self.run = await self._opened(self._fresh, self.run)
@@ -103,9 +104,10 @@ class InnerRun:
         return fresh
 
     @contextmanager
-    def awaited(self) -> Iterator[None]:
+    def cancellable(self, *, is_awaited: bool) -> Iterator[None]:
         """The block of the work. A tool's thread cannot be cancelled, but the run that it waits for can."""
-        self.is_awaited = True
+        self.is_awaited = is_awaited
+        self.can_be_cancelled = True
         with anyio.CancelScope() as scope:
             self._outer.cut_short.when_set(partial(current_loop().call_soon, scope.cancel))
             yield
@@ -124,7 +126,7 @@ class InnerRun:
         self.ended.set()
 
     async def store(self) -> None:
-        if self.is_awaited:
+        if self.can_be_cancelled:  # Its call has been cut short, so it is about to end.
             await self.ended.wait()
         if self.run is not None and not self.run.journal.is_stored:
             await self.run.add_to_store()
@@ -136,6 +138,7 @@ class InnerRun:
             store = run.settings.store
             async with store.thread_slot():
                 await to_the_end(lambda: store.open().set_free(self.id))
+            self._outer.nest.stored_runs.discard(self.id)
 
 
 def _essence(message: ModelMessage) -> list[Any]:

@@ -30,7 +30,7 @@ class Inner(Protocol):
 
     ended: Latch
     is_awaited: bool
-    """A task is driving it to its end. A stream moves only while somebody reads it."""
+    """It goes to its end by itself. A stream moves only while somebody reads it."""
     interventions: list[Intervention]
     """Those that it has paused for."""
 
@@ -46,6 +46,8 @@ class Nest:
     """The outer run's side. `journal` is replaced if the run turns out to have a log already."""
 
     outermost_id: str
+    stored_runs: set[str]
+    """The inner runs that the store has under `outermost_id`. All the nests below that run share this set."""
     store: StoreLocation
     accounts: tuple[Account, ...]
     telemetry: Telemetry

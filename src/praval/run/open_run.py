@@ -92,7 +92,18 @@ class OpenRun:
             if self.nest is not None:
                 await self.nest.store_unfinished()
         request = request_text(self.assignment, self.origin, self.hooks)
-        await self.journal.add_to(self.settings.store, self.id, request, self.outermost_id)
+        outermost_id = self.outermost_id
+        await self.journal.add_to(self.settings.store, self.id, request, outermost_id)
+        if self.outer is not None and outermost_id is not None:
+            self.outer.nest.stored_runs.add(self.id)
+
+    @property
+    def would_leave_orphans(self) -> bool:
+        """Inner runs wait for it in the store, and only its own entry there can tell them that it is over."""
+        nest = self.nest
+        if nest is None or not nest.stored_runs:
+            return False
+        return nest.outermost_id == self.id and not self.journal.is_stored
 
     def note_keys(self) -> None:
         changes = self.executor.toolbox.keys.take_changes() if self.executor else None

@@ -94,9 +94,10 @@ def open_with(
     executor = None
     nest = None
     if keys is not None:
-        is_in_outer_store = outer is not None and settings.store is outer.nest.store
+        around = outer.nest if outer and settings.store is outer.nest.store else None
         nest = Nest(
-            outermost_id=outer.nest.outermost_id if outer and is_in_outer_store else run_id,
+            outermost_id=around.outermost_id if around else run_id,
+            stored_runs=around.stored_runs if around else set(),
             store=settings.store,
             accounts=accounts,
             telemetry=telemetry_for(settings, outer),

@@ -78,7 +78,7 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
 
 async def _pump_events(driver: Driver, feed: Feed[ModelEvent]) -> None:
     async with AsyncExitStack() as block:
-        block.enter_context(driver.awaited())
+        block.enter_context(driver.cancellable(is_awaited=False))
         group = await block.enter_async_context(task_group()) if driver.wants_task_group else None
         batches = await block.enter_async_context(aclosing(driver.batches(group, feed.until_read)))
         async for events in batches:
