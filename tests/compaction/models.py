@@ -6,7 +6,6 @@ from praval import ModelResponse
 from praval.errors import ContextWindowError
 from praval.models import FinalEvent, ToolCall, Usage
 from praval.testing import Reply
-from tests.support.strict.windows import prompt_of
 
 TASK = "Read every page of the ledger, and report the total."
 FACT = "MARK-vault-7391"
@@ -36,7 +35,7 @@ class Reader:
         self.round = 0
 
     def __call__(self, sent):
-        prompt = prompt_of(sent)
+        prompt = sent.prompt
         return summary_of(prompt) if is_for_a_summary(prompt) else self.next_reply()
 
     def next_reply(self):

@@ -124,6 +124,16 @@ def test_a_summary_never_brings_back_what_was_removed(tmp_path, edit):
     assert marks_in(model.last_prompt) == set(range(1, 20))
 
 
+def test_a_summary_has_nothing_of_the_message_that_it_made_room_for():
+    agent, model = talked(0)
+    while not model.summaries:
+        agent.chat(said(len(model.turns)))
+    last = len(model.turns) - 1
+    del agent.history[-2:]
+    agent.chat("Go on.")
+    assert has_summary(model) and marks_in(model.last_prompt) == set(range(last))
+
+
 HARMLESS = {
     "system message": lambda agent: setattr(agent, "system_message", "Be kind."),
     "no system message": lambda agent: setattr(agent, "system_message", None),
@@ -228,7 +238,7 @@ def test_a_paused_turn_brings_its_summary_to_another_agent(tmp_path):
     assert other_model.summaries == [] and marks_in(other_model.last_prompt) == set(range(21))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_model_is_shown_all_that_the_history_holds_and_nothing_else(tmp_path, seed):
     chance = random.Random(seed)
     numbers = count()

@@ -13,7 +13,6 @@ from tests.compaction.models import FACT, TASK, Reader, Windowed, read
 from tests.support.generated.models import opted_in
 from tests.support.interfaces import SYNC
 from tests.support.strict import StrictService
-from tests.support.strict.windows import prompt_of
 
 PROTOCOLS = [
     "anthropic:claude-sonnet-5-6",
@@ -42,7 +41,7 @@ def check(mock, streamed, *, rounds, size, overflows):
     assert response.content == "Done."
     assert [len(message.text) for message in response.messages if message.role == "tool"] == [size] * rounds
     assert [broken for _, broken in mock.refused] == [["window"]] * overflows
-    prompts = [prompt_of(sent) for sent in mock.accepted]
+    prompts = [sent.prompt for sent in mock.accepted]
     assert all(TASK in prompt for prompt in prompts)
     assert FACT in prompts[-1]
     assert "Be exact." in prompts[-1]
@@ -83,7 +82,7 @@ def test_a_window_that_the_profile_overstates_is_learned_from_one_refusal(server
 def test_thinking_is_signed_again_after_a_compaction(server, connect):
     mock, streamed = long_run(server, connect, PROTOCOLS[0], rounds=30, window=3000, declared=3000, size=600)
     check(mock, streamed, rounds=30, size=600, overflows=0)
-    thoughts = [prompt_of(sent).count('"signature"') for sent in mock.accepted if "tools" in sent.body]
+    thoughts = [sent.prompt.count('"signature"') for sent in mock.accepted if "tools" in sent.body]
     assert all(after in (0, before + 1) for before, after in pairwise(thoughts))
     assert thoughts.count(0) == len(streamed.of("compaction")) + 1
     assert streamed.response.downgrades == []

@@ -4,9 +4,10 @@ The caller may change the history in any way between two turns. So an outline is
 shows that the messages which it stands for are the same.
 """
 
-import hashlib
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from operator import is_
+from typing import NamedTuple
 
 from praval._json import dumps
 from praval.agent.open_calls import Messages
@@ -18,52 +19,54 @@ from praval.run.compaction.view import opening_length
 class Seal:
     """The digest of the first `count` messages of a history, without their signatures and run ids."""
 
-    def __init__(self, count: int, digest: str) -> None:
+    def __init__(self, count: int, digest: str, known: Messages | None = None) -> None:
+        """`known` are messages that it is sure to hold for."""
         self.count = count
         self.digest = digest
-        self._last_match: tuple[Messages, Snapshot] | None = None
-        """So that a long history is not read through again in every turn."""
-
-    @staticmethod
-    def over(history: Messages, count: int) -> "Seal":
-        return Seal(count, _digest_of(history[:count]))
+        self._match = None if known is None else _match_for(known)
 
     def holds_for(self, history: Messages) -> bool:
         messages = history[: self.count]
         if len(messages) < self.count:
             return False
-        match = self._last_match
-        if match is not None and all(map(is_, messages, match[0])) and match[1].still_holds():
+        match = self._match
+        if match is not None and all(map(is_, messages, match.messages)) and match.snapshot.still_holds():
             return True
-        if _digest_of(messages) != self.digest:
+        if _digest_after("", messages) != self.digest:
             return False
-        snapshot = snapshot_of(messages)
-        self._last_match = None if snapshot is None else (messages, snapshot)
+        self._match = _match_for(messages)
         return True
 
+    def extended_to(self, count: int, history: Messages) -> "Seal":
+        if count == self.count:
+            return self
+        digest = _digest_after(self.digest, history[self.count : count])
+        return Seal(count, digest, history[:count] if self.holds_for(history) else None)
 
-def _digest_of(messages: Messages) -> str:
+
+class _Match(NamedTuple):
+    """The messages that a seal last held for, so that a long history is not read again in every turn."""
+
+    messages: Messages
+    snapshot: Snapshot
+
+
+def _match_for(messages: Messages) -> _Match | None:
+    snapshot = snapshot_of(messages)
+    return None if snapshot is None else _Match(messages, snapshot)
+
+
+def _digest_after(digest: str, messages: Messages) -> str:
     # Saved histories hold these digests, so a change here would void their summaries.
-    digest = hashlib.sha256()
     for message in messages:
         calls = [[call.id, call.name, call.arguments] for call in message.tool_calls]
-        media = [[part.type, part.url, part.filename, len(part.data or b"")] for part in message.media]
-        said = [
-            message.role,
-            message.name,
-            message.text,
-            calls,
-            message.tool_call_id,
-            message.is_error,
-            media,
-        ]
-        digest.update(dumps(said, repr))
-        for part in message.media:
-            digest.update(part.data or b"")
-    return digest.hexdigest()
+        media = [[part.url, part.filename, sha256(part.data or b"").hexdigest()] for part in message.media]
+        said = [message.role, message.name, message.text, message.tool_call_id, message.is_error]
+        digest = sha256(dumps([digest, said, calls, media], repr)).hexdigest()
+    return digest
 
 
-_NOTHING = Seal(0, _digest_of([]))
+_NOTHING = Seal(0, "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,10 +99,8 @@ class Abridged:
         if outline is self.outline:
             return replace(self, abridgement=abridgement)
         history = _after_the_opening(messages)
-        summary_seal = self.summary_seal
-        if outline.summarised != summary_seal.count:
-            summary_seal = Seal.over(history, outline.summarised)
-        return Abridged(abridgement, summary_seal, Seal.over(history, outline.reach))
+        summary_seal = self.summary_seal.extended_to(outline.summarised, history)
+        return Abridged(abridgement, summary_seal, summary_seal.extended_to(outline.reach, history))
 
     def or_better(self, other: "Abridged") -> "Abridged":
         """Of two that turns beside each other have made, the one that has got further."""

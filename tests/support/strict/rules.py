@@ -10,7 +10,11 @@ import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
+
+from pydantic_core import to_json
+
+_PROMPT_FIELDS = ("tools", "system", "systemInstruction", "instructions", "messages", "input", "contents")
 
 
 @dataclass
@@ -31,6 +35,11 @@ class Sent:
                 return default
             value = value[key]
         return value
+
+    @cached_property
+    def prompt(self):
+        """All that the model reads, in the order in which a provider's cache matches it."""
+        return "".join(to_json(self.body[name]).decode() for name in _PROMPT_FIELDS if name in self.body)
 
     def model_is(self, *patterns):
         return any(fnmatchcase(self.model.lower(), pattern) for pattern in patterns)

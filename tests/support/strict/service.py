@@ -58,7 +58,7 @@ class StrictService:
         sent = Sent(self.service, model, body, request.headers, request.headers["host"])
         if broken := broken_rules(sent):
             return self._refuse(sent, broken)
-        tokens = windows.tokens_in(windows.prompt_of(sent)) if self.window else None
+        tokens = windows.tokens_in(sent.prompt) if self.window else None
         if self.window and (error := windows.overflow(sent, tokens, self.window)):
             self.refused.append((sent, ["window"]))
             return error

@@ -4,7 +4,7 @@ import collections.abc
 import json
 import types
 import typing
-from functools import cache
+from functools import cache, lru_cache
 
 import typing_extensions
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -29,8 +29,14 @@ def fits(value, kind):
     if origin in (dict, collections.abc.Mapping):
         return isinstance(value, dict) and all(fits(item, arguments[1]) for item in value.values())
     if origin is not None:
-        return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
+        return isinstance(value, list) and all(_item_fits(json.dumps(item), arguments[0]) for item in value)
     return kind in (object, typing.Any) or isinstance(value, (int, float) if kind is float else kind)
+
+
+@lru_cache(maxsize=4096)
+def _item_fits(written, kind):
+    """A conversation sends the same messages in every round, and each is checked once."""
+    return fits(json.loads(written), kind)
 
 
 @cache
@@ -70,8 +76,17 @@ def fits_anthropic(sent):
 @rule("gemini")
 def fits_gemini(sent):
     """google-genai 3.12 types.py."""
+    contents = sent.body.get("contents")
+    if not isinstance(contents, list):
+        return _is_gemini_request(json.dumps(sent.body))
+    parts = [sent.body | {"contents": []}, *({"contents": [content]} for content in contents)]
+    return all(_is_gemini_request(json.dumps(part)) for part in parts)
+
+
+@lru_cache(maxsize=4096)
+def _is_gemini_request(written):
     try:
-        _gemini_request().model_validate_json(json.dumps(sent.body))
+        _gemini_request().model_validate_json(written)
     except ValidationError:
         return False
     return True

@@ -3,20 +3,12 @@
 The errors are as the services' users have reported them. Those of Ollama and llama-server were seen.
 """
 
-import json
-
 from tests.support.server import as_json
 from tests.support.strict import openai
 
-_PROMPT_FIELDS = ("tools", "system", "systemInstruction", "instructions", "messages", "input", "contents")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 _BYTES_PER_TOKEN = 3.7
 """Not 4, so that nobody can pass by guessing the count."""
-
-
-def prompt_of(sent):
-    """All that the model reads, in the order in which a provider's cache matches it."""
-    return "".join(json.dumps(sent.body[field]) for field in _PROMPT_FIELDS if field in sent.body)
 
 
 def tokens_in(text):

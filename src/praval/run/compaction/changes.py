@@ -22,7 +22,7 @@ def passages_up_to(end: int, planner: Planner, outline: Outline) -> deque[Passag
         if position not in planner.task:
             text += transcript_of(form_of(history, position, outline))
         if planner.may_part_at(position + 1):
-            passages.append(Passage(text, position + 1))
+            passages.append(Passage(text, position + 1, position >= planner.task.start))
             text = ""
     return passages
 

@@ -40,6 +40,8 @@ class Passage(NamedTuple):
     text: str
     end: int | None
     """The position up to which it tells the history, unless it stops in the middle of a round."""
+    follows_the_task: bool
+    """Only then is the task shown too. A summary that quoted a later message would outlive its deletion."""
 
 
 class Brief(NamedTuple):
@@ -81,7 +83,7 @@ class Summariser:
         """Take the first few passages. Gives the summary with those in it, and the last one's end."""
         while True:
             if self._may_have_outgrown_its_room and estimate_of_text(summary) > self._room() // 2:
-                passages.appendleft(Passage(transcript_of_summary(summary), None))
+                passages.appendleft(passages[0]._replace(text=transcript_of_summary(summary), end=None))
                 summary = ""
             self._may_have_outgrown_its_room = False
             request, taken = self._request(summary, passages)
@@ -127,9 +129,13 @@ class Summariser:
         words = max(min(words, _MOST_WORDS), _FEWEST_WORDS)
 
         room = self._room()
-        task = cut_text(self._brief.task, room * BYTES_PER_TOKEN // 2)
+        task = (
+            cut_text(self._brief.task, room * BYTES_PER_TOKEN // 2) if passages[-1].follows_the_task else ""
+        )
         spare = room - estimate_of_messages(summary_prompt(task, summary, "", words))
         taken = _take(passages, max(spare, room // 8, 1) * BYTES_PER_TOKEN)
+        if not taken[-1].follows_the_task:
+            task = ""
         messages = summary_prompt(task, summary, "".join(passage.text for passage in taken), words)
         return self._settings.replace(messages=messages, max_output_tokens=output_limit), taken
 
@@ -207,4 +213,4 @@ def _split(passage: Passage, size: int) -> Iterable[Passage]:
     length = max(size * len(text) // bytes_in(text), 1)
     for start in range(0, len(text), length):
         is_last = start + length >= len(text)
-        yield Passage(text[start : start + length], passage.end if is_last else None)
+        yield passage._replace(text=text[start : start + length], end=passage.end if is_last else None)

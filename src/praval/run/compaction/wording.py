@@ -46,7 +46,7 @@ def transcript_of_summary(summary: str) -> str:
 
 
 def summary_prompt(task: str, earlier_summary: str, transcript: str, words: int) -> list[ModelMessage]:
-    text = f"The assistant's present task:\n{_tagged('task', task)}\n"
+    text = f"The assistant's present task:\n{_tagged('task', task)}\n" if task else ""
     subject = "the conversation"
     if earlier_summary:
         text += f"What happened first:\n{_tagged('summary', earlier_summary)}\n"
