@@ -67,7 +67,7 @@ def _are_too_few(tokens: int, messages: Messages, share: float) -> bool:
 
 
 def _added_since(earlier: Measure, sent: ModelRequest) -> Messages:
-    """None if `sent` does not begin with that prompt, as after a compaction, a hook or an edit."""
+    """Nothing if `sent` does not begin with that prompt, as after a compaction, a hook or an edit."""
     totals = list(accumulate(map(estimate_of_message, sent.messages), initial=estimate_of_definitions(sent)))
     return sent.messages[totals.index(earlier.estimate) :] if earlier.estimate in totals else []
 
