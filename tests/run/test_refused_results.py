@@ -6,6 +6,7 @@ from praval import Agent, ContentPart, errors
 from praval.testing import Reply
 from tests.agent.test_agent import agent_of, texts
 from tests.agent.test_agent_goes_on import MINE, result
+from tests.shaping.helpers import hooks
 from tests.support.server import as_json
 from tests.support.speakers import say
 from tests.tools.test_tools import add, call
@@ -102,3 +103,32 @@ def test_result_that_the_model_has_answered_stays(server, after_outage):
     with pytest.raises(errors.ContextWindowError):
         after_outage.chat("C")
     assert texts(after_outage) == ["A", "", LONG, "2", "B", "Fine"]
+
+
+def test_a_gateway_that_refuses_the_default_cache_mark_is_asked_without_it(via, server, connect):
+    replies = [Reply(tool_calls=[call("add", a=1)]), "Fine"]
+
+    def gateway(request):
+        refusal = Reply("cache_control: Extra inputs are not permitted", status=400)
+        return say(refusal if b"cache_control" in request.body else replies.pop(0))(request)
+
+    server.default = gateway
+    runtime = connect("anthropic:claude-sonnet-5-6")
+    response = via.invoke(runtime, tools=[add])
+    assert (response.content, response.downgrades, len(server.requests)) == ("Fine", [], 3)
+    with pytest.raises(errors.RequestRejectedError):
+        via.invoke(runtime, tools=[add], prompt_cache=True)
+
+
+def test_a_repair_spares_later_media_when_a_hook_shortens_the_history(via, server, connect):
+    def photo():
+        return ContentPart.image(b"\x89PNG\r\n\x1a\n....")
+
+    def latest_round(step):
+        messages = step.request.messages
+        return step.replace(messages=[messages[0], *messages[1:][-2:]])
+
+    rounds = [say(Reply(tool_calls=[call("photo")])) for _ in range(2)]
+    server.queue(rounds[0], say(Reply("Could not process image", status=400)), rounds[1], say("Fine"))
+    via.invoke(connect("anthropic:claude-sonnet-5-6"), tools=[photo], hooks=[hooks(before_step=latest_round)])
+    assert [b"base64" in request.body for request in server.requests] == [False, True, False, True]

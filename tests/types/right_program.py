@@ -8,20 +8,24 @@ from pydantic import BaseModel, Field
 
 from praval import (
     Agent,
+    Compaction,
     EventStream,
+    Hooks,
     ModelRequest,
     ModelResponse,
     ModelRuntime,
     RequestOptions,
     Retry,
     Run,
+    Step,
     Tool,
     ToolContext,
+    ToolResult,
     ToolSpec,
     tool,
 )
 from praval.errors import PravalError
-from praval.models import FinalEvent, MapResult, ModelEvent, ResumeOptions, event_from_json
+from praval.models import FinalEvent, MapResult, ModelEvent, ResumeOptions, ToolCall, event_from_json
 from praval.profiles import Capabilities
 
 
@@ -204,7 +208,38 @@ def narrowed_to_the_end(event: ModelEvent) -> str:
             return event.response.content
         case "start" | "tool_call" | "tool_result" | "approval_required" | "partial":
             return ""
-        case "usage" | "retry" | "downgrade":
+        case "usage" | "retry" | "downgrade" | "tool_progress" | "compaction":
             return ""
         case _:
             assert_never(event)
+
+
+class Shaping(Hooks):
+    holds_output = True
+
+    async def before_step(self, step: Step[City]) -> Step | None:
+        assert_type(step.deps, City)
+        return step.replace(tools=[], model=runtime) if step.usage.total_tokens else None
+
+    def after_step(self, step: Step, response: ModelResponse) -> None:
+        print(step.cost, response.content)
+
+    def before_call(self, call: ToolCall, context: ToolContext[City]) -> dict[str, Any] | None:
+        return call.arguments | {"city": context.deps.name}
+
+    async def after_call(self, call: ToolCall, result: ToolResult, context: ToolContext) -> str:
+        return result.text
+
+
+async def is_large(arguments: dict[str, Any], context: ToolContext[City]) -> bool:
+    return bool(arguments)
+
+
+def shaped() -> None:
+    gated = tool(lambda: 1, requires_approval=is_large)
+    plain = tool(lambda: 1, requires_approval=lambda arguments: bool(arguments))
+    events = runtime.stream(
+        "Hi", tools=[gated, plain], hooks=[Shaping()], compaction=Compaction(model=runtime)
+    )
+    events.send("More.")
+    runtime.with_options(hooks=[Shaping()], tenant="acme").resume("run", accept_changed_hooks=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack, cast, overload
@@ -16,7 +17,7 @@ from praval.agent.turn_methods import TurnMethods
 from praval.approvals.forwarding import HasApprovals
 from praval.errors import ConfigurationError
 from praval.models import Adapter, ModelMessage, ModelRequest
-from praval.models.hooks import checked_hooks
+from praval.models.any_hooks import checked_hooks
 from praval.models.response import Parsed
 from praval.runtime.model_runtime import ModelRuntime
 
@@ -122,6 +123,27 @@ class Agent(TurnMethods[Parsed], HasApprovals):
             ```
         """
         self._conversation.trim(keep_turns)
+
+    def without_history(self) -> Self:
+        """Make an agent like this one, with a new conversation of its own.
+
+        Returns:
+            An agent with the same name, system message, tools and options. It shares the runtime, and
+            never closes it.
+
+        Example:
+            ```python
+            print(agent.without_history().chat("Who am I?"))
+            ```
+        """
+        other = copy.copy(self)  # A copy, so that it keeps what a subclass has added.
+        fields: dict[str, Any] = {
+            "system_message": self.system_message,
+            "tools": self.tools,
+            **self._defaults,
+        }
+        Agent.__init__(other, self.name, self.runtime, **fields)
+        return other
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the history and any summary of it, all or nothing, as JSON that only its owner can read.

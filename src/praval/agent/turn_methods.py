@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from praval.agent.conversation import AgentTurn, Conversation, new_turn
 from praval.models import ContentPart, ModelMessage, ModelResponse, RequestOptions, ResumeOptions
-from praval.models.hooks import checked_hooks
+from praval.models.any_hooks import checked_hooks
 from praval.models.options import CommonOptions, CommonResumeOptions, TypedOptions, TypedResumeOptions
 from praval.models.request import ToolLike
 from praval.models.response import Parsed

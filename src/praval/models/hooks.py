@@ -1,15 +1,18 @@
 """How code of your own takes part in a run: before and after each step, and before and after each call."""
 
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
 from praval._json import mend
-from praval.errors import ConfigurationError, InvalidRequestError
+from praval.errors import ConfigurationError
+from praval.models.any_hooks import AnyHooks
+from praval.models.any_hooks import checked_hooks as checked_hooks
 from praval.models.content import ContentPart
 from praval.models.messages import ToolCall
 from praval.models.response import ModelResponse
+from praval.models.step import Step
 from praval.models.tool_context import ToolContext
 
 HOOK_METHODS = ("before_step", "after_step", "before_call", "after_call")
@@ -74,11 +77,12 @@ class ToolResult:
         return self.text
 
 
-class Hooks:
+class Hooks(AnyHooks):
     """Subclass this, and define the methods that you need. Returning `None` changes nothing.
 
     Each may be async. A sync one runs on the event loop, so it should not wait. Any of them may raise
-    `Stop`. An exception that a method does not name ends the run with `HookError`.
+    `Stop`. An exception that a method does not name ends the run with `HookError`. With
+    `holds_output = True`, no part of a turn reaches an event or a `partial` until `after_step` accepts it.
 
     Example:
         ```python
@@ -90,9 +94,6 @@ class Hooks:
         runtime.invoke("Tidy up.", tools=[read, delete], hooks=[NoDeletes()])
         ```
     """
-
-    holds_output: bool = False
-    """Set it, and no part of a turn reaches an event or a `partial` until `after_step` has accepted it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -108,22 +109,21 @@ class Hooks:
                     f"{', '.join(HOOK_METHODS)}. Rename it."
                 )
 
-    # A step holds a request, whose fields name this class, so its type cannot be named here.
-    def before_step(self, step: Any) -> Any:
+    def before_step(self, step: Step) -> Awaitable[Step | None] | Step | None:
         """Called before the model is asked for a turn.
 
         Args:
-            step: A `Step`, with the request as earlier hooks have left it.
+            step: It has the request as earlier hooks have left it.
 
         Returns:
             `step.replace(...)`, which holds for this step only, or `None`.
         """
 
-    def after_step(self, step: Any, response: ModelResponse) -> Awaitable[None] | None:
+    def after_step(self, step: Step, response: ModelResponse) -> Awaitable[None] | None:
         """Called with the model's turn, before any of its calls is checked or run.
 
         Args:
-            step: The `Step` as it was sent. Its `usage` and `cost` now include this turn.
+            step: The step as it was sent. Its `usage` and `cost` now include this turn.
             response: This turn alone. It has `parsed` if it is an answer that fits `response_schema`.
 
         Raises:
@@ -161,18 +161,3 @@ class Hooks:
         Raises:
             ToolError: To turn the result into an error with this text.
         """
-
-
-def checked_hooks(given: Any) -> tuple[Hooks, ...]:
-    """Raises `InvalidRequestError` unless all are `Hooks`."""
-    if given is None:
-        return ()
-    hooks = tuple(given) if isinstance(given, Iterable) else (given,)
-    for one in hooks:
-        if isinstance(one, type) and issubclass(one, Hooks):
-            raise InvalidRequestError(f"hooks takes objects, not classes. Write hooks=[{one.__name__}()].")
-        if not isinstance(one, Hooks):
-            raise InvalidRequestError(
-                f"hooks takes objects of a subclass of Hooks, not {type(one).__name__}. Write one."
-            )
-    return hooks

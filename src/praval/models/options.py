@@ -9,8 +9,8 @@ from typing import Any, Generic, Literal
 from pydantic import BaseModel
 from typing_extensions import TypedDict, TypeForm
 
+from praval.models.any_hooks import AnyHooks
 from praval.models.compaction import Compaction
-from praval.models.hooks import Hooks
 from praval.models.response import Parsed
 
 ReasoningLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -39,8 +39,8 @@ class CommonOptions(TypedDict, total=False):
     """How many rounds of calls one run may have. The default is 20."""
     deps: Any
     """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
-    hooks: Iterable[Hooks]
-    """They take part in the run, after those of the runtime and the agent."""
+    hooks: Iterable[AnyHooks]
+    """Objects of your `Hooks` classes, which take part after those of the runtime and the agent."""
     compaction: Compaction | None
     """How to shorten a history that outgrows the context window, in place of the runtime's way."""
     max_reasks: int
@@ -106,6 +106,8 @@ class _ResumeFlags(TypedDict, total=False):
 
     accept_changed_tools: bool
     """Go on even if `tools` are not the ones that the run had."""
+    accept_changed_hooks: bool
+    """Go on even if a hook that the run had is missing."""
     accept_changed_model: bool
     """Go on even if this runtime lacks the model and the address that the run had."""
 
@@ -115,7 +117,7 @@ class CommonResumeOptions(CommonOptions, _ResumeFlags):
 
 
 class ResumeOptions(RequestOptions, _ResumeFlags):
-    """The keywords of `resume`: `RequestOptions`, `accept_changed_tools` and `accept_changed_model`."""
+    """The keywords of `resume`: `RequestOptions`, and those that begin with `accept_changed`."""
 
 
 class TypedResumeOptions(TypedOptions[Parsed], _ResumeFlags):

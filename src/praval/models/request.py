@@ -19,8 +19,8 @@ from praval.errors import InvalidRequestError
 from praval.models._foreign_messages import HistoryReader
 from praval.models._foreign_tools import choice_in, functions_in
 from praval.models._validation import describe
+from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.models.compaction import Compaction
-from praval.models.hooks import Hooks, checked_hooks
 from praval.models.messages import ModelMessage, read_history
 from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions
 
@@ -106,7 +106,7 @@ class ModelRequest(BaseModel):
     """For the caller, tools and adapters. It is not sent to the provider."""
     deps: Any = Field(default=None, repr=False)
     """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
-    hooks: tuple[InstanceOf[Hooks], ...] = ()
+    hooks: tuple[InstanceOf[AnyHooks], ...] = ()
     compaction: InstanceOf[Compaction] | None = None
 
     if TYPE_CHECKING:

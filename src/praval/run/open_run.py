@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from praval.models import Compaction, Hooks, Intervention
+from praval.models import Compaction, Intervention
+from praval.models.any_hooks import AnyHooks
 from praval.models.lender import Lender
 from praval.policies.budget import Account
 from praval.policies.route import Setup
@@ -30,10 +31,10 @@ class RunSettings:
     setup: Setup
     tool_policy: ToolPolicy
     store: StoreLocation
-    hooks: tuple[Hooks, ...]
+    hooks: tuple[AnyHooks, ...]
     compaction: Compaction | None
 
-    def hooks_with(self, others: Sequence[Hooks]) -> HookSet:
+    def hooks_with(self, others: Sequence[AnyHooks]) -> HookSet:
         """The runtime's come first, and a request cannot shed them."""
         return HookSet([*self.hooks, *others]) if self.hooks or others else NO_HOOKS
 

@@ -50,39 +50,59 @@ _REPAIRS = (
 )
 
 
+_Name = tuple[str | None, int | None]
+
+
+def _name_of(message: ModelMessage) -> _Name:
+    """What tells a result or a signed turn from the others. Compaction and hooks change their positions."""
+    state = message.provider_state
+    return message.tool_call_id, None if state is None else state.checksum
+
+
 class Repairs:
     """Those of one run. Each covers the messages that were refused, and leaves later ones alone."""
 
     def __init__(self) -> None:
         self.downgrades: list[Downgrade] = []
-        self._covered: dict[_Repair, int] = {}
-        """How many messages, from the first, each repair is for."""
-        self._originals: list[ModelMessage] = []
-        self._repaired: list[ModelMessage] = []
+        self._covered: dict[_Repair, set[_Name]] = {}
+        self._repaired: dict[int, tuple[ModelMessage, ModelMessage]] = {}
+        """By identity, each message of the last request, and what was sent in its place."""
+        self._is_uncached = False
 
     def applied_to(self, request: ModelRequest) -> ModelRequest:
+        if self._is_uncached and request.prompt_cache == "auto":
+            request = request.model_copy(update={"prompt_cache": False})
         if not self._covered:
             return request
-        count = max(self._covered.values())
         # Each round gets the same repaired messages, so that they are not validated and encoded again.
-        if request.messages[:count] != self._originals:
-            self._originals = request.messages[:count]
-            self._repaired = list(self._originals)
-            for repair, covered in self._covered.items():
-                self._repaired[:covered] = map(repair.apply, self._repaired[:covered])
-        return request.model_copy(update={"messages": self._repaired + request.messages[count:]})
+        pairs = [self._repaired.get(id(one)) or (one, self._repair(one)) for one in request.messages]
+        self._repaired = {id(pair[0]): pair for pair in pairs}
+        return request.model_copy(update={"messages": [repaired for _, repaired in pairs]})
+
+    def _repair(self, message: ModelMessage) -> ModelMessage:
+        name = _name_of(message)
+        for repair, covered in self._covered.items():
+            if name in covered:
+                message = repair.apply(message)
+        return message
 
     def add_for(self, error: PravalError, request: ModelRequest) -> bool:
         """Gives `False` if no repair would change anything."""
         if isinstance(error, ProviderError) and is_moderation(error):
             return False  # That is a verdict for the caller to see, and no fault of form.
+        if request.prompt_cache == "auto" and not self._is_uncached and "cache_control" in str(error):
+            self._is_uncached = True  # A gateway has refused what the caller never asked for.
+            return True
         for repair in _REPAIRS:
-            uncovered = request.messages[self._covered.get(repair, 0) :]
-            helps = any(repair.apply(message) is not message for message in uncovered)
+            covered = self._covered.get(repair, set())
+            names = {
+                _name_of(message) for message in request.messages if repair.apply(message) is not message
+            }
+            helps = not names <= covered
             may_be_meant = repair.refusal is None or re.search(repair.refusal, str(error), re.IGNORECASE)
             if helps and may_be_meant:
-                self._originals = []
-                self._covered[repair] = len(request.messages)
+                self._repaired = {}
+                self._covered[repair] = covered | names
                 self.downgrades.append(Downgrade(setting=repair.setting, action="drop", reason=repair.reason))
                 return True
         return False

@@ -5,7 +5,7 @@ from typing import Any
 
 from praval._concurrency import in_thread
 from praval.errors import InvalidRequestError
-from praval.models.hooks import checked_hooks
+from praval.models.any_hooks import checked_hooks
 from praval.policies.route import Route
 from praval.policies.tracing import RunTrace, trace_for
 from praval.run import destinations, first_release, stored_step

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from praval.models import Compaction, Hooks, ModelMessage, ModelRequest
+from praval.models import Compaction, ModelMessage, ModelRequest
+from praval.models.any_hooks import AnyHooks
 from praval.profiles import Explanation
 from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
@@ -28,7 +29,7 @@ class Runs:
         self,
         assembly: Assembly,
         tool_policy: ToolPolicy,
-        hooks: Iterable[Hooks],
+        hooks: Iterable[AnyHooks],
         compaction: Compaction | None,
     ) -> None:
         self._assembly = assembly

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from praval._concurrency import is_own_failure
 from praval.errors import ConfigurationError, HookError, InvalidRequestError
+from praval.models.any_hooks import AnyHooks
 from praval.models.hooks import Hooks, Stop
 
 
@@ -41,7 +42,7 @@ class Hook(NamedTuple):
 class HookSet:
     """Holds only the methods that are defined, in order, so that the others cost nothing."""
 
-    def __init__(self, hooks: Iterable[Hooks]) -> None:
+    def __init__(self, hooks: Iterable[AnyHooks]) -> None:
         # One object may have been given to both the runtime and the request.
         distinct = list({id(one): one for one in hooks}.values())
         self.names = [type(one).__name__ for one in distinct]
@@ -53,7 +54,7 @@ class HookSet:
         self.holds_output = bool(self.after_step) and any(one.holds_output for one in distinct)
 
 
-def _defined(hooks: list[Hooks], name: str) -> list[Hook]:
+def _defined(hooks: list[AnyHooks], name: str) -> list[Hook]:
     defined = []
     for one in hooks:
         method = getattr(one, name)
