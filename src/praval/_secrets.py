@@ -4,6 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -44,12 +46,21 @@ def _forms_of(values: Iterable[object]) -> set[str]:
     return {form for value in known - _PLACEHOLDERS for form in _written_forms(value)}
 
 
+@dataclass(frozen=True, repr=False)
+class _LaterKey:
+    value: str
+
+    @cached_property
+    def forms(self) -> set[str]:
+        return _forms_of([self.value])
+
+
 class Secrets:
     """The keys, passwords and header values of one adapter. Anything that is not text is passed over."""
 
     __slots__ = ("_fixed", "_given", "_remembered")
 
-    def __init__(self, values: Iterable[object] = (), remembered: deque[str] | None = None) -> None:
+    def __init__(self, values: Iterable[object] = (), remembered: deque[_LaterKey] | None = None) -> None:
         self._given = list(values)
         self._fixed: set[str] | None = None
         """The written forms of `_given`. Most adapters never need them."""
@@ -57,8 +68,8 @@ class Secrets:
 
     def remember(self, value: str) -> None:
         """Add a key that has come later, in place of the oldest such. Safe from any thread."""
-        if value not in self._remembered.copy():
-            self._remembered.append(value)
+        if all(key.value != value for key in self._remembered.copy()):
+            self._remembered.append(_LaterKey(value))
 
     def joined(self, values: Iterable[object]) -> "Secrets":
         """These and some more. What either remembers from now on, both know."""
@@ -82,7 +93,7 @@ class Secrets:
     def _forms(self) -> set[str]:
         if self._fixed is None:
             self._fixed = _forms_of(self._given)
-        return self._fixed | _forms_of(self._remembered.copy())
+        return self._fixed.union(*(key.forms for key in self._remembered.copy()))
 
     def clean(self, error: E) -> E:
         """Make the message one redacted line, and cut every link to frames and errors that saw a key."""

@@ -9,7 +9,7 @@ import sys
 import anyio
 import pytest
 
-from praval import Limits, ModelRuntime, Reef, errors
+from praval import Budget, Limits, ModelRuntime, Reef, errors
 from tests.conftest import service
 from tests.support.server import wait_until
 
@@ -142,6 +142,16 @@ async def test_processes_are_served_in_the_order_of_their_calls(limits):
             await anyio.sleep(0.15)
         model.let_go.set()
     assert model.seen == prompts
+
+
+async def test_request_that_a_budget_refuses_gives_its_turn_back():
+    model = Recorder()
+    spent, other = as_if_in_processes(2, model, service("redis"), requests_per_minute=2)
+    with anyio.fail_after(5):
+        with pytest.raises(errors.BudgetExceededError):
+            await spent.with_options(budget=Budget(requests=0)).ainvoke("refused")
+        await other.ainvoke("next")
+    assert model.seen == ["next"]
 
 
 WAITER = """

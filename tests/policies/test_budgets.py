@@ -5,6 +5,7 @@ import gc
 import pickle
 import random
 import time
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +18,7 @@ import anyio
 import pytest
 
 from praval import Budget, ContentPart, Limits, ModelMessage, ModelRuntime, Retry, Timeouts, errors, providers
-from praval.models import ToolCall
+from praval.models import ToolCall, Usage
 from praval.policies.budget import account, hold, in_memory, sizes, stored
 from praval.providers import Wrapper
 from praval.run.accounts import own_account
@@ -297,6 +298,66 @@ def test_a_runtime_may_be_derived_to_any_depth():
         runtime = runtime.with_options()
     runtime.invoke("Hi")
     assert base.usage.total_tokens == 15
+
+
+def test_runtimes_that_are_gone_leave_the_chain_of_those_that_count():
+    base = ModelRuntime(Metered())
+    middle = base.with_options().with_options()
+    runtime = middle
+    tracemalloc.start()
+    try:
+        for _ in range(1000):
+            runtime = runtime.with_options()
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    runtime.invoke("Hi")
+    assert [one.usage.total_tokens for one in (base, middle, runtime)] == [15] * 3
+    assert kept < 50_000
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("amounts", [{"tokens": 200_000}, {"cost": 800}], ids=str)
+@pytest.mark.parametrize("before", ["nothing", "long answers", "limited answers"])
+async def test_long_answers_without_an_output_limit_keep_to_the_budget(shared, amounts, before):
+    model = Metered(outputs=1 if before == "limited answers" else 20_000)
+    runtime = shared(model, amounts, price=PRICE)
+    for _ in range({"nothing": 0, "long answers": 2, "limited answers": 20}[before]):
+        await runtime.ainvoke("Hi", max_output_tokens=1 if before == "limited answers" else None)
+    model.usage = Usage(input_tokens=10, output_tokens=20_000)
+    assert 1 < await in_flight_at_once(runtime, model, "Hi", 15) <= 7
+    assert 200_000 <= (await runtime.aspent()).tokens < 220_010
+
+
+def test_lone_requests_teach_the_length_of_answers():
+    model = Metered()
+    runtime = ModelRuntime(model, budget=Budget(tokens=100_000, scope="runtime"))
+    for _ in range(20):
+        runtime.invoke("Hi")
+    assert anyio.run(in_flight_at_once, runtime, model, "Hi") == 30
+
+
+@pytest.mark.anyio
+async def test_a_request_that_a_budget_refuses_uses_none_of_the_shared_rate(shared):
+    base = shared(Metered(), {"requests": 0}, limits=Limits(requests_per_minute=2))
+    with anyio.fail_after(5):
+        assert await burst(base, 5) == []
+        await base.with_options(budget=None).ainvoke("Hi")
+        assert await burst(base, 1) == []  # It is refused without waiting for its turn.
+
+
+@pytest.mark.anyio
+async def test_a_timeout_in_the_line_of_a_budget_asks_no_fallback(shared, caplog):
+    model = Metered()
+    runtime = shared(model, fallbacks=[Metered()])
+    async with anyio.create_task_group() as group:
+        group.start_soon(runtime.ainvoke, "Hang")
+        await model.until_asked(1)
+        with pytest.raises(errors.ProviderTimeoutError) as raised:
+            await runtime.with_options(timeouts=Timeouts(total=0.02)).ainvoke("Hi")
+        group.cancel_scope.cancel()
+    assert (raised.value.code, "Falling back" in caplog.text) == ("budget", False)
 
 
 def test_estimates_learn_from_reported_usage():

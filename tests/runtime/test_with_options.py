@@ -22,7 +22,9 @@ from praval import (
     ModelRuntime,
     Price,
     Retry,
+    Telemetry,
     Timeouts,
+    _secrets,
     errors,
     providers,
     tool,
@@ -237,6 +239,40 @@ def test_a_new_key_replaces_one_in_the_inherited_headers(server, connect):
     headers["x-team"] = "edited later"
     runtime.with_options(api_key="new").invoke("Hi")
     assert (keys_seen(server), server.requests[0].headers["x-team"]) == (["new"], "a")
+
+
+@pytest.mark.parametrize(("base_url", "kept"), [(None, None), ("https://gateway.test", "old")])
+def test_a_vendor_gets_no_old_key_in_another_header_and_a_gateway_keeps_its_login(base_url, kept):
+    seen = []
+
+    def refuse(request):
+        seen.append((request.headers["authorization"], request.headers.get("x-api-key")))
+        return httpx.Response(400)
+
+    client = httpx.AsyncClient(transport=httpx.MockTransport(refuse))
+    base = ModelRuntime("anthropic:test", base_url=base_url, headers={"X-Api-Key": "old"}, http_client=client)
+    with pytest.raises(errors.PravalError):
+        base.with_options(api_key="new").invoke("Hi")
+    assert seen == [("Bearer new", kept)]
+
+
+def test_a_related_runtime_is_refused_as_the_model(connect):
+    base = connect()
+    with pytest.raises(errors.ConfigurationError, match="would count twice"):
+        base.with_options(model=base.with_options(api_key="another"))
+
+
+def test_capture_works_out_the_written_forms_of_each_key_once(server, connect, monkeypatch):
+    worked_out = []
+    forms = _secrets._written_forms
+    monkeypatch.setattr(_secrets, "_written_forms", lambda key: worked_out.append(key) or forms(key))
+    keys = iter(f"token-{number}" for number in range(5))
+    runtime = connect().with_options(api_key=lambda: next(keys), telemetry=Telemetry(capture_wire=True))
+    runtime.invoke("Hi")
+    worked_out.clear()
+    for _ in range(4):
+        runtime.invoke("Hi")
+    assert "token-4" in worked_out and "token-0" not in worked_out
 
 
 def test_none_gives_the_default_and_leaving_out_keeps(server, connect):

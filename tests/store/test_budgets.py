@@ -79,6 +79,55 @@ def test_a_run_inside_a_tool_is_charged_once_and_held_to_both_budgets(via, locat
     assert (len(answered), inner.spent().tokens, inner.spent().requests) == (3, 60, 4)
 
 
+@pytest.mark.parametrize("name", ["a", None])
+def test_a_run_inside_a_tool_spends_in_the_store_of_its_own_runtime(location, tmp_path, name):
+    inner = tenant(location, name, requests=2)
+    inner.with_options(tenant="a").invoke("Hi")
+
+    async def delegate() -> int:
+        """Ask many times at once."""
+        return len(await burst(inner, 3, "Hi"))
+
+    model = ScriptedProvider(ToolCall(id="c", name="delegate"), "Done")
+    response = ModelRuntime(model, tenant="a", store=tmp_path / "other").invoke("Hi", tools=[delegate])
+    assert (response.messages[1].text, inner.with_options(tenant="a").spent().requests) == ("1", 2)
+
+
+def test_a_template_without_a_store_spends_in_that_of_the_outer_run(location, monkeypatch):
+    monkeypatch.delenv("PRAVAL_STORE", raising=False)
+    inner = tenant(None, None, requests=2)
+
+    def delegate() -> str:
+        """Ask."""
+        return inner.invoke("Hi").content
+
+    model = ScriptedProvider(ToolCall(id="c", name="delegate"), "Done")
+    ModelRuntime(model, tenant="a", store=location).invoke("Hi", tools=[delegate])
+    assert tenant(location).spent().requests == 1
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_tenants_that_wait_ask_the_store_no_more_often_as_they_grow_in_number(tmp_path, monkeypatch):
+    model = Metered()
+    base = tenant(tmp_path / "db", None, model, tokens=1000)
+    reads = []
+    read = spending.read
+    monkeypatch.setattr(spending, "read", lambda *some, **named: reads.append(1) or read(*some, **named))
+    model.is_open = False
+    async with anyio.create_task_group() as group:
+        for number in [*range(60)] * 2:
+            group.start_soon(base.with_options(tenant=str(number)).ainvoke, "Hi")
+        await model.until_asked(60)
+        await anyio.sleep(0.5)
+        reads.clear()
+        started = time.monotonic()
+        await anyio.sleep(1)
+        per_second = len(reads) / (time.monotonic() - started)
+        model.is_open = True
+    assert (per_second < 300, len(model.prompts)) == (True, 120)
+
+
 def test_a_paused_run_that_the_budget_refuses_can_be_resumed_later(location):
     @tool(requires_approval=True)
     def refund() -> str:

@@ -1,6 +1,7 @@
 """What a runtime or a run has used, in memory that does not grow with the number of attempts."""
 
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -53,9 +54,7 @@ def _band_key(record: AttemptRecord, prompt_tokens: float) -> Hashable:
 class Ledger:
     """Attempts wait in bands until their cost is asked for, or until there are too many bands to keep."""
 
-    def __init__(self, parent: "Ledger | None" = None) -> None:
-        """Whatever is added here is also added to `parent`."""
-        self._parent = parent
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._recent: list[AttemptRecord] = []
         self._bands: dict[Hashable, _Band] = {}
@@ -64,18 +63,11 @@ class Ledger:
         self._usage = _NO_USAGE
 
     def add(self, records: Sequence[AttemptRecord]) -> None:
-        kept = [without_wire(record) for record in records]
-        ledger: Ledger | None = self
-        while ledger is not None:  # A loop, since runtimes may be derived to any depth.
-            ledger = ledger.add_here(kept)
-
-    def add_here(self, records: list[AttemptRecord]) -> "Ledger | None":
-        """Gives the parent, which still lacks them."""
-        self._recent.extend(records)  # This needs no lock, which keeps the lock off most requests.
+        # This needs no lock, which keeps the lock off most requests.
+        self._recent.extend([without_wire(record) for record in records])
         if len(self._recent) >= _FOLD_AT:
             with self._lock:
                 self._fold()
-        return self._parent
 
     @property
     def usage(self) -> Usage:
@@ -132,3 +124,35 @@ class Ledger:
                 self._lacks_a_figure = True
             else:
                 self._settled = total([self._settled, cost])
+
+
+class RuntimeLedger(Ledger):
+    """It also adds to those of the runtimes that its own was derived from, while anybody can read them."""
+
+    def __init__(self, parent: "RuntimeLedger | None") -> None:
+        super().__init__()
+        self.link: _LedgerLink = _LedgerLink(weakref.ref(self), parent.link if parent else None)
+        if parent is not None:
+            parent.link.drop_dead_parents()
+
+    def add(self, records: Sequence[AttemptRecord]) -> None:
+        link: _LedgerLink | None = self.link
+        while link is not None:  # A loop, since runtimes may be derived to any depth.
+            if (ledger := link.ledger()) is not None:
+                Ledger.add(ledger, records)
+            link.drop_dead_parents()
+            link = link.parent
+
+
+@dataclass(slots=True, eq=False)
+class _LedgerLink:
+    """One runtime in the chain to the first, which `runtime = runtime.with_options()` must not lengthen."""
+
+    ledger: weakref.ref[Ledger]
+    parent: "_LedgerLink | None"
+
+    def drop_dead_parents(self) -> None:
+        link = self.parent
+        while link is not None and link.ledger() is None:
+            link = link.parent
+        self.parent = link

@@ -1,6 +1,6 @@
 """One model as a runtime reaches it, and the order of the policies around it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,9 @@ from praval.policies.breaker import BreakerPolicy, Circuit
 from praval.policies.budget import Account, BudgetPolicy
 from praval.policies.budget.in_memory import MemoryAccount
 from praval.policies.budget.policy import Corridor
+from praval.policies.budget.stored import Book
 from praval.policies.hedge import HedgePolicy
-from praval.policies.ledger import Ledger
+from praval.policies.ledger import RuntimeLedger
 from praval.policies.limits import LimitsPolicy
 from praval.policies.quota.quota import Quota
 from praval.policies.retry import RetryPolicy
@@ -73,13 +74,16 @@ class Setup:
         hedge_after: float | None,
         telemetry: Telemetry,
         parent: "Setup | None" = None,
+        book_of: Callable[[str], Book] | None = None,
     ) -> None:
         """`parent` is that of the runtime which this one was derived from."""
+        self.book_of = book_of
+        """Finds a tenant's spending in the runtime's own store. Without it, the run's store is used."""
         self.routes = routes
         self.budget = budget
         self.hedge_after = hedge_after
         self.telemetry = telemetry
-        self.ledger: Ledger = Ledger(parent.ledger if parent else None)
+        self.ledger: RuntimeLedger = RuntimeLedger(parent.ledger if parent else None)
         """Every attempt of the runtime. Whoever reads from the top of a stack adds those that it has seen."""
         self.account: Account | None = None
         """That of a budget whose scope is the runtime."""

@@ -10,7 +10,7 @@ from praval.providers.address import Address
 from praval.providers.credentials import Credentials, StaticCredentials, credentials_before_a_key
 from praval.providers.key_function import KeyFunction
 from praval.providers.pasted import headers_from
-from praval.providers.services import Service
+from praval.providers.services import Service, is_vendors_host
 from praval.transport.body import Body
 from praval.transport.exchange import HttpRequest, SecretHeaders
 from praval.transport.framing import Lines
@@ -19,6 +19,7 @@ from praval.wire.protocols import CODECS, Codec
 
 # A compressed stream is held back by the server's buffer, so none is asked for.
 _OUR_HEADERS = {"user-agent": "praval", "accept-encoding": "identity"}
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -58,8 +59,9 @@ class Endpoint:
         access = self.access
         if "api_key" in changes and access.headers:
             # A key among the old headers would win over the new one.
-            key_header = self.service.key_header
-            others = {name: value for name, value in access.headers.items() if name != key_header}
+            # A vendor reads a key from several, but a gateway may want a login of its own in one of them.
+            names = _KEY_HEADERS if is_vendors_host(address.host) else (self.service.key_header,)
+            others = {name: value for name, value in access.headers.items() if name not in names}
             access = replace(access, headers=others)
         access = access.changed(changes, has_moved=address.destination != self.address.destination)
         return endpoint_at(address, self.provider, self.service, access)

@@ -15,6 +15,8 @@ from praval.wire.failures import failure_from
 
 RUNTIME_CLOSED = "runtime_closed"
 """The `code` of an error that our own `close` caused."""
+NO_ROOM_IN_BUDGET = "budget"
+"""The `code` of a timeout in a budget's line. A fallback would stand in the same line."""
 STALE_CONNECTION = "stale_connection"
 """The `code` of a failure on a connection that had died in the pool. It says nothing about the provider."""
 FAULT_OF_THE_TEST = "This comes from the script of a ScriptedProvider."
@@ -40,7 +42,7 @@ _ERROR_BY_CLASS_NAME: dict[str, type[ProviderError]] = {
 
 def is_providers_fault(error: ProviderError) -> bool:
     """Whether another provider may well answer the same request."""
-    if error.code == RUNTIME_CLOSED:
+    if error.code in (RUNTIME_CLOSED, NO_ROOM_IN_BUDGET):
         return False
     is_unexplained_in_a_good_reply = type(error) is ProviderError and error.status == 200
     return isinstance(error, _PROVIDERS_FAULTS) or error.retryable or is_unexplained_in_a_good_reply

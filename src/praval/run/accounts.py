@@ -23,8 +23,9 @@ def accounts_for(
     if not outer:
         return () if own is None else (own,)
     accounts: dict[object, Account] = {}
-    for account in outer if own is None else (own, *outer):
-        accounts[account.rank] = _stricter(accounts.get(account.rank, account), account)
+    for account in outer if own is None else (*outer, own):
+        counted = _what_is_counted(account)
+        accounts[counted] = _stricter(accounts.get(counted, account), account)
     return tuple(accounts.values())
 
 
@@ -42,7 +43,13 @@ def own_account(setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecor
             "Budget(scope='tenant') needs a tenant, and this runtime has none. Call "
             "runtime.with_options(tenant=...), or give the budget another scope."
         )
-    return stored_account(budget, store.tenant, book_of(store, store.tenant))
+    book = setup.book_of(store.tenant) if setup.book_of else book_of(store, store.tenant)
+    return stored_account(budget, store.tenant, book)
+
+
+def _what_is_counted(account: Account) -> object:
+    """Not in which store: two addresses may mean one database, where a request would wait for itself."""
+    return (account.tenant, account.budget.per) if isinstance(account, StoredAccount) else account
 
 
 def _stricter(first: Account, second: Account) -> Account:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from praval.errors import ConfigurationError, InvalidRequestError
@@ -16,6 +17,7 @@ from praval.providers.registry import require_provider
 from praval.runtime.family import Binding, Family
 from praval.runtime.jobs import Jobs, Options
 from praval.runtime.options import ModelOptions
+from praval.store.budgets import book_of
 from praval.store.location import StoreLocation
 
 Fallbacks = Sequence["str | Adapter | Assembly"]
@@ -61,8 +63,10 @@ class Assembly:
         override = override_from(options.get("capabilities"), options.get("downgrade"), options.get("price"))
         self.route = self._route(binding, override, options.get("limits"), is_fallback=False)
         routes = (self.route, *(self._fallback_routes() if spares is None else spares))
+        # A run inside a tool is kept in the outer run's store, but must spend where its other runs do.
+        own_books = partial(book_of, store) if store.is_chosen else None
         self.setup = Setup(
-            routes, options.get("budget"), options.get("hedge_after"), self._telemetry, parent=parent
+            routes, options.get("budget"), options.get("hedge_after"), self._telemetry, parent, own_books
         )
         require_positive(self.setup, "hedge_after", allow_zero=True)
 

@@ -200,6 +200,11 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMet
             options.pop("compaction", self.run_rules.compaction),
         )
         model = options.pop("model", self.assembly.model)
+        if isinstance(model, ModelRuntime) and model.assembly.family is self.assembly.family:
+            raise ConfigurationError(
+                "model= is a runtime that is related to this one, so each request would count twice. Pass "
+                "'provider:model', or call with_options on that runtime."
+            )
         fallbacks = _assemblies_in(options.pop("fallbacks")) if "fallbacks" in options else None
         store = self.assembly.store
         tenant = options.pop("tenant", store.tenant)

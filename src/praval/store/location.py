@@ -48,6 +48,11 @@ class StoreLocation:
         self._all_tenants = all_tenants
         self._address = given if isinstance(given, StoreAddress) else StoreAddress(given)
 
+    @property
+    def is_chosen(self) -> bool:
+        """Whether a store or a tenant was named."""
+        return bool(self._address.text or self.tenant)
+
     def for_tenant(self, tenant: str | None) -> "StoreLocation":
         """The same store, as another tenant sees it."""
         return StoreLocation(self._address, tenant)

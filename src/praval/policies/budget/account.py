@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from time import monotonic
 
+import anyio
+
 from praval._background import SHARED_SERVICES
 from praval._portal import Latch
+from praval.errors import BudgetExceededError
 from praval.models import AttemptRecord, Budget
 from praval.policies.budget.allowance import allowance_of
 from praval.policies.budget.amounts import Standing
@@ -43,6 +46,7 @@ class Account(ABC):
         "allowance",
         "budget",
         "is_priced",
+        "is_used_up",
         "waiting",
     )
 
@@ -52,6 +56,8 @@ class Account(ABC):
         self.waiting: set[Hold] = set()
         """Their own threads add and remove them."""
         self.is_priced = is_priced
+        self.is_used_up = False
+        """It was when a request last asked."""
         self._forecasts: dict[tuple[str, str], Forecast] = {}
         self._room: WaitingRoom | None = None
         self._stuck: Standing | None = None
@@ -62,20 +68,24 @@ class Account(ABC):
     def rank(self) -> tuple[object, ...]:
         """Names the spending. Requests take accounts in this order, so no two wait for each other."""
 
+    @property
+    def is_likely_full(self) -> bool:
+        return self.is_used_up or bool(self.waiting)
+
     def _estimate(self, hold: Hold) -> Estimate:
         if hold.estimate is None:
             hold.estimate = self._forecast_for(hold.prepared).estimate(hold.prepared)
         return hold.estimate
 
     def _learn(self, hold: Hold, records: Sequence[AttemptRecord]) -> None:
-        if records and hold.estimate is not None:
-            self._forecast_for(hold.prepared).learn(hold.estimate, records[0])
+        if records and records[0].outcome == "ok":
+            self._forecast_for(hold.prepared).learn(hold.prepared, hold.estimate, records[0])
 
     def _forecast_for(self, prepared: Prepared) -> Forecast:
         model = (prepared.target.provider, prepared.target.model)
         forecast = self._forecasts.get(model)
         if forecast is None:
-            forecast = Forecast(is_priced=self.is_priced)
+            forecast = Forecast(self.allowance, is_priced=self.is_priced)
             self._forecasts[model] = forecast
         return forecast
 
@@ -117,6 +127,15 @@ class Account(ABC):
             while not hold.is_settled and not await self._try_from_line(hold, asked_at):
                 await self._until_worth_trying()
 
+    def _wake_the_line(self) -> None:
+        if self.waiting and self._room is not None and (services := SHARED_SERVICES.running):
+            services.call_soon(self._room.freed.set)
+
+    async def _until_freed(self, seconds: float) -> None:
+        """Wait at most that long for a request of this process to end."""
+        with anyio.move_on_after(seconds):
+            await self._own_room().freed.wait()
+
     def _own_room(self) -> WaitingRoom:
         # After a fork the services have another loop.
         if self._room is None or self._room.loop is not asyncio.get_running_loop():
@@ -126,7 +145,12 @@ class Account(ABC):
     def _admits(self, hold: Hold, standing: Standing) -> bool:
         """Whether the hold may be granted now. It raises if waiting would not help."""
         spent = standing.spent if hold.uncounted is None else standing.spent.plus(hold.uncounted)
-        self.allowance.require_some_left(spent, standing.period)
+        try:
+            self.allowance.require_some_left(spent, standing.period)
+        except BudgetExceededError:
+            self.is_used_up = True
+            raise
+        self.is_used_up = False
         if hold.enclosing is not None or self.allowance.has_room(standing):
             self._stuck = None
             return True

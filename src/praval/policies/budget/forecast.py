@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from praval.models import AttemptRecord
+from praval.policies.budget.allowance import Allowance
 from praval.policies.budget.amounts import Amount, nanodollars
 from praval.policies.budget.prices import Rates, is_by_the_token, rates_for
 from praval.policies.budget.sizes import size_of
@@ -14,6 +15,11 @@ from praval.wire.turn import BYTES_PER_TOKEN
 _LARGEST_WINDOW = 2**21
 _DEAREST_TIER = 6
 """How many times the standard price a request may choose to pay."""
+_GUESSED_ADDED_INPUT = 1000
+_LEAST_GUESSED_OUTPUT = 4096
+_ASSUMED_OUTPUT_LIMIT = 32_768
+_FIRST_AT_ONCE = 4
+"""A guess leaves room for about this many requests, so that one slow answer does not hold up all others."""
 _MARGIN = 2
 _KEPT_OF_A_PEAK = 0.99
 _WEIGHT_OF_THE_LATEST = 0.15
@@ -45,15 +51,15 @@ class _Figure:
 
     __slots__ = ("_doubt", "_peak", "usual")
 
-    def __init__(self, usual: float, most: float) -> None:
-        """Both are guesses, which give way to the samples."""
+    def __init__(self, usual: float) -> None:
+        """`usual` is a guess, which gives way to the samples."""
         self.usual = usual
-        self._doubt = most
+        self._doubt = 1.0
         self._peak = 0.0
 
-    @property
-    def most(self) -> float:
-        return max(self._doubt, self._peak * _MARGIN)
+    def most(self, guess: float = 0) -> float:
+        """The `guess` gives way to the samples too."""
+        return max(guess * self._doubt, self._peak * _MARGIN)
 
     def learn(self, sample: float) -> None:
         self.usual += (sample - self.usual) * _WEIGHT_OF_THE_LATEST
@@ -65,15 +71,18 @@ class _Figure:
 class Forecast:
     """For one model under one budget. It starts cautious, since a whole burst may go before any reply."""
 
-    __slots__ = ("_added", "_is_priced", "_output", "_rate", "_ratio")
+    __slots__ = ("_added", "_allowance", "_is_priced", "_limited_output", "_output", "_rate", "_ratio")
 
-    def __init__(self, *, is_priced: bool) -> None:
+    def __init__(self, allowance: Allowance, *, is_priced: bool) -> None:
+        self._allowance = allowance
         self._is_priced = is_priced
-        self._ratio = _Figure(1, 0)
+        self._ratio = _Figure(1)
         """The provider's count of a prompt over ours."""
-        self._added = _Figure(0, 1000)
+        self._added = _Figure(0)
         """Input that the ratio cannot explain, such as a provider's own system text."""
-        self._output = _Figure(256, 4096)
+        self._output = _Figure(256)
+        self._limited_output = _Figure(256)
+        """Under `max_output_tokens`. It says nothing of how long the other answers are."""
         self._rate: _Figure | None = None
         """Nanodollars for a token, on bills that the listed rates do not explain."""
 
@@ -81,18 +90,20 @@ class Forecast:
         size = size_of(prepared)
         window = prepared.capabilities.context_window or math.inf
         # A token has at least one byte. Earlier prompts are no guide, since the next may be all digits.
-        most_input = int(min(size * BYTES_PER_TOKEN + self._added.most, window)) + 1
+        most_input = int(min(size * BYTES_PER_TOKEN + self._added.most(_GUESSED_ADDED_INPUT), window)) + 1
         likely_input = int(min(size * self._ratio.usual + self._added.usual, most_input))
-        is_audio = prepared.operation in ("transcription", "speech")
-        limit = None if is_audio else prepared.output_limit()
-        most_output = limit or int(self._output.most)
-        likely_output = int(min(self._output.usual, most_output))
+        rates = None
+        if self._is_priced:
+            rates = rates_for(prepared.tariff(), prepared.asked_bill().terms, likely_input, time.time())
+        limit = _output_limit(prepared)
+        output = self._limited_output if limit else self._output
+        most_output = limit or int(output.most(self._guessed_output(prepared, rates)))
+        likely_output = int(min(output.usual, most_output))
         most = most_input + most_output
         likely = likely_input + likely_output
         if not self._is_priced:
             return Estimate(Amount(most), Amount(likely), size)
 
-        rates = rates_for(prepared.tariff(), prepared.asked_bill().terms, likely_input, time.time())
         if rates is not None:
             most_cost = rates.cost(most_input, most_output)
             likely_cost = rates.cost(likely_input, likely_output)
@@ -103,22 +114,38 @@ class Forecast:
             most_cost = 0
             likely_cost = 0
         if self._rate is not None:
-            most_cost = max(most_cost, math.ceil(most * self._rate.most))
+            most_cost = max(most_cost, math.ceil(most * self._rate.most()))
             likely_cost = max(likely_cost, math.ceil(likely * self._rate.usual))
         return Estimate(Amount(most, most_cost), Amount(likely, likely_cost), size)
 
-    def learn(self, estimate: Estimate, record: AttemptRecord) -> None:
-        """`record` is of the request for which `estimate` was made."""
-        if record.outcome != "ok":
+    def _guessed_output(self, prepared: Prepared, rates: Rates | None) -> float:
+        """The longest answer that the model can give, or a share of the budget if that is less."""
+        if prepared.operation != "chat":
+            return _LEAST_GUESSED_OUTPUT
+        longest = prepared.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
+        rate = _UNLISTED_RATE if rates is None else rates.output
+        paid_for = self._allowance.cost / rate if rate else math.inf
+        affordable = min(self._allowance.tokens, paid_for, longest * _FIRST_AT_ONCE)
+        return max(affordable / _FIRST_AT_ONCE, _LEAST_GUESSED_OUTPUT)
+
+    def learn(self, prepared: Prepared, estimate: Estimate | None, record: AttemptRecord) -> None:
+        """`record` is of the answer to `prepared`. Without its `estimate`, only the output is learned."""
+        used = record.charged
+        output = self._limited_output if _output_limit(prepared) else self._output
+        output.learn(used.output_tokens)
+        if estimate is None:
             return
         size = estimate.size
-        used = record.charged
         ratio = min(used.input_tokens / (size or 1), BYTES_PER_TOKEN)
         self._ratio.learn(ratio)
         self._added.learn(used.input_tokens - size * ratio)
-        self._output.learn(used.output_tokens)
         if self._is_priced and not is_by_the_token(record.bill) and (cost := record.cost) is not None:
             # Audio may be billed with no tokens at all.
             rate = nanodollars(cost) / (used.total_tokens or estimate.most.tokens)
-            self._rate = self._rate or _Figure(rate, 0)
+            self._rate = self._rate or _Figure(rate)
             self._rate.learn(rate)
+
+
+def _output_limit(prepared: Prepared) -> int | None:
+    is_audio = prepared.operation in ("transcription", "speech")
+    return None if is_audio else prepared.output_limit()

@@ -8,9 +8,6 @@ import threading
 import time
 from collections.abc import Sequence
 
-import anyio
-
-from praval._background import SHARED_SERVICES
 from praval.models import AttemptRecord, Budget
 from praval.policies.budget.account import Account
 from praval.policies.budget.amounts import Amount, Charge, Standing, nanodollars, period_at
@@ -98,6 +95,7 @@ class MemoryAccount(Account):
                 is_sure = hold.uncounted is None and self._surely_has_room()
                 if not is_sure and not self._admits(hold, self._standing()):
                     return False
+            self.is_used_up = False
             self._requests += 1
             if self._requests % _LEARN_FROM_ONE_IN == 0:
                 self._estimate(hold)
@@ -147,10 +145,8 @@ class MemoryAccount(Account):
             if not was_sent:
                 self._requests -= 1
             self._uncounted += records
-            if hold.estimate is not None:
-                self._learn(hold, records)
-        if self.waiting and self._room is not None and (services := SHARED_SERVICES.running):
-            services.call_soon(self._room.freed.set)
+            self._learn(hold, records)
+        self._wake_the_line()
 
     def add(self, records: Sequence[AttemptRecord]) -> None:
         with self._lock:
@@ -206,5 +202,4 @@ class MemoryAccount(Account):
                     self._hold(hold, self._stalled[hold])
 
     async def _until_worth_trying(self) -> None:
-        with anyio.move_on_after(_STALL_CHECK_SECONDS):
-            await self._own_room().freed.wait()
+        await self._until_freed(_STALL_CHECK_SECONDS)

@@ -19,7 +19,7 @@ from praval.providers.registry import bridged
 from praval.providers.timing import Deadline
 
 _rank_of = attrgetter("rank")
-_waiting_in = attrgetter("waiting")
+_is_likely_full = attrgetter("is_likely_full")
 
 
 class Corridor:
@@ -78,8 +78,8 @@ class BudgetPolicy(Policy):
         reservation = Reservation(self._accounts, prepared, deadline, self._uncounted)
         pulse = reservation.pulse
         tally = Tally()
-        # Behind a line there is no room, so a trip through the limits would be wasted.
-        must_wait = any(map(_waiting_in, self._accounts))
+        # Without room, a trip through the limits would be wasted, and would hold up others who share them.
+        must_wait = any(map(_is_likely_full, self._accounts))
         corridor.reservations[deadline] = reservation
         try:
             while not reservation.was_sent:

@@ -15,6 +15,7 @@ from praval.policies.budget.account import Account
 from praval.policies.budget.amounts import charge_for
 from praval.policies.budget.hold import Hold, Pulse
 from praval.providers.attempt import Tally
+from praval.providers.faults import NO_ROOM_IN_BUDGET
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 
@@ -97,7 +98,7 @@ class Reservation:
             error = ProviderTimeoutError(
                 "The call reached Timeouts(total=) while it waited for room in its budget. Nothing was sent. "
                 "Raise the budget, or lower max_output_tokens so that each request reserves less.",
-                code="queue",
+                code=NO_ROOM_IN_BUDGET,
                 retryable=False,
             )
             error.provider = self._provider

@@ -1,5 +1,6 @@
 """The account of a tenant, which every process with the same store shares."""
 
+import os
 import random
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -17,6 +18,12 @@ from praval.policies.budget.amounts import Charge, Period, Standing, charge_for,
 from praval.policies.budget.hold import Hold
 
 _POLL_SECONDS = 0.05
+_SECONDS_FOR_EACH_OTHER = 0.005
+"""The more accounts poll, the less often each does, or they would crowd out the tenants that have room."""
+
+_polling: set["StoredAccount"] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_polling.clear)
 
 
 class Book(Hashable, Protocol):
@@ -61,6 +68,7 @@ class StoredAccount(Account):
         return await SHARED_SERVICES.run(partial(self._ask, hold, time.monotonic(), is_in_line=False))
 
     async def _try_from_line(self, hold: Hold, asked_at: float) -> bool:
+        self._own_room().freed.clear()
         return await self._ask(hold, asked_at, is_in_line=True)
 
     async def _ask(self, hold: Hold, asked_at: float, *, is_in_line: bool) -> bool:
@@ -79,12 +87,19 @@ class StoredAccount(Account):
         )
 
     async def _until_worth_trying(self) -> None:
-        # Even if the room was freed by this process, which would otherwise always be the first to know.
-        await anyio.sleep(_POLL_SECONDS * random.uniform(0.2, 1.8))
+        others = len(_polling)
+        _polling.add(self)
+        try:
+            await self._until_freed(others * _SECONDS_FOR_EACH_OTHER)
+            # Even if the room was freed by this process, which would otherwise always be the first to know.
+            await anyio.sleep(_POLL_SECONDS * random.uniform(0.2, 1.8))
+        finally:
+            _polling.discard(self)
 
     def settle(self, hold: Hold, records: Sequence[AttemptRecord], *, was_sent: bool) -> Latch | None:
         hold.is_settled = True
         self._learn(hold, records)
+        self._wake_the_line()
         return self.book.settle(hold, self._charge_for(records, int(was_sent)))
 
     def add(self, records: Sequence[AttemptRecord]) -> Latch:

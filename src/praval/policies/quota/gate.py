@@ -75,11 +75,14 @@ class Gate:
         finally:
             self._asking.discard(lease)
 
-    def release(self, lease: Lease, used_tokens: int) -> None:
-        """Free the attempt's slot, and settle its estimate against what it used. Safe from any thread."""
+    def release(self, lease: Lease, used_tokens: int, *, was_sent: bool) -> None:
+        """Free the attempt's slot, and settle its estimate against what it used. Safe from any thread.
+
+        One that was not sent, as when its budget refused it, gives its turn back too.
+        """
         services = SHARED_SERVICES.running
         if self._is_limited and services is not None:
-            services.call_soon(partial(self._release, lease, used_tokens))
+            services.call_soon(partial(self._release, lease, used_tokens, was_sent=was_sent))
 
     async def _pass_through(self, lease: Lease, pacer: Pacer) -> int | None:
         async with pacer.line.front(lease.asked_at):
@@ -96,7 +99,7 @@ class Gate:
                         self._charge(lease)
                     finally:
                         if self._shared is not None and lease not in self._admitted:
-                            self._shared.release(lease, used_tokens=0)
+                            self._shared.release(lease, used_tokens=0, was_sent=False)
                     return pacer.note_send()
 
     async def _wait_for_limits(self, lease: Lease, pacer: Pacer) -> bool:
@@ -128,15 +131,17 @@ class Gate:
         if self._tokens is not None:
             self._tokens.charge(lease.tokens)
 
-    def _release(self, lease: Lease, used_tokens: int) -> None:
+    def _release(self, lease: Lease, used_tokens: int, *, was_sent: bool) -> None:
         if lease not in self._admitted:
             return
         self._admitted.remove(lease)
         self._slot_freed.set()
+        if self._requests is not None and not was_sent:
+            self._requests.charge(-1)
         if self._tokens is not None:
             self._tokens.charge(used_tokens - lease.tokens)
         if self._shared is not None:
-            self._shared.release(lease, used_tokens)
+            self._shared.release(lease, used_tokens, was_sent=was_sent)
 
 
 class _Place(NamedTuple):

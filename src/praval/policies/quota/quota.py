@@ -76,7 +76,8 @@ class Quota:
         for record in records:
             if latest := record.usage.output_tokens:
                 self._usual_output += (latest - self._usual_output) * _WEIGHT_OF_THE_LATEST
-        self._gate.release(ticket.lease, sum(record.charged.total_tokens for record in records))
+        used_tokens = sum(record.charged.total_tokens for record in records)
+        self._gate.release(ticket.lease, used_tokens, was_sent=bool(attempts))
 
     def likely_output(self, output_limit: int | None) -> int:
         """The tokens to reserve for an answer."""

@@ -98,10 +98,11 @@ if token_seconds > 0 then set('tokens', math.max(tokens, turn - {CREDIT_SECONDS}
 if next_waited then stand(next_waited) end
 return {{1, tostring(math.max(turn - now, 0))}}
 """
-# Arguments: the seconds of tokens to add or refund, and the lease.
+# Arguments: the seconds of tokens to add or refund, the lease, and the seconds of requests to refund.
 _RELEASE = f"""{_PRELUDE}
 redis.call('ZREM', KEYS[2], ARGV[2])
 if tonumber(ARGV[1]) ~= 0 then set('tokens', due('tokens', 0) + ARGV[1]) end
+if tonumber(ARGV[3]) > 0 then set('requests', due('requests', 0) - ARGV[3]) end
 """
 # Arguments: the leases.
 _RENEW = f"""{_PRELUDE}
@@ -163,12 +164,13 @@ class SharedQuota:
             _start_chore(self._renew)
         await anyio.sleep(booking.wait)
 
-    def release(self, lease: Lease, used_tokens: int) -> None:
+    def release(self, lease: Lease, used_tokens: int, *, was_sent: bool) -> None:
         """Free the lease's slot, and settle its estimate against what it used."""
         name = self._names.pop(lease, None)
         extra_seconds = (used_tokens - lease.tokens) * self._token_seconds
-        if name is not None and (self._slots or extra_seconds):
-            _start_chore(partial(self._give_back, name, extra_seconds))
+        unused_seconds = 0.0 if was_sent else self._request_seconds
+        if name is not None and (self._slots or extra_seconds or unused_seconds):
+            _start_chore(partial(self._give_back, name, extra_seconds, unused_seconds))
 
     async def _book(self, lease: Lease, name: str, behind: float | None, was_passed_over: bool) -> _Booking:
         now = monotonic()
@@ -187,10 +189,10 @@ class SharedQuota:
             return _Booking(is_booked=True, wait=0.0)
         return _Booking(is_booked=bool(answer[0]), wait=float(answer[1]))
 
-    async def _give_back(self, name: str, extra_seconds: float) -> None:
+    async def _give_back(self, name: str, extra_seconds: float, unused_seconds: float) -> None:
         async with self._renewal:
             pass  # A renewal that is on its way would take the slot again.
-        await self._run(_RELEASE, extra_seconds, name)
+        await self._run(_RELEASE, extra_seconds, name, unused_seconds)
         self._slot_freed.set()
 
     async def _renew(self) -> None:
