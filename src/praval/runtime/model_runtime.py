@@ -17,7 +17,6 @@ from praval.models import (
     Breaker,
     Budget,
     Compaction,
-    Hooks,
     Limits,
     Price,
     RequestOptions,
@@ -27,6 +26,7 @@ from praval.models import (
     Usage,
 )
 from praval.models._validation import suggest
+from praval.models.any_hooks import AnyHooks
 from praval.models.hooks import checked_hooks
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import DowngradeMode
@@ -59,7 +59,7 @@ class DerivedOptions(ModelOptions, total=False):
     fallbacks: Sequence[str | Adapter | ModelRuntime]
     tool_policy: ToolPolicy | None
     store: str | os.PathLike[str] | None
-    hooks: Iterable[Hooks]
+    hooks: Iterable[AnyHooks]
     compaction: Compaction | None
     tenant: str | None
 
@@ -68,7 +68,7 @@ class RunRules(NamedTuple):
     """The options of a runtime that concern its runs, and not its model."""
 
     tool_policy: ToolPolicy | None
-    hooks: tuple[Hooks, ...]
+    hooks: tuple[AnyHooks, ...]
     compaction: Compaction | None
 
 
@@ -145,7 +145,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMet
         tool_policy: ToolPolicy | None = None,
         store: str | os.PathLike[str] | None = None,
         http_client: HttpClient | None = None,
-        hooks: Iterable[Hooks] = (),
+        hooks: Iterable[AnyHooks] = (),
         compaction: Compaction | None = None,
         tenant: str | None = None,
     ) -> None:
@@ -323,7 +323,7 @@ def _assemblies_in(fallbacks: Sequence[str | Adapter | ModelRuntime]) -> list[st
     return [other.assembly if isinstance(other, ModelRuntime) else other for other in others]
 
 
-def _checked(hooks: Iterable[Hooks]) -> tuple[Hooks, ...]:
+def _checked(hooks: Iterable[AnyHooks]) -> tuple[AnyHooks, ...]:
     try:
         return checked_hooks(hooks)
     except ValueError as error:
