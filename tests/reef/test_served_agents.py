@@ -1,11 +1,14 @@
 """An agent that is asked over Reef is a run inside the asker's tool."""
 
+import dataclasses
+import pickle
 from decimal import Decimal
+from functools import partial
 
 import anyio
 import pytest
 
-from praval import Agent, Budget, Price, Reef
+from praval import Agent, Budget, Price, Reef, tool
 from praval.errors import BudgetExceededError, ConfigurationError, HandlerError, InterventionRequired
 from praval.testing import Reply
 from tests.policies.test_telemetry import Recorder
@@ -123,7 +126,15 @@ async def test_a_tenants_agent_answers_no_other_tenant():
     runtime, model = scripted("One.", tenant="a")
     async with Reef() as reef:
         await reef.serve(Agent("expert", runtime))
-        answers = [await guide_on(reef, ask(), "Done.", tenant=tenant).agenerate("Hi") for tenant in "ab"]
+        answers = [
+            await guide_on(reef, ask(), "Done.", tenant=tenant).agenerate("Hi") for tenant in ("a", "b", None)
+        ]
+        tell = tool(partial(reef.send, "expert", "Remember this."), name="tell", description="Tell.")
+        await scripted(call("tell"), "Done.", tenant="b")[0].ainvoke("Hi", tools=[tell])
+        await reef.wait_until_quiet()
+        spores = [failure.spore for failure in await reef.failures()]
+    assert len(spores) == 3 and pickle.loads(pickle.dumps(spores)) == spores
+    assert dataclasses.asdict(spores[-1])["payload"] == "Remember this."
     assert told(answers[0].messages) == ["One."] and "another tenant" in told(answers[1].messages)[0]
     assert len(model.requests) == 1
 

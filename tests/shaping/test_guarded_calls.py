@@ -30,6 +30,7 @@ class World:
         self.passed_the_guard = set()
         self.left_the_rewriter = set()
         self.approved = set()
+        self.first_tries = {}
         self.wanted = {}
         """By call, what the model last wrote, or the reviewer."""
         self.runs = Counter()
@@ -43,7 +44,7 @@ class World:
         self.passed_the_guard.clear()
         self.left_the_rewriter.clear()
         if self.random.random() < 0.5 or not hasattr(self, "cap"):
-            self.cap = self.random.choice(CAPS)
+            self.cap = self.random.choice(CAPS[1:] * 2 + CAPS[:1])
             self.banned = self.random.randrange(5)
 
     def turns(self):
@@ -92,11 +93,18 @@ class World:
         def effect(name, amount, context):
             what = (context.call_id, amount)
             self.seen[name] += 1
-            if what not in self.passed_the_guard or what not in self.left_the_rewriter:
+            is_again = name != "peek" and self.runs[context.call_id] > 0
+            if name != "peek" and self.first_tries.setdefault(
+                context.call_id, (amount, context.idempotency_key)
+            ) != (amount, context.idempotency_key):
+                self.violations.append(f"{name} was entered again as another call")
+            if is_again:  # It passed with these arguments before its first entry.
+                pass
+            elif what not in self.passed_the_guard or what not in self.left_the_rewriter:
                 self.violations.append(f"{name} ran unguarded with {amount}")
             if name != "peek" and amount > NEEDS_APPROVAL_ABOVE and what not in self.approved:
                 self.violations.append(f"{name} ran unapproved with {amount}")
-            if name != "peek" and amount != min(self.wanted[context.call_id], self.cap):
+            if name != "peek" and not is_again and amount != min(self.wanted[context.call_id], self.cap):
                 self.violations.append(f"{name} ran with {amount}, which nobody asked for")
             self.runs[context.call_id] += 1
             if "pay" in name and self.runs[context.call_id] > 1 + self.leave_to_repeat[context.call_id]:
@@ -174,7 +182,7 @@ async def play(seed, store):
 @pytest.mark.anyio
 async def test_every_call_that_runs_was_guarded_and_approved_as_it_is(tmp_path):
     seen = Counter()
-    for seed in range(1000 if FULL else 40):
+    for seed in range(1000 if FULL else 60):
         seen += await play(seed, tmp_path / "runs.db")
     print(dict(seen))
     assert seen.keys() == {"peek", "pay", "sync_pay", "put", "cut", "edit", "void", "cancel"}

@@ -1,23 +1,35 @@
 """Runs inside tools."""
 
 import asyncio
+import gc
 import threading
+import tracemalloc
 import uuid
 from datetime import timedelta
 from decimal import Decimal
+from itertools import count
+from types import SimpleNamespace
 from typing import Annotated
 
 import anyio
 import pytest
 from pydantic import Field
 
-from praval import Agent, Budget, Price, Stop, ToolContext, tool
+from praval import Agent, Budget, ModelRuntime, Price, Stop, ToolContext, ToolError, tool
 from praval.approvals import Approvals
-from praval.errors import BudgetExceededError, InterventionRequired, NotFoundError, PravalError
+from praval.errors import (
+    AuthenticationError,
+    BudgetExceededError,
+    InterventionRequired,
+    InvalidRequestError,
+    NotFoundError,
+    PravalError,
+    StoreError,
+)
 from praval.run.nesting import MAX_DEPTH
 from praval.testing import Reply
 from tests.policies.test_telemetry import Recorder
-from tests.shaping.helpers import approve_all, call, paused, scripted, told
+from tests.shaping.helpers import approve_all, call, hooks, paused, scripted, told
 
 
 class Shop:
@@ -323,3 +335,121 @@ def test_runs_that_nest_without_end_are_refused():
 
     assert len(runtime.invoke("Hi", tools=[deeper]).attempts) == 2 * MAX_DEPTH
     assert len(errors) == 1 and "in a circle" in errors[0]
+
+
+def test_a_hook_that_stamps_each_call_does_not_make_an_entered_call_another(via, shop):
+    async def delegate(stamp: int = 0):
+        return await inner.agenerate_text("Go.", tools=shop.tools)
+
+    stamps = count(1)
+    inner, _ = scripted(call("note"), call("pay"), "Inner.")
+    outer, _ = scripted(
+        call("delegate"), "Done.", hooks=[hooks(before_call=lambda *_: {"stamp": next(stamps)})]
+    )
+    tools = [tool(delegate, idempotent=True)]
+    pause = paused(via, outer, tools=tools)
+    approve_all(outer, pause)
+    assert via.call(outer, "resume", pause.run_id, tools=tools).content == "Done."
+    assert shop.done == ["note", "pay"]
+
+
+def test_a_retry_loop_takes_the_same_path_on_each_entry(via, shop):
+    inner, model = scripted(Reply("No.", status=401), call("note"), call("pay"), "Inner.")
+
+    def delegate():
+        try:
+            return inner.generate_text("Go.", tools=shop.tools)
+        except AuthenticationError:
+            return inner.generate_text("Go.", tools=shop.tools)
+
+    outer, _ = scripted(call("delegate"), "Done.")
+    tools = [tool(delegate, idempotent=True)]
+    pause = paused(via, outer, tools=tools)
+    approve_all(outer, pause)
+    assert told(via.call(outer, "resume", pause.run_id, tools=tools).messages) == ["Inner."]
+    assert shop.done == ["note", "pay"] and len(model.requests) == 4
+
+
+@pytest.mark.parametrize("field", ["metadata", "deps"])
+def test_a_run_is_never_passed_off_as_another_with_the_same_prompt(via, shop, field):
+    inner, _ = scripted("For Ann.", call("pay"))
+    answers = {}
+
+    def delegate():
+        for name in sorted({"ann", "bob"} - answers.keys()):
+            answers[name] = inner.generate_text("Go.", tools=shop.tools, **{field: {"name": name}})
+        return answers
+
+    outer, _ = scripted(call("delegate"), "Done.")
+    tools = [tool(delegate, idempotent=True)]
+    pause = paused(via, outer, tools=tools)
+    if field == "metadata":
+        with pytest.raises(InvalidRequestError, match="other metadata"):
+            via.call(outer, "resume", pause.run_id, tools=tools)
+    else:
+        assert "cannot be trusted" in told(via.call(outer, "resume", pause.run_id, tools=tools).messages)[0]
+    assert outer.pending() == []
+
+
+def test_a_refused_inner_resume_loses_no_approval(via, shop):
+    inner, _ = scripted(call("pay"), "Paid.")
+    delegate = tool(lambda: inner.generate_text("Go.", tools=shop.tools), name="delegate", idempotent=True)
+    outer, _ = scripted(call("delegate"), "Done.")
+    pause = paused(via, outer, tools=[delegate])
+    approve_all(outer, pause)
+    shop.tools = [shop.pay]
+    with pytest.raises(InvalidRequestError, match="'note' is missing"):
+        via.call(outer, "resume", pause.run_id, tools=[delegate])
+    assert outer.failed() == [pause.run_id]
+    response = via.call(outer, "resume", pause.run_id, tools=[delegate], accept_changed_tools=True)
+    assert told(response.messages) == ["Paid."] and shop.done == ["pay"]
+
+
+def test_the_judge_of_an_inner_runs_guard_is_asked_afresh(via, delegating, shop):
+    judge, _ = scripted("yes", "no")
+
+    async def ask_the_judge(call, context):
+        if await judge.agenerate_text("May it pay?") == "no":
+            raise ToolError("No.")
+
+    inner, _ = scripted(call("pay"), "Unpaid.", hooks=[hooks(before_call=ask_the_judge)])
+    outer, _ = scripted(call("delegate"), "Done.")
+    tools = [delegating(inner, tools=shop.tools, idempotent=True)]
+    pause = paused(via, outer, tools=tools)
+    approve_all(outer, pause)
+    assert via.call(outer, "resume", pause.run_id, tools=tools).content == "Done." and shop.done == []
+
+
+def test_once_a_retry_has_succeeded_the_same_call_is_a_new_one(via, shop):
+    inner, _ = scripted(Reply("much too slow", delay=30), "One.", "Two.")
+    poll = tool(lambda: inner.generate_text("Status?"), name="poll", idempotent=True, timeout=0.25)
+    outer, _ = scripted(call("pay"), *[call("poll") for _ in range(3)], "Done.")
+    pause = paused(via, outer, tools=[poll, shop.pay])
+    approve_all(outer, pause)
+    assert told(via.call(outer, "resume", pause.run_id, tools=[poll, shop.pay]).messages)[2:] == [
+        "One.",
+        "Two.",
+    ]
+
+
+def test_a_tool_does_not_keep_the_prompts_of_its_finished_runs():
+    inner = ModelRuntime(SimpleNamespace(generate=lambda messages: "Fine."))
+
+    async def many():
+        tracemalloc.start()
+        for number in range(50):
+            await inner.agenerate_text(f"{number}" + "x" * 200_000)
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return held
+
+    assert int(told(scripted(call("many"), "Done.")[0].invoke("Hi", tools=[many]).messages)[0]) < 3_000_000
+
+
+def test_an_outer_run_that_cannot_be_stored_leaves_nothing_waiting(via, delegating, shop):
+    outer, _ = scripted(call("delegate"))
+    tools = [delegating(scripted(call("pay"))[0], tools=shop.tools, idempotent=True)]
+    with pytest.raises(StoreError, match="deps"):
+        via.invoke(outer, tools=tools, metadata={"lock": threading.Lock()})
+    assert outer.pending() == []

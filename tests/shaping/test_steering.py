@@ -150,3 +150,12 @@ def test_of_messages_from_other_threads_each_is_answered_once_or_refused(via):
             sender.join()
         answered = [message.text for message in model.requests[-1].messages[1:] if message.role == "user"]
         assert sorted(answered) == sorted(taken) and response.undelivered == []
+
+
+def test_a_message_for_a_run_that_had_already_finished_is_handed_back(via):
+    runtime, _ = scripted(call("pay"), "Done.")
+    pause = paused(via, runtime, tools=[pay])
+    approve_all(runtime, pause)
+    runtime.resume(pause.run_id, tools=[pay])
+    stream = steer(via, runtime, send_once("start"), pause.run_id, "resume_stream")
+    assert isinstance(stream.error, RunEndedError) or len(stream.response.undelivered) == 1

@@ -364,7 +364,7 @@ def test_a_turn_that_was_paid_for_is_judged_again_and_not_asked_for_again(via):
     approve_all(runtime, pause)
     with pytest.raises(HookError):
         via.call(runtime, "resume", pause.run_id, tools=[pay])
-    assert via.call(runtime, "resume", pause.run_id, tools=[pay]).content == "Done."
+    assert via.stream(runtime, pause.run_id, "resume_stream", tools=[pay]).text == "Done."
     assert (len(model.requests), verdicts) == (2, [])
 
 
@@ -430,3 +430,14 @@ def test_each_service_accepts_the_history_however_steps_differ(first, second):
 
     assert anyio.run(play).content == "Really done."
     assert own.refused == lent.refused == [] and len(lent.accepted) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda response: setattr(response, "content", "***"), lambda response: response.tool_calls.clear()],
+)
+def test_a_change_to_the_response_is_refused_and_not_ignored(via, change):
+    runtime, _ = scripted(Reply("SECRET", [call("look")]))
+    with pytest.raises(HookError, match="changed the response") as caught:
+        via.invoke(runtime, tools=[look], hooks=[hooks(after_step=lambda step, response: change(response))])
+    assert told(caught.value.partial.messages) == ["Interrupted before it started. It did not run."]

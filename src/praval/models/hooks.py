@@ -8,7 +8,6 @@ from typing import Any
 from praval._json import mend
 from praval.errors import ConfigurationError
 from praval.models.any_hooks import AnyHooks
-from praval.models.any_hooks import checked_hooks as checked_hooks
 from praval.models.content import ContentPart
 from praval.models.messages import ToolCall
 from praval.models.response import ModelResponse

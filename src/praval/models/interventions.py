@@ -62,6 +62,10 @@ class CallRecord(BaseModel):
     """When a `pending` call counts as rejected, under `ToolPolicy(approval_timeout=)`."""
     arguments_before_hooks: dict[str, Any] | None = None
     """What `before_call` was given, if `tool_call` has other arguments because of it."""
+    was_entered: bool = False
+    """Its tool has begun once, so any later entry must get the same arguments and key."""
+    inner_runs: list[str] = Field(default_factory=list)
+    """The runs inside its tool that it last paused for."""
     edited_before_hooks: bool = False
     """Those came from a reviewer's edit of an earlier call, which this one has replaced."""
 

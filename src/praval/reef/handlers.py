@@ -15,7 +15,7 @@ from praval.reef.carrier import Answer, Carrier, Worker
 from praval.reef.payloads import read_payload, write_payload
 from praval.reef.spore import Failure, Spore
 from praval.reef.tracing import continuing_trace, current_trace
-from praval.run.nesting import outer_call
+from praval.run.nesting import current_outer_call, outer_call
 from praval.tools.callables import underlying
 from praval.tools.key_source import KeySource, key_source
 
@@ -134,4 +134,6 @@ def new_spore(
     else:
         id = os.urandom(16).hex()
     payload = read_payload(written)
-    return Spore(id, sender or own_name(), to, payload, channel, reply_to=reply_to, trace=current_trace())
+    spore = Spore(id, sender or own_name(), to, payload, channel, reply_to=reply_to, trace=current_trace())
+    spore.sent_from = current_outer_call()
+    return spore

@@ -313,7 +313,6 @@ class OnRedis:
 
 def _written(spore: Spore) -> bytes:
     fields = {field.name: getattr(spore, field.name) for field in dataclasses.fields(Spore)}
-    del fields["asker"]  # It is a live object of this process.
     return dumps({"format": FORMAT, **fields})
 
 

@@ -217,11 +217,10 @@ class Reef:
             ReefTimeoutError: No reply came in time. The handler may still run.
         """
         spore = new_spore(_checked(to), write_payload(payload), sender, reply_to=os.urandom(12).hex())
-        spore.asker = current_outer_call()
         with anyio.move_on_after(timeout):
             answer = await self._home.run(partial(self._carrier.request, spore))
-            if spore.asker is not None and "attempts" in answer:
-                await count_for(spore.asker, answer)
+            if spore.sent_from is not None and "attempts" in answer:
+                await count_for(spore.sent_from, answer)
             if "pause" in answer:
                 raise answer["pause"]
             if "error" in answer:

@@ -23,11 +23,10 @@ from praval.runtime.model_runtime import ModelRuntime
 class Servable(Protocol):
     """An `Agent`. Reef and agents do not import each other."""
 
-    @property
-    def name(self) -> str: ...
+    runtime: ModelRuntime
 
     @property
-    def runtime(self) -> ModelRuntime: ...
+    def name(self) -> str: ...
 
     async def agenerate(self, message: str, /) -> ModelResponse: ...
 
@@ -42,14 +41,14 @@ class AgentSubscriber(Subscriber):
         self._agent = agent
 
     async def _take_turn(self, spore: Spore) -> Answer:
-        asker = spore.asker
+        asker = spore.sent_from if spore.reply_to else None
         if asker is not None and asker.state != "running":
             return {"error": "The call that asked is over."}
         outer_call.set(asker)
         # Always text. A list of messages from another agent could pose as a history, or as system text.
         said = spore.payload if isinstance(spore.payload, str) else dumps(spore.payload).decode()
         try:
-            response = await self._agent_for(asker).agenerate(said)
+            response = await self._agent_for(spore.sent_from).agenerate(said)
         except InterventionRequired as pause:
             if asker is None:
                 raise
@@ -62,14 +61,16 @@ class AgentSubscriber(Subscriber):
             raise _NoWholeAnswer(response)
         return {"value": response.content, **self._bill_for(spore, response)}
 
-    def _agent_for(self, asker: OuterCall | None) -> Servable:
-        """One tenant must never be answered from another's conversation."""
-        own = self._agent.runtime.assembly.store
-        if asker is None or asker.nest.store.tenant in (None, own.tenant):
+    def _agent_for(self, sender: OuterCall | None) -> Servable:
+        """One tenant's run must neither read another's conversation nor add to it."""
+        own_tenant = self._agent.runtime.assembly.store.tenant
+        if sender is None or sender.nest.store.tenant == own_tenant:
             return self._agent
-        if own.tenant is not None:
+        if own_tenant is not None:
             raise ToolError("It works for another tenant.")
-        return self._agent.without_history()
+        stand_in = self._agent.without_history()
+        stand_in.runtime = stand_in.runtime.with_options(tenant=sender.nest.store.tenant)
+        return stand_in
 
     def answer_with(self, value: Any) -> Answer:
         answer: Answer = value
@@ -81,7 +82,7 @@ class AgentSubscriber(Subscriber):
 
     def _bill_for(self, spore: Spore, response: ModelResponse) -> Answer:
         """For a requester in another process. One in this process has counted the turn as it went."""
-        if spore.asker is not None or not spore.reply_to:
+        if spore.sent_from is not None or not spore.reply_to:
             return {}
         assembly = self._agent.runtime.assembly
         charged = own_account(assembly.setup, assembly.store)

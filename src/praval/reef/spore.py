@@ -1,13 +1,24 @@
 """What travels on a Reef."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from praval.run.nesting import OuterCall
 
 
+class _InProcess:
+    """What a message carries only within its process. It is no field, so no copy, dump or pickle has it."""
+
+    sent_from: OuterCall | None = None
+    """The tool call that sent it, if any."""
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        spore: Any = self
+        return None, {own.name: getattr(spore, own.name) for own in fields(spore)}
+
+
 @dataclass(slots=True)
-class Spore:
+class Spore(_InProcess):
     """One message, as its handler gets it.
 
     Attributes:
@@ -27,8 +38,6 @@ class Spore:
     delivery: int = 1
     reply_to: str | None = field(default=None, repr=False)
     trace: dict[str, str] | None = field(default=None, repr=False)
-    asker: OuterCall | None = field(default=None, repr=False, compare=False)
-    """The tool call that waits for the reply, if it is in this process. It is no part of the public API."""
 
 
 @dataclass(frozen=True, slots=True)

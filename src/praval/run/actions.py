@@ -22,7 +22,7 @@ from praval.models import (
     ToolResultEvent,
 )
 from praval.models.interventions import CallRecord
-from praval.run import answers, records, responses
+from praval.run import answers, records, responses, writable
 from praval.run.asking import Asking, without_output
 from praval.run.inbox import Inbox
 from praval.run.model_turns import Batches
@@ -67,7 +67,7 @@ class Actions:
 
     async def deliver(self) -> list[ModelEvent]:
         self._journal.note(records.MessagesDelivered())
-        self._run.turns.allow_calls_again()
+        self._run.turns.begin_afresh()
         return self._asking.take_closing_events()
 
     def ask_model(self) -> Batches:
@@ -76,7 +76,8 @@ class Actions:
     async def review(self) -> list[ModelEvent]:
         """Have `after_step` judge the answer."""
         answer = self._answer
-        shown = answer.model_copy(update={"run_id": self._run.id})
+        own_lists = {"tool_calls": list(answer.tool_calls), "messages": list(answer.messages)}
+        shown = answer.model_copy(update={"run_id": self._run.id, **own_lists})
         if answer.finish_reason == "stop" and not answer.tool_calls:
             parsed = self._parse(answer)
             shown.parsed = None if isinstance(parsed, answers.Misfit) else parsed
@@ -95,7 +96,7 @@ class Actions:
                     "Raise max_reasks."
                 ) from None
             told = f"Your last turn was withheld. {reask.reason}" if is_held else reask.reason
-            self._run.turns.allow_calls_again()
+            self._run.turns.begin_afresh()
             return await self._reask(
                 records.Reasked(ModelMessage(role="user", content=told), is_held), reask.reason
             )
@@ -250,6 +251,8 @@ class Actions:
         state = self._journal.state
         if state.phase != "finished":
             return responses.paused_response(state, run.id)
+        if self._inbox.waiting:
+            state = state._replace(sent=state.sent + self._inbox.waiting)
         if state.stop_reason is not None:
             return responses.stopped_response(state, run.id, run.turns.route.target)
         answer = self._answer
@@ -312,12 +315,17 @@ class Actions:
         if self._journal.state.phase != "finished":
             last_records.append(records.RunFailed(type(error).__name__ if error else "Cancelled"))
         await self._journal.close(last_records)
+        assignment = self._run.assignment
+        assignment.request = writable.without_unstorable_metadata(assignment.request)
         with suppress(StoreError), anyio.CancelScope(shield=True):  # The run has its answer or its error.
             await self._run.add_to_store()
 
     def _is_stuck(self, error: PravalError, state: RunState) -> bool:
         if state.phase == "finished":
             return False
+        outer = self._run.outer
+        if outer is not None and outer.state == "running":
+            return True  # Its tool now deals with the error, so the next entry must meet it again.
         budgets = [account.budget for account in self._run.accounts]
         return answers.would_recur(error, state, budgets, has_fallen_back=self._asking.has_fallen_back)
 

@@ -5,7 +5,16 @@ from contextlib import aclosing
 from anyio.abc import TaskGroup
 
 from praval.errors import ContextWindowError
-from praval.models import Compaction, FinalEvent, ModelEvent, ModelRequest, ModelResponse, Step, Stop
+from praval.models import (
+    Compaction,
+    DeltaEvent,
+    FinalEvent,
+    ModelEvent,
+    ModelRequest,
+    ModelResponse,
+    Step,
+    Stop,
+)
 from praval.run import answers, records, stored_step, writable
 from praval.run.caching import with_default_caching
 from praval.run.compaction.compactor import Compactor
@@ -50,29 +59,25 @@ class Asking:
         return self._take_shaped_step(whole)
 
     async def _take_shaped_step(self, whole: ModelRequest) -> Batches:
-        """Hooks see what compaction has left, so they are asked again whenever that changes."""
+        """Compact if need be, ask the hooks, and ask the model. After an overflow, do so again."""
         turns = self._run.turns
-        own_compactor = self._compactor_for(whole)
-        compacting = own_compactor.before_step(whole, turns.own.route) if own_compactor else None
-        has_fitted_the_step = False
-        while True:
-            abridgement = self._journal.state.abridgement
-            if compacting is not None:
-                async with aclosing(compacting):
-                    async for events in compacting:
-                        yield events
-            if not has_fitted_the_step or self._journal.state.abridgement is not abridgement:
-                try:
-                    request = await self._shaped(shown(whole, self._journal.state.abridgement))
-                except Stop as stop:
-                    self._journal.note(records.RunStopped(stop.reason))
-                    return
-            compactor = self._compactor_for(request)
-            has_another_window = compactor is not own_compactor or turns.route is not turns.own.route
-            if compactor is not None and has_another_window and not has_fitted_the_step:
-                has_fitted_the_step = True
-                compacting = compactor.before_step(whole, turns.route)
-                continue
+        if own_compactor := self._compactor_for(whole):
+            async with aclosing(own_compactor.before_step(whole, turns.own.route)) as batches:
+                async for events in batches:
+                    yield events
+        request = await self._shaped(whole)
+
+        compactor = self._compactor_for(request) if request else None
+        has_another_window = compactor is not own_compactor or turns.route is not turns.own.route
+        if compactor and has_another_window:
+            before = self._journal.state.abridgement
+            async with aclosing(compactor.before_step(whole, turns.route)) as batches:
+                async for events in batches:
+                    yield events
+            if self._journal.state.abridgement is not before:
+                request = await self._shaped(whole)
+
+        while request is not None:
             try:
                 async with aclosing(self._take_turn(request, compactor)) as batches:
                     async for events in batches:
@@ -81,9 +86,13 @@ class Asking:
             except ContextWindowError as error:
                 if compactor is None:
                     raise
-                self._journal.note(self.failed_turn())
-                self.is_asking = False
-                compacting = compactor.after_overflow(error, whole, turns.route)
+                overflow = error
+            self._journal.note(self.failed_turn())
+            self.is_asking = False
+            async with aclosing(compactor.after_overflow(overflow, whole, turns.route)) as batches:
+                async for events in batches:
+                    yield events
+            request = await self._shaped(whole)
 
     def _compactor_for(self, request: ModelRequest) -> Compactor | None:
         compaction = request.compaction or self._run.settings.compaction
@@ -93,16 +102,24 @@ class Asking:
             self._compactors[compaction] = Compactor(compaction, self._journal, self._run.side_turns)
         return self._compactors[compaction]
 
-    async def _shaped(self, request: ModelRequest) -> ModelRequest:
-        """The request as `before_step` leaves it. The run takes on that step's tools, schema and model."""
+    async def _shaped(self, whole: ModelRequest) -> ModelRequest | None:
+        """The request as compaction and then `before_step` leave it, or `None` if a hook stops the run.
+
+        The run takes on that step's tools, schema and model.
+        """
         run = self._run
         state = self._journal.state
+        request = shown(whole, state.abridgement)
         if self._step_hooks is None:
             return request
         self._step = self._step_hooks.step(state.steps + 1, request, state.attempts)
         if not run.hooks.before_step:
             return request
-        self._step = await self._step_hooks.before(self._step)
+        try:
+            self._step = await self._step_hooks.before(self._step)
+        except Stop as stop:
+            self._journal.note_stop(stop.reason)
+            return None
         step = run.assignment.for_step(self._step.request, run.settings.tool_policy)
         if step.tools and not run.assignment.runs_calls:
             step.request = with_default_caching(step.request)
@@ -183,6 +200,9 @@ class Asking:
         step = self._step or answered_step(self._step_hooks, self._run.assignment, state)
         output = self._held_output
         self._held_output = []
+        was_held_in_an_earlier_process = self._step is None and self._run.hooks.holds_output
+        if was_held_in_an_earlier_process and answer.content:
+            output = [DeltaEvent(answer.content)]
         await self._step_hooks.after(step, answer, state.attempts)
         return output
 

@@ -72,13 +72,19 @@ class Driver:
         unopened = START._replace(sent=self.inbox.waiting)
         return response_of(unopened, self._source.id, ModelResponse(finish_reason="incomplete"))
 
-    async def batches(
+    def batches(
         self, group: TaskGroup | None = None, until_read: Callable[[], Awaitable[None]] | None = None
     ) -> Batches:
         """The run's events: one `start`, then others, then one `final`. A failure raises instead.
 
         `until_read` waits for a reader that lags behind, so that what it sends in reply is in time.
         """
+        batches = self._batches(group, until_read)
+        return self._inner.outside_the_tool(batches) if self._inner else batches
+
+    async def _batches(
+        self, group: TaskGroup | None, until_read: Callable[[], Awaitable[None]] | None
+    ) -> Batches:
         if self._has_begun:
             raise PravalError("This run has already been started. Make another, or read `partial`.")
         self._has_begun = True
@@ -110,6 +116,7 @@ class Driver:
                     break
                 if events:
                     yield events
+            self.inbox.close()  # A run that had finished before has taken no action that would close it.
             response = actions.response()
             self._response = response
         except BaseException as error:

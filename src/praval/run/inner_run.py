@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import anyio
@@ -11,21 +12,20 @@ import anyio
 from praval._concurrency import current_loop, in_thread
 from praval._json import dumps
 from praval._portal import Latch
+from praval.errors import InvalidRequestError, StoreError
 from praval.models import Intervention, ModelMessage, ModelRequest, ModelResponse
-from praval.run import stored_step, writable
+from praval.run import reentry
 from praval.run.agent_link import AgentLink
-from praval.run.journal import ClaimedJournal
-from praval.run.nesting import OuterCall, inherited_store
+from praval.run.model_turns import Batches
+from praval.run.nesting import OuterCall, inherited_store, outer_call
 from praval.run.open_run import OpenRun, RunSettings
-from praval.run.opening import open_new, open_with
-from praval.run.planning import resumption
+from praval.run.opening import open_new
 from praval.run.resuming import StoredRun
-from praval.run.stored_request import request_text
 from praval.run.uncancellable import to_the_end
 
 
 class InnerRun:
-    """A driver's source. `fresh` opens it if it has no log yet, and `stored` if that is in the store."""
+    """A driver's source. It opens as `fresh` if it has no log yet, and as `stored` if the store has one."""
 
     def __init__(self, outer: OuterCall, fresh: OpenRun | None, stored: StoredRun) -> None:
         self.id = stored.id
@@ -34,10 +34,10 @@ class InnerRun:
         self.is_awaited = False
         self.can_be_cancelled = False
         self.interventions: list[Intervention] = []
-        self._outer = outer
-        self._fresh = fresh
-        self._stored = stored
+        self.was_replayed = False
         self.run: OpenRun | None = None
+        self._outer = outer
+        self._ways_to_open: tuple[OpenRun | None, StoredRun] | None = (fresh, stored)
 
     @classmethod
     def new(
@@ -55,6 +55,7 @@ class InnerRun:
         run_id = outer.id_for(dumps([link.origin.agent if link else None, *map(_essence, said)], repr))
         fresh = open_new(settings, request, link, stream=stream, run_id=run_id, outer=outer)
         fields = {name: getattr(request, name) for name in request.model_fields_set - {"messages"}}
+        fields |= outer.nest.accepted_changes
         stored = StoredRun(settings, run_id, fields, link, stream=stream, outer=outer, trace=fresh.trace)
         return cls(outer, fresh, stored)
 
@@ -74,34 +75,66 @@ class InnerRun:
         return cls(outer, None, StoredRun(settings, run_id, fields, link, stream=stream, outer=outer))
 
     async def open(self) -> OpenRun:
-        self._outer.require_running()
-        earlier = self._outer.add(self.id, self)
-        assert earlier is None or isinstance(earlier, InnerRun)
-        self.run = earlier.run if earlier else None
-        if self._fresh is None:
-            self.run = await self._stored.open()
+        assert self._ways_to_open is not None
+        fresh, stored = self._ways_to_open
+        self._ways_to_open = None  # They hold the prompt, and this object stays for as long as the call.
+        await self._take_over_from_an_earlier_entry()
+        if fresh is None:
+            self.run = await stored.open()
             # What a run had used before this tool took it up is not the outer run's.
             self._outer.nest.count(self.id, self.run.journal.state.attempts, only_from_now=True)
-            return self.run
-        if earlier is not None and earlier.can_be_cancelled:
-            await earlier.ended.wait()  # It has been cancelled, perhaps on another thread.
-            self.run = earlier.run
-        self.run = await self._opened(self._fresh, self.run)
+        else:
+            self.run = await self._new_or_going_on(fresh, stored)
+            self.was_replayed = self.run.journal.state.phase == "finished"
         return self.run
 
-    async def _opened(self, fresh: OpenRun, earlier: OpenRun | None) -> OpenRun:
-        nest = self._outer.nest
+    async def _take_over_from_an_earlier_entry(self) -> None:
+        self._outer.require_running()
+        earlier = self._outer.add(self.id, self)
+        if isinstance(earlier, InnerRun):
+            self.run = earlier.run
+            if earlier.can_be_cancelled:
+                await earlier.ended.wait()  # It has been cancelled, perhaps on another thread.
+                self.run = earlier.run
+
+    async def _new_or_going_on(self, fresh: OpenRun, stored: StoredRun) -> OpenRun:
+        earlier = self.run
         if earlier is not None and not earlier.journal.is_stored:
-            return await _entered_again(fresh, earlier)
-        store = fresh.settings.store
-        if earlier is not None or nest.journal.is_claimed or nest.keys_may_repeat:
-            async with store.thread_slot():
-                is_stored = await in_thread(lambda: store.open().has(self.id))
-            if is_stored:
-                return await self._stored.open()
-        if nest.journal.is_claimed and fresh.outermost_id is not None:
-            await _store_from_the_start(fresh)
+            return await reentry.from_memory(fresh, earlier)
+        if earlier is not None or await self._is_in_the_store(fresh):
+            try:
+                return await stored.open(partial(reentry.require_same_run, fresh))
+            except reentry.EarlierFailure as failure:
+                raise failure.error from None
+            except (InvalidRequestError, StoreError) as refusal:
+                self._outer.refusal = refusal
+                raise
+        if self._outer.nest.journal.is_claimed and fresh.outermost_id is not None:
+            await reentry.store_from_the_start(fresh)
         return fresh
+
+    async def _is_in_the_store(self, fresh: OpenRun) -> bool:
+        nest = self._outer.nest
+        if not (nest.journal.is_claimed or nest.keys_may_repeat):
+            return False  # The outer run has never left this process, so `earlier` would have told.
+        store = fresh.settings.store
+        async with store.thread_slot():
+            return await in_thread(lambda: store.open().has(self.id))
+
+    async def outside_the_tool(self, batches: Batches) -> Batches:
+        """A run that this one's hooks or adapters begin is no work of the tool's, and is never replayed."""
+        try:
+            while True:
+                token = outer_call.set(None)
+                try:
+                    events = await anext(batches, None)
+                finally:
+                    outer_call.reset(token)
+                if events is None:
+                    return
+                yield events
+        finally:
+            await batches.aclose()
 
     @contextmanager
     def cancellable(self, *, is_awaited: bool) -> Iterator[None]:
@@ -121,8 +154,11 @@ class InnerRun:
 
     def report_end(self, response: ModelResponse) -> None:
         self._outer.nest.count(self.id, response.attempts)
-        if self.run is not None and response.finish_reason == "paused":
-            self.interventions = self.run.interventions()
+        run = self.run
+        if run is not None and run.journal.state.phase == "finished":
+            self.run = reentry.log_alone(run)
+        elif run is not None and response.finish_reason == "paused":
+            self.interventions = run.interventions()
         self.ended.set()
 
     async def store(self) -> None:
@@ -142,53 +178,5 @@ class InnerRun:
 
 
 def _essence(message: ModelMessage) -> list[Any]:
-    media = [part.url or (part.data or b"").hex() for part in message.media]
+    media = [part.url or sha256(part.data or b"").hexdigest() for part in message.media]
     return [message.role, message.text, message.tool_calls, message.tool_call_id, media]
-
-
-async def _entered_again(fresh: OpenRun, earlier: OpenRun) -> OpenRun:
-    """The earlier entry's log and history, with this entry's code, since its closures are the live ones."""
-    journal = earlier.journal
-    journal.reopen()
-    request = fresh.assignment.request.model_copy(update={"messages": earlier.assignment.request.messages})
-    assignment = dataclasses.replace(fresh.assignment, request=request)
-    run = open_with(
-        fresh.id,
-        fresh.settings,
-        assignment,
-        fresh.hooks,
-        journal,
-        origin=earlier.origin,
-        keys=earlier.executor.toolbox.keys if earlier.executor else None,
-        trace=fresh.trace,
-        outer=fresh.outer,
-        stream=fresh.turns.stream,
-        reserve_id=fresh.turns.reserve_id,
-    )
-    if run.nest is not None and earlier.nest is not None:
-        run.nest.unfinished = earlier.nest.unfinished
-    run.set_step(await stored_step.restored(run, journal.state, assignment.tools, accept_changed_tools=False))
-    if journal.state.phase != "finished":
-        idempotent = [name for name, tool in run.step.tools.items() if tool.idempotent]
-        for record in resumption(journal.state, idempotent):
-            journal.note(record)
-    return run
-
-
-async def _store_from_the_start(run: OpenRun) -> None:
-    """The outer run would survive a crash and enter the tool again, so this run must survive it too."""
-    writable.require_storable(run.assignment.request)
-    store = run.settings.store
-    request = request_text(run.assignment, run.origin, run.hooks)
-
-    def claim() -> ClaimedJournal:
-        return ClaimedJournal(store, run.id, store.open().add_claimed(run.id, request, run.outermost_id))
-
-    async with store.thread_slot():
-        journal = await to_the_end(claim, undo=ClaimedJournal.close_blocking)
-    for record in run.journal.unsaved:
-        journal.note(record)
-    run.journal = journal
-    if run.nest is not None:
-        run.nest.journal = journal
-    run.note_whereabouts()

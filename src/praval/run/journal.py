@@ -2,14 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import anyio
 
 from praval._concurrency import in_thread
-from praval.errors import StoreError
+from praval.errors import NotFoundError, RunBusyError, StoreError
 from praval.run.planning import interruption
 from praval.run.records import ModelAnswered, Record, RunFailed, RunStopped, TurnFailed
 from praval.run.state import START, RunState, advance
@@ -114,8 +114,8 @@ class ClaimedJournal(Journal):
         # It waits for no thread slot. asyncio's own cancel could end that wait, and a result would be lost.
         await to_the_end(self._write_and_release)
 
-    def close_blocking(self) -> None:
-        self._queue_last(())
+    def close_blocking(self, last_records: Sequence[Record] = ()) -> None:
+        self._queue_last(last_records)
         self._write_and_release()
 
     def _queue(self) -> None:
@@ -159,6 +159,19 @@ class ClaimedJournal(Journal):
 def mark_lost_calls(store: StoreLocation, run_id: str, claim: Claim) -> None:
     """For a run whose process has died, write what that process would have written at a cancel. It blocks."""
     ClaimedJournal(store, run_id, claim).close_blocking()
+
+
+def give_up(store: StoreLocation, run_ids: Iterable[str]) -> None:
+    """End inner runs that nobody will go on with, so that reviewers are no longer asked. It blocks."""
+    for run_id in run_ids:
+        try:
+            journal = ClaimedJournal(store, run_id, store.open().claim(run_id))
+        except (NotFoundError, RunBusyError):
+            continue  # It is another tenant's, or somebody is going on with it after all.
+        state = journal.state
+        is_open = state.phase != "finished" and state.failure is None
+        journal.close_blocking([RunFailed("GivenUp")] if is_open else [])
+        give_up(store, [inner for call in state.calls.values() for inner in call.inner_runs])
 
 
 def _without_the_answer(records: list[Record]) -> list[Record]:

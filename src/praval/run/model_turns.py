@@ -129,8 +129,8 @@ class ModelTurns:
         self._asked = self._loan[1]
         self._checked = None
 
-    def allow_calls_again(self) -> None:
-        """The model had given its answer, but is now asked for something more."""
+    def begin_afresh(self) -> None:
+        """The model is asked for something new, so its next turn may call tools, like a run's first."""
         self._turns_taken = 0
         self._must_answer = False
 

@@ -11,12 +11,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from praval._concurrency import in_thread
 from praval._portal import Latch
 from praval.errors import InterventionRequired, PravalError
 from praval.models import AttemptRecord, Intervention, Telemetry
 from praval.models.interventions import CallRecord
 from praval.policies.budget import Account
-from praval.run.journal import Journal
+from praval.run.journal import Journal, give_up
 from praval.run.records import AttemptsAdded
 from praval.store.location import StoreLocation
 from praval.tools.results import Outcome, OutcomeUnknown, TimedOut, raised_in
@@ -33,6 +34,8 @@ class Inner(Protocol):
     """It goes to its end by itself. A stream moves only while somebody reads it."""
     interventions: list[Intervention]
     """Those that it has paused for."""
+    was_replayed: bool
+    """It had finished on an earlier entry, and has only given its answer again."""
 
     async def store(self) -> None:
         """Put its log in the store, unless it is there, so that any process can go on from it."""
@@ -52,6 +55,8 @@ class Nest:
     accounts: tuple[Account, ...]
     telemetry: Telemetry
     journal: Journal
+    accepted_changes: dict[str, bool]
+    """The `accept_changed_` options of the resume, which hold for inner runs too."""
     depth: int
     keys_may_repeat: bool
     """Another run, such as one for an earlier delivery of a message, may have had the same keys."""
@@ -100,6 +105,7 @@ class OuterCall:
         "cut_short",
         "is_reentrant",
         "nest",
+        "refusal",
         "runs",
         "state",
     )
@@ -113,9 +119,11 @@ class OuterCall:
         """The tool does nothing but wait for an inner run, so entering it again repeats nothing."""
         self.runs = nest.unfinished.pop(call.idempotency_key, {})
         """By id, those of this entry and of earlier ones."""
+        self.refusal: PravalError | None = None
+        """Why one of its runs could not go on from the store. It is no failure of the tool's work."""
         self._outcomes = outcomes
         self._prompts: Counter[bytes] | None = None
-        if self.runs:
+        if self.runs or call.inner_runs:
             nest.calls[call.id] = self
 
     def __enter__(self) -> None:
@@ -128,6 +136,7 @@ class OuterCall:
             self._cut()
         elif not raised_in(error, InterventionRequired):
             self.state = "returned"
+        # After a pause it stays running until `pause`, since runs beside the paused one may still be going.
 
     def _cut(self) -> None:
         self.state = "cut short"
@@ -182,12 +191,27 @@ class OuterCall:
             await inner.store()
         return [waiting for inner in self.runs.values() for waiting in inner.interventions]
 
+    @property
+    def paused_runs(self) -> list[str]:
+        return [run_id for run_id, inner in self.runs.items() if inner.interventions]
+
+    @property
+    def has_lost_its_place(self) -> bool:
+        """It took answers from the log, yet never came to the run that had paused. They may be others'."""
+        has_skipped = any(run_id not in self.runs for run_id in self.call.inner_runs)
+        return has_skipped and any(inner.was_replayed for inner in self.runs.values())
+
     async def end(self) -> None:
-        if self.state == "returned":
-            runs = self.runs
-            self.runs = {}
-            for inner in list(runs.values()):
-                await inner.set_free()
+        """The call has its result."""
+        if self.state != "returned":
+            return
+        runs = self.runs
+        self.runs = {}
+        for inner in list(runs.values()):
+            await inner.set_free()
+        if skipped := [run_id for run_id in self.call.inner_runs if run_id not in runs]:
+            async with self.nest.store.thread_slot():
+                await in_thread(give_up, self.nest.store, skipped)
 
 
 _counting = threading.Lock()

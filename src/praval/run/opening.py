@@ -102,6 +102,7 @@ def open_with(
             accounts=accounts,
             telemetry=telemetry_for(settings, outer),
             journal=journal,
+            accepted_changes=dict(outer.nest.accepted_changes) if outer else {},
             depth=outer.nest.depth + 1 if outer else 1,
             keys_may_repeat=outer.nest.keys_may_repeat if outer else keys.source.scope != run_id,
         )

@@ -167,6 +167,7 @@ class CallPaused:
     """A run inside the tool has paused for a person, and the tool has let that through."""
 
     call_id: str
+    inner_runs: list[str] = field(default_factory=list)
     validated_arguments: dict[str, Any] | None = None
     """Those of this entry, which the next must get too, unless the call has them already."""
 

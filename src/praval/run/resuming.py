@@ -1,6 +1,6 @@
 """Open a stored run: claim it, fold its log, and check that this runtime may go on with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from praval._concurrency import in_thread
@@ -24,6 +24,9 @@ from praval.run.uncancellable import to_the_end
 from praval.store.log import ListingChanged
 from praval.tools.keys import RunKeys
 
+Check = Callable[[Mapping[str, Any] | None, RunState], None]
+"""Gets a stored run's metadata and state, and may refuse it by raising."""
+
 
 class StoredRun:
     """A run that somebody has asked to resume, with `fields`. Nothing is read until `open`."""
@@ -46,6 +49,7 @@ class StoredRun:
         self._outer = outer
         self._settings = settings
         self._fields = dict(fields)
+        self._accepted = {name: fields[name] for name in fields if name.startswith("accept_changed_")}
         self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
         self._accept_changed_model = self._fields.pop("accept_changed_model", False)
         self._accept_changed_hooks = self._fields.pop("accept_changed_hooks", False)
@@ -54,13 +58,15 @@ class StoredRun:
         self._link = link
         self._stream = stream
 
-    async def open(self) -> OpenRun:
+    async def open(self, check: Check | None = None) -> OpenRun:
         """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
         while True:
             async with self._settings.store.thread_slot():
                 request = await in_thread(self._read_request)
                 journal = await to_the_end(self._claim, undo=ClaimedJournal.close_blocking)
             try:
+                if check is not None:
+                    check(request.metadata, journal.state)
                 return await self._open(request, journal)
             except ListingChanged:
                 # A person has settled a lost call just as we were about to retry it. Their word stands.
@@ -107,6 +113,8 @@ class StoredRun:
             routes=routes,
             current=current,
         )
+        assert run.nest is not None
+        run.nest.accepted_changes |= self._accepted
         accept_changed_tools = self._accept_changed_tools
         run.set_step(
             await stored_step.restored(run, state, given_tools, accept_changed_tools=accept_changed_tools)

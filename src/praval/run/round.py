@@ -21,6 +21,10 @@ from praval.tools.results import Outcome, OutcomeUnknown, TimedOut, raised_in
 
 NOT_RUN = Outcome.failed(ToolError(RUN_STOPPED))
 _WITHHELD = "The tool ran, but its result was withheld. Do not call it again for that."
+_LOST_ITS_PLACE = (
+    "The tool was entered again after a pause, but did not begin the same runs as before, so its result "
+    "cannot be trusted. The work that had waited for a person was not done."
+)
 _SET_BY_THE_LAST_CHECK = ("validated_arguments", "validated_edit", "fingerprint", "idempotency_key")
 
 
@@ -186,6 +190,12 @@ class Round:
         elif (pauses := raised_in(outcome.error, InterventionRequired)) and self._has_started(call):
             await self._pause(call, outer_call, pauses)
             return
+        elif outer_call is not None and outer_call.refusal is not None and outcome.error is not None:
+            # Telling the model of an error would throw away what people have approved inside the tool.
+            await self._set_aside(call, outer_call, call.inner_runs)
+            raise outer_call.refusal
+        elif outer_call is not None and outer_call.has_lost_its_place and outcome.error is None:
+            outcome = Outcome.failed(ToolError(_LOST_ITS_PLACE))
         told = outcome
         try:
             if self._executor.toolbox.hooks.after_call and self._has_started(call):
@@ -210,8 +220,12 @@ class Round:
             waiting += await outer_call.pause()
         by_id = {one.id: one for one in waiting if one.tenant == nest.store.tenant}
         nest.waiting_inside += by_id.values()
-        nest.note_spent()
-        self._journal.note(CallPaused(call.id, self._executor.toolbox.set_aside(call)))
+        await self._set_aside(call, outer_call, outer_call.paused_runs if outer_call else [])
+
+    async def _set_aside(self, call: CallRecord, outer_call: OuterCall | None, inner_runs: list[str]) -> None:
+        """Leave the call for a resume to enter again, or for a person to settle if that would not be safe."""
+        self._nest.note_spent()
+        self._journal.note(CallPaused(call.id, inner_runs, self._executor.toolbox.set_aside(call)))
         is_reentrant = outer_call is not None and outer_call.is_reentrant
         if not (call.idempotent or is_reentrant):
             self._journal.note(CallHeld(call.id))

@@ -258,8 +258,12 @@ def advance_call(call: C, record: CallMove) -> C:
         case records.DecisionMade():
             changes["decisions"] = [*call.decisions, record.decision]
             changes["result"] = record.result
-        case records.CallPaused() if record.validated_arguments is not None:
-            changes["validated_arguments"] = record.validated_arguments
+        case records.CallLost():
+            changes["was_entered"] = True
+        case records.CallPaused():
+            changes["was_entered"] = True
+            changes["inner_runs"] = record.inner_runs
+            changes["validated_arguments"] = record.validated_arguments or call.validated_arguments
         case records.CallRetried() if call.state == "unknown" and not call.idempotent:
             raise IllegalMove(f"{call.id} is not idempotent, so only a person may have it run again.")
         case records.CallHeld():

@@ -41,10 +41,17 @@ class StepHooks:
     async def after(self, step: Step, response: ModelResponse, attempts: Sequence[AttemptRecord]) -> None:
         """Raises `Reask`, `Stop` or `HookError`."""
         step = dataclasses.replace(step, attempts=attempts)
+        as_given = _what_counts_in(response)
         for hook in self._hooks.after_step:
             returned = await hook.ask(step, response, may_raise=(Reask, Stop))
             if returned is not None and returned is not response:
                 raise hook.misuse(returned, "only None. To refuse the turn, raise Reask or Stop")
+            if _what_counts_in(response) != as_given:  # Its author would believe that the change holds.
+                raise HookError(f"{hook.name} changed the response. It may only refuse it, by Reask or Stop.")
+
+
+def _what_counts_in(response: ModelResponse) -> tuple[object, ...]:
+    return response.content, response.reasoning, id(response.parsed), *response.tool_calls, *response.messages
 
 
 def answered_step(hooks: StepHooks, assignment: Assignment, state: RunState) -> Step:

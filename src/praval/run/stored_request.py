@@ -65,6 +65,11 @@ class StoredRequest:
         start, end = self._stored["history_span"]
         return Origin(self._stored["agent"], (start, end), self._stored["own_fields"])
 
+    @property
+    def metadata(self) -> Mapping[str, Any] | None:
+        metadata: Mapping[str, Any] | None = self._stored["fields"].get("metadata")
+        return metadata
+
     def parameters_of(self, tool_name: str) -> Schema:
         for tool in self._stored["tools"]:
             if tool["name"] == tool_name:

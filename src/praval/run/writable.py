@@ -42,6 +42,14 @@ def sendable_spec(spec: ToolSpec) -> ToolSpec:
     return spec if parameters is spec.parameters else replace(spec, parameters=parameters)
 
 
+def without_unstorable_metadata(request: ModelRequest) -> ModelRequest:
+    try:
+        require_storable(request)
+    except InvalidRequestError:
+        return request.model_copy(update={"metadata": None})
+    return request
+
+
 def require_storable(request: ModelRequest) -> None:
     """Otherwise the run would fail only at its first pause, when tools may have run already."""
     flaw = flaw_in(request.metadata, allow_inf_nan=True)

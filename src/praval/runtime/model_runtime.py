@@ -26,8 +26,7 @@ from praval.models import (
     Usage,
 )
 from praval.models._validation import suggest
-from praval.models.any_hooks import AnyHooks
-from praval.models.hooks import checked_hooks
+from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import DowngradeMode
 from praval.providers.access import ApiKey

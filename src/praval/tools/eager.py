@@ -60,6 +60,7 @@ class EarlyCall:
         """Raises what a hook has raised about it."""
         await self.checked.wait()
         if self.call is None:
+            await anyio.lowlevel.checkpoint_if_cancelled()
             raise self.objection or PravalError("The block that owns this stream was cancelled.")
         return self.call
 

@@ -16,9 +16,9 @@ class KeyChanges:
     scope: str | None = None
     """Set in a run's first changes."""
     counts: dict[str, int] = field(default_factory=dict)
-    unknown: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, str | None] = field(default_factory=dict)
     stopped: dict[str, str | None] = field(default_factory=dict)
-    """`None` removes an entry."""
+    """In these two, `None` removes an entry."""
     snapshots: dict[str, Any] = field(default_factory=dict)
 
 
@@ -30,7 +30,7 @@ class RunKeys:
 
     def __init__(self, source: KeySource) -> None:
         self.source = source
-        self._unknown: dict[str, str] = {}
+        self._unknown: dict[str, str | None] = {}
         """By fingerprint, the key of each call whose outcome is unknown."""
         self._stopped: dict[str, str | None] = {}
         """By fingerprint, the key of each call that was cancelled part of the way. Its next try takes it."""
@@ -103,6 +103,13 @@ class RunKeys:
         for fingerprint in fingerprints:
             self._unknown[fingerprint] = key
             self._changes.unknown[fingerprint] = key
+
+    def note_known(self, call: CallRecord) -> None:
+        """If it was another try of a call of unknown outcome, the same call after this is a new one."""
+        for fingerprint, key in self._unknown.items():
+            if key == call.idempotency_key:
+                self._unknown[fingerprint] = None
+                self._changes.unknown[fingerprint] = None
 
     def note_stopped(self, call: CallRecord) -> None:
         for fingerprint in (call.fingerprint, _literal(call)):

@@ -134,7 +134,8 @@ class Toolbox:
             if call.arguments_before_hooks is not None and not was_edited:
                 given = with_defaults_of(approved, tool, call.arguments_before_hooks)
             passed = await self._guarded(tool, draft, given)
-            if is_written_alike(passed.written, approved.written):
+            # A call that may have taken effect can still be refused, but another would do the work twice.
+            if call.was_entered or is_written_alike(passed.written, approved.written):
                 self._admitted[call.id] = (draft, approved)
                 return None
             successor = self.draft_of(call.tool_call)
@@ -197,6 +198,8 @@ class Toolbox:
                 self.keys.note_unknown(call)
             elif call.was_stopped:
                 self.keys.note_stopped(call)
+            elif call.idempotent and call.result is not None and not call.result.is_error:
+                self.keys.note_known(call)
 
     def refusal_of_unknown_tool(self, call: CallRecord) -> Outcome:
         name = call.tool_call.name
