@@ -11,6 +11,7 @@ from benchmarks import __main__ as command
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.slow
 def test_the_command_reports_every_workload() -> None:
     arguments = ["--quick", "--scale", "0.01", "--suites", "peers", "--clients", "praval,aiohttp"]
     run = subprocess.run(
@@ -53,6 +54,7 @@ def test_an_experiment_reports_its_targets_and_what_it_skipped(
     assert "PostgreSQL was skipped" in output
 
 
+@pytest.mark.slow
 def test_the_long_run_is_made_on_every_protocol(capsys: pytest.CaptureFixture[str]) -> None:
     assert (
         command.main(["--quick", "--scale", "0.02", "--suites", "long-run", "--clients", "praval-agent"]) == 0

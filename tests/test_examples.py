@@ -83,9 +83,9 @@ def test_coding_agent(server, tmp_path):
     (tmp_path / "private").write_text("CANARY")
     (project / "link").symlink_to(tmp_path / "private")
     (project / "alias").symlink_to(project / ".env")
-    forbidden = ["../private", str(tmp_path / "private"), "link", ".env", "alias", "\0"]
-    reads = [call("read_file", path=path) for path in ("a.py", *forbidden)]
-    writes = [call("write_file", path=path, text="new\x1b[2J\n") for path in ("a.py", "b.py", "../private")]
+    forbidden = ["../private", str(tmp_path / "private"), "link", ".env", "alias", "\0", "missing"]
+    reads = [call("read", path=path) for path in ("a.py", *forbidden)]
+    writes = [call("write", path=path, text="new\x1b[2J\n") for path in ("a.py", "b.py", "../private")]
 
     def read_while_the_user_types(request):
         type_in("Keep it short.")

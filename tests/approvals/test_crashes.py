@@ -84,6 +84,7 @@ def test_kill_at_every_step_of_the_first_pause(world):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_kill_at_every_step_from_pause_to_answer(world):
     settled = set()
     for die_at in itertools.count(1):

@@ -133,6 +133,7 @@ def priced(prompt, **fields):
     return json.dumps({"prompt": prompt, "capabilities": {"price": price}, **fields}) + "\n"
 
 
+@pytest.mark.slow
 def test_max_cost_counts_earlier_runs(server, files):
     source, output, command = files
     source.write_text(priced("a") * 9)
@@ -142,6 +143,7 @@ def test_max_cost_counts_earlier_runs(server, files):
         assert len(rows(output)) == len(server.requests) == answered
 
 
+@pytest.mark.slow
 def test_max_cost_counts_rows_that_failed_were_retried_or_were_stopped(server, files):
     source, output, command = files
     server.default = say(Reply("Not JSON"))
@@ -165,6 +167,7 @@ def one_row(server, folder, model):
     return ["map", *paths, "-m", model, "--base-url", server.url, "--max-cost", "5"]
 
 
+@pytest.mark.slow
 def test_what_was_paid_before_a_sigterm_is_counted(server, tmp_path):
     command = one_row(server, tmp_path, "openai-chat:gpt-5.4")
     server.queue(say("No JSON"), Response(end="hang"), say("{}"))

@@ -148,6 +148,7 @@ def refusal(**headers):
     return as_json({"error": {"message": "Slow down"}}, 429, **headers)
 
 
+@pytest.mark.slow
 async def test_crowd_gets_all_its_answers_from_a_quota(server, connect):
     lock, windows = threading.Lock(), {}
 
@@ -182,6 +183,7 @@ async def test_one_attempt_means_one_request(server, connect):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.slow
 async def test_server_that_only_says_429_ends_in_errors(server, connect):
     server.default = refusal()
     async with connect() as runtime:

@@ -154,6 +154,7 @@ def bytes_written():
 
 
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="only Linux counts what a process writes")
+@pytest.mark.slow
 def test_a_thousand_rounds_write_under_ten_times_their_conversation(tmp_path):
     class Steps:
         capabilities = {"tools": True}  # noqa: RUF012

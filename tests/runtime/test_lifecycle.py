@@ -104,6 +104,7 @@ async def test_leaving_closes_the_request(server, connect, leave, own_client, ca
     assert len(server.requests) == 1 and not [record for record in caplog.records if record.levelno >= 30]
 
 
+@pytest.mark.slow
 async def test_a_thousand_exits_then_a_call(server, connect):
     server.default, runtime, before = ENDLESS, connect(), tasks()
     for number in range(1002):

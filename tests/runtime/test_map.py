@@ -178,6 +178,7 @@ def test_bad_lines_are_reported_by_number_and_stop_nothing(server, files):
     ]
 
 
+@pytest.mark.slow
 def test_goes_on_after_kills_with_no_row_lost_or_doubled(server, files):
     source, output, command = files
     source.write_text("".join(f'"row {n}"\n' for n in range(300)))
@@ -204,6 +205,7 @@ def test_wrong_key_stops_the_command_and_fails_no_row(server, files):
     assert status == 1 and "Bad key" in said and output.read_text() == "" and len(server.requests) < 50
 
 
+@pytest.mark.slow
 def test_other_files_are_never_damaged(files):
     source, output, command = files
     source.write_text('"a"\n')

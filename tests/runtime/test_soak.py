@@ -12,6 +12,7 @@ CALLS = 1000
 
 
 @pytest.mark.parametrize("client", [PRAVAL, TRIO], ids=["asyncio", "trio"])
+@pytest.mark.slow
 def test_faults_cause_no_wrong_text_and_no_leak(client) -> None:
     with harness.start(tls=False, timeout=100) as bench:
         found = soak.measure(Lab(bench), client, CALLS)

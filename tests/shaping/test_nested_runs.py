@@ -121,6 +121,19 @@ def test_a_tool_that_is_not_idempotent_waits_to_be_settled(via, delegating, shop
     assert shop.done == ["note", "pay"]
 
 
+def test_settling_a_tool_with_a_result_ends_the_runs_inside_it(via, delegating, shop, store):
+    deepest = delegating(scripted(call("pay"))[0], tools=shop.tools, idempotent=True)
+    tools = [delegating(scripted(call("delegate"))[0], tools=[deepest])]
+    outer, _ = scripted(call("delegate"), "Done.", store=store, tenant="acme")
+    pause = paused(via, outer, tools=tools)
+    operator = Approvals(store, all_tenants=True)
+    with pytest.raises(StoreError, match="not idempotent"):
+        operator.approve(pause.interventions[-1].id, reviewer="ada")
+    operator.settle(pause.interventions[-1].id, result="Seen to.", reviewer="ada")
+    assert outer.pending() == [] and outer.resumable() == [pause.run_id]
+    assert told(via.call(outer, "resume", pause.run_id, tools=tools).messages) == ["Seen to."]
+
+
 def test_a_pause_passes_through_several_runs_and_agents(via, shop):
     clerk = Agent("clerk", scripted(call("pay"), "Paid.")[0], tools=shop.tools)
     ask_clerk = tool(lambda: clerk.chat("Pay."), name="ask_clerk", idempotent=True)
@@ -174,7 +187,7 @@ def test_a_pause_that_the_tool_keeps_is_that_of_a_run_like_any_other(via, shop):
     assert inner.resumable() == [run_id] and inner.resume(run_id, tools=shop.tools).content == "Paid."
 
 
-def test_a_tool_may_decide_and_resume_by_itself(via, shop):
+def test_a_tool_may_decide_and_resume_by_itself(via, shop, tmp_path):
     inner, _ = scripted(call("pay"), "Paid.")
 
     def delegate():
@@ -184,7 +197,8 @@ def test_a_tool_may_decide_and_resume_by_itself(via, shop):
             approve_all(inner, pause)
             return inner.resume(pause.run_id, tools=shop.tools).content
 
-    response = via.invoke(scripted(call("delegate"), "Done.")[0], tools=[delegate])
+    outer, _ = scripted(call("delegate"), "Done.", store=tmp_path / "outer.db", tenant="acme")
+    response = via.invoke(outer, tools=[delegate])
     assert told(response.messages) == ["Paid."] and len(response.attempts) == 4
 
 

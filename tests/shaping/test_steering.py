@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from praval import Agent, Budget, Stop, ToolSpec, tool
+from praval import Agent, Budget, Compaction, Stop, ToolSpec, tool
 from praval.errors import BudgetExceededError, InvalidRequestError, RunEndedError
 from praval.testing import Reply
 from tests.shaping.helpers import approve_all, call, hooks, paused, scripted, steer
@@ -159,3 +159,19 @@ def test_a_message_for_a_run_that_had_already_finished_is_handed_back(via):
     runtime.resume(pause.run_id, tools=[pay])
     stream = steer(via, runtime, send_once("start"), pause.run_id, "resume_stream")
     assert isinstance(stream.error, RunEndedError) or len(stream.response.undelivered) == 1
+
+
+def test_a_message_that_is_sent_during_a_summary_joins_the_next_step(via):
+    def summarise(request):
+        if len(writer.requests) == 1:
+            run.send("Do not delete anything.")
+        return "They talked."
+
+    summariser, writer = scripted(*[summarise] * 9)
+    runtime, model = scripted("Fine.", capabilities={"context_window": 2000})
+    earlier = [{"role": role, "content": "word " * 200} for role in ("user", "assistant") * 8]
+    run = runtime.prepare(
+        [*earlier, {"role": "user", "content": "Tidy."}], compaction=Compaction(model=summariser)
+    )
+    assert via.call(run, "result").content == "Fine."
+    assert [request.messages[-1].text for request in model.requests] == ["Do not delete anything."]

@@ -164,6 +164,12 @@ def test_mistakes_in_writing_hooks_are_named():
         ModelRuntime("openai:test", hooks=[print])
     with pytest.raises(ConfigurationError, match="before_tool would never be called"):
         hooks(before_tool=print)
+    with pytest.raises(InvalidRequestError, match="defines pre_tool_use, and none of"):
+        runtime.invoke("Hi", hooks=[hooks(pre_tool_use=print)])
+    with pytest.raises(HookError, match=r"Define it as before_step\(self, step\)"):
+        runtime.invoke("Hi", hooks=[hooks(before_step=lambda: None)])
+    with pytest.raises(HookError, match="Reask is for after_step"):
+        runtime.invoke("Hi", hooks=[hooks(before_step=raising(Reask()))])
     with pytest.raises(HookError, match="returned ModelRequest"):
         runtime.invoke("Hi", hooks=[hooks(before_step=lambda step: step.request)])
     with pytest.raises(HookError, match="returned bool"):

@@ -5,15 +5,24 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from praval.approvals.review import Approvals
+from praval.run.nesting import current_outer_call, inherited_store
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def _approvals_for(holder: "HasApprovals", args: tuple[object, ...]) -> Approvals:
+    """A tool may ask about a run that it has begun, which is in the outer run's store."""
+    outer = current_outer_call()
+    if outer is not None and args and outer.has_paused_for(args[0]):
+        return Approvals.at(inherited_store(holder.approvals.location))
+    return holder.approvals
+
+
 def _forwarded(method: Callable[Concatenate[Approvals, P], T]) -> Callable[Concatenate["HasApprovals", P], T]:
     @wraps(method)
     def forward(self: "HasApprovals", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return method(self.approvals, *args, **kwargs)
+        return method(_approvals_for(self, args), *args, **kwargs)
 
     return forward
 
@@ -23,7 +32,7 @@ def _forwarded_async(
 ) -> Callable[Concatenate["HasApprovals", P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def forward(self: "HasApprovals", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await method(self.approvals, *args, **kwargs)
+        return await method(_approvals_for(self, args), *args, **kwargs)
 
     return forward
 

@@ -14,6 +14,7 @@ from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_
 from praval.errors import AlreadyDecidedError, ConfigurationError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
 from praval.run.expiry import has_timed_out
+from praval.run.journal import give_up
 from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
 from praval.run.records import DecisionMade
 from praval.run.stored_request import StoredRequest
@@ -247,7 +248,10 @@ class Approvals:
         if run_again:
             return self._decide(id, Decision(action="run_again", reviewer=name))
         told = result_text(result) if error is None else mend(error)
-        return self._decide(id, Decision(action="settle", reviewer=name), told, is_error=error is not None)
+        call = self._decide(id, Decision(action="settle", reviewer=name), told, is_error=error is not None)
+        if call.inner_runs:
+            give_up(self.location.for_tenant(call.tenant), call.inner_runs)
+        return call
 
     def prune(self, older_than: timedelta = timedelta(days=30)) -> int:
         """Delete old runs that have finished or failed. A run that can still go on is never deleted.
@@ -296,6 +300,11 @@ def _wrong_state(call: Intervention) -> StoreError:
     if call.state in WAITS_FOR_A_PERSON:
         if call.state == "pending":
             return StoreError(f"{call.id} is pending, not unknown; approve or reject it instead.")
+        if call.inner_runs:
+            return StoreError(
+                f"{call.id} is unknown, not pending: a run inside {call.tool_call.name} has paused, and that "
+                "tool is not idempotent. Settle it with run_again=True, or with a result."
+            )
         return StoreError(f"{call.id} is unknown, not pending; settle it instead.")
     if call.state == "started":
         return AlreadyDecidedError(f"{call.id} is running now, so there is nothing to decide.")

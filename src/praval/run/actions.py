@@ -43,7 +43,7 @@ class Actions:
         self._journal = run.journal
         self._inbox = inbox
         self._group = group
-        self._asking = Asking(run, group)
+        self._asking = Asking(run, inbox, group)
         self._early: dict[str, EarlyCall] = {}
         self._parsed: tuple[ModelResponse, Any] | None = None
         """An answer with what `answers.parse` made of it, since a user's validators should run once."""

@@ -19,6 +19,7 @@ from praval.run import answers, records, stored_step, writable
 from praval.run.caching import with_default_caching
 from praval.run.compaction.compactor import Compactor
 from praval.run.compaction.view import shown
+from praval.run.inbox import Inbox
 from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.step_hooks import StepHooks, answered_step
@@ -30,9 +31,10 @@ _OUTPUT = ("delta", "reasoning_delta", "tool_call_delta", "partial")
 class Asking:
     """`group` is a task group of the caller's, for the calls that start while the model is writing."""
 
-    def __init__(self, run: OpenRun, group: TaskGroup | None) -> None:
+    def __init__(self, run: OpenRun, inbox: Inbox, group: TaskGroup | None) -> None:
         self._run = run
         self._journal = run.journal
+        self._inbox = inbox
         self._group = group
         self.is_asking = False
         """A turn has begun, and has no record yet."""
@@ -65,6 +67,8 @@ class Asking:
             async with aclosing(own_compactor.before_step(whole, turns.own.route)) as batches:
                 async for events in batches:
                     yield events
+            if self._inbox.waiting:
+                return  # People type while a summary is written. The step begins again with their message.
         request = await self._shaped(whole)
 
         compactor = self._compactor_for(request) if request else None
@@ -92,6 +96,8 @@ class Asking:
             async with aclosing(compactor.after_overflow(overflow, whole, turns.route)) as batches:
                 async for events in batches:
                     yield events
+            if self._inbox.waiting:
+                return
             request = await self._shaped(whole)
 
     def _compactor_for(self, request: ModelRequest) -> Compactor | None:

@@ -195,6 +195,11 @@ class OuterCall:
     def paused_runs(self) -> list[str]:
         return [run_id for run_id, inner in self.runs.items() if inner.interventions]
 
+    def has_paused_for(self, id: object) -> bool:
+        """Whether that is the id of one of its paused runs, or of a call that such a run waits for."""
+        waiting = [one for inner in list(self.runs.values()) for one in inner.interventions]
+        return any(id in (one.id, one.run_id) for one in waiting)
+
     @property
     def has_lost_its_place(self) -> bool:
         """It took answers from the log, yet never came to the run that had paused. They may be others'."""
