@@ -21,7 +21,7 @@ from praval import Budget, ContentPart, Limits, ModelMessage, ModelRuntime, Retr
 from praval.models import ToolCall, Usage
 from praval.policies.budget import account, hold, in_memory, sizes, stored
 from praval.providers import Wrapper
-from praval.run.accounts import own_account
+from praval.run.accounts import own_accounts
 from praval.store import bookkeeper
 from praval.testing import Reply, ScriptedProvider
 from tests.support.metered import COUNTS, OUTPUT, PRICE, PROMPT, Metered, burst, metered_reply
@@ -499,5 +499,5 @@ async def test_any_mix_of_cancels_failures_and_hedges_leaves_nothing_held(shared
     spent = await runtime.aspent()
     assert spent.tokens == sum(record.charged.total_tokens for record in records)
     assert spent.requests == len(records)
-    standing = await own_account(runtime.assembly.setup, runtime.assembly.store).standing()
+    standing = await own_accounts(runtime.assembly.setup, runtime.assembly.store)[0].standing()
     assert (standing.held, standing.moving) == ((0, 0), 0)

@@ -598,6 +598,38 @@ def test_a_tenants_budget_is_that_of_the_derived_runtimes_tenant(connect, tmp_pa
         acme.invoke("Hi")
 
 
+@pytest.mark.parametrize("scope", ["tenant", "runtime"])
+def test_a_cap_for_one_run_keeps_the_wider_budget(via, tmp_path, scope):
+    model = ScriptedProvider(*["Fine"] * 9)
+    acme = ModelRuntime(model, store=tmp_path / "db", tenant="acme", budget=Budget(requests=1, scope=scope))
+    with pytest.raises(errors.BudgetExceededError, match="The run has used"):
+        via.invoke(acme.with_options(budget=Budget(requests=0)), "Hi")
+    capped = acme.with_options(budget=Budget(requests=0)).with_options(budget=Budget(requests=5))
+    via.invoke(capped, "Hi")
+    assert (capped.spent().requests, acme.spent().requests) == (1, 1)
+    with pytest.raises(errors.BudgetExceededError, match=f"The {scope}"):
+        via.invoke(capped, "Hi")
+    assert via.invoke(capped.with_options(budget=None), "Hi").content == "Fine"
+
+
+def test_spent_reads_the_tenants_budget_before_the_runtimes(connect, tmp_path):
+    acme = connect(store=tmp_path / "db", tenant="acme", budget=Budget(requests=9, scope="tenant"))
+    acme.invoke("Hi")
+    both = acme.with_options(budget=Budget(requests=1, scope="runtime"))
+    both.invoke("Hi")
+    assert both.spent().requests == 2
+    with pytest.raises(errors.BudgetExceededError, match="The runtime"):
+        both.invoke("Hi")
+
+
+def test_a_fallback_may_have_only_budgets_that_hold_here_too(connect):
+    runtime = connect(budget=Budget(requests=9, scope="runtime"))
+    capped = runtime.with_options(budget=Budget(requests=5))
+    assert capped.with_options(fallbacks=[runtime]).generate_text("Hi") == "Fine"
+    with pytest.raises(errors.ConfigurationError, match="own budget"):
+        runtime.with_options(fallbacks=[capped])
+
+
 def test_hooks_add_up_and_cannot_be_shed(via, connect):
     seen = []
 

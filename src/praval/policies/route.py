@@ -70,7 +70,7 @@ class Setup:
     def __init__(
         self,
         routes: tuple[Route, ...],
-        budget: Budget | None,
+        budgets: tuple[Budget, ...],
         hedge_after: float | None,
         telemetry: Telemetry,
         parent: "Setup | None" = None,
@@ -80,17 +80,20 @@ class Setup:
         self.book_of = book_of
         """Finds a tenant's spending in the runtime's own store. Without it, the run's store is used."""
         self.routes = routes
-        self.budget = budget
+        self.budgets = budgets
+        """At most one of each scope, the widest first."""
         self.hedge_after = hedge_after
         self.telemetry = telemetry
         self.ledger: RuntimeLedger = RuntimeLedger(parent.ledger if parent else None)
         """Every attempt of the runtime. Whoever reads from the top of a stack adds those that it has seen."""
         self.account: Account | None = None
         """That of a budget whose scope is the runtime."""
-        if parent is not None and parent.budget is budget:
-            self.account = parent.account
-        elif budget is not None and budget.scope == "runtime":
-            self.account = MemoryAccount(budget)
+        inherited = parent.account if parent else None
+        for budget in budgets:
+            if inherited is not None and inherited.budget is budget:
+                self.account = inherited
+            elif budget.scope == "runtime":
+                self.account = MemoryAccount(budget)
         self._usual_accounts = () if self.account is None else (self.account,)
         self._corridors: dict[Route, Corridor] = {}
         self._usual_stacks: Mapping[Route, BaseAdapter] | None = None

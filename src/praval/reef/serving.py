@@ -14,7 +14,7 @@ from praval.policies.budget.stored import StoredAccount
 from praval.reef.carrier import Answer, Carrier
 from praval.reef.handlers import OnFailure, Subscriber
 from praval.reef.spore import Spore
-from praval.run.accounts import charge, own_account
+from praval.run.accounts import charge, own_accounts
 from praval.run.nesting import OuterCall, outer_call
 from praval.run.records import AttemptsAdded
 from praval.runtime.model_runtime import ModelRuntime
@@ -85,10 +85,10 @@ class AgentSubscriber(Subscriber):
         if spore.sent_from is not None or not spore.reply_to:
             return {}
         assembly = self._agent.runtime.assembly
-        charged = own_account(assembly.setup, assembly.store)
+        charged = own_accounts(assembly.setup, assembly.store)
         return {
             "attempts": adapter_for(list[AttemptRecord]).dump_python(response.attempts, mode="json"),
-            "charged": None if charged is None else _name_of(charged),
+            "charged": [_name_of(account) for account in charged],
         }
 
 
@@ -104,7 +104,7 @@ async def count_for(asker: OuterCall, answer: Answer) -> None:
     """Add what an agent in another process has used to the asker's run and budgets."""
     attempts: Sequence[AttemptRecord] = adapter_for(list[AttemptRecord]).validate_python(answer["attempts"])
     asker.nest.spent.append(AttemptsAdded(list(attempts)))
-    await charge([one for one in asker.nest.accounts if _name_of(one) != answer["charged"]], attempts)
+    await charge([one for one in asker.nest.accounts if _name_of(one) not in answer["charged"]], attempts)
 
 
 def _name_of(account: Account) -> str:

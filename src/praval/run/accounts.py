@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from praval.errors import ConfigurationError
-from praval.models import AttemptRecord
+from praval.models import AttemptRecord, Budget
 from praval.policies.budget import Account
 from praval.policies.budget.in_memory import MemoryAccount
 from praval.policies.budget.reservation import until_written
@@ -19,19 +19,30 @@ def accounts_for(
     setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord], outer: Sequence[Account]
 ) -> tuple[Account, ...]:
     """The run's own, and those of the `outer` runs, each once. `spent` has its attempts before a resume."""
-    own = own_account(setup, store, spent)
+    own = own_accounts(setup, store, spent)
     if not outer:
-        return () if own is None else (own,)
+        return own
     accounts: dict[object, Account] = {}
-    for account in outer if own is None else (*outer, own):
+    for account in (*outer, *own):
         counted = _what_is_counted(account)
         accounts[counted] = _stricter(accounts.get(counted, account), account)
     return tuple(accounts.values())
 
 
-def own_account(setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord] = ()) -> Account | None:
-    budget = setup.budget
-    if budget is None or budget.scope == "runtime":
+def own_accounts(
+    setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord] = ()
+) -> tuple[Account, ...]:
+    """One for each of the runtime's budgets, the widest first."""
+    if not setup.budgets:
+        return ()
+    return tuple([_account_of(budget, setup, store, spent) for budget in setup.budgets])
+
+
+def _account_of(
+    budget: Budget, setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecord]
+) -> Account:
+    if budget.scope == "runtime":
+        assert setup.account is not None
         return setup.account
     if budget.scope == "run":
         account = MemoryAccount(budget)
@@ -41,7 +52,7 @@ def own_account(setup: Setup, store: StoreLocation, spent: Sequence[AttemptRecor
     if store.tenant is None:
         raise ConfigurationError(
             "Budget(scope='tenant') needs a tenant, and this runtime has none. Call "
-            "runtime.with_options(tenant=...), or give the budget another scope."
+            "runtime.with_options(tenant=...), or remove the budget with budget=None."
         )
     book = setup.book_of(store.tenant) if setup.book_of else book_of(store, store.tenant)
     return stored_account(budget, store.tenant, book)

@@ -31,6 +31,7 @@ _TYPES = {
     "telemetry": Telemetry,
 }
 _INHERITED_BY_FALLBACKS = {"downgrade", "retry", "timeouts", "breaker", "telemetry"}
+_WIDEST_FIRST = ("tenant", "runtime", "run")
 _USUAL_RETRY = Retry()
 _USUAL_BREAKER = Breaker()
 _USUAL_TELEMETRY = Telemetry()
@@ -49,6 +50,7 @@ class Assembly:
         fallbacks: Sequence[Binding | Route],
         store: StoreLocation,
         options: ModelOptions,
+        budgets: tuple[Budget, ...],
         parent: Setup | None = None,
         spares: Sequence[Route] | None = None,
     ) -> None:
@@ -65,9 +67,7 @@ class Assembly:
         routes = (self.route, *(self._fallback_routes() if spares is None else spares))
         # A run inside a tool is kept in the outer run's store, but must spend where its other runs do.
         own_books = partial(book_of, store) if store.is_chosen else None
-        self.setup = Setup(
-            routes, options.get("budget"), options.get("hedge_after"), self._telemetry, parent, own_books
-        )
+        self.setup = Setup(routes, budgets, options.get("hedge_after"), self._telemetry, parent, own_books)
         require_positive(self.setup, "hedge_after", allow_zero=True)
 
     @classmethod
@@ -82,7 +82,8 @@ class Assembly:
         """The assembly for `ModelRuntime(...)`."""
         _require_types(options)
         binding = family.bind(model, Access(**_access_in(options)))
-        return cls(family, binding, _bound(family, fallbacks, options.get("budget")), store, options)
+        budgets = _budgets_after(options, ())
+        return cls(family, binding, _bound(family, fallbacks, budgets), store, options, budgets)
 
     def derived(
         self, model: str | Adapter, fallbacks: Fallbacks | None, store: StoreLocation, changes: ModelOptions
@@ -94,12 +95,11 @@ class Assembly:
             options.update({"capabilities": None, "price": None})  # They describe the old model.
         options.update(changes)
         binding = self.family.rebind(self._binding, model, _access_in(changes))
-        bound = (
-            self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, options.get("budget"))
-        )
+        budgets = _budgets_after(changes, self.setup.budgets)
+        bound = self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, budgets)
         keeps_spares = fallbacks is None and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
         spares = self.setup.routes[1:] if keeps_spares else None
-        return Assembly(self.family, binding, bound, store, options, self.setup, spares)
+        return Assembly(self.family, binding, bound, store, options, budgets, self.setup, spares)
 
     @property
     def model(self) -> str | Adapter:
@@ -158,16 +158,27 @@ class Assembly:
         return Route(adapter, self._options.get("retry") or _USUAL_RETRY, quota, circuit)
 
 
-def _bound(family: Family, fallbacks: Fallbacks, budget: Budget | None) -> list[Binding | Route]:
+def _budgets_after(changes: ModelOptions, budgets: tuple[Budget, ...]) -> tuple[Budget, ...]:
+    """A budget replaces only that of its own scope, so a cap for one run never lifts a tenant's."""
+    if "budget" not in changes:
+        return budgets
+    new = changes["budget"]
+    if new is None:
+        return ()
+    by_scope: dict[str, Budget] = {budget.scope: budget for budget in (*budgets, new)}
+    return tuple(by_scope[scope] for scope in _WIDEST_FIRST if scope in by_scope)
+
+
+def _bound(family: Family, fallbacks: Fallbacks, budgets: Sequence[Budget]) -> list[Binding | Route]:
     """A fallback inherits how to behave, and nothing about where to go or whom to be."""
     bound: list[Binding | Route] = []
     for fallback in fallbacks:
         if not isinstance(fallback, Assembly):
             bound.append(family.bind_another(fallback, Access(), is_fallback=True))
             continue
-        # One that is derived from the same runtime may have inherited the very budget that holds here.
-        has_our_budget = fallback.family is family and fallback.setup.budget is budget
-        if fallback.setup.budget is not None and not has_our_budget:
+        # One that is derived from the same runtime may have inherited the very budgets that hold here.
+        ours = budgets if fallback.family is family else ()
+        if not set(map(id, fallback.setup.budgets)).issubset(map(id, ours)):
             raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
         bound += fallback.setup.routes
     return bound

@@ -4,7 +4,7 @@ from praval._forms import sync_form
 from praval.errors import ConfigurationError
 from praval.models.spending import Spending
 from praval.policies.budget.amounts import dollars
-from praval.run.accounts import own_account
+from praval.run.accounts import own_accounts
 from praval.runtime.assembly import Assembly
 
 
@@ -13,6 +13,8 @@ class BudgetMethods:
 
     async def aspent(self) -> Spending:
         """Read what has been used of the budget. For a tenant, that is by every process with this store.
+
+        A runtime that has budgets of both scopes gives the tenant's.
 
         Returns:
             The `tokens`, `cost` and `requests` of the present period, and when that ends.
@@ -26,12 +28,13 @@ class BudgetMethods:
             spent = await runtime.with_options(tenant="acme").aspent()
             ```
         """
-        account = own_account(self.assembly.setup, self.assembly.store)
-        if account is None or account.budget.scope == "run":
+        accounts = own_accounts(self.assembly.setup, self.assembly.store)
+        if not accounts or accounts[0].budget.scope == "run":
             raise ConfigurationError(
                 "Only a Budget with scope='tenant' or scope='runtime' keeps count between runs. Set one, "
                 "or read `usage` and `cost` of the runtime or of a response."
             )
+        account = accounts[0]
         standing = await account.standing()
         spent = standing.spent
         cost = dollars(spent.cost) if account.is_priced and not spent.unpriced else None

@@ -178,7 +178,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMet
         Args:
             **options: `model`, and any option of `ModelRuntime` but `config`, `profiles` and `http_client`.
                 One that is left out stays, and `None` gives its default. `hooks` are added to this
-                runtime's, and any other option replaces.
+                runtime's, a `budget` replaces only that of the same scope, and any other option replaces.
 
         Returns:
             The new runtime. This one stays as it is.
