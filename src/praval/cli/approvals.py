@@ -11,6 +11,7 @@ from praval._json import mend, spelled
 from praval.approvals import Approvals
 from praval.cli.options import json_object
 from praval.cli.terminal import json_line, printable, shown, shown_call, write
+from praval.errors import StoreError
 from praval.models import Intervention
 
 _WIDEST_JSON = 60
@@ -56,7 +57,11 @@ def _subcommand(name: str) -> Callable[[Callable[..., _Report]], click.Command]:
             # An empty name, as from an unset variable, must be refused and not taken for every tenant.
             if tenant is None:
                 tenant = of_group.tenant
-            approvals = Approvals(store or of_group.store, tenant=tenant, all_tenants=tenant is None)
+            store = store or of_group.store
+            approvals = Approvals(store, tenant=tenant, all_tenants=tenant is None)
+            # A mistyped path must not pass for a store in which nothing waits.
+            if store and not approvals.location.open().database.find(create=False):
+                raise StoreError(f"There is no store at {store!r}. Check the path given to --store.")
             report = function(approvals, **arguments)
             if as_json:
                 write(json_line(report.data))

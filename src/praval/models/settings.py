@@ -16,15 +16,18 @@ def require_positive(settings: Any, *names: str, allow_zero: bool = False, optio
     """Raise `ConfigurationError` unless each of these attributes is a positive number."""
     for name in names:
         value = getattr(settings, name)
-        if value is None and optional:
-            continue
-        is_number = isinstance(value, int | float | Decimal)
-        in_range = is_number and (value > 0 or (allow_zero and value == 0))
-        if not in_range:
-            bound = "zero or more" if allow_zero else "above zero"
-            raise ConfigurationError(
-                f"{type(settings).__name__}({name}={value!r}) must be a number, {bound}."
-            )
+        if value is not None or not optional:
+            require_number(type(settings).__name__, name, value, allow_zero=allow_zero)
+
+
+def require_number(owner: str, name: str, value: Any, *, allow_zero: bool) -> None:
+    """The same for one value, which was given as `owner(name=value)`."""
+    # A Decimal that is not a number raises when it is compared.
+    is_number = not value.is_nan() if isinstance(value, Decimal) else isinstance(value, int | float)
+    in_range = is_number and (value > 0 or (allow_zero and value == 0))
+    if not in_range:
+        bound = "zero or more" if allow_zero else "above zero"
+        raise ConfigurationError(f"{owner}({name}={value!r}) must be a number, {bound}.")
 
 
 @dataclass(frozen=True, slots=True)

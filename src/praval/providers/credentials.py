@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Coroutine, Hashable, Mapping
 from functools import cached_property
 from typing import Protocol
 
 from praval._secrets import Secrets
+from praval.errors import ConfigurationError
 from praval.providers.address import Address
 from praval.providers.pasted import headers_from, key_from, variable
 from praval.providers.services import Service
@@ -89,6 +90,11 @@ def credentials_before_a_key(
 
 def _key_for(service: Service, address: Address, api_key: object) -> str:
     """The key that was given, or else the one in the environment if that is meant for this address."""
+    if isinstance(api_key, Coroutine):
+        raise ConfigurationError(
+            "api_key is a coroutine, which nobody has awaited. Pass the async function itself, as in "
+            "api_key=get_key, and it is asked before each attempt."
+        )
     if api_key is not None:
         return key_from(api_key, "api_key")
     key_variable = _variable_with_a_key(service)

@@ -33,6 +33,7 @@ class KeyFunction:
         credentials_with: Callable[[str], StaticCredentials],
         secrets: Secrets,
     ) -> None:
+        _require_no_arguments(function)
         self._function = function
         self._credentials_with = credentials_with
         self._secrets = secrets
@@ -66,6 +67,21 @@ class KeyFunction:
                 given = await in_thread(self._function)
         # A lambda or a decorator may hide that a function is async.
         return await given if inspect.isawaitable(given) else given
+
+
+def _require_no_arguments(function: Callable[[], object]) -> None:
+    try:
+        # A decorator may supply the arguments of the function that it wraps.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Some built-in functions have none.
+    try:
+        signature.bind()
+    except TypeError as error:
+        raise ConfigurationError(
+            f"The api_key function is called with no arguments, and is {error}. Bind them first, as in "
+            "with_options(tenant=name, api_key=functools.partial(key_for, name))."
+        ) from None
 
 
 def _identity_of(function: Callable[[], object]) -> Hashable:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import Adapter, Breaker, Budget, Limits, Retry, Telemetry, Timeouts
-from praval.models.settings import require_positive
+from praval.models.settings import require_number
 from praval.policies.route import Route, Setup
 from praval.profiles.capabilities import Task
 from praval.providers.access import Access, AccessOptions
@@ -68,7 +68,6 @@ class Assembly:
         # A run inside a tool is kept in the outer run's store, but must spend where its other runs do.
         own_books = partial(book_of, store) if store.is_chosen else None
         self.setup = Setup(routes, budgets, options.get("hedge_after"), self._telemetry, parent, own_books)
-        require_positive(self.setup, "hedge_after", allow_zero=True)
 
     @classmethod
     def first(
@@ -188,6 +187,8 @@ def _require_types(options: ModelOptions) -> None:
     for name, value in options.items():
         if name in _TYPES:
             require_type(name, value, _TYPES[name])
+        elif name == "hedge_after" and value is not None:
+            require_number("ModelRuntime", name, value, allow_zero=True)
 
 
 def _access_in(options: ModelOptions) -> AccessOptions:

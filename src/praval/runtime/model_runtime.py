@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
 from decimal import Decimal
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -319,6 +320,10 @@ def _equip(runtime: ModelRuntime, assembly: Assembly, rules: RunRules) -> None:
 
 def _assemblies_in(fallbacks: Sequence[str | Adapter | ModelRuntime]) -> list[str | Adapter | Assembly]:
     others = [fallbacks] if isinstance(fallbacks, str | ModelRuntime) else fallbacks or ()
+    if not isinstance(others, Iterable):
+        raise ConfigurationError(
+            f"fallbacks must be a list of models, such as ['ollama:qwen3'], not {type(others).__name__}."
+        )
     return [other.assembly if isinstance(other, ModelRuntime) else other for other in others]
 
 
@@ -340,4 +345,6 @@ def _require_derivable(names: Iterable[str]) -> None:
             )
         if name in RequestOptions.__optional_keys__:
             raise ConfigurationError(f"{name} is a field of a request. Pass it to the call, or to an Agent.")
+        if name in {field.name for field in fields(Telemetry)}:
+            raise ConfigurationError(f"{name} is a field of Telemetry. Pass telemetry=Telemetry({name}=...).")
         raise ConfigurationError(f"with_options has no option {name!r}. {suggest(name, sorted(known))}")

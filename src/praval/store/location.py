@@ -10,6 +10,7 @@ import anyio
 from platformdirs import user_data_path
 
 from praval._concurrency import current_loop
+from praval.errors import ConfigurationError
 from praval.store.contract import Store
 from praval.store.opening import store_at
 from praval.store.tenants import checked_tenant
@@ -24,6 +25,10 @@ class StoreAddress:
     """The store that was given, else `PRAVAL_STORE`, else a file in the user's data folder."""
 
     def __init__(self, given: str | os.PathLike[str] | None) -> None:
+        if given is not None and not isinstance(given, str | os.PathLike):
+            raise ConfigurationError(
+                f"store must be the path of a SQLite file or a postgresql:// URL, not {type(given).__name__}."
+            )
         text = os.fspath(given or os.environ.get("PRAVAL_STORE") or "")
         is_path = bool(text) and ":" not in text
         # A path is fixed now, so that a later change of directory cannot point us at another store.

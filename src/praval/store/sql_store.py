@@ -203,6 +203,9 @@ def _given(*ids: str | None) -> list[str]:
 
 def _not_found(what: str, id: str) -> NotFoundError:
     """It is the same whether or not another tenant has the id."""
-    return NotFoundError(
-        f"The store has no {what} {id!r}. Check the id, the tenant, and `store=` or PRAVAL_STORE."
-    )
+    advice = "Check the id, the tenant, and `store=` or PRAVAL_STORE."
+    if what == "intervention" and id.startswith("run_"):
+        advice = "That is a run's id. Give a call's, which begins with int_: `pending(run_id)` lists them."
+    elif what == "paused run" and id.startswith("int_"):
+        advice = "That is a call's id. Give its `run_id`, which begins with run_."
+    return NotFoundError(f"The store has no {what} {id!r}. {advice}")
