@@ -6,10 +6,10 @@ from praval._forms import sync_form
 from praval.models import ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
-from praval.run.inbox import Sendable
+from praval.runtime.steering import Steerable
 
 
-class Run(Generic[Parsed]):
+class Run(Steerable, Generic[Parsed]):
     """One request with all its rounds, which `ModelRuntime.prepare` has validated and not yet sent.
 
     A cancel leaves `ainvoke` with no response to read. A run still has its `partial` then.
@@ -24,32 +24,12 @@ class Run(Generic[Parsed]):
     """
 
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self.driver = driver
 
     @property
     def partial(self) -> ModelResponse:
         """The run so far. Its `messages` have one result for every call, so the next turn accepts them."""
-        return self._driver.partial
-
-    def send(self, message: Sendable) -> None:
-        """Add a user's message to the run. It never waits, and is safe from any thread.
-
-        The message joins the history before the next step, after the results of any open round. It keeps a
-        run going that was about to end. If the run ends otherwise first, it is in `response.undelivered`.
-
-        Args:
-            message: Text, parts, or a whole `user` message.
-
-        Raises:
-            RunEndedError: The run has finished, paused, failed or been closed.
-            InvalidRequestError: The message is empty, or is not a user's.
-
-        Example:
-            ```python
-            run.send("Use the staging database.")
-            ```
-        """
-        self._driver.inbox.put(message)
+        return self.driver.partial
 
     async def aresult(self) -> ModelResponse[Parsed]:
         """Send the request, and run it to its end. A run can be sent only once.
@@ -66,6 +46,6 @@ class Run(Generic[Parsed]):
             response = await run.aresult()
             ```
         """
-        return await self._driver.result()
+        return await self.driver.result()
 
     result = sync_form(aresult)

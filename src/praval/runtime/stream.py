@@ -12,13 +12,13 @@ from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
-from praval.run.inbox import Sendable
+from praval.runtime.steering import Steerable
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
 
-class EventStream(Generic[Parsed]):
+class EventStream(Steerable, Generic[Parsed]):
     """The events of one run, as `astream` gives them: one `start`, the events, and one `final`.
 
     Nothing is sent until the first event is read, and the run goes only as fast as its reader. A failure is
@@ -65,26 +65,6 @@ class EventStream(Generic[Parsed]):
     def partial(self) -> ModelResponse:
         """The run so far. After a break or a cancel, its `messages` are a history that can be continued."""
         return self.driver.partial
-
-    def send(self, message: Sendable) -> None:
-        """Add a user's message to the run. It never waits, and is safe from any thread.
-
-        The message joins the history before the next step, after the results of any open round. It keeps a
-        run going that was about to end. If the run ends otherwise first, it is in `response.undelivered`.
-
-        Args:
-            message: Text, parts, or a whole `user` message.
-
-        Raises:
-            RunEndedError: The run has finished, paused, failed or been closed.
-            InvalidRequestError: The message is empty, or is not a user's.
-
-        Example:
-            ```python
-            events.send("Use the staging database.")
-            ```
-        """
-        self.driver.inbox.put(message)
 
     def __aiter__(self) -> Self:
         return self

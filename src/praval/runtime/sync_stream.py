@@ -8,11 +8,11 @@ from praval._concurrency import task_group
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
-from praval.run.inbox import Sendable
 from praval.runtime.pump import Feed, Pumped
+from praval.runtime.steering import Steerable
 
 
-class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
+class SyncEventStream(Steerable, Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     """The events of one run, as `stream` gives them: one `start`, the events, and one `final`.
 
     Nothing is sent until the first event is read. The run then goes on in a background thread, a little ahead
@@ -28,7 +28,7 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     """
 
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self.driver = driver
         super().__init__(partial(_pump_events, driver))
 
     @property
@@ -37,31 +37,11 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
 
         After a break or a Ctrl-C, its `messages` are a history that can be continued.
         """
-        return self._driver.partial
-
-    def send(self, message: Sendable) -> None:
-        """Add a user's message to the run. It never waits, and is safe from any thread.
-
-        The message joins the history before the next step, after the results of any open round. It keeps a
-        run going that was about to end. If the run ends otherwise first, it is in `response.undelivered`.
-
-        Args:
-            message: Text, parts, or a whole `user` message.
-
-        Raises:
-            RunEndedError: The run has finished, paused, failed or been closed.
-            InvalidRequestError: The message is empty, or is not a user's.
-
-        Example:
-            ```python
-            events.send("Use the staging database.")
-            ```
-        """
-        self._driver.inbox.put(message)
+        return self.driver.partial
 
     def close(self) -> None:
         """Close the request and stop the run. It is safe from any thread, and more than once."""
-        self._driver.inbox.close()
+        self.driver.inbox.close()
         super().close()
 
     def __enter__(self) -> Self:
@@ -73,7 +53,7 @@ class SyncEventStream(Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     def __del__(self) -> None:
         if self._visit is not None:
             self._visit.cancel()
-            self._driver.report_end()  # Now, since the next turn may begin before the cancel has arrived.
+            self.driver.report_end()  # Now, since the next turn may begin before the cancel has arrived.
 
 
 async def _pump_events(driver: Driver, feed: Feed[ModelEvent]) -> None:
