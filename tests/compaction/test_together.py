@@ -4,11 +4,11 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from praval import Agent, Compaction, Hooks, ModelRuntime, tool
+from praval import Agent, Compaction, Hooks, ModelRuntime, errors, tool
 from praval.providers import Wrapper
 from praval.testing import Reply
 from tests.compaction.models import FACT, TASK, Reader, Windowed, read, summary_of, text_of
-from tests.compaction.test_runs import reading, runtime_for
+from tests.compaction.test_runs import reading, reads, runtime_for, scripted
 from tests.support.interfaces import SYNC
 
 LONG = {"tools": [read], "max_tool_rounds": 100}
@@ -23,6 +23,43 @@ async def test_a_message_that_is_sent_in_stays_beside_the_task():
                 events.send("Also check C2.")
     task, sent, summary = model.turns[-1].messages[:3]
     assert (task.text, sent.text) == (TASK, "Also check C2.") and "<summary>" in summary.text
+
+
+async def run_with_a_sent_message(model, text, page):
+    async with runtime_for(model).astream(TASK, **LONG) as events:
+        async for event in events:
+            if event.type == "tool_result" and event.tool_call.arguments["page"] == page:
+                events.send(text)
+    return events.partial
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("lines", [1400, 5000])
+async def test_a_sent_message_that_cannot_fit_is_handed_back(known, lines):
+    model = reading(5, known=known)
+    paste = "MARK-order " + "log line\n" * lines
+    with pytest.raises(errors.ContextWindowError, match=r"partial\.undelivered") as caught:
+        await run_with_a_sent_message(model, paste, page=2)
+    assert [message.text for message in caught.value.partial.undelivered] == [paste]
+    assert not any("MARK-order" in text_of(request) for request in model.summaries)
+
+
+@pytest.mark.anyio
+async def test_a_large_sent_message_is_shown_whole_at_the_cost_of_the_rounds():
+    paste = "log line\n" * 1000
+    model = reading(20)
+    assert (await run_with_a_sent_message(model, paste, page=12)).content == "Done."
+    assert model.turns[12].messages[-1].text == paste and model.refused == []
+
+
+@pytest.mark.anyio
+async def test_a_sent_message_is_not_summarised_with_a_round_that_is_too_large():
+    paste = "MARK-order " + "log line\n" * 200
+    model = scripted(3000, reads(*[150] * 150), "Done.")
+    assert (await run_with_a_sent_message(model, paste, page=0)).content == "Done."
+    assert model.turns[-1].messages[-1].text == paste
+    assert model.summaries and not any("MARK-order" in text_of(request) for request in model.summaries)
 
 
 def test_hooks_see_what_compaction_has_left_and_may_add_to_it():

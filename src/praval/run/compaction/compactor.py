@@ -127,7 +127,7 @@ class Compactor:
         planner = self._planner(request, window)
         is_hopeless = planner.fixed > planner.sizes.room * _LARGEST_OVERESTIMATE
         if is_hopeless or self._overflows > _MOST_OVERFLOWS_OF_A_STEP:
-            raise _explained(error, None)
+            raise _explained(error, planner, None)
         refused = gauge.estimate
         plan = planner.plan(self._abridgement.outline, must_shrink=True)
         if self._awaits_a_retry(planner) and planner.size_in(plan.outline) < min(refused, planner.sizes.room):
@@ -138,7 +138,7 @@ class Compactor:
         # A prompt that left its answer too little room did fit, so at worst that answer comes again.
         if gauge.estimate >= refused and error.code != _ANSWER_WAS_CUT:
             failures = [event.error for event in events if event.type == "compaction"]
-            raise _explained(error, failures[0] if failures else None)
+            raise _explained(error, planner, failures[0] if failures else None)
 
     def _recall_usage(self, in_view: ModelRequest, route: Route) -> None:
         """A resumed run has the usage of its last turn, whose prompt was all that came before that turn."""
@@ -273,13 +273,21 @@ def _void(answer: ModelResponse, problem: str, code: str) -> ContextWindowError:
     return error
 
 
-def _explained(error: ContextWindowError, summary_failure: str | None) -> ContextWindowError:
-    if summary_failure is None:
+def _explained(
+    error: ContextWindowError, planner: Planner, summary_failure: str | None
+) -> ContextWindowError:
+    if summary_failure is not None:
+        advice = f"Compaction could not summarise the old messages: {summary_failure}"
+    elif planner.unanswered:
+        advice = (
+            "Compaction cannot make it fit, since it keeps the system text, the tools, the task and the "
+            "messages that the model has yet to answer. Any that you sent into the run are in "
+            "`partial.undelivered`. Shorten them, or use a model with a larger window."
+        )
+    else:
         advice = (
             "Compaction cannot make it fit, since it keeps the system text, the tools and the task. Shorten "
             "those, lower max_output_tokens, or use a model with a larger window."
         )
-    else:
-        advice = f"Compaction could not summarise the old messages: {summary_failure}"
     error.args = (f"{str(error).rstrip('.')}. {advice}",)
     return error

@@ -59,8 +59,9 @@ class Planner:
         opening = opening_length(request.messages)
         self.history = request.messages[opening:]
         self.task = _task_in(self.history, len(self.history) - added)
+        self.unanswered = _unanswered_in(self.history, self.task.stop)
         self._preamble = estimate_of_definitions(request) + estimate_of_messages(request.messages[:opening])
-        staying = [m for at, m in enumerate(self.history) if at in self.task or m.role == "system"]
+        staying = [m for at, m in enumerate(self.history) if self._is_fixed(at)]
         self.fixed = self._preamble + estimate_of_messages(staying)
         """What no compaction can shorten."""
         self.sizes = sizes.above(self.fixed)
@@ -88,9 +89,9 @@ class Planner:
             if position > outline.summarised and self._size_before(position, with_clearing) >= least_gain:
                 return Plan(planned, position)
         # As a last resort, the latest round is summarised too.
-        has_rounds = len(self.history) > max(self.task.stop, outline.summarised)
+        has_rounds = self.unanswered.start > max(self.task.stop, outline.summarised)
         if must_shrink and has_rounds and not has_shrunk:
-            return Plan(planned, len(self.history))
+            return Plan(planned, self.unanswered.start)
         return Plan(planned)
 
     def kept_before(self, end: int) -> tuple[int, ...]:
@@ -118,9 +119,12 @@ class Planner:
                 return position
         return self.task.start
 
+    def _is_fixed(self, position: int) -> bool:
+        return position in self.task or position in self.unanswered or self.history[position].role == "system"
+
     def _size_at(self, position: int, outline: Outline) -> int:
         """Nothing for a message that is among the `fixed`."""
-        if position in self.task or self.history[position].role == "system":
+        if self._is_fixed(position):
             return 0
         return estimate_of_message(form_of(self.history, position, outline))
 
@@ -167,6 +171,14 @@ class Planner:
 def _cleared_to(outline: Outline, end: int) -> Outline:
     cuts = tuple(cut for cut in outline.cuts if cut.end > end)
     return replace(outline, cleared=max(end, outline.cleared), cuts=cuts)
+
+
+def _unanswered_in(history: Messages, task_end: int) -> range:
+    """What the user has added since the model's last turn. It must reach the model as it was written."""
+    start = len(history)
+    while start > task_end and history[start - 1].role == "user":
+        start -= 1
+    return range(start, len(history))
 
 
 def _task_in(history: Messages, given: int) -> range:
