@@ -56,3 +56,19 @@ def test_mcp_tools_are_approved_edited_or_refused(server, chat):
 def test_history_in_a_folder_that_is_missing(chat, tmp_path):
     status, _, said = praval(*chat, "--history", str(tmp_path / "no" / "h.json"), stdin=b"Hi\n")
     assert status == 1 and "Choose another --history" in said
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_why_a_summary_failed_is_said_once(server, chat, fits):
+    refusal = {
+        "message": "This model's maximum context length is 1000 tokens.",
+        "code": "context_length_exceeded",
+    }
+    overflow = Response([json.dumps({"error": refusal}).encode()], status=400)
+    cut = say(Reply("It was", finish_reason="length"))
+    short = say("They talked.")
+    # Without a first piece the prompt is no shorter. With one it is, although the second fails.
+    steps = [short, cut, cut, say("Two")] if fits else [cut, cut]
+    server.queue(say("word " * 500), overflow, *steps)
+    _, output, said = praval(*chat, stdin=b"and so on " * 150 + b"\nNext\n")
+    assert said.count("ended with 'length'") == 1 and output.endswith("Two\n") == fits

@@ -1,9 +1,11 @@
 """What a run keeps, clears, cuts and summarises, and what happens when that fails."""
 
+import re
+
 import anyio
 import pytest
 
-from praval import Budget, Compaction, ContentPart, ModelRuntime, Retry, ToolPolicy, errors, tool
+from praval import Budget, Compaction, ContentPart, ModelRuntime, Price, Retry, ToolPolicy, errors, tool
 from praval.models import ToolCall
 from praval.testing import Reply, ScriptedProvider
 from praval.wire.windows import overflow_in
@@ -144,6 +146,17 @@ def test_a_summary_that_fails_loses_nothing_and_is_tried_again_later(failure, sa
     assert any(event.summarised for event in streamed.of("compaction"))
 
 
+@pytest.mark.parametrize("failure", [failure for failure, _ in FAILURES.values()], ids=FAILURES)
+def test_each_piece_of_a_summary_that_the_run_needs_gets_a_second_and_shorter_try(failure):
+    model = scripted(3000, "Done.", known=False)
+    model.summarise = lambda prompt: failure if len(model.summaries) % 2 else "Work was done."
+    history = [{"role": role, "content": "and so on " * 40} for role in ["user", "assistant"] * 20]
+    response = runtime_for(model).invoke([*history, {"role": "user", "content": TASK}])
+    assert (response.content, response.downgrades) == ("Done.", [])
+    words = [int(re.search(r"at most (\d+) words", text_of(request))[1]) for request in model.summaries]
+    assert len(words) >= 4 and words[1] == words[0] // 2
+
+
 def test_summaries_that_always_fail_are_rare_and_end_the_run_at_the_window():
     model = reading(400, summarise=lambda prompt: "")
     streamed = run(model)
@@ -261,6 +274,19 @@ def test_summaries_count_against_the_budget():
     with pytest.raises(errors.BudgetExceededError):
         runtime_for(model, budget=budget).invoke(TASK, tools=[read], max_tool_rounds=60)
     assert model.summaries == []
+
+
+def test_a_summary_model_with_no_price_is_refused_before_anything_is_sent(via):
+    model = reading(60)
+    price = Price(input=1, output=1)
+    runtime = runtime_for(model, budget=Budget(cost=5), price=price)
+    cheap = Windowed(3000, model="cheap")
+    with pytest.raises(errors.ConfigurationError, match="cheap has no known price"):
+        via.invoke(runtime, TASK, compaction=Compaction(model=ModelRuntime(cheap)))
+    assert model.turns == []
+    priced = Compaction(model=ModelRuntime(cheap, price=price))
+    assert via.invoke(runtime, TASK, tools=[read], max_tool_rounds=60, compaction=priced).content == "Done."
+    assert cheap.summaries
 
 
 @pytest.mark.anyio

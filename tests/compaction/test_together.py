@@ -106,6 +106,32 @@ def test_a_wrapper_a_hedge_and_a_schema():
     assert model.summaries and all(request.response_schema is None for request in model.summaries)
 
 
+def test_a_wrapper_and_after_call_redact_what_is_summarised(via):
+    class Redacting(Wrapper):
+        def redacted(self, request):
+            messages = [
+                message.model_copy(update={"content": message.text.replace("4111", "****")})
+                for message in request.messages
+            ]
+            return request.replace(messages=messages)
+
+        async def ainvoke(self, request):
+            return await super().ainvoke(self.redacted(request))
+
+        async def astream(self, request):
+            async for event in super().astream(self.redacted(request)):
+                yield event
+
+    class Masking(Hooks):
+        def after_call(self, call, result, context):
+            return result.text.replace("goods", "#####")
+
+    model = Windowed(3000, Reader(90, size=150).next_reply)
+    via.stream(runtime_for(Redacting(model)), "Card 4111.", hooks=[Masking()], **LONG)
+    sent = "".join(map(text_of, model.summaries))
+    assert "****" in sent and "#####" in sent and "4111" not in sent and "goods" not in sent
+
+
 def test_runs_that_share_a_history_are_compacted_apart():
     async def answer():
         await anyio.sleep(0)

@@ -1,5 +1,6 @@
 """`praval chat`."""
 
+import logging
 import os
 import shlex
 import sys
@@ -40,6 +41,7 @@ def command(
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 (importing it gives input() line editing)
+    logging.getLogger("praval.compaction").setLevel(logging.ERROR)  # The chat has notes of its own for these.
     with ExitStack() as stack:
         if history:
             _lock(history, stack)
@@ -183,6 +185,10 @@ class _Chat:
                 return
 
     def _sum_up(self, response: ModelResponse) -> None:
+        # A summary's failure waits until here, since an answer that it ends has the reason in its error.
+        for downgrade in dict.fromkeys(response.downgrades):
+            if downgrade.setting == "compaction":
+                note(f"[{downgrade.reason}]")
         usage = response.usage
         facts = [response.model, f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"]
         cost = response.cost
@@ -218,7 +224,7 @@ def _status_of(event: ModelEvent) -> str | None:
         return f"{event.tool_call.name} {verb}: {result[:_LONGEST_RESULT_SHOWN]}"
     if event.type == "retry":
         return f"{event.kind}: {event.error}"
-    if event.type == "downgrade":
+    if event.type == "downgrade" and event.setting != "compaction":
         return f"{event.action}: {event.reason}"
     if event.type == "compaction" and event.tokens_after < event.tokens_before:
         how = f"summarised {event.summarised} messages" if event.summarised else "shortened tool results"

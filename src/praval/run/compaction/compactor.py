@@ -25,13 +25,13 @@ from praval.run.compaction.gauge import Gauge
 from praval.run.compaction.planning import Plan, Planner
 from praval.run.compaction.signs import filled_the_window, was_cut_silently
 from praval.run.compaction.sizes import estimate_of
-from praval.run.compaction.summaries import Brief, Summariser, SummaryFailed
+from praval.run.compaction.summaries import Brief, Summariser, SummaryFailed, require_usable
 from praval.run.compaction.view import forget, shown
 from praval.run.compaction.windows import Window
 from praval.run.journal import Journal
 from praval.run.model_turns import Batches, ModelTurns
 
-log = logging.getLogger("praval")
+log = logging.getLogger("praval.compaction")
 
 _MOST_OVERFLOWS_OF_A_STEP = 8
 _MESSAGES_BEFORE_A_RETRY = 8
@@ -68,6 +68,8 @@ class Compactor:
         gauge = self._gauge
         in_view = shown(request, self._journal.state.abridgement)
         if self._request is None:
+            if self._settings.model is not None:
+                require_usable(self._side_turns(self._settings.model), request)
             self._recall_usage(in_view, route)
         self._request = request
         self._overflows = 0

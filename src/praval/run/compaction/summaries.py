@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
 from praval.errors import CapabilityError, ContextWindowError, InvalidRequestError, ProviderError
@@ -54,7 +54,7 @@ class Brief(NamedTuple):
     slope: float
     """The tokens that the conversation has had for each one that we estimate."""
     is_urgent: bool
-    """The run cannot go on without it, so an answer that is of no use gets a second try."""
+    """The run cannot go on without it, so a piece that fails gets a second try, at half the length."""
 
 
 class Summariser:
@@ -75,12 +75,13 @@ class Summariser:
         self._brief = brief
         self._slope = brief.slope
         self._overflows = 0
-        self._has_a_second_try = brief.is_urgent
+        self._must_be_short = False
         self._may_have_outgrown_its_room = True
         """The summary so far may have been written for a larger window than this model's."""
 
     async def extend(self, summary: str, passages: deque[Passage]) -> tuple[str, int | None]:
         """Take the first few passages. Gives the summary with those in it, and the last one's end."""
+        has_a_second_try = self._brief.is_urgent
         while True:
             if self._may_have_outgrown_its_room and estimate_of_text(summary) > self._room() // 2:
                 passages.appendleft(passages[0]._replace(text=transcript_of_summary(summary), end=None))
@@ -88,18 +89,14 @@ class Summariser:
             self._may_have_outgrown_its_room = False
             request, taken = self._request(summary, passages)
             try:
-                answer = await self._answer_to(request)
+                return self._summary_in(await self._answer_to(request)), taken[-1].end
             except ContextWindowError as error:
                 self._learn_from(error, request)
-            except (ProviderError, InvalidRequestError) as error:
-                raise SummaryFailed(str(error)) from None
-            else:
-                flaw = self._flaw_in(answer)
-                if flaw is None:
-                    return answer.content.strip(), taken[-1].end
-                if not self._has_a_second_try:
-                    raise SummaryFailed(f"The summary from {answer.provider}:{answer.model} {flaw}.")
-                self._has_a_second_try = False
+            except (SummaryFailed, ProviderError, InvalidRequestError) as error:
+                if not has_a_second_try:
+                    raise SummaryFailed(str(error)) from None
+                has_a_second_try = False
+                self._must_be_short = True
             passages.extendleft(reversed(taken))
 
     def take_attempts(self) -> list[AttemptRecord]:
@@ -127,6 +124,8 @@ class Summariser:
         output_limit = self._output_limit()
         words = min(self._brief.size, output_limit) // _TOKENS_PER_WORD
         words = max(min(words, _MOST_WORDS), _FEWEST_WORDS)
+        if self._must_be_short:
+            words //= 2
 
         room = self._room()
         task = (
@@ -158,6 +157,11 @@ class Summariser:
             raise _SilentCut(f"{turns.route.target} read only a part of what it was to summarise.")
         return answer
 
+    def _summary_in(self, answer: ModelResponse) -> str:
+        if flaw := self._flaw_in(answer):
+            raise SummaryFailed(f"The summary from {answer.provider}:{answer.model} {flaw}.")
+        return answer.content.strip()
+
     def _flaw_in(self, answer: ModelResponse) -> str | None:
         if answer.finish_reason != "stop":
             return f"ended with {answer.finish_reason!r}"
@@ -181,6 +185,12 @@ class Summariser:
         window.learn_from_refusal(stated, int(estimate * self._slope), accepted=0)
         if self._window() >= before:  # The window is right, so this text has more tokens than most.
             self._slope = max(self._slope * 1.5, (stated.prompt or 0) / estimate)
+
+
+def require_usable(turns: ModelTurns, request: ModelRequest) -> None:
+    """Raise the `ConfigurationError` that a summary by another runtime's model would end the run with."""
+    with suppress(ProviderError, InvalidRequestError):  # A run outlives these.
+        turns.check(ModelRequest(messages="-", **_fields_for(request, is_own_model=False)))
 
 
 def _fields_for(request: ModelRequest, *, is_own_model: bool) -> dict[str, Any]:
