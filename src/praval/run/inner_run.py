@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -14,6 +14,7 @@ from praval._json import dumps
 from praval._portal import Latch
 from praval.errors import InvalidRequestError, StoreError
 from praval.models import Intervention, ModelMessage, ModelRequest, ModelResponse
+from praval.providers.open_streams import bound
 from praval.run import reentry
 from praval.run.agent_link import AgentLink
 from praval.run.model_turns import Batches
@@ -123,18 +124,13 @@ class InnerRun:
 
     async def outside_the_tool(self, batches: Batches) -> Batches:
         """A run that this one's hooks or adapters begin is no work of the tool's, and is never replayed."""
-        try:
+        async with aclosing(batches):
             while True:
-                token = outer_call.set(None)
-                try:
+                with bound(outer_call, None):
                     events = await anext(batches, None)
-                finally:
-                    outer_call.reset(token)
                 if events is None:
                     return
                 yield events
-        finally:
-            await batches.aclose()
 
     @contextmanager
     def cancellable(self, *, is_awaited: bool) -> Iterator[None]:
