@@ -18,7 +18,7 @@ import anyio
 import pytest
 
 from praval import Budget, ContentPart, Limits, ModelMessage, ModelRuntime, Retry, Timeouts, errors, providers
-from praval.models import ToolCall, Usage
+from praval.models import DeltaEvent, FinalEvent, ModelResponse, ToolCall, Usage
 from praval.policies.budget import account, hold, in_memory, sizes, stored
 from praval.providers import Wrapper
 from praval.run.accounts import own_accounts
@@ -48,6 +48,7 @@ def shared(request, tmp_path, monkeypatch):
 def quick_to_stall(monkeypatch):
     monkeypatch.setattr(hold, "UNREAD_SECONDS", 0.02)
     monkeypatch.setattr(hold, "BLOCKED_LOOP_SECONDS", 0.05)
+    monkeypatch.setattr(hold, "IDLE_SECONDS", 0.3)
     monkeypatch.setattr(in_memory, "_STALL_CHECK_SECONDS", 0.01)
     monkeypatch.setattr(bookkeeper, "_TICK_SECONDS", 0.01)
 
@@ -221,8 +222,63 @@ async def test_streams_that_nobody_reads_cannot_pile_up_past_the_budget(shared, 
                 pass
     for events in streams:
         await events.aclose()
-    assert (await runtime.aspent()).requests == 3
+    assert (await runtime.aspent()).requests == 2
     assert (await runtime.ainvoke("Hi")).content == "Fine"
+
+
+@pytest.mark.anyio
+async def test_300_streams_whose_readers_pause_pass_the_budget_by_less_than_two(shared, quick_to_stall):
+    runtime = shared(Metered(outputs=2000), {"tokens": 20_000})
+
+    async def read():
+        with suppress(errors.BudgetExceededError):
+            async for event in runtime.astream("Hi", max_output_tokens=2000):
+                if event.type == "delta":
+                    await anyio.sleep(0.15)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(300):
+            group.start_soon(read)
+    assert 20_000 <= (await runtime.aspent()).tokens < 20_000 + 2 * 2010
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_streams_that_are_read_slowly_are_waited_for(shared, quick_to_stall, monkeypatch):
+    monkeypatch.setattr(account, "STUCK_SECONDS", 0.1)
+
+    class Wordy(Metered):
+        async def astream(self, request):
+            for _ in range(12):
+                yield DeltaEvent("Fine")
+            yield FinalEvent(ModelResponse(content="Fine" * 12, usage=self.usage))
+
+    runtime = shared(Wordy())
+
+    async def read():
+        async for _ in runtime.astream("Hi", **BIG):
+            await anyio.sleep(0.06)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(3):
+            group.start_soon(read)
+    assert (await runtime.aspent()).requests == 3
+
+
+@pytest.mark.anyio
+async def test_many_streams_without_an_output_limit_may_each_make_a_call(shared, quick_to_stall):
+    runtime = shared(Metered(), {"tokens": 20_000})
+
+    async def read():
+        async for event in runtime.astream("Outer"):
+            if event.type == "delta":
+                await runtime.ainvoke("Inner")
+
+    with anyio.fail_after(5):
+        async with anyio.create_task_group() as group:
+            for _ in range(8):
+                group.start_soon(read)
+    assert (await runtime.aspent()).requests == 16
 
 
 def test_a_wrapper_may_ask_a_runtime_of_the_same_budget(via, shared):

@@ -17,7 +17,7 @@ from praval._background import start_upkeep
 from praval._portal import Latch
 from praval.errors import BudgetExceededError, StoreError
 from praval.policies.budget.amounts import Charge, Standing
-from praval.policies.budget.hold import Hold
+from praval.policies.budget.hold import Hold, Pace
 from praval.store import spending
 from praval.store.database import Database, new_token
 from praval.store.formats import make_ready
@@ -44,7 +44,8 @@ class _Posting:
     row: int = field(default_factory=new_token)
     is_being_stored: bool = False
     """Its settlement must wait, or it might come before the row."""
-    is_marked_stalled: bool = False
+    pace: Pace = "held"
+    """As the row has it."""
     charge: Charge = field(default_factory=Charge)
     tried: Latch = field(default_factory=Latch)
     written: Latch = field(default_factory=Latch)
@@ -204,8 +205,11 @@ class Bookkeeper:
                 spending.renew(self._database, sheet, self._id)
             self._renewed_at = now
         for hold, posting in postings.items():
-            if not (posting.is_marked_stalled or posting.is_being_stored) and hold.pulse.has_stalled():
-                posting.is_marked_stalled = spending.mark_stalled(self._database, posting.row)
+            if posting.is_being_stored or (pace := hold.pulse.pace()) == posting.pace:
+                continue
+            assert hold.estimate is not None
+            if spending.mark_stalled(self._database, posting.row, pace, hold.estimate.if_stalled):
+                posting.pace = pace
 
     def _tidy(self) -> None:
         while self._untidy:

@@ -1,7 +1,7 @@
 """The SQL of tenants' budgets. Each function blocks, and is safe to call again after an error.
 
-A reservation is `held`, or `stalled`, until it is `settled`. One that has expired is not changed, but is read
-as spent. So if its process is alive after all, the settlement still replaces it, and nothing counts twice.
+A reservation is `held`, `slow` or `stalled` until it is `settled`. One that has expired is unchanged, but is
+read as spent. So if its process is alive after all, the settlement replaces it, and nothing counts twice.
 """
 
 import time
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from praval.policies.budget.amounts import Amount, Charge, Period, Standing
 from praval.policies.budget.forecast import Estimate
+from praval.policies.budget.hold import Pace
 from praval.store.database import Database, Transaction, new_token
 
 EXPIRY_SECONDS = 30.0
@@ -41,7 +42,7 @@ def read(database: Database, sheet: Sheet, *, without: int = 0) -> Reading:
     rows = database.rows(
         f"""SELECT CASE WHEN state != 'settled' AND expires < ? THEN 'expired' ELSE state END, count(*),
             sum(tokens), sum(cost), sum(requests), sum(unpriced),
-            sum(most_tokens), sum(most_cost), max(tokens), max(cost)
+            sum(most_tokens), sum(most_cost), max(most_tokens), max(most_cost)
         FROM praval_spending WHERE {_OF_A_SHEET} AND id != ? GROUP BY 1""",
         time.time(),
         *sheet,
@@ -59,9 +60,10 @@ def read(database: Database, sheet: Sheet, *, without: int = 0) -> Reading:
             continue
         spent = spent.plus(Charge(requests=requests))
         held = Amount(held.tokens + most_tokens, held.cost + most_cost)
-        if state == "stalled":
-            largest_stalled = Amount(*largest)
-    standing = Standing(Period(sheet.starts, sheet.ends), spent, held, counts.get("held", 0), largest_stalled)
+        if state != "held":
+            largest_stalled = Amount(*map(max, largest_stalled, largest))
+    period = Period(sheet.starts, sheet.ends)
+    standing = Standing(period, spent, held, counts.get("held", 0), largest_stalled, counts.get("slow", 0))
     return Reading(standing, counts.get("settled", 0))
 
 
@@ -91,11 +93,13 @@ def renew(database: Database, sheet: Sheet, holder: int) -> None:
     )
 
 
-def mark_stalled(database: Database, row: int) -> bool:
+def mark_stalled(database: Database, row: int, pace: Pace, amount: Amount) -> bool:
     """Gives `False` if the row is not there."""
     changed = database.change(
-        """UPDATE praval_spending SET state = 'stalled', most_tokens = tokens, most_cost = cost
+        """UPDATE praval_spending SET state = ?, most_tokens = ?, most_cost = ?
         WHERE id = ? AND state != 'settled'""",
+        pace,
+        *_bounded(amount),
         row,
         retry=False,
     )

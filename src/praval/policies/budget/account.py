@@ -18,8 +18,8 @@ from praval.policies.budget.forecast import Estimate, Forecast
 from praval.policies.budget.hold import Hold
 from praval.providers.prepared import Prepared
 
-STUCK_SECONDS = 10.0
-"""For how long the line waits while all that is left belongs to stalled requests."""
+STUCK_SECONDS = 5.0
+"""For how long the line waits while all that is left belongs to requests that make no progress."""
 _ASKING_AT_ONCE = 4
 """How many requests of one account may be asking a store. More would leave no thread for other tenants."""
 
@@ -154,7 +154,7 @@ class Account(ABC):
         if hold.enclosing is not None or self.allowance.has_room(standing):
             self._stuck = None
             return True
-        if standing.moving or standing != self._stuck:
+        if standing.moving or standing.slow or standing != self._stuck:
             self._stuck = standing
             self._stuck_at = monotonic()
         elif monotonic() - self._stuck_at > STUCK_SECONDS:

@@ -85,7 +85,9 @@ class Standing(NamedTuple):
     spent: Charge
     """Its `requests` include those in flight, which are sure to count."""
     held: Amount
-    """The most that the requests in flight may use, but for a stalled one only what it is likely to."""
+    """The most that the requests in flight may use, with each stalled one at its `Estimate.if_stalled`."""
     moving: int
     """How many of them are not stalled, and so are worth waiting for."""
     largest_stalled: Amount
+    slow: int = 0
+    """How many of the stalled ones still make progress, and so will end."""

@@ -34,6 +34,12 @@ class Estimate(NamedTuple):
     likely: Amount
     size: int
     """The prompt's tokens by our own count."""
+    has_output_limit: bool
+
+    @property
+    def if_stalled(self) -> Amount:
+        """Without a limit, `most` is a guess so large that a few streams would hold all of a budget."""
+        return self.most if self.has_output_limit else self.likely
 
 
 def ceiling_of(prepared: Prepared, *, is_priced: bool) -> Amount:
@@ -102,7 +108,7 @@ class Forecast:
         most = most_input + most_output
         likely = likely_input + likely_output
         if not self._is_priced:
-            return Estimate(Amount(most), Amount(likely), size)
+            return Estimate(Amount(most), Amount(likely), size, bool(limit))
 
         if rates is not None:
             most_cost = rates.cost(most_input, most_output)
@@ -116,7 +122,7 @@ class Forecast:
         if self._rate is not None:
             most_cost = max(most_cost, math.ceil(most * self._rate.most()))
             likely_cost = max(likely_cost, math.ceil(likely * self._rate.usual))
-        return Estimate(Amount(most, most_cost), Amount(likely, likely_cost), size)
+        return Estimate(Amount(most, most_cost), Amount(likely, likely_cost), size, bool(limit))
 
     def _guessed_output(self, prepared: Prepared, rates: Rates | None) -> float:
         """The longest answer that the model can give, or a share of the budget if that is less."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from time import monotonic
+from typing import Literal
 
 from praval._concurrency import Loop
 from praval.models import AttemptRecord
@@ -11,6 +12,10 @@ from praval.providers.prepared import Prepared
 
 UNREAD_SECONDS = 1.0
 BLOCKED_LOOP_SECONDS = 5.0
+IDLE_SECONDS = 5.0
+
+Pace = Literal["held", "slow", "stalled"]
+"""A request is `slow` if it has stalled before but still makes progress, and `stalled` if it makes none."""
 
 
 class Pulse:
@@ -42,6 +47,16 @@ class Pulse:
             self._asked_at = now
             self._loop.call_soon(self._answer)
         return self._has_stalled
+
+    def pace(self) -> Pace:
+        """Ask as for `has_stalled`."""
+        if not self.has_stalled():
+            return "held"
+        idle_since = self.paused_at
+        if idle_since is None and self._asked_at > self._answered_at:
+            idle_since = self._asked_at
+        is_idle = idle_since is not None and monotonic() - idle_since > IDLE_SECONDS
+        return "stalled" if is_idle else "slow"
 
     def _answer(self) -> None:
         self._answered_at = monotonic()

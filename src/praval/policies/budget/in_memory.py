@@ -184,7 +184,8 @@ class MemoryAccount(Account):
         stalled = self._stalled.values()
         largest = Amount(*map(max, zip(*stalled, strict=True)))
         held = Amount(self._held_tokens, self._held_cost)
-        return Standing(self._period, spent, held, len(self._holds) - len(stalled), largest)
+        slow = sum(hold.pulse.pace() == "slow" for hold in list(self._stalled))
+        return Standing(self._period, spent, held, len(self._holds) - len(stalled), largest, slow)
 
     async def _try_from_line(self, hold: Hold, asked_at: float) -> bool:
         self._own_room().freed.clear()
@@ -197,7 +198,7 @@ class MemoryAccount(Account):
         with self._lock:
             for hold in self._holds.keys() - self._stalled.keys():
                 if hold.pulse.has_stalled() and hold in self._holds:
-                    self._stalled[hold] = self._estimate(hold).likely
+                    self._stalled[hold] = self._estimate(hold).if_stalled
                     self._free(hold)
                     self._hold(hold, self._stalled[hold])
 
