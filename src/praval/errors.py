@@ -217,6 +217,13 @@ class ToolRoundLimitError(PravalError):
 class BudgetExceededError(PravalError):
     """The budget is used up, so the next request was not sent. `partial` has the run so far."""
 
+    scope: str | None = None
+    """That of the budget which is used up, since several may hold one run. It is unset if none is yet."""
+
+    def __init__(self, message: str, scope: str | None = None) -> None:
+        super().__init__(message)
+        self.scope = scope
+
 
 class HookError(PravalError):
     """A hook raised what is in `__cause__`, or returned what it may not. `partial` has the run so far."""

@@ -168,3 +168,18 @@ def test_an_answer_that_cannot_be_stored_fails_the_run_and_is_counted(store):
     assert (runtime.failed(), till.paid) == ([run_id], [100])
     model.is_on = False
     assert len(runtime.resume(run_id, tools=till.tools).attempts) == 3
+
+
+@pytest.mark.parametrize(("daily", "for_the_run", "is_failed"), [(9, 1, True), (1, 9, False)])
+def test_of_two_budgets_only_the_runs_own_marks_it_as_failed(via, daily, for_the_run, is_failed):
+    pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
+    base, _ = shaping.scripted(
+        shaping.call("pay"), tenant="acme", budget=Budget(requests=daily, scope="tenant")
+    )
+    runtime = base.with_options(budget=Budget(requests=for_the_run))
+    pause = shaping.paused(via, runtime, tools=[pay])
+    shaping.approve_all(runtime, pause)
+    with pytest.raises(BudgetExceededError) as caught:
+        via.call(runtime, "resume", pause.run_id, tools=[pay])
+    assert caught.value.scope == ("run" if is_failed else "tenant")
+    assert bool(runtime.failed()) == is_failed

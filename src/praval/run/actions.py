@@ -326,8 +326,7 @@ class Actions:
         outer = self._run.outer
         if outer is not None and outer.state == "running":
             return True  # Its tool now deals with the error, so the next entry must meet it again.
-        budgets = [account.budget for account in self._run.accounts]
-        return answers.would_recur(error, state, budgets, has_fallen_back=self._asking.has_fallen_back)
+        return answers.would_recur(error, state, has_fallen_back=self._asking.has_fallen_back)
 
 
 def _results_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:

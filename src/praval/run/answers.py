@@ -1,6 +1,5 @@
 """Judge a finished turn, and tell which failures another resume could not mend."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from praval._json import MAX_ARGUMENT_DEPTH
@@ -17,7 +16,7 @@ from praval.errors import (
     ToolChoiceError,
     ToolRoundLimitError,
 )
-from praval.models import Budget, ModelMessage, ModelResponse
+from praval.models import ModelMessage, ModelResponse
 from praval.run.assignment import Assignment
 from praval.run.state import RunState
 from praval.run.structured import Output
@@ -95,12 +94,10 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
     raise error
 
 
-def would_recur(
-    error: PravalError, state: RunState, budgets: Iterable[Budget], *, has_fallen_back: bool
-) -> bool:
+def would_recur(error: PravalError, state: RunState, *, has_fallen_back: bool) -> bool:
     """Whether the cause lies in the run and its settings, and not in an outage, a key or the store."""
     if isinstance(error, BudgetExceededError):
-        return all(budget.scope == "run" for budget in budgets)
+        return error.scope == "run"
     if state.wasted_turns >= MAX_WASTED_TURNS:
         return True
     # The next resume begins with the run's own model again, which may be back by then.

@@ -29,7 +29,8 @@ class Allowance:
             raise BudgetExceededError(
                 f"The {self._owner} has used an unknown amount of Budget(cost={self._budget.cost}), since an "
                 "attempt was billed for a model, a tier or a tool that has no known price. Nothing more "
-                f"was sent.{_renewal(period)} Budget in tokens, and go on from `partial.messages`."
+                f"was sent.{_renewal(period)} Budget in tokens, and go on from `partial.messages`.",
+                self._budget.scope,
             )
         if spent.cost >= self.cost:
             raise self._used_up("cost", f"${dollars(spent.cost):f}", period)
@@ -54,7 +55,8 @@ class Allowance:
     def _used_up(self, name: str, spent: str, period: Period) -> BudgetExceededError:
         return BudgetExceededError(
             f"The {self._owner} has used {spent} of Budget({name}={getattr(self._budget, name)}), so nothing "
-            f"more was sent.{_renewal(period)} Raise the budget, or go on from `partial.messages`."
+            f"more was sent.{_renewal(period)} Raise the budget, or go on from `partial.messages`.",
+            self._budget.scope,
         )
 
 
