@@ -6,9 +6,11 @@ import pytest
 from pydantic import BaseModel
 
 from praval import Agent, Budget, ModelMessage, ModelRuntime, Retry, errors, tool
+from praval.errors import BudgetExceededError
 from praval.models import ProviderState, ToolCall
 from praval.providers import Wrapper
 from praval.testing import Reply, ScriptedProvider
+from tests.shaping import helpers as shaping
 
 
 class Total(BaseModel):
