@@ -41,6 +41,42 @@ def tool_round(way, size: int):
     return answered(way, question(0), tools=[praval.tool(doubler())])
 
 
+class Watchful(praval.Hooks):
+    def before_step(self, step):
+        return step.replace(temperature=0.5)
+
+    def after_step(self, step, response):
+        check(step.usage.total_tokens >= 0, True)
+
+    def before_call(self, call, context):
+        check(call.name, "double")
+
+    def after_call(self, call, result, context):
+        return result.text
+
+
+def shaped_round(way, size: int):
+    shaping = {"hooks": [Watchful()], "compaction": praval.Compaction()}
+    return answered(way, question(0), tools=[praval.tool(doubler())], **shaping)
+
+
+class Doubling:
+    """A model in this process, so that the figure has only what nesting costs."""
+
+    async def ainvoke(self, request):
+        return str(2 * int(request.messages[0].text))
+
+
+def nested_round(way, size: int):
+    inner = praval.ModelRuntime(Doubling())
+
+    async def double(n: int) -> int:
+        """Twice a number."""
+        return int(await inner.agenerate_text(str(n)))
+
+    return answered(way, question(0), tools=[praval.tool(double)])
+
+
 def image(way, size: int):
     content = [{"type": "text", "text": question(0)}, praval.ContentPart.image(png(size))]
     return answered(way, [{"role": "user", "content": content}])
@@ -103,6 +139,8 @@ FEATURES = {
         "Structured output of {:,} items, with partials", 20, structured, Structured, "size"
     ),
     "tools": Feature("A tool round of {:,} calls, and the answer", 3, tool_round, Tools, "calls"),
+    "shaped": Feature("A round of {:,} calls, with hooks and compaction", 3, shaped_round, Tools, "calls"),
+    "nested": Feature("A round of {:,} calls, each with an inner run", 3, nested_round, Tools, "calls"),
     "image": Feature("An image of {:,} bytes", 500_000, image, Seeing, "size"),
     "embed": Feature("Embeddings of {:,} texts", 10, embeddings, Embedder, on_agent=False),
     "map": Feature("A map of {:,} requests", 50, many, Plain, on_agent=False),
