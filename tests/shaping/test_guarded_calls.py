@@ -31,6 +31,8 @@ class World:
         self.left_the_rewriter = set()
         self.approved = set()
         self.first_tries = {}
+        self.cut_short = set()
+        self.this_entry = set()
         self.wanted = {}
         """By call, what the model last wrote, or the reviewer."""
         self.runs = Counter()
@@ -43,6 +45,7 @@ class World:
         """What a hook said before a resume counts for nothing after it."""
         self.passed_the_guard.clear()
         self.left_the_rewriter.clear()
+        self.this_entry.clear()
         if self.random.random() < 0.5 or not hasattr(self, "cap"):
             self.cap = self.random.choice(CAPS[1:] * 2 + CAPS[:1])
             self.banned = self.random.randrange(5)
@@ -93,20 +96,20 @@ class World:
         def effect(name, amount, context):
             what = (context.call_id, amount)
             self.seen[name] += 1
-            is_again = name != "peek" and self.runs[context.call_id] > 0
-            if name != "peek" and self.first_tries.setdefault(
-                context.call_id, (amount, context.idempotency_key)
-            ) != (amount, context.idempotency_key):
+            # A call that a cancel cut short passed with these arguments before its first entry.
+            is_again = what in self.cut_short or (name != "peek" and self.runs[context.call_id] > 0)
+            as_entered = (amount, context.idempotency_key)
+            if name != "peek" and self.first_tries.setdefault(context.call_id, as_entered) != as_entered:
                 self.violations.append(f"{name} was entered again as another call")
-            if is_again:  # It passed with these arguments before its first entry.
-                pass
-            elif what not in self.passed_the_guard or what not in self.left_the_rewriter:
+            has_passed = what in self.passed_the_guard and what in self.left_the_rewriter
+            if not (has_passed or is_again):
                 self.violations.append(f"{name} ran unguarded with {amount}")
             if name != "peek" and amount > NEEDS_APPROVAL_ABOVE and what not in self.approved:
                 self.violations.append(f"{name} ran unapproved with {amount}")
             if name != "peek" and not is_again and amount != min(self.wanted[context.call_id], self.cap):
                 self.violations.append(f"{name} ran with {amount}, which nobody asked for")
             self.runs[context.call_id] += 1
+            self.this_entry.add(what)
             if "pay" in name and self.runs[context.call_id] > 1 + self.leave_to_repeat[context.call_id]:
                 self.violations.append(f"{name} ran twice")
 
@@ -115,6 +118,7 @@ class World:
                 effect(name, amount, context)
                 if self.scope and self.random.random() < 0.15:
                     self.seen["cancel"] += 1
+                    self.cut_short |= self.this_entry
                     self.scope.cancel()
                     await anyio.sleep_forever()
                 return amount
