@@ -13,6 +13,7 @@ from praval.approvals.listed_calls import look_up, store_decision, waiting_calls
 from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_name
 from praval.errors import AlreadyDecidedError, ConfigurationError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
+from praval.models.plain_arguments import require_flag, require_text_or_none
 from praval.run.expiry import has_timed_out
 from praval.run.journal import give_up
 from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
@@ -207,6 +208,7 @@ class Approvals:
         Example:
             runtime.reject(call.id, reason="That order was refunded last week.")
         """
+        require_text_or_none("reason", reason)
         reason = mend(reason)
         decision = Decision(action="reject", reviewer=reviewer_name(reviewer), reason=reason)
         told = f"A reviewer rejected this call, so it did not run. {reason or ''}".strip()
@@ -241,6 +243,8 @@ class Approvals:
         Example:
             runtime.settle(call.id, result="Refunded 5.")
         """
+        require_text_or_none("error", error)
+        require_flag("run_again", run_again)
         given = [result is not None, error is not None, bool(run_again)]
         if given.count(True) != 1:
             raise InvalidRequestError("Settle with exactly one of result, error and run_again.")
@@ -265,6 +269,10 @@ class Approvals:
         Example:
             runtime.prune(timedelta(days=7))
         """
+        if not isinstance(older_than, timedelta):
+            raise InvalidRequestError(
+                f"older_than must be a timedelta, not {type(older_than).__name__}. Pass timedelta(days=...)."
+            )
         return self.location.open().prune(time.time() - older_than.total_seconds())
 
     apending = _async_form(pending)

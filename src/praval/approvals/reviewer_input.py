@@ -5,6 +5,7 @@ from typing import Any
 
 from praval._json import MAX_ARGUMENT_DEPTH, dumps, dumps_whole, flaw_in, loads_whole, mend, spelled
 from praval.errors import InvalidRequestError
+from praval.models.plain_arguments import require_text_or_none
 from praval.schemas.finite import finite_schema
 from praval.schemas.nodes import Schema, Unfit
 from praval.schemas.reading import read_arguments
@@ -36,6 +37,7 @@ def result_text(value: Any) -> str:
 
 
 def reviewer_name(given: str | None) -> str:
+    require_text_or_none("reviewer", given)
     try:
         return mend(given or getpass.getuser())
     except (KeyError, OSError):  # A container may run under a user id that has no name.

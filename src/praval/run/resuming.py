@@ -6,6 +6,7 @@ from typing import Any
 from praval._concurrency import in_thread
 from praval.errors import InvalidRequestError
 from praval.models.any_hooks import checked_hooks
+from praval.models.plain_arguments import require_flag
 from praval.policies.route import Route
 from praval.policies.tracing import RunTrace, trace_for
 from praval.run import destinations, first_release, stored_step
@@ -50,6 +51,8 @@ class StoredRun:
         self._settings = settings
         self._fields = dict(fields)
         self._accepted = {name: fields[name] for name in fields if name.startswith("accept_changed_")}
+        for name, accepts in self._accepted.items():
+            require_flag(name, accepts)
         self._accept_changed_tools = self._fields.pop("accept_changed_tools", False)
         self._accept_changed_model = self._fields.pop("accept_changed_model", False)
         self._accept_changed_hooks = self._fields.pop("accept_changed_hooks", False)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from praval.errors import NotFoundError, RunBusyError
+from praval.errors import InvalidRequestError, NotFoundError, RunBusyError
 from praval.store.claims import RUN_ROWS, FinishedClaim, Owner, RunRow, find_run
 from praval.store.database import Database, NewRun, Row
 from praval.store.formats import make_ready
@@ -48,7 +48,7 @@ class SqlStore:
     @contextmanager
     def _opened(self, *ids: str, create: bool = False) -> Iterator[Owner | None]:
         """Gives `None` where there is nothing to find: the store is not there, or an id cannot be in it."""
-        if not all(_ID.fullmatch(id) for id in ids):
+        if not all(_can_be_stored(id) for id in ids):
             yield None
             return
         owner = self._present_owner()
@@ -96,7 +96,7 @@ class SqlStore:
 
     def _new_run(self, run_id: str, request: str, outer: str | None) -> NewRun:
         for id in _given(run_id, outer):
-            if not _ID.fullmatch(id):
+            if not _can_be_stored(id):
                 raise ValueError(f"A run's id has 1 to 100 letters, digits, _ and -, unlike {id!r}.")
         return NewRun(self._tenant, run_id, outer, request, metadata_in(request))
 
@@ -195,6 +195,14 @@ class SqlStore:
     def close(self) -> None:
         if self._owner is not None and self._owner.is_this_process:
             self._owner.database.close_if_idle()
+
+
+def _can_be_stored(id: object) -> bool:
+    if not isinstance(id, str):
+        raise InvalidRequestError(
+            f"An id is text, not {type(id).__name__}. Pass the `id` of a call, or the `run_id` of a run."
+        )
+    return _ID.fullmatch(id) is not None
 
 
 def _given(*ids: str | None) -> list[str]:
