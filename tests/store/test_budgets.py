@@ -332,6 +332,7 @@ def test_an_outage_fails_closed_and_loses_no_answer(location, monkeypatch):
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
 @pytest.mark.parametrize("statement", [b"INSERT INTO praval_spending", b"WITH given"])
 def test_a_lost_reply_charges_once(location, statement):
+    of_other_tests = set(bookkeeper._at_work)  # One whose schema was dropped under it keeps trying.
     relay = Relay(location + "&sslmode=disable")
     runtime = tenant(relay.url, tokens=1000)
     runtime.invoke("Hi")
@@ -339,5 +340,5 @@ def test_a_lost_reply_charges_once(location, statement):
     runtime.invoke("Hi")
     assert relay.lose_reply_to is None
     assert (runtime.spent().tokens, runtime.spent().requests) == (30, 2)
-    assert wait_until(lambda: not bookkeeper._at_work, 5)
+    assert wait_until(lambda: bookkeeper._at_work <= of_other_tests, 5)
     relay.close()
