@@ -14,7 +14,7 @@ from praval.errors import BudgetExceededError
 from praval.models import AttemptRecord, Budget
 from praval.policies.budget.allowance import allowance_of
 from praval.policies.budget.amounts import Standing
-from praval.policies.budget.forecast import Estimate, Forecast
+from praval.policies.budget.forecast import Estimate, Forecast, output_limit_of
 from praval.policies.budget.hold import Hold
 from praval.providers.prepared import Prepared
 
@@ -78,8 +78,13 @@ class Account(ABC):
         return hold.estimate
 
     def _learn(self, hold: Hold, records: Sequence[AttemptRecord]) -> None:
-        if records and records[0].outcome == "ok":
+        if not records or records[0].outcome != "ok":
+            return
+        if hold.estimate is not None:
             self._forecast_for(hold.prepared).learn(hold.prepared, hold.estimate, records[0])
+        elif not output_limit_of(hold.prepared):
+            # Only an account in memory skips estimates, and there a limit always counts in full.
+            self._forecast_for(hold.prepared).learn_length(records[0])
 
     def _forecast_for(self, prepared: Prepared) -> Forecast:
         model = (prepared.target.provider, prepared.target.model)

@@ -101,7 +101,7 @@ class Forecast:
         rates = None
         if self._is_priced:
             rates = rates_for(prepared.tariff(), prepared.asked_bill().terms, likely_input, time.time())
-        limit = _output_limit(prepared)
+        limit = output_limit_of(prepared)
         output = self._limited_output if limit else self._output
         most_output = limit or int(output.most(self._guessed_output(prepared, rates)))
         likely_output = int(min(output.usual, most_output))
@@ -134,13 +134,15 @@ class Forecast:
         affordable = min(self._allowance.tokens, paid_for, longest * _FIRST_AT_ONCE)
         return max(affordable / _FIRST_AT_ONCE, _LEAST_GUESSED_OUTPUT)
 
-    def learn(self, prepared: Prepared, estimate: Estimate | None, record: AttemptRecord) -> None:
-        """`record` is of the answer to `prepared`. Without its `estimate`, only the output is learned."""
+    def learn_length(self, record: AttemptRecord) -> None:
+        """`record` is of an answer that had no output limit."""
+        self._output.learn(record.charged.output_tokens)
+
+    def learn(self, prepared: Prepared, estimate: Estimate, record: AttemptRecord) -> None:
+        """`record` is of the answer to `prepared`."""
         used = record.charged
-        output = self._limited_output if _output_limit(prepared) else self._output
+        output = self._limited_output if output_limit_of(prepared) else self._output
         output.learn(used.output_tokens)
-        if estimate is None:
-            return
         size = estimate.size
         ratio = min(used.input_tokens / (size or 1), BYTES_PER_TOKEN)
         self._ratio.learn(ratio)
@@ -152,6 +154,6 @@ class Forecast:
             self._rate.learn(rate)
 
 
-def _output_limit(prepared: Prepared) -> int | None:
+def output_limit_of(prepared: Prepared) -> int | None:
     is_audio = prepared.operation in ("transcription", "speech")
     return None if is_audio else prepared.output_limit()
