@@ -37,10 +37,11 @@ from praval.transport.clients import HttpClient
 if TYPE_CHECKING:
     from praval.agent import Agent
     from praval.reef import Reef, Spore
+    from praval.workers import Worker
 else:
 
     def __getattr__(name):
-        """A program that never uses agents or Reef does not pay for importing them."""
+        """A program that never uses agents, Reef or workers does not pay for importing them."""
         if name == "Agent":
             from praval.agent import Agent
 
@@ -49,6 +50,10 @@ else:
             from praval import reef
 
             return getattr(reef, name)
+        if name == "Worker":
+            from praval.workers import Worker
+
+            return Worker
         raise AttributeError(f"module 'praval' has no attribute {name!r}")
 
 
@@ -86,6 +91,7 @@ __all__ = [
     "ToolPolicy",
     "ToolResult",
     "ToolSpec",
+    "Worker",
     "register_provider",
     "tool",
 ]

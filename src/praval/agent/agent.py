@@ -10,21 +10,24 @@ from typing import Any, Self, Unpack, cast, overload
 from pydantic import BaseModel
 
 from praval._forms import async_form
-from praval.agent.conversation import Conversation
 from praval.agent.options import AgentOptions, TypedAgentOptions
-from praval.agent.saved import HistoryFiles
+from praval.agent.stored_memory import StoredMemory
 from praval.agent.turn_methods import TurnMethods
 from praval.approvals.forwarding import HasApprovals
+from praval.conversations.conversation import Conversation
+from praval.conversations.saved import HistoryFiles
+from praval.durable.methods import DurableMethods
 from praval.errors import ConfigurationError
 from praval.models import Adapter, ModelMessage, ModelRequest
 from praval.models.any_hooks import checked_hooks
+from praval.models.names import checked_name
 from praval.models.response import Parsed
 from praval.runtime.model_runtime import ModelRuntime
 
 Model = str | Adapter | ModelRuntime
 
 
-class Agent(TurnMethods[Parsed], HasApprovals):
+class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
     """A conversation with a model: a name, a system message, tools and a history around a runtime.
 
     With `response_schema=City` it is an `Agent[City]`, and its answers have that type.
@@ -33,6 +36,8 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         name: It names the agent in traces, and in the store, where its paused turns belong to it.
         model: `"provider:model"`, an adapter, or a runtime that it shares with others.
         system_message: It goes before the history in every turn.
+        conversation: The name under which the store keeps its history, within the runtime's tenant. Each
+            turn is then a durable run. By default the history is in memory.
         **options: `tools` and other request fields for every turn, which `RequestOptions` describes. Unless
             `model` is a runtime, also any option of `ModelRuntime`.
 
@@ -54,6 +59,7 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         model: Model,
         *,
         system_message: str | None = None,
+        conversation: str | None = None,
         **options: Unpack[TypedAgentOptions[Parsed]],
     ) -> None: ...
     @overload
@@ -63,14 +69,27 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         model: Model,
         *,
         system_message: str | None = None,
+        conversation: str | None = None,
         **options: Unpack[AgentOptions],
     ) -> None: ...
-    def __init__(self, name: str, model: Model, *, system_message: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        *,
+        system_message: str | None = None,
+        conversation: str | None = None,
+        **options: Any,
+    ) -> None:
         for keyword in ("messages", "history"):
             if keyword in options:
                 raise ConfigurationError(
                     f"An agent takes no `{keyword}`. Assign earlier turns to agent.history."
                 )
+        if options.get("run_id") is not None:
+            raise ConfigurationError(
+                "A run_id names one turn. Pass it to that turn, or pass conversation= here."
+            )
         self.name = name
         self.system_message = system_message
         self.tools = list(options.pop("tools", ()))
@@ -87,7 +106,11 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         self.runtime = _runtime_for(model, for_runtime)
 
         self.approvals = self.runtime.approvals
-        self._conversation = Conversation()
+        self.location = self.runtime.location
+        if conversation is None:
+            self._conversation = Conversation()
+        else:
+            self._conversation = StoredMemory(self.location, checked_name("conversation", conversation))
         self._files = HistoryFiles()
         # These never touch the history, so they are the runtime's own.
         self.transcribe = self.runtime.transcribe
@@ -99,10 +122,16 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         return f"Agent({self.name!r}, {self.runtime!r})"
 
     @property
+    def conversation(self) -> str | None:
+        """The name of its conversation in the store, or `None` if its history is in memory."""
+        return self._conversation.name if isinstance(self._conversation, StoredMemory) else None
+
+    @property
     def history(self) -> list[ModelMessage]:
         """The conversation, without the system message. Assign to it to begin with earlier turns.
 
-        A turn joins it in one piece, when it ends.
+        A turn joins it in one piece, when it ends. With a stored conversation this asks the store and
+        gives a copy, so async code should use `ahistory`.
         """
         return self._conversation.history
 
@@ -110,6 +139,21 @@ class Agent(TurnMethods[Parsed], HasApprovals):
     def history(self, messages: Sequence[ModelMessage | Mapping[str, Any] | BaseModel]) -> None:
         # Other shapes are converted at the next use.
         self._conversation.history = cast("list[ModelMessage]", messages)
+
+    async def ahistory(self) -> list[ModelMessage]:
+        """Read the history without holding up the event loop.
+
+        Returns:
+            What `history` has. With a stored conversation, that includes the turns of other processes.
+
+        Example:
+            ```python
+            print(len(await agent.ahistory()))
+            ```
+        """
+        if self.conversation is None:
+            return self.history
+        return await self.location.call(lambda: self.history)
 
     def trim(self, keep_turns: int) -> None:
         """Drop the oldest turns, and any summary of them. Nothing else ever shortens the history.
@@ -124,8 +168,28 @@ class Agent(TurnMethods[Parsed], HasApprovals):
         """
         self._conversation.trim(keep_turns)
 
+    atrim = async_form(trim)
+
+    def for_conversation(self, name: str, *, tenant: str | None = None) -> Self:
+        """Make an agent like this one for a stored conversation. It is cheap enough for each request.
+
+        Args:
+            name: The conversation, which begins with its first turn.
+            tenant: Whose conversation it is. The default is the tenant of this agent's runtime.
+
+        Returns:
+            An agent with the same name, system message, tools and options. It never closes the runtime.
+
+        Example:
+            ```python
+            print(agent.for_conversation("chat-42", tenant="acme").chat("Who am I?"))
+            ```
+        """
+        runtime = self.runtime if tenant is None else self.runtime.with_options(tenant=tenant)
+        return self._like_this(runtime, checked_name("conversation", name))
+
     def without_history(self) -> Self:
-        """Make an agent like this one, with a new conversation of its own.
+        """Make an agent like this one, with a new conversation of its own in memory.
 
         Returns:
             An agent with the same name, system message, tools and options. It shares the runtime, and
@@ -136,13 +200,16 @@ class Agent(TurnMethods[Parsed], HasApprovals):
             print(agent.without_history().chat("Who am I?"))
             ```
         """
+        return self._like_this(self.runtime, None)
+
+    def _like_this(self, runtime: ModelRuntime, conversation: str | None) -> Self:
         other = copy.copy(self)  # A copy, so that it keeps what a subclass has added.
         fields: dict[str, Any] = {
             "system_message": self.system_message,
             "tools": self.tools,
             **self._defaults,
         }
-        Agent.__init__(other, self.name, self.runtime, **fields)
+        Agent.__init__(other, self.name, runtime, conversation=conversation, **fields)
         return other
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar, Unpack, overload
 
-from praval.agent.conversation import AgentTurn, Conversation, new_turn
+from praval.agent.stored_memory import StoredMemory
+from praval.agent.turns import AgentTurns
+from praval.conversations.conversation import Conversation
 from praval.models import ContentPart, ModelMessage, ModelResponse, RequestOptions, ResumeOptions
-from praval.models.any_hooks import checked_hooks
 from praval.models.options import CommonOptions, CommonResumeOptions, TypedOptions, TypedResumeOptions
 from praval.models.request import ToolLike
 from praval.models.response import Parsed
-from praval.run.agent_link import Origin
 from praval.run.driver import Driver
 from praval.runtime.local_tools import remember_types_of, sync_form_with_tools
 from praval.runtime.model_runtime import ModelRuntime
@@ -35,7 +35,7 @@ class TurnMethods(Generic[Parsed]):
     runtime: ModelRuntime
     system_message: str | None
     tools: list[ToolLike]
-    _conversation: Conversation
+    _conversation: Conversation | StoredMemory
     _defaults: dict[str, Any]
 
     async def achat(self, message: UserInput, **options: Unpack[RequestOptions]) -> str:
@@ -259,20 +259,15 @@ class TurnMethods(Generic[Parsed]):
         remember_types_of(options.get("tools", self.tools))
         return SyncEventStream(self._resumed(run_id, options, stream=True))
 
-    def _fields(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The agent's request fields, with those of one turn in their place."""
-        fields = {**self._defaults, **options}
-        if "hooks" in options and "hooks" in self._defaults:  # A turn cannot shed the agent's guard.
-            fields["hooks"] = (*self._defaults["hooks"], *checked_hooks(options["hooks"]))
-        if self.tools:
-            fields.setdefault("tools", self.tools)
-        return fields
+    @property
+    def turns(self) -> AgentTurns:
+        """It is for Praval's own modules, and is no part of the public API."""
+        return AgentTurns(self.name, self.system_message, self.tools, self._defaults, self._conversation)
 
     def _new(self, message: UserInput, options: Mapping[str, Any], *, stream: bool) -> Driver:
-        turn, messages = new_turn(self._conversation, self.name, self.system_message, message, options)
-        return self.runtime.runs.new(messages, self._fields(options), stream=stream, link=turn)
+        turns = self.turns
+        link, messages = turns.new(message, options)
+        return self.runtime.runs.new(messages, turns.fields(options), stream=stream, link=link)
 
     def _resumed(self, run_id: str, options: Mapping[str, Any], *, stream: bool) -> Driver:
-        self._conversation.checked_history()  # A history that cannot be read fails now, before a tool runs.
-        turn = AgentTurn(self._conversation, Origin(self.name), self._fields({}))
-        return self.runtime.runs.resumed(run_id, options, stream=stream, link=turn)
+        return self.runtime.runs.resumed(run_id, options, stream=stream, link=self.turns.resumed())

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from praval.models import Intervention
 from praval.models.interventions import CallRecord
+from praval.run.endings import mark_lost_calls
 from praval.run.expiry import is_overdue, rejection_of
-from praval.run.journal import mark_lost_calls
 from praval.run.records import DecisionMade
 from praval.run.state import advance_call
 from praval.run.stored_form import DamagedRecord, intervention_in, object_in, relisting_of, text_of

@@ -11,15 +11,15 @@ from praval._forms import async_form
 from praval._json import mend
 from praval.approvals.listed_calls import look_up, store_decision, waiting_calls
 from praval.approvals.reviewer_input import checked_edit, result_text, reviewer_name
-from praval.errors import AlreadyDecidedError, ConfigurationError, InvalidRequestError, StoreError
+from praval.errors import AlreadyDecidedError, InvalidRequestError, StoreError
 from praval.models import Decision, Intervention
 from praval.models.plain_arguments import require_flag, require_text_or_none
+from praval.run.endings import give_up
 from praval.run.expiry import has_timed_out
-from praval.run.journal import give_up
 from praval.run.moves import CALL_MOVES, WAITS_FOR_A_PERSON
 from praval.run.records import DecisionMade
 from praval.run.stored_request import StoredRequest
-from praval.store.location import StoreLocation
+from praval.store.location import StoreLocation, location_for
 from praval.store.log import ListingChanged
 
 P = ParamSpec("P")
@@ -68,12 +68,7 @@ class Approvals:
         tenant: str | None = None,
         all_tenants: bool = False,
     ) -> None:
-        # A value such as "false" from a configuration file must not open every tenant's runs.
-        if not isinstance(all_tenants, bool):
-            raise ConfigurationError(f"all_tenants must be True or False, not {type(all_tenants).__name__}.")
-        if all_tenants and tenant is not None:
-            raise ConfigurationError("Give either tenant or all_tenants=True, and not both.")
-        self.location = StoreLocation(store, tenant, all_tenants=all_tenants)
+        self.location = location_for(store, tenant, all_tenants)
 
     @classmethod
     def at(cls, location: StoreLocation) -> "Approvals":

@@ -12,9 +12,9 @@ from typing import Any
 import click
 
 from praval import Agent, Compaction, ContentPart
-from praval.agent.files import locked
 from praval.cli.options import attachment, json_object, model_options, runtime_from, with_attachments
 from praval.cli.terminal import AnswerWriter, note, shown_call
+from praval.conversations.files import locked
 from praval.errors import ConfigurationError, PravalError
 from praval.models import Intervention, ModelEvent, ModelResponse
 from praval.runtime.sync_stream import SyncEventStream

@@ -11,8 +11,8 @@ from typing import Any, Self
 import click
 
 from praval._json import dumps, loads_whole
-from praval.agent.files import locked, replace_file
 from praval.cli.jsonl import Line, read_lines
+from praval.conversations.files import locked, replace_file
 
 _ROW_START = b'{"line":'
 _ROUNDING = Decimal("0.000001")

@@ -201,7 +201,8 @@ class RetryEvent(_Event):
     """Attempt number `attempt` goes to `provider` and `model` in `delay` seconds, because of `error`.
 
     Only after a `reask` does earlier text become void. It follows an invalid structured answer, a hook's
-    `Reask`, or an answer that did not fit the context window of a run with compaction.
+    `Reask`, or an answer that did not fit the context window of a run with compaction. A reader that follows
+    a stored run also gets one for a turn that was lost in a crash or a cancel.
     """
 
     kind: Literal["retry", "fallback", "hedge", "reask"]

@@ -20,15 +20,8 @@ CacheSetting = Literal["short", "long"]
 """How long the provider should keep a prompt in its cache."""
 
 
-class CommonOptions(TypedDict, total=False):
-    """Every option but `response_schema`, for settings that you pass beside a schema of each call's own.
-
-    Example:
-        ```python
-        brief: CommonOptions = {"max_output_tokens": 2000}
-        runtime.invoke("Describe Paris.", response_schema=City, **brief)
-        ```
-    """
+class SharedOptions(TypedDict, total=False):
+    """Those that many runs may have alike, whatever the type of their answers."""
 
     # Not a narrower type, since mypy takes a list of two different functions for a list of objects.
     tools: Iterable[object]
@@ -74,7 +67,44 @@ class CommonOptions(TypedDict, total=False):
     """For you, your tools and your adapters. It is not sent to the provider."""
 
 
-class RequestOptions(CommonOptions, total=False):
+class AnySchemaOptions(SharedOptions, total=False):
+    """With a `response_schema` of any kind, or none."""
+
+    response_schema: TypeForm[Any] | Mapping[str, Any] | None
+    """A type or a JSON Schema that the answer must fit. The validated answer is `response.parsed`."""
+
+
+class TypedSchemaOptions(SharedOptions, Generic[Parsed]):
+    """With a `response_schema` that is a type.
+
+    A method has one overload for these and one for any schema. A single signature will not do, since
+    mypy reads `A | B` and `Literal[...]` as types only where nothing but a `TypeForm` is expected.
+    """
+
+    response_schema: TypeForm[Parsed]
+    """The type that the answer must have. The validated answer is `response.parsed`."""
+
+
+class _NewRunOptions(TypedDict, total=False):
+    """The keywords of a call that begins a run."""
+
+    run_id: str | None
+    """Your own name for the run. It is then stored from its first step, and the same call again goes on from
+    its log, or gives its answer."""
+
+
+class CommonOptions(SharedOptions, _NewRunOptions):
+    """Every option but `response_schema`, for settings that you pass beside a schema of each call's own.
+
+    Example:
+        ```python
+        brief: CommonOptions = {"max_output_tokens": 2000}
+        runtime.invoke("Describe Paris.", response_schema=City, **brief)
+        ```
+    """
+
+
+class RequestOptions(AnySchemaOptions, _NewRunOptions):
     """The keywords of `invoke`, `stream` and the rest: every field of a `ModelRequest` but `messages`.
 
     Use it to have your own dicts and wrappers checked too.
@@ -86,19 +116,9 @@ class RequestOptions(CommonOptions, total=False):
         ```
     """
 
-    response_schema: TypeForm[Any] | Mapping[str, Any] | None
-    """A type or a JSON Schema that the answer must fit. The validated answer is `response.parsed`."""
 
-
-class TypedOptions(CommonOptions, Generic[Parsed]):
-    """The options of a request whose `response_schema` is a type.
-
-    A method has one overload for these and one for `RequestOptions`. A single signature will not do, since
-    mypy reads `A | B` and `Literal[...]` as types only where nothing but a `TypeForm` is expected.
-    """
-
-    response_schema: TypeForm[Parsed]
-    """The type that the answer must have. The validated answer is `response.parsed`."""
+class TypedOptions(TypedSchemaOptions[Parsed], _NewRunOptions):
+    """The options of a request whose `response_schema` is a type."""
 
 
 class _ResumeFlags(TypedDict, total=False):
@@ -112,13 +132,13 @@ class _ResumeFlags(TypedDict, total=False):
     """Go on even if this runtime lacks the model and the address that the run had."""
 
 
-class CommonResumeOptions(CommonOptions, _ResumeFlags):
+class CommonResumeOptions(SharedOptions, _ResumeFlags):
     """`CommonOptions` for going on with a run."""
 
 
-class ResumeOptions(RequestOptions, _ResumeFlags):
-    """The keywords of `resume`: `RequestOptions`, and those that begin with `accept_changed`."""
+class ResumeOptions(AnySchemaOptions, _ResumeFlags):
+    """The keywords of `resume`: `RequestOptions` but `run_id`, and those that begin with `accept_changed`."""
 
 
-class TypedResumeOptions(TypedOptions[Parsed], _ResumeFlags):
+class TypedResumeOptions(TypedSchemaOptions[Parsed], _ResumeFlags):
     """`TypedOptions` for going on with a run."""

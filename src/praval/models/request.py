@@ -22,6 +22,7 @@ from praval.models._validation import describe
 from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.models.compaction import Compaction
 from praval.models.messages import ModelMessage, read_history
+from praval.models.names import checked_name
 from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions
 
 
@@ -108,6 +109,8 @@ class ModelRequest(BaseModel):
     """Any object, for tools to read as `ToolContext.deps`. It is neither sent nor stored."""
     hooks: tuple[InstanceOf[AnyHooks], ...] = ()
     compaction: InstanceOf[Compaction] | None = None
+    run_id: str | None = None
+    """Your own name for the run, which makes it durable."""
 
     if TYPE_CHECKING:
 
@@ -181,6 +184,11 @@ class ModelRequest(BaseModel):
     @classmethod
     def _only_hooks(cls, hooks: Any) -> Any:
         return checked_hooks(hooks)
+
+    @field_validator("run_id", mode="before")
+    @classmethod
+    def _only_a_name(cls, run_id: Any) -> Any:
+        return None if run_id is None else checked_name("It", run_id)
 
     @field_validator("tool_choice", mode="before")
     @classmethod

@@ -92,8 +92,9 @@ class Step(Generic[Deps]):
         """Make a copy for `before_step` to return. It changes this step only, and never the history.
 
         Args:
-            **changes: `messages`, or any of `RequestOptions` but `hooks` and `deps`. `model` is a
-                `ModelRuntime`, which lends its model and fallbacks, and never its tenant, budget or store.
+            **changes: `messages`, or any of `RequestOptions` but `hooks`, `run_id` and `deps`. `model`
+                is a `ModelRuntime`, which lends its model and fallbacks, and never its tenant, budget or
+                store.
 
         Returns:
             The changed step.

@@ -1,13 +1,11 @@
 """What each action of a run does. This is where its I/O happens, and where its records are made."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from praval._concurrency import in_thread
 from praval.errors import PravalError, ReaskLimitError, StoreError, ToolRoundLimitError
 from praval.models import (
     ApprovalRequiredEvent,
@@ -19,7 +17,6 @@ from praval.models import (
     Stop,
     ToolCall,
     ToolCallEvent,
-    ToolResultEvent,
 )
 from praval.models.interventions import CallRecord
 from praval.run import answers, records, responses, writable
@@ -65,8 +62,16 @@ class Actions:
         for message in self._inbox.take():
             self._journal.note(records.MessageSent(message))
 
+    def note_interruption(self) -> None:
+        """The last action may have been ended from outside, in the middle of a turn."""
+        self._asking.discard_eager_calls()
+        if self._asking.is_asking:
+            self._journal.note(self._asking.failed_turn())
+            self._asking.is_asking = False
+
     async def deliver(self) -> list[ModelEvent]:
         self._journal.note(records.MessagesDelivered())
+        await self._journal.save()
         self._run.turns.begin_afresh()
         return self._asking.take_closing_events()
 
@@ -75,6 +80,7 @@ class Actions:
 
     async def review(self) -> list[ModelEvent]:
         """Have `after_step` judge the answer."""
+        await self._journal.save()  # A hook may take long, and a crash meanwhile must not lose the turn.
         answer = self._answer
         own_lists = {"tool_calls": list(answer.tool_calls), "messages": list(answer.messages)}
         shown = answer.model_copy(update={"run_id": self._run.id, **own_lists})
@@ -133,6 +139,8 @@ class Actions:
         journal = self._journal
         tool_calls = self._answer.tool_calls
         self._early = {}
+        if journal.is_claimed and self._executor.toolbox.asks_before_calls:
+            await journal.save()  # As before a review.
         calls = [await self._checked(tool_call) for tool_call in tool_calls]
         if self._asking.eager:
             self._asking.eager.discard_untaken()
@@ -145,10 +153,9 @@ class Actions:
         elif journal.state.listed and journal.state.stop_reason is None:
             # The run is going to pause. A store that does not work should fail before any tool runs.
             store = self._run.settings.store
-            async with store.thread_slot():
-                await in_thread(lambda: store.open().prepare())
+            await store.call(lambda: store.open().prepare())
         announced = map(ToolCallEvent, tool_calls)
-        return [*announced, *self._asking.take_closing_events(), *_results_among(calls)]
+        return [*announced, *self._asking.take_closing_events(), *responses.results_among(calls)]
 
     async def _checked(self, tool_call: ToolCall) -> CallRecord:
         journal = self._journal
@@ -196,7 +203,7 @@ class Actions:
             elif isinstance(verdict, Outcome):
                 journal.note(records.CallFinished(call.id, toolbox.result_of(call, verdict)))
                 await journal.save()
-                yield _results_among([journal.state.calls[call.id]])
+                yield responses.results_among([journal.state.calls[call.id]])
         self._run.note_keys()
 
     async def end_round(self) -> list[ModelEvent]:
@@ -214,23 +221,21 @@ class Actions:
                 return []  # One has just come, and keeps the run going.
             self._inbox.close()
             self.note_news()
-        if journal.state.stop_reason is not None:
-            events = await self._drop_waiting_calls()
-        elif journal.state.phase == "answered":  # The calls of a round have been announced already.
-            events = list(map(ToolCallEvent, self._answer.tool_calls))
-        else:
-            events = []
-        journal.note(records.RunFinished())
-        await journal.save()
-        return [*events, *self._asking.take_closing_events()]
+        dropped = [] if journal.state.stop_reason is None else await self._drop_waiting_calls()
+        # The calls of a round have been announced already.
+        hands_calls_over = journal.state.phase == "answered" and journal.state.stop_reason is None
+        handed_over = self._answer.tool_calls if hands_calls_over else []
+        if not await journal.finish():
+            self._inbox.reopen()
+            return dropped
+        return [*dropped, *map(ToolCallEvent, handed_over), *self._asking.take_closing_events()]
 
     async def _drop_waiting_calls(self) -> list[ModelEvent]:
         journal = self._journal
         await journal.save()  # First the stop alone, which must hold even if a reviewer is faster than us.
-        waiting = [call for call in journal.state.calls.values() if call.state != "done"]
-        for call in waiting:
-            journal.note(records.CallDropped(call.id, responses.result_when_stopped(call)))
-        return _results_among(journal.state.calls[call.id] for call in waiting)
+        dropped = responses.dropping(journal.state)
+        journal.note_all(dropped)
+        return responses.results_among(journal.state.calls[record.call_id] for record in dropped)
 
     async def pause(self) -> list[ModelEvent]:
         """Put the run in the store, where reviewers find the calls that wait for them."""
@@ -254,7 +259,8 @@ class Actions:
         if self._inbox.waiting:
             state = state._replace(sent=state.sent + self._inbox.waiting)
         if state.stop_reason is not None:
-            return responses.stopped_response(state, run.id, run.turns.route.target)
+            target = run.turns.route.target
+            return responses.stopped_response(state, run.id, target.provider, target.model)
         answer = self._answer
         parsed = None if answer.tool_calls else self._parse(answer)
         if isinstance(parsed, answers.Misfit):  # It finished in an earlier resume, with another type.
@@ -286,7 +292,7 @@ class Actions:
         spent = list(self._run.nest.spent) if self._run.nest else []
         return [*spent, *map(records.MessageSent, self._inbox.waiting)]
 
-    async def close(self, error: PravalError | None) -> None:
+    async def close(self, error: Exception | None) -> None:
         """Stop what is still running, and give up the claim. What failed attempts have used is kept."""
         self._asking.discard_eager_calls()
         journal = self._journal
@@ -301,16 +307,18 @@ class Actions:
         if leaves_orphans:
             await self._store_as_ended(last_records, error)
             return
-        if error is not None and self._is_stuck(error, fold(last_records, journal.state)):
+        if isinstance(error, PravalError) and self._is_stuck(error, fold(last_records, journal.state)):
             last_records.append(records.RunFailed(type(error).__name__))
             if self._run.outer is None:
                 error.add_note(
                     f"{self._run.id} is marked as failed, and is now listed by `failed()`. Resume it with "
                     "other settings."
                 )
+        elif error is not None and self._must_tell_readers_of(error):
+            last_records.append(records.RunFailed(type(error).__name__, may_pass=True))
         await journal.close(last_records)
 
-    async def _store_as_ended(self, last_records: list[records.Record], error: PravalError | None) -> None:
+    async def _store_as_ended(self, last_records: list[records.Record], error: Exception | None) -> None:
         """So that reviewers are no longer asked about the calls of its inner runs."""
         if self._journal.state.phase != "finished":
             last_records.append(records.RunFailed(type(error).__name__ if error else "Cancelled"))
@@ -320,6 +328,11 @@ class Actions:
         with suppress(StoreError), anyio.CancelScope(shield=True):  # The run has its answer or its error.
             await self._run.add_to_store()
 
+    def _must_tell_readers_of(self, error: Exception) -> bool:
+        """They would otherwise wait for good. After an error of the store, a worker tries again."""
+        is_open = self._journal.state.phase != "finished"
+        return self._run.is_durable and is_open and not isinstance(error, StoreError)
+
     def _is_stuck(self, error: PravalError, state: RunState) -> bool:
         if state.phase == "finished":
             return False
@@ -327,11 +340,3 @@ class Actions:
         if outer is not None and outer.state == "running":
             return True  # Its tool now deals with the error, so the next entry must meet it again.
         return answers.would_recur(error, state, has_fallen_back=self._asking.has_fallen_back)
-
-
-def _results_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:
-    events: list[ModelEvent] = []
-    for call in calls:
-        if call.result is not None:
-            events.append(ToolResultEvent(call.tool_call, call.result.content, call.result.is_error))
-    return events

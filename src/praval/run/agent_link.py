@@ -6,6 +6,17 @@ from typing import Any, NamedTuple, Protocol
 from praval.errors import PravalError
 from praval.models import ModelMessage
 from praval.models.compaction import Abridgement
+from praval.store.location import StoreLocation
+
+
+class ConversationPoint(NamedTuple):
+    """Where a turn begins in a stored conversation. Until the store has been read, only its name is known."""
+
+    name: str
+    number: int = 0
+    revision: int = 0
+    shared: int = 0
+    """How many messages of that revision the turn's history begins with."""
 
 
 class Origin(NamedTuple):
@@ -16,6 +27,7 @@ class Origin(NamedTuple):
     """Where the agent's earlier turns lie in the request's messages."""
     own_fields: Collection[str] = ()
     """Those that were set for this run alone, which the agent's defaults may not replace at a resume."""
+    conversation: ConversationPoint | None = None
 
 
 class Ending(NamedTuple):
@@ -37,6 +49,19 @@ class Ending(NamedTuple):
     """What the model was last shown in place of `sent` and `added`."""
 
 
+class StoredHistory(Protocol):
+    """What a turn in a stored conversation has besides its link."""
+
+    async def recall(self, store: StoreLocation, /) -> list[Any]:
+        """Read the conversation, and give all the messages to send.
+
+        From then on, the link's `origin` and `abridgement` are about those messages.
+        """
+
+    async def take_in(self, store: StoreLocation, ending: Ending, /) -> None:
+        """Have the turn join the conversation. It is called once the run's claim is free."""
+
+
 class AgentLink(Protocol):
     """An agent's side of one run."""
 
@@ -50,6 +75,10 @@ class AgentLink(Protocol):
     @property
     def abridgement(self) -> Abridgement | None:
         """What a new run's model is shown in place of the request's messages."""
+
+    @property
+    def stored_history(self) -> StoredHistory | None:
+        """Set if the agent keeps its conversation in the store."""
 
     def reserve_id(self, call_id: str, /) -> bool:
         """Reserve a call's id, unless a run beside this one has it."""

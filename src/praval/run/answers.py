@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from praval._json import MAX_ARGUMENT_DEPTH
+from praval._fences import json_in
+from praval._json import MAX_ARGUMENT_DEPTH, loads
 from praval.errors import (
     BudgetExceededError,
     ContextWindowError,
@@ -60,6 +61,11 @@ def parse(answer: ModelResponse, output: Output) -> Any:
         return output.parse(answer.content)
     except ValueError as error:
         return Misfit(str(error))
+
+
+def unchecked(answer: ModelResponse) -> Any:
+    """The JSON value that the model wrote."""
+    return loads(json_in(answer.content))
 
 
 def require_usable_calls(answer: ModelResponse, assignment: Assignment) -> None:

@@ -173,7 +173,7 @@ class Asking:
         if answer.tool_calls:
             answers.require_usable_calls(answer, run.step)
         self.is_asking = False
-        self._journal.note(records.ModelAnswered(answer))
+        self._journal.note(records.ModelAnswered(answer, run.hooks.holds_output))
         if run.step is not run.assignment and (changes := stored_step.changes_of(run, answer)):
             self._journal.note(records.StepChanged(changes))
         if self._journal.is_claimed:

@@ -70,9 +70,9 @@ def assignment_for(request: ModelRequest, policy: ToolPolicy) -> Assignment:
         assignment.request = assignment.request.model_copy(update={"tools": specs})
         # A call to a denied ToolSpec must not reach the caller, so that too needs a round, which refuses it.
         assignment.runs_calls = bool(assignment.tools) or len(specs) < len(request.tools)
-    if request.hooks:
-        # A hook or an adapter that sends the request on would otherwise bring the hooks into that run too.
-        assignment.request = assignment.request.model_copy(update={"hooks": ()})
+    if request.hooks or request.run_id:
+        # A hook or an adapter that sends the request on would otherwise bring these into that run too.
+        assignment.request = assignment.request.model_copy(update={"hooks": (), "run_id": None})
     return assignment
 
 

@@ -6,17 +6,21 @@ from contextlib import AbstractContextManager, nullcontext
 from anyio.abc import TaskGroup
 
 from praval._concurrency import task_group
+from praval._portal import Latch
 from praval.errors import InterventionRequired, PravalError
-from praval.models import FinalEvent, ModelEvent, ModelResponse, StartEvent
+from praval.models import DeltaEvent, FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers
 from praval.run.actions import Actions
 from praval.run.agent_link import AgentLink, Ending
+from praval.run.durable_run import DurableRun
 from praval.run.inbox import Inbox
 from praval.run.inner_run import InnerRun
+from praval.run.journal import ClaimedJournal
+from praval.run.line import Line
 from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.planning import Action, next_action
-from praval.run.responses import response_of
+from praval.run.responses import is_an_exchange, response_of
 from praval.run.resuming import StoredRun
 from praval.run.state import START
 
@@ -45,8 +49,18 @@ _TOO_LATE_TO_SEND = ("ask_model", "check_answer", "finish", "pause")
 class Driver:
     """Asks the run's state what to do next, and has `Actions` do it, until the run finishes or pauses."""
 
-    def __init__(self, source: OpenRun | StoredRun | InnerRun, link: AgentLink | None) -> None:
+    def __init__(
+        self,
+        source: OpenRun | StoredRun | DurableRun | InnerRun,
+        link: AgentLink | None,
+        leave: Latch | None = None,
+    ) -> None:
+        """Once `leave` is set, a stored run lets its running tools finish, and raises `RunLeft`."""
         self._source = source
+        self._leave = leave
+        self._line: Line | None = None
+        self._history = link.stored_history if link else None
+        self._ending: Ending | None = None
         self._inner = source if isinstance(source, InnerRun) else None
         self._link = link
         self._has_begun = False
@@ -61,6 +75,11 @@ class Driver:
     def wants_task_group(self) -> bool:
         """It may have tools to run, which can report as they finish if they are given a task group."""
         return not isinstance(self._source, OpenRun) or self._source.executor is not None
+
+    @property
+    def has_opened(self) -> bool:
+        """If it has not, then its error was a refusal, which has left a stored run as it was."""
+        return self._run is not None
 
     @property
     def partial(self) -> ModelResponse:
@@ -91,10 +110,15 @@ class Driver:
         try:
             run, actions = await self._begin(group)
             target = run.turns.route.target
-            yield [StartEvent(run.id, target.provider, target.model)]
+            yield [StartEvent(run.id, target.provider, target.model), *_stored_text_of(run)]
 
+            line = self._line
             last_events: list[ModelEvent] = []
-            while (action := _next_action_of(run)) != "end":
+            while True:
+                if line is not None:
+                    line.heed_news(actions.note_interruption)
+                if (action := _next_action_of(run)) == "end":
+                    break
                 if until_read and action in _TOO_LATE_TO_SEND and run.journal.state.steps:
                     await until_read()
                 if self.inbox.waiting or (run.nest and run.nest.spent):
@@ -104,6 +128,8 @@ class Driver:
                     self._inner.report_usage(run)
                 if action in _STREAMING_ACTIONS:
                     batches = _STREAMING_ACTIONS[action](actions)
+                    if line is not None:
+                        batches = line.carry(batches, runs_tools=action == "run_calls")
                     try:
                         async for events in batches:
                             yield events
@@ -120,7 +146,7 @@ class Driver:
             response = actions.response()
             self._response = response
         except BaseException as error:
-            await self._end(error if isinstance(error, PravalError) else None)
+            await self._end(error if isinstance(error, Exception) else None)
             raise
         await self._end(None)
         # Only now, so that a caller who has seen the end finds the claim free and the agent's history whole.
@@ -136,11 +162,16 @@ class Driver:
         self._had_a_log = run.journal.state.steps > 0
         self._run = run
         self._actions = Actions(run, self.inbox, group)
+        if isinstance(run.journal, ClaimedJournal) and not self._had_finished:
+            self._line = Line(run.journal)
+            if self._leave is not None:
+                self._leave.when_set(self._line.leave)
         if link:
             link.on_start()
         return run, self._actions
 
-    async def _end(self, failure: PravalError | None) -> None:
+    async def _end(self, error: Exception | None) -> None:
+        failure = error if isinstance(error, PravalError) else None
         self.inbox.close()  # Before `partial` is made, which must have every message that was taken.
         try:
             if failure is not None:
@@ -151,12 +182,14 @@ class Driver:
                 answer = self._response or (self._run.journal.state.answer if self._run else None)
                 trace.end(answer, type(failure).__name__ if failure else None)
         finally:
-            await self._close(failure)
+            await self._close(error)
 
-    async def _close(self, failure: PravalError | None) -> None:
+    async def _close(self, error: Exception | None) -> None:
         try:
             if self._actions is not None:
-                await self._actions.close(failure)
+                await self._actions.close(error)
+            if self._history and self._run and self._ending:
+                await self._history.take_in(self._run.settings.store, self._ending)
         finally:
             if self._inner:
                 self._inner.report_end(self.partial)
@@ -173,19 +206,19 @@ class Driver:
             link.on_end(None)
             return
         so_far = self.partial
-        ending = Ending(
+        self._ending = Ending(
             run_id=run.id,
             sent=run.assignment.request.messages,
             origin=run.origin,
             added=so_far.messages,
             finish_reason=so_far.finish_reason,
             error=failure,
-            is_whole=self._response is not None and _is_an_exchange(so_far),
+            is_whole=self._response is not None and is_an_exchange(so_far),
             was_resumed=run.journal.is_claimed or self._had_a_log,
             is_news=not self._had_finished,
             abridgement=run.journal.state.abridgement,
         )
-        link.on_end(ending)
+        link.on_end(self._ending)
 
     async def result(self) -> ModelResponse:
         """Run to the end. A pause raises `InterventionRequired`, so that it cannot pass for an answer."""
@@ -228,8 +261,9 @@ def _next_action_of(run: OpenRun) -> Action:
     )
 
 
-def _is_an_exchange(response: ModelResponse) -> bool:
-    """A message that a hook kept from the model must not reach it later, as part of an agent's history."""
-    if response.finish_reason == "stopped":
-        return any(message.role == "assistant" for message in response.messages)
-    return response.finish_reason != "paused"
+def _stored_text_of(run: OpenRun) -> list[ModelEvent]:
+    state = run.journal.state
+    if not run.replays_answer or state.answer is None or state.withholds_answer:
+        return []
+    is_the_last = state.phase == "finished" or not state.answer.tool_calls
+    return [DeltaEvent(state.answer.content)] if is_the_last and state.answer.content else []

@@ -22,7 +22,7 @@ class Inbox:
         self._lock = threading.RLock()  # A signal handler may send while its own thread is in here.
 
     def put(self, given: Sendable) -> None:
-        message = _user_message(given)
+        message = user_message(given)
         with self._lock:
             if self._is_closed:
                 raise RunEndedError(
@@ -41,6 +41,10 @@ class Inbox:
         with self._lock:
             self._is_closed = True
 
+    def reopen(self) -> None:
+        with self._lock:
+            self._is_closed = False
+
     def close_if_empty(self) -> bool:
         with self._lock:
             if not self.waiting:
@@ -48,7 +52,7 @@ class Inbox:
             return not self.waiting
 
 
-def _user_message(given: Sendable) -> ModelMessage:
+def user_message(given: Sendable) -> ModelMessage:
     if isinstance(given, ModelMessage):
         message = given
     elif isinstance(given, Mapping):

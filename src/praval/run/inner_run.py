@@ -4,23 +4,23 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
 import anyio
 
-from praval._concurrency import current_loop, in_thread
-from praval._json import dumps
+from praval._concurrency import current_loop
 from praval._portal import Latch
 from praval.errors import InvalidRequestError, StoreError
-from praval.models import Intervention, ModelMessage, ModelRequest, ModelResponse
+from praval.models import Intervention, ModelRequest, ModelResponse
 from praval.providers.open_streams import bound
-from praval.run import reentry
+from praval.run import reentry, writable
 from praval.run.agent_link import AgentLink
+from praval.run.durable_run import DurableRun, fields_of, is_durable, store_from_the_start
 from praval.run.model_turns import Batches
-from praval.run.nesting import OuterCall, inherited_store, outer_call
+from praval.run.nesting import OuterCall, durable_store, inherited_store, outer_call
 from praval.run.open_run import OpenRun, RunSettings
-from praval.run.opening import open_new
+from praval.run.opening import NO_AGENT, open_new
+from praval.run.prompts import essence_of
 from praval.run.resuming import StoredRun
 from praval.run.uncancellable import to_the_end
 
@@ -28,7 +28,7 @@ from praval.run.uncancellable import to_the_end
 class InnerRun:
     """A driver's source. It opens as `fresh` if it has no log yet, and as `stored` if the store has one."""
 
-    def __init__(self, outer: OuterCall, fresh: OpenRun | None, stored: StoredRun) -> None:
+    def __init__(self, outer: OuterCall, fresh: OpenRun | None, stored: StoredRun | DurableRun) -> None:
         self.id = stored.id
         self.trace = stored.trace
         self.ended = Latch()
@@ -38,7 +38,7 @@ class InnerRun:
         self.was_replayed = False
         self.run: OpenRun | None = None
         self._outer = outer
-        self._ways_to_open: tuple[OpenRun | None, StoredRun] | None = (fresh, stored)
+        self._ways_to_open: tuple[OpenRun | None, StoredRun | DurableRun] | None = (fresh, stored)
 
     @classmethod
     def new(
@@ -50,13 +50,14 @@ class InnerRun:
         stream: bool,
     ) -> "InnerRun":
         """Validate and encode the request, or raise. There is no I/O."""
+        run_id = outer.id_for(essence_of(request, link.origin if link else NO_AGENT))
+        if is_durable(request, link):
+            settings = dataclasses.replace(settings, store=durable_store(settings.store))
+            durable = DurableRun(settings, request, link, stream=stream, run_id=run_id, outer=outer)
+            return cls(outer, None, durable)
         settings = dataclasses.replace(settings, store=inherited_store(settings.store))
-        # An agent's history may differ by the next entry, if only by this very turn.
-        said = request.messages[link.origin.history_span[1] :] if link else request.messages
-        run_id = outer.id_for(dumps([link.origin.agent if link else None, *map(_essence, said)], repr))
         fresh = open_new(settings, request, link, stream=stream, run_id=run_id, outer=outer)
-        fields = {name: getattr(request, name) for name in request.model_fields_set - {"messages"}}
-        fields |= outer.nest.accepted_changes
+        fields = fields_of(request) | outer.nest.accepted_changes
         stored = StoredRun(settings, run_id, fields, link, stream=stream, outer=outer, trace=fresh.trace)
         return cls(outer, fresh, stored)
 
@@ -80,10 +81,11 @@ class InnerRun:
         fresh, stored = self._ways_to_open
         self._ways_to_open = None  # They hold the prompt, and this object stays for as long as the call.
         await self._take_over_from_an_earlier_entry()
-        if fresh is None:
+        if fresh is None or isinstance(stored, DurableRun):
             self.run = await stored.open()
             # What a run had used before this tool took it up is not the outer run's.
-            self._outer.nest.count(self.id, self.run.journal.state.attempts, only_from_now=True)
+            is_ours = self._outer.call.was_entered and isinstance(stored, DurableRun)
+            self._outer.nest.count(self.id, self.run.journal.state.attempts, only_from_now=not is_ours)
         else:
             self.run = await self._new_or_going_on(fresh, stored)
             self.was_replayed = self.run.journal.state.phase == "finished"
@@ -111,7 +113,9 @@ class InnerRun:
                 self._outer.refusal = refusal
                 raise
         if self._outer.nest.journal.is_claimed and fresh.outermost_id is not None:
-            await reentry.store_from_the_start(fresh)
+            # The outer run would survive a crash and enter the tool again, so this run must survive it too.
+            writable.require_storable(fresh.assignment.request)
+            await store_from_the_start(fresh)
         return fresh
 
     async def _is_in_the_store(self, fresh: OpenRun) -> bool:
@@ -119,8 +123,7 @@ class InnerRun:
         if not (nest.journal.is_claimed or nest.keys_may_repeat):
             return False  # The outer run has never left this process, so `earlier` would have told.
         store = fresh.settings.store
-        async with store.thread_slot():
-            return await in_thread(lambda: store.open().has(self.id))
+        return await store.call(lambda: store.open().has(self.id))
 
     async def outside_the_tool(self, batches: Batches) -> Batches:
         """A run that this one's hooks or adapters begin is no work of the tool's, and is never replayed."""
@@ -171,8 +174,3 @@ class InnerRun:
             async with store.thread_slot():
                 await to_the_end(lambda: store.open().set_free(self.id))
             self._outer.nest.stored_runs.discard(self.id)
-
-
-def _essence(message: ModelMessage) -> list[Any]:
-    media = [part.url or sha256(part.data or b"").hexdigest() for part in message.media]
-    return [message.role, message.text, message.tool_calls, message.tool_call_id, media]

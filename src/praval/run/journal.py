@@ -8,15 +8,24 @@ from functools import cached_property
 
 import anyio
 
-from praval._concurrency import in_thread
-from praval.errors import NotFoundError, RunBusyError, StoreError
-from praval.run.planning import interruption
-from praval.run.records import ModelAnswered, Record, RunFailed, RunStopped, TurnFailed
+from praval.errors import StoreError
+from praval.run.mailbox import Mailbox
+from praval.run.planning import cancellation, interruption
+from praval.run.records import (
+    MessagePosted,
+    MessageSent,
+    ModelAnswered,
+    Record,
+    RunFailed,
+    RunFinished,
+    RunStopped,
+    TurnFailed,
+)
 from praval.run.state import START, RunState, advance
 from praval.run.stored_form import state_in, write_for
 from praval.run.uncancellable import to_the_end
 from praval.store.location import StoreLocation
-from praval.store.log import Claim, Write
+from praval.store.log import Claim, Correspondent, UnreadPost, Write
 
 
 class Journal:
@@ -26,6 +35,8 @@ class Journal:
     """The run is in the store, and `save` writes there."""
     is_stored = False
     """The run is in the store, with or without our claim."""
+    is_winding_down = False
+    """Set from any thread when the run is cancelled or asked to leave. No further tool may start."""
     _last_records: Sequence[Record] = ()
 
     def __init__(self, state: RunState = START) -> None:
@@ -36,6 +47,10 @@ class Journal:
         self.state = advance(self.state, record)
         self.unsaved.append(record)
 
+    def note_all(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self.note(record)
+
     def note_stop(self, reason: str) -> None:
         """Of several at once, the first gives the reason."""
         if self.state.stop_reason is None:
@@ -44,14 +59,18 @@ class Journal:
     async def save(self) -> None:
         """Return once all that was noted is as safe as this journal can make it."""
 
+    async def finish(self) -> bool:
+        """Note that the run has finished, and save that. Gives `False` if a post has come in first."""
+        self.note(RunFinished())
+        return True
+
     async def close(self, last_records: Sequence[Record] = ()) -> None:
         """End this process's part in the run, which `last_records` explain to a later one."""
         self._last_records = last_records
 
     def reopen(self) -> None:
         """For an inner run that goes on in this process, from a log that was never stored."""
-        for record in self._last_records:
-            self.note(record)
+        self.note_all(self._last_records)
         self._last_records = ()
 
     async def add_to(self, store: StoreLocation, run_id: str, request: str, outer: str | None) -> None:
@@ -63,20 +82,23 @@ class Journal:
 
 
 class ClaimedJournal(Journal):
-    """That of a resumed run. It holds the run's claim, and appends each record to the store once."""
+    """That of a durable or a resumed run. It holds the run's claim, and appends each record once."""
 
     is_claimed = True
     is_stored = True
 
-    def __init__(self, store: StoreLocation, run_id: str, claim: Claim) -> None:
-        """Reads the log, which blocks. It takes the claim over, and releases it if this fails."""
+    def __init__(
+        self, store: StoreLocation, run_id: str, claim: Claim, state: RunState | None = None
+    ) -> None:
+        """Without a `state` it reads the log, which blocks. It releases the claim if that fails."""
         try:
-            super().__init__(state_in(run_id, claim.read()))
+            super().__init__(state or state_in(run_id, claim.read()))
         except BaseException:
             claim.release(tidy=False)
             raise
         self._store = store
         self._claim = claim
+        self.mailbox = Mailbox(run_id, claim, self.state)
         self._state_when_queued = self.state
         self._queued: deque[Write] = deque()
         """A write stays here until it has succeeded, so that after a failure it is tried before any other."""
@@ -87,6 +109,33 @@ class ClaimedJournal(Journal):
     @cached_property
     def _saving(self) -> anyio.Lock:
         return anyio.Lock()
+
+    def correspond(self, correspondent: Correspondent) -> None:
+        self._claim.correspond(correspondent)
+
+    def note_posts(self) -> None:
+        """Take what others have posted. No tool may be running, since a cancel counts it as lost."""
+        for post in self.mailbox.take():
+            if isinstance(post, MessagePosted):
+                self.note(MessageSent(post.message, was_posted=True))
+            else:
+                self.note_all(cancellation(self.state))
+
+    async def finish(self) -> bool:
+        state = self.state
+        state_when_queued = self._state_when_queued
+        unsaved = list(self.unsaved)
+        self.note(RunFinished())
+        try:
+            await self.save()
+        except UnreadPost:
+            self._queued.pop()
+            self.state = state
+            self._state_when_queued = state_when_queued
+            self.unsaved = unsaved
+            await self._store.call(self.mailbox.fetch)
+            return False
+        return True
 
     async def save(self) -> None:
         # One save at a time, or a large round would hold a thread for each call. Whoever is next writes
@@ -103,8 +152,7 @@ class ClaimedJournal(Journal):
 
     async def _write_in_thread(self) -> None:
         try:
-            async with self._store.thread_slot():
-                await in_thread(self._write_queued)
+            await self._store.call(self._write_queued)
         except StoreError as error:
             self._failure = error
             raise
@@ -122,7 +170,7 @@ class ClaimedJournal(Journal):
         if self._is_closed:
             raise StoreError("The run has ended, so nothing more can be added to its log.")
         if self.unsaved:
-            self._queued.append(write_for(self._state_when_queued, self.unsaved))
+            self._queued.append(self._write_for(self.unsaved))
             self._state_when_queued = self.state
             self.unsaved = []
 
@@ -132,10 +180,14 @@ class ClaimedJournal(Journal):
         if not records:
             return
         try:
-            write = write_for(self._state_when_queued, records)
+            write = self._write_for(records)
         except StoreError:
-            write = write_for(self._state_when_queued, _without_the_answer(records))
+            write = self._write_for(_without_the_answer(records))
         self._queued.append(write)
+
+    def _write_for(self, records: Sequence[Record]) -> Write:
+        write = write_for(self._state_when_queued, records)
+        return write._replace(posts_taken=self.mailbox.taken) if write.status == "finished" else write
 
     def _write_and_release(self) -> None:
         is_tidy = False
@@ -154,24 +206,6 @@ class ClaimedJournal(Journal):
             while self._queued:
                 self._claim.append(self._queued[0])
                 self._queued.popleft()
-
-
-def mark_lost_calls(store: StoreLocation, run_id: str, claim: Claim) -> None:
-    """For a run whose process has died, write what that process would have written at a cancel. It blocks."""
-    ClaimedJournal(store, run_id, claim).close_blocking()
-
-
-def give_up(store: StoreLocation, run_ids: Iterable[str]) -> None:
-    """End inner runs that nobody will go on with, so that reviewers are no longer asked. It blocks."""
-    for run_id in run_ids:
-        try:
-            journal = ClaimedJournal(store, run_id, store.open().claim(run_id))
-        except (NotFoundError, RunBusyError):
-            continue  # It is another tenant's, or somebody is going on with it after all.
-        state = journal.state
-        is_open = state.phase != "finished" and state.failure is None
-        journal.close_blocking([RunFailed("GivenUp")] if is_open else [])
-        give_up(store, [inner for call in state.calls.values() for inner in call.inner_runs])
 
 
 def _without_the_answer(records: list[Record]) -> list[Record]:

@@ -34,6 +34,8 @@ def _staying_in(phase: Phase) -> dict[type, Phase]:
         records.AttemptsAdded: phase,
         records.MessageSent: phase,
         records.RunStopped: phase,
+        records.MessagePosted: phase,
+        records.CancelPosted: phase,
         records.KeysChanged: phase,
         records.DestinationChanged: phase,
         records.SpanChanged: phase,
@@ -50,6 +52,7 @@ RUN_MOVES: dict[Phase, dict[type, Phase]] = {
         records.MessagesDelivered: "asking",
         records.RunFinished: "finished",  # It has been stopped.
         records.HistoryCompacted: "asking",
+        records.CompactionReported: "asking",
         **_staying_in("asking"),
     },
     "answered": {

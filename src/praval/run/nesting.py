@@ -11,13 +11,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from praval._concurrency import in_thread
 from praval._portal import Latch
 from praval.errors import InterventionRequired, PravalError
 from praval.models import AttemptRecord, Intervention, Telemetry
 from praval.models.interventions import CallRecord
 from praval.policies.budget import Account
-from praval.run.journal import Journal, give_up
+from praval.run.endings import give_up
+from praval.run.journal import Journal
 from praval.run.records import AttemptsAdded
 from praval.store.location import StoreLocation
 from praval.tools.results import Outcome, OutcomeUnknown, TimedOut, raised_in
@@ -215,8 +215,7 @@ class OuterCall:
         for inner in list(runs.values()):
             await inner.set_free()
         if skipped := [run_id for run_id in self.call.inner_runs if run_id not in runs]:
-            async with self.nest.store.thread_slot():
-                await in_thread(give_up, self.nest.store, skipped)
+            await self.nest.store.call(give_up, self.nest.store, skipped)
 
 
 _counting = threading.Lock()
@@ -234,6 +233,15 @@ def outer_accounts() -> tuple[Account, ...]:
     """The budgets of the runs whose tools the caller is inside."""
     outer = current_outer_call()
     return outer.nest.accounts if outer else ()
+
+
+def durable_store(own: StoreLocation) -> StoreLocation:
+    """For a run or a conversation that has a name. That must mean the same store, whoever calls."""
+    outer = current_outer_call()
+    if outer is None or not outer.shares_store_with(own):
+        return own
+    outers = outer.nest.store
+    return outers if own.is_in_the_store_of(outers) else own.for_tenant(outers.tenant)
 
 
 def inherited_store(own: StoreLocation) -> StoreLocation:

@@ -60,6 +60,10 @@ class OpenRun:
     """For the runs that begin inside its tools. It is there whenever `executor` is."""
     outer: OuterCall | None
     """The call that this run began inside."""
+    is_durable: bool = False
+    """It has been stored from its first step, because its caller asked for that."""
+    replays_answer: bool = False
+    """Its caller may know nothing of earlier processes, so a stream gives a stored answer's text too."""
 
     @property
     def outermost_id(self) -> str | None:

@@ -35,6 +35,8 @@ def open_new(
     stream: bool,
     run_id: str | None = None,
     outer: OuterCall | None = None,
+    durable: bool = False,
+    trace: RunTrace | None = None,
 ) -> OpenRun:
     """Validate and encode the request, or raise. There is no I/O."""
     run_id = run_id or f"run_{os.urandom(12).hex()}"
@@ -43,11 +45,11 @@ def open_new(
     if assignment.runs_calls or link is not None:
         assignment.request = with_default_caching(assignment.request)
     keys = None
-    if assignment.runs_calls or hooks.before_step:  # Any step may bring tools.
-        shared_source = (
-            key_source.get() if outer is None else None
-        )  # An inner run's id is the same each time.
-        keys = RunKeys(shared_source or KeySource(run_id))
+    if assignment.runs_calls or hooks.before_step or durable:  # Any step or resume may bring tools.
+        # An inner run's id is the same each time. A name that a user gave may be another tenant's too.
+        shared_source = key_source.get() if outer is None else None
+        scope = run_id if request.run_id is None else os.urandom(16).hex()
+        keys = RunKeys(shared_source or KeySource(scope))
     journal = Journal()
     if link and link.abridgement and (request.compaction or settings.compaction):
         journal.note(HistoryCompacted(link.abridgement))
@@ -59,15 +61,25 @@ def open_new(
         journal,
         origin=link.origin if link else NO_AGENT,
         keys=keys,
-        trace=trace_for(telemetry_for(settings, outer)),
+        trace=trace or trace_for(telemetry_for(settings, outer)),
         outer=outer,
         stream=stream,
         reserve_id=link.reserve_id if link else None,
+        durable=durable,
     )
-    if run.executor is not None and run.executor.toolbox.may_pause:
+    if durable or (run.executor is not None and run.executor.toolbox.may_pause):
         writable.require_storable(request)
-    run.turns.check(shown(assignment.request, journal.state.abridgement))
+    if not (durable and _lacks_its_history(run)):
+        run.turns.check(shown(assignment.request, journal.state.abridgement))
     return run
+
+
+def _lacks_its_history(run: OpenRun) -> bool:
+    """The results of calls make sense only after their turn, and a stored conversation is yet to be read."""
+    conversation = run.origin.conversation
+    if conversation is None or conversation.number != 0:
+        return False
+    return any(message.role == "tool" for message in run.assignment.request.messages)
 
 
 def open_with(
@@ -85,6 +97,7 @@ def open_with(
     reserve_id: Callable[[str], bool] | None,
     routes: tuple[Route, ...] | None = None,
     current: Route | None = None,
+    durable: bool = False,
 ) -> OpenRun:
     """A run that goes on from what `journal` holds. Without `keys`, it has no calls of its own to run."""
     state = journal.state
@@ -107,13 +120,15 @@ def open_with(
             keys_may_repeat=outer.nest.keys_may_repeat if outer else keys.source.scope != run_id,
         )
         toolbox = Toolbox(run_id, assignment.offer(), settings.tool_policy, hooks, keys)
-        executor = Executor(toolbox, nest.enclose, trace.tool if trace else None, reports_progress=stream)
+        observer = trace.tool if trace else None
+        executor = Executor(toolbox, nest.enclose, observer, reports_progress=stream or durable)
     was_reasked = state.reasks > 0 and not state.unanswered and state.messages[-1].role == "user"
     turns = ModelTurns(
         settings.setup,
         accounts,
         stream=stream,
-        prefer_stream=executor is not None and executor.toolbox.starts_calls_early,
+        # A durable run may have readers, however its own caller asks. They can be told of a retry.
+        prefer_stream=durable or (executor is not None and executor.toolbox.starts_calls_early),
         trace=trace,
         reserve_id=reserve_id,
         routes=routes,
@@ -137,6 +152,7 @@ def open_with(
         accounts=accounts,
         nest=nest,
         outer=outer,
+        is_durable=durable,
     )
 
 

@@ -8,6 +8,8 @@ from praval.run.moves import IllegalMove
 from praval.run.records import Record
 from praval.run.state import RunState
 
+CANCELLED = "The run was cancelled."
+
 Action = Literal[
     "ask_model",
     "deliver",
@@ -29,7 +31,7 @@ def next_action(state: RunState, *, runs_calls: bool, max_rounds: int, reviews: 
         return "end"
     if state.stop_reason is not None:
         # The round tells its ready calls that they did not run, and waits for those that were eager.
-        return "run_calls" if state.calls_in("ready") else "finish"
+        return "run_calls" if state.calls_in("ready") and not state.was_cancelled else "finish"
     if state.phase == "asking":
         return "deliver" if state.sent else "ask_model"
     if state.phase == "calling":
@@ -69,20 +71,39 @@ def _next_in_round(state: RunState) -> Action:
     return "finish" if "external" in states else "end_round"
 
 
+def seems_paused(state: RunState) -> bool:
+    """Whether the run can do nothing as it stands. A resume may yet retry a call, or pass a deadline."""
+    if state.phase != "calling" or state.stop_reason is not None or state.is_cancel_posted:
+        return False
+    return not state.calls_in("started") and _next_in_round(state) == "pause"
+
+
 def interruption(state: RunState) -> list[Record]:
     """The records that a cancel or a crash makes true: nobody will see the running calls end."""
     return [records.CallLost(call.id) for call in state.calls_in("started")]
 
 
+def cancellation(state: RunState) -> list[Record]:
+    """The records with which `cancel` stops a run, once none of its tools is running any more."""
+    if state.was_cancelled:
+        return []
+    unseen_answer = [records.AnswerDropped()] if state.withholds_answer else []
+    return [*interruption(state), *unseen_answer, records.RunStopped(CANCELLED, is_cancel=True)]
+
+
+def reopening(state: RunState) -> list[Record]:
+    """The records that let a failed run go on."""
+    if state.failure is None:
+        return []
+    # The caller was told that this answer is void, and that its calls did not run. So they never do.
+    if state.phase == "answered" and not state.failure_may_pass:
+        return [records.RunReopened(), records.AnswerDropped()]
+    return [records.RunReopened()]
+
+
 def resumption(state: RunState, idempotent_tools: Iterable[str]) -> list[Record]:
     """The records with which a resume begins, given the tools that may now safely run twice."""
-    opening: list[Record] = []
-    if state.failure is not None:
-        opening.append(records.RunReopened())
-        # The caller was told that this answer is void, and that its calls did not run. So they never do.
-        if state.phase == "answered":
-            opening.append(records.AnswerDropped())
-    opening += interruption(state)
+    opening = [*reopening(state), *interruption(state)]
     repeatable = set(idempotent_tools)
     for call in state.calls_in("started", "unknown"):
         if not call.idempotent:

@@ -16,6 +16,8 @@ class ModelAnswered:
     """A turn has finished. The answer has that turn's own message, attempts and downgrades."""
 
     answer: ModelResponse
+    is_held: bool = False
+    """Nobody may see it until hooks have accepted it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,14 @@ class HistoryCompacted:
 
 
 @dataclass(frozen=True, slots=True)
+class CompactionReported:
+    """A compaction is over. It changes nothing, and is there for those who read the log."""
+
+    report: dict[str, Any]
+    """The fields of its event, but for the summary, which the log has already."""
+
+
+@dataclass(frozen=True, slots=True)
 class AttemptsAdded:
     """Requests were made for the run beside its own turns: for a summary, or inside one of its tools."""
 
@@ -79,6 +89,8 @@ class MessageSent:
     """The caller has sent a message into the run. It waits for the next step."""
 
     message: ModelMessage
+    was_posted: bool = False
+    """It is that of the oldest `MessagePosted` which the run had yet to take."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +103,28 @@ class RunStopped:
     """A hook or a tool has raised `Stop`. Calls that have started finish, and nothing else happens."""
 
     reason: str
+    is_cancel: bool = False
+    """It comes from `cancel` instead, and no call is running any more."""
+
+
+# Posts. Anybody may append one without the claim, so each changes nothing until the run has taken it.
+
+
+@dataclass(frozen=True, slots=True)
+class MessagePosted:
+    """Somebody has sent a message to the run by its id."""
+
+    message: ModelMessage
+
+
+@dataclass(frozen=True, slots=True)
+class CancelPosted:
+    """Somebody has cancelled the run. Its running tools get `grace` seconds."""
+
+    grace: float = 0.0
+
+
+Post = MessagePosted | CancelPosted
 
 
 # A round
@@ -207,6 +241,8 @@ class RunFailed:
 
     error: str
     """The name of the error's class. Its text may quote a prompt or a secret."""
+    may_pass: bool = False
+    """The cause lay outside the run, as in an outage. So its last answer still holds if it goes on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,6 +320,8 @@ Record = (
     | MessageSent
     | MessagesDelivered
     | RunStopped
+    | Post
+    | CompactionReported
     | TurnFailed
     | Reasked
     | AnswerDropped

@@ -8,15 +8,12 @@ from praval import errors
 from praval._json import dumps, loads
 from praval.errors import InvalidRequestError, PravalError
 from praval.models import ModelMessage
-from praval.run import stored_step, writable
+from praval.run import stored_step
 from praval.run.assignment import Assignment
-from praval.run.journal import ClaimedJournal
 from praval.run.open_run import OpenRun
 from praval.run.opening import open_with
 from praval.run.planning import resumption
 from praval.run.state import RunState
-from praval.run.stored_request import request_text
-from praval.run.uncancellable import to_the_end
 
 _NO_PROMPT = [ModelMessage(role="user", content="(The prompt of a finished inner run is not kept.)")]
 
@@ -25,10 +22,16 @@ class EarlierFailure(Exception):
     """The tool has already dealt with this run's `error`, as by trying again, and must do the same now."""
 
     def __init__(self, name: str) -> None:
-        kind = getattr(errors, name, None)
-        if not (isinstance(kind, type) and issubclass(kind, PravalError)):
-            kind = PravalError
-        self.error: PravalError = kind(f"This run failed with {name} on an earlier entry into its tool.")
+        self.error = error_named(name, f"This run failed with {name} on an earlier entry into its tool.")
+
+
+def error_named(name: str, message: str) -> PravalError:
+    """A log keeps only the name of an error's class."""
+    kind = getattr(errors, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, PravalError)):
+        kind = PravalError
+    error: PravalError = kind(message)
+    return error
 
 
 def require_same_run(fresh: OpenRun, metadata: Mapping[str, Any] | None, state: RunState) -> None:
@@ -78,8 +81,7 @@ async def from_memory(fresh: OpenRun, earlier: OpenRun) -> OpenRun:
     run.set_step(await stored_step.restored(run, journal.state, assignment.tools, accept_changed_tools=False))
     if journal.state.phase != "finished":
         idempotent = [name for name, tool in run.step.tools.items() if tool.idempotent]
-        for record in resumption(journal.state, idempotent):
-            journal.note(record)
+        journal.note_all(resumption(journal.state, idempotent))
     return run
 
 
@@ -102,22 +104,3 @@ def log_alone(finished: OpenRun) -> OpenRun:
         stream=False,
         reserve_id=None,
     )
-
-
-async def store_from_the_start(run: OpenRun) -> None:
-    """The outer run would survive a crash and enter the tool again, so this run must survive it too."""
-    writable.require_storable(run.assignment.request)
-    store = run.settings.store
-    request = request_text(run.assignment, run.origin, run.hooks)
-
-    def claim() -> ClaimedJournal:
-        return ClaimedJournal(store, run.id, store.open().add_claimed(run.id, request, run.outermost_id))
-
-    async with store.thread_slot():
-        journal = await to_the_end(claim, undo=ClaimedJournal.close_blocking)
-    for record in run.journal.unsaved:
-        journal.note(record)
-    run.journal = journal
-    if run.nest is not None:
-        run.nest.journal = journal
-    run.note_whereabouts()

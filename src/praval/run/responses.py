@@ -1,10 +1,11 @@
 """What a caller is shown of a run's state."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from praval.models import ModelMessage, ModelResponse, ToolCall, Usage
+from praval.models import ModelEvent, ModelMessage, ModelResponse, ToolCall, ToolResultEvent, Usage
 from praval.models.interventions import CallRecord, CallState
-from praval.profiles import Target
+from praval.run.records import CallDropped, CallFinished
 from praval.run.state import RUN_STOPPED, RunState
 
 _NOT_STARTED = "Interrupted before it started. It did not run."
@@ -55,16 +56,25 @@ def paused_response(state: RunState, run_id: str) -> ModelResponse:
     )
 
 
-def stopped_response(state: RunState, run_id: str, target: Target) -> ModelResponse:
-    turn = state.answer or ModelResponse(provider=target.provider, model=target.model)
+def stopped_response(state: RunState, run_id: str, provider: str, model: str) -> ModelResponse:
+    turn = state.answer or ModelResponse(provider=provider, model=model)
     return response_of(
         state, run_id, turn, finish_reason="stopped", stop_reason=state.stop_reason, tool_calls=[]
     )
 
 
-def result_when_stopped(call: CallRecord) -> ModelMessage:
-    has_begun = call.state in ("paused", "unknown")
-    return call.answer(_STAND_INS[call.state] if has_begun else RUN_STOPPED, is_error=True)
+def dropping(state: RunState) -> list[CallFinished | CallDropped]:
+    """The records that give a result to each call which a stopped run leaves undone."""
+    dropped: list[CallFinished | CallDropped] = []
+    for call in state.calls.values():
+        if call.state == "done":
+            continue
+        has_begun = call.state in ("paused", "unknown")
+        result = call.answer(_STAND_INS[call.state] if has_begun else RUN_STOPPED, is_error=True)
+        dropped.append(
+            CallFinished(call.id, result) if call.state == "ready" else CallDropped(call.id, result)
+        )
+    return dropped
 
 
 def history_so_far(state: RunState, *, runs_calls: bool) -> list[ModelMessage]:
@@ -81,3 +91,18 @@ def history_so_far(state: RunState, *, runs_calls: bool) -> list[ModelMessage]:
 
 def _stand_in(tool_call: ToolCall, state: CallState) -> ModelMessage:
     return ModelMessage(role="tool", tool_call_id=tool_call.id, content=_STAND_INS[state], is_error=True)
+
+
+def is_an_exchange(response: ModelResponse) -> bool:
+    """A message that a hook kept from the model must not reach it later, as part of an agent's history."""
+    if response.finish_reason == "stopped":
+        return any(message.role == "assistant" for message in response.messages)
+    return response.finish_reason != "paused"
+
+
+def results_among(calls: Iterable[CallRecord]) -> list[ModelEvent]:
+    events: list[ModelEvent] = []
+    for call in calls:
+        if call.result is not None:
+            events.append(ToolResultEvent(call.tool_call, call.result.content, call.result.is_error))
+    return events

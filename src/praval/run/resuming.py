@@ -1,7 +1,7 @@
 """Open a stored run: claim it, fold its log, and check that this runtime may go on with it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from praval._concurrency import in_thread
 from praval.errors import InvalidRequestError
@@ -10,7 +10,7 @@ from praval.models.plain_arguments import require_flag
 from praval.policies.route import Route
 from praval.policies.tracing import RunTrace, trace_for
 from praval.run import destinations, first_release, stored_step
-from praval.run.agent_link import AgentLink
+from praval.run.agent_link import AgentLink, Origin
 from praval.run.compaction.view import shown
 from praval.run.expiry import overdue_rejections
 from praval.run.journal import ClaimedJournal
@@ -19,14 +19,23 @@ from praval.run.open_run import OpenRun, RunSettings
 from praval.run.opening import open_with, telemetry_for
 from praval.run.planning import resumption
 from praval.run.responses import history_so_far
+from praval.run.revisions import history_at
 from praval.run.state import RunState, fold
-from praval.run.stored_request import StoredRequest
+from praval.run.stored_request import StoredRequest, read_request
 from praval.run.uncancellable import to_the_end
-from praval.store.log import ListingChanged
+from praval.store.log import ANY_CLAIMER, Claimer, ListingChanged
 from praval.tools.keys import RunKeys
 
 Check = Callable[[Mapping[str, Any] | None, RunState], None]
 """Gets a stored run's metadata and state, and may refuse it by raising."""
+
+
+class Takeover(NamedTuple):
+    """How a worker opens a run, whose `request` it has read already."""
+
+    request: StoredRequest
+    claimer: Claimer
+    check: Check
 
 
 class StoredRun:
@@ -42,6 +51,7 @@ class StoredRun:
         stream: bool,
         outer: OuterCall | None = None,
         trace: RunTrace | None = None,
+        takeover: Takeover | None = None,
     ) -> None:
         if "messages" in fields:
             raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
@@ -60,12 +70,17 @@ class StoredRun:
         self._hooks = settings.hooks_with([*agents_hooks, *checked_hooks(self._fields.pop("hooks", None))])
         self._link = link
         self._stream = stream
+        self._claimer = takeover.claimer if takeover else ANY_CLAIMER
+        self._check = takeover.check if takeover else None
+        self._request = takeover.request if takeover else None
 
     async def open(self, check: Check | None = None) -> OpenRun:
         """The run's journal holds its claim, and must be closed. A refused resume leaves the run unharmed."""
+        check = check or self._check
+        request = await self.request()
+        self._request = None  # It holds the prompt, and this object stays for as long as the run.
         while True:
             async with self._settings.store.thread_slot():
-                request = await in_thread(self._read_request)
                 journal = await to_the_end(self._claim, undo=ClaimedJournal.close_blocking)
             try:
                 if check is not None:
@@ -78,23 +93,26 @@ class StoredRun:
                 await journal.close()
                 raise
 
-    def _read_request(self) -> StoredRequest:
-        return StoredRequest(self.id, self._settings.store.open().request_of(self.id))
+    async def request(self) -> StoredRequest:
+        """Raises `NotFoundError`."""
+        if self._request is None:
+            self._request = await self._settings.store.call(read_request, self._settings.store, self.id)
+        return self._request
 
     def _claim(self) -> ClaimedJournal:
         store = self._settings.store
-        return ClaimedJournal(store, self.id, store.open().claim(self.id))
+        return ClaimedJournal(store, self.id, store.open().claim(self.id, self._claimer))
 
     async def _open(self, request: StoredRequest, journal: ClaimedJournal) -> OpenRun:
         state = journal.state
         has_finished = state.phase == "finished"
         link = self._link
-        self._require_own_agent(request.origin.agent)
+        self._require_own_agent(request.origin)
         routes, current = await self._routes_for(state)
         if not (has_finished or self._accept_changed_hooks):
             request.require_hooks(self._hooks)
         assignment, given_tools = request.assignment(
-            self._fields,
+            self._fields | await self._with_its_history(request),
             link.defaults if link else {},
             self._settings.tool_policy,
             accept_changed_tools=self._accept_changed_tools,
@@ -115,6 +133,7 @@ class StoredRun:
             reserve_id=link.reserve_id if link else None,
             routes=routes,
             current=current,
+            durable=request.prompt_digest is not None,
         )
         assert run.nest is not None
         run.nest.accepted_changes |= self._accepted
@@ -128,11 +147,26 @@ class StoredRun:
             await _take_up(run, keys)
         return run
 
-    def _require_own_agent(self, stored_agent: str | None) -> None:
-        agent = self._link.origin.agent if self._link else None
-        if agent is not None and agent != stored_agent:
+    async def _with_its_history(self, request: StoredRequest) -> dict[str, Any]:
+        conversation = request.origin.conversation
+        if conversation is None:
+            return {}
+        store = self._settings.store
+        return {"messages": request.messages(await store.call(history_at, store.open(), conversation))}
+
+    def _require_own_agent(self, stored: Origin) -> None:
+        if self._link is None:
+            return
+        own = self._link.origin
+        if own.agent != stored.agent:
             raise InvalidRequestError(
-                f"{self.id} belongs to {stored_agent or 'no agent'}, not {agent}. Resume it there."
+                f"{self.id} belongs to {stored.agent or 'no agent'}, not {own.agent}. Resume it there."
+            )
+        its_conversation = stored.conversation.name if stored.conversation else None
+        if own.conversation is not None and own.conversation.name != its_conversation:
+            raise InvalidRequestError(
+                f"{self.id} is no turn of the conversation {own.conversation.name!r}. Resume it with an "
+                "agent that has its conversation, or none."
             )
 
     async def _routes_for(self, state: RunState) -> tuple[tuple[Route, ...], Route]:
@@ -167,8 +201,7 @@ async def _take_up(run: OpenRun, keys: RunKeys) -> None:
             shown(run.assignment.request_after(history, has_called=state.rounds > 0), state.abridgement)
         )
 
-    for record in opening:
-        journal.note(record)
+    journal.note_all(opening)
     if state.old_keys is not None:
         first_release.carry_keys_over(state, tools, keys)
         run.note_keys()

@@ -29,7 +29,7 @@ _SET_BY_THE_LAST_CHECK = ("validated_arguments", "validated_edit", "fingerprint"
 
 
 class _NotStarted(Exception):
-    """The run was stopped, or failed, while a call waited for its place."""
+    """The run was stopped, failed or began to wind down while a call waited for its place."""
 
 
 class Round:
@@ -70,7 +70,8 @@ class Round:
         if self._failure is not None:
             raise self._failure
         state = self._journal.state
-        if state.calls_in("started") or (state.calls_in("ready") and state.stop_reason is None):
+        leaves_calls_ready = state.stop_reason is not None or self._journal.is_winding_down
+        if state.calls_in("started") or (state.calls_in("ready") and not leaves_calls_ready):
             await anyio.lowlevel.checkpoint_if_cancelled()
             raise PravalError("The block that owns this stream was cancelled, and its tools with it.")
 
@@ -167,7 +168,8 @@ class Round:
                 on_outcome(early.outcome)
 
     async def _start(self, call: CallRecord, admitted: CallRecord) -> None:
-        if self._failure is not None or self._journal.state.stop_reason is not None:
+        journal = self._journal
+        if self._failure is not None or journal.state.stop_reason is not None or journal.is_winding_down:
             raise _NotStarted
         changes = {}
         for name in _SET_BY_THE_LAST_CHECK:

@@ -31,6 +31,8 @@ class RunState(NamedTuple):
     """The latest turn, until the model is asked again."""
     is_accepted: bool = False
     """`after_step` has let the answer pass."""
+    is_held: bool = False
+    """Until then, nobody may see it."""
     step_changes: Mapping[str, Any] = {}
     """What hooks had changed in the answer's step."""
     calls: Mapping[str, CallRecord] = {}
@@ -45,7 +47,12 @@ class RunState(NamedTuple):
     """Those that the caller has sent in, and that wait for the next step."""
     unanswered: int = 0
     """How many of the last `messages` were sent in, and have had no answer yet."""
+    posted: tuple[ModelMessage, ...] = ()
+    """Those that others have posted to the log, and that the run has yet to take."""
+    posts: int = 0
+    is_cancel_posted: bool = False
     stop_reason: str | None = None
+    was_cancelled: bool = False
     steps: int = 0
     """The turns that the model has finished."""
     rounds: int = 0
@@ -57,6 +64,7 @@ class RunState(NamedTuple):
     wasted_turns: int = 0
     """Failed turns since the last answer in which the model answered, but not in a form that can be used."""
     failure: str | None = None
+    failure_may_pass: bool = False
     key_changes: tuple[KeyChanges, ...] = ()
     old_keys: dict[str, str] | None = None
     """Those of `RunImported`, until a resume has carried them over into `key_changes`."""
@@ -65,6 +73,10 @@ class RunState(NamedTuple):
 
     def calls_in(self, *states: str) -> list[CallRecord]:
         return [call for call in self.calls.values() if call.state in states]
+
+    @property
+    def withholds_answer(self) -> bool:
+        return self.is_held and not self.is_accepted and self.phase == "answered"
 
     def results(self) -> tuple[ModelMessage, ...]:
         """Those that the open round has so far, in call order."""
@@ -93,9 +105,10 @@ def advance(state: RunState, record: Record) -> RunState:
 def _changes(state: RunState, record: Record) -> dict[str, Any]:
     """The fields of the state, besides its phase, that a record changes."""
     match record:
-        case records.ModelAnswered(answer):
+        case records.ModelAnswered(answer, is_held):
             return {
                 "answer": answer,
+                "is_held": is_held,
                 "last_usage": answer.usage,
                 "is_accepted": False,
                 "step_changes": {},
@@ -140,8 +153,18 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             return {"is_accepted": True}
         case records.StepChanged(fields):
             return {"step_changes": fields}
-        case records.MessageSent(message):
-            return {"sent": (*state.sent, message)}
+        case records.MessageSent(message, was_posted):
+            # The run's own process has never folded the post, and has none to take away.
+            return {
+                "sent": (*state.sent, message),
+                "posted": state.posted[1:] if was_posted else state.posted,
+            }
+        case records.MessagePosted(message):
+            return {"posted": (*state.posted, message), "posts": state.posts + 1}
+        case records.CancelPosted():
+            return {"is_cancel_posted": True, "posts": state.posts + 1}
+        case records.CompactionReported():
+            return {}
         case records.MessagesDelivered():
             return {
                 "answer": None,
@@ -149,8 +172,8 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "sent": (),
                 "unanswered": state.unanswered + len(state.sent),
             }
-        case records.RunStopped(reason):
-            return {"stop_reason": reason}
+        case records.RunStopped(reason, is_cancel):
+            return {"stop_reason": reason, "was_cancelled": is_cancel}
         case records.HistoryCompacted(abridgement, downgrades):
             downgraded = state.downgrades + tuple(downgrades)
             return {"abridgement": abridgement, "last_usage": None, "downgrades": downgraded}
@@ -165,8 +188,8 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             return {"answer": None, "messages": (*kept, correction), "reasks": state.reasks + 1}
         case records.AnswerDropped():
             return {"answer": None, "messages": state.messages[:-1]}
-        case records.RunFailed(error):
-            return {"failure": error}
+        case records.RunFailed(error, may_pass):
+            return {"failure": error, "failure_may_pass": may_pass}
         case records.RunReopened():
             return {"failure": None, "wasted_turns": 0}
         case records.RunImported(rounds, reasks, old_keys):

@@ -13,7 +13,7 @@ from praval.models.interventions import CallRecord
 from praval.run import first_release, records
 from praval.run.moves import IllegalMove
 from praval.run.records import Record
-from praval.run.state import RunState, advance, advance_call, fold
+from praval.run.state import START, RunState, advance, advance_call
 from praval.store.log import Listing, Relisting, Status, Version, Write
 
 # These names are in users' stores, so they stay as they are when a class is renamed.
@@ -24,6 +24,9 @@ _KINDS: dict[str, type] = {
     "message_sent": records.MessageSent,
     "messages_delivered": records.MessagesDelivered,
     "run_stopped": records.RunStopped,
+    "message_posted": records.MessagePosted,
+    "cancel_posted": records.CancelPosted,
+    "compaction_reported": records.CompactionReported,
     "turn_failed": records.TurnFailed,
     "reasked": records.Reasked,
     "answer_dropped": records.AnswerDropped,
@@ -77,8 +80,10 @@ def write_for(saved: RunState, unsaved: Sequence[Record]) -> Write:
         as_listed = saved.calls[call.id] if call.id in saved.listed else None
         relistings.append(relisting_of(call, replacing=as_listed))
     status = _status_of(state)
-    new_status = None if status == _status_of(saved) else status
-    return Write(texts, relistings, new_status)
+    if (status, state.failure) == (_status_of(saved), saved.failure):
+        return Write(texts, relistings)
+    outcome = state.failure or ("cancelled" if state.was_cancelled else None)
+    return Write(texts, relistings, status, outcome)
 
 
 def _calls_in(record: Record) -> list[str]:
@@ -135,28 +140,45 @@ def text_of(record: Record, answer: ModelResponse | None = None) -> str:
 
 def state_in(run_id: str, texts: Iterable[str]) -> RunState:
     """Fold a stored log."""
-    try:
-        return fold(_records_in(run_id, texts))
-    except _UNREADABLE:
-        raise DamagedRecord(run_id) from None
+    log = LogReader(run_id)
+    for record in log.records_in(texts):
+        log.advance(record)
+    return log.state
 
 
-def _records_in(run_id: str, texts: Iterable[str]) -> Iterator[Record]:
-    """The reverse of `text_of`."""
-    tool_calls: list[ToolCall] = []
-    for text in texts:
-        fields = loads_whole(text)
+class LogReader:
+    """The reverse of `text_of`, for a log that may come a few records at a time. Raises `DamagedRecord`."""
+
+    def __init__(self, run_id: str) -> None:
+        self.state = START
+        self._run_id = run_id
+        self._tool_calls: list[ToolCall] = []
+
+    def records_in(self, texts: Iterable[str]) -> Iterator[Record]:
+        try:
+            for text in texts:
+                yield from self._records_of(loads_whole(text))
+        except _UNREADABLE:
+            raise DamagedRecord(self._run_id) from None
+
+    def advance(self, record: Record) -> None:
+        try:
+            self.state = advance(self.state, record)
+        except _UNREADABLE:
+            raise DamagedRecord(self._run_id) from None
+
+    def _records_of(self, fields: dict[str, Any]) -> Iterator[Record]:
         name = fields.pop("type")
         if name == "run_imported":
             yield from first_release.records_of(fields["progress"], fields["calls"])
         elif name == "model_answered":
             answer = _answer_in(fields["answer"])
-            tool_calls = answer.tool_calls
-            yield records.ModelAnswered(answer)
+            self._tool_calls = answer.tool_calls
+            yield records.ModelAnswered(answer, fields.get("is_held", False))
         elif name == "round_opened":
             calls = [
-                CallRecord.model_validate({"run_id": run_id, "tool_call": as_written, **stored})
-                for as_written, stored in zip(tool_calls, fields["calls"], strict=True)
+                CallRecord.model_validate({"run_id": self._run_id, "tool_call": as_written, **stored})
+                for as_written, stored in zip(self._tool_calls, fields["calls"], strict=True)
             ]
             yield records.RoundOpened(calls)
         else:

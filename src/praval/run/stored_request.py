@@ -3,18 +3,21 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from praval._json import dumps
 from praval.errors import InvalidRequestError
-from praval.models import Compaction, ModelRequest
-from praval.run.agent_link import Origin
+from praval.models import Compaction, ModelMessage, ModelRequest
+from praval.models.messages import as_messages
+from praval.run.agent_link import ConversationPoint, Origin
 from praval.run.assignment import Assignment, assignment_for
+from praval.run.prompts import digest_of
 from praval.run.stored_form import as_text, object_in
 from praval.run.stored_tools import change_in, shape_of, spec_in, stored_tool
 from praval.run.writable import sendable_output
 from praval.schemas.nodes import Schema
+from praval.store.location import StoreLocation
 from praval.tools import Tool, ToolPolicy
 from praval.tools.hook_set import HookSet
 
@@ -27,11 +30,15 @@ _WHY_WITHHELD = {
 }
 
 
-def request_text(assignment: Assignment, origin: Origin, hooks: HookSet) -> str:
+def holds_a_credential(provider_options: Any) -> bool:
+    return re.search(_CREDENTIAL, dumps(provider_options, repr)) is not None
+
+
+def request_text(assignment: Assignment, origin: Origin, hooks: HookSet, *, is_durable: bool = False) -> str:
     request = assignment.request
-    fields = request.model_dump(exclude=_GIVEN_AGAIN, exclude_defaults=True)
+    fields = _without_shared_history(request, origin).model_dump(exclude=_GIVEN_AGAIN, exclude_defaults=True)
     withheld = []
-    if re.search(_CREDENTIAL, dumps(fields.get("provider_options"))):
+    if holds_a_credential(fields.get("provider_options")):
         del fields["provider_options"]
         withheld.append("provider_options")
     if request.deps is not None:
@@ -51,7 +58,20 @@ def request_text(assignment: Assignment, origin: Origin, hooks: HookSet) -> str:
         "tools": [stored_tool(spec, assignment.tools.get(spec.name)) for spec in request.tools],
         "response_schema": assignment.output.original if assignment.output else None,
     }
+    if is_durable:
+        stored["prompt_digest"] = digest_of(request, origin)
+    if origin.conversation is not None:
+        stored["conversation"] = origin.conversation._asdict()
     return as_text(stored)
+
+
+def _without_shared_history(request: ModelRequest, origin: Origin) -> ModelRequest:
+    """A stored conversation has those messages, and each of its turns would otherwise repeat them all."""
+    if origin.conversation is None:
+        return request
+    start = origin.history_span[0]
+    own = request.messages[:start] + request.messages[start + origin.conversation.shared :]
+    return request.model_copy(update={"messages": own})
 
 
 class StoredRequest:
@@ -63,7 +83,37 @@ class StoredRequest:
     @property
     def origin(self) -> Origin:
         start, end = self._stored["history_span"]
-        return Origin(self._stored["agent"], (start, end), self._stored["own_fields"])
+        stored_point = self._stored.get("conversation")
+        conversation = ConversationPoint(**stored_point) if stored_point else None
+        return Origin(self._stored["agent"], (start, end), self._stored["own_fields"], conversation)
+
+    @property
+    def prompt_digest(self) -> str | None:
+        """Only a durable run has one."""
+        digest: str | None = self._stored.get("prompt_digest")
+        return digest
+
+    @property
+    def withheld(self) -> list[str]:
+        """The fields that the run had, and that were not stored."""
+        return list(self._stored["withheld"])
+
+    @property
+    def response_schema(self) -> Schema | None:
+        schema: Schema | None = self._stored["response_schema"]
+        return schema
+
+    def messages(self, shared_history: Sequence[ModelMessage]) -> list[ModelMessage]:
+        """All that the run was asked on, given those that it shares with its conversation."""
+        start = self.origin.history_span[0]
+        own = as_messages(self._stored["fields"]["messages"])
+        return [*own[:start], *shared_history, *own[start:]]
+
+    def prompt(self) -> list[ModelMessage]:
+        """Without an agent's system message and history."""
+        origin = self.origin
+        shared = origin.conversation.shared if origin.conversation else 0
+        return as_messages(self._stored["fields"]["messages"][origin.history_span[1] - shared :])
 
     @property
     def metadata(self) -> Mapping[str, Any] | None:
@@ -155,3 +205,8 @@ class StoredRequest:
             request=assignment.request.model_copy(update={"tools": specs}),
             tools={stored["name"]: assignment.tools[stored["name"]] for stored in own},
         )
+
+
+def read_request(store: StoreLocation, run_id: str) -> StoredRequest:
+    """It blocks. Raises `NotFoundError`."""
+    return StoredRequest(run_id, store.open().request_of(run_id))

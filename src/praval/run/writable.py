@@ -60,5 +60,6 @@ def require_storable(request: ModelRequest) -> None:
             flaw = "an object that JSON cannot hold"
     if flaw is not None:
         raise InvalidRequestError(
-            f"A run that may pause must store its `metadata`, which holds {flaw}. Pass that in `deps`."
+            f"A run that is durable or may pause must store its `metadata`, which holds {flaw}. Pass that "
+            "in `deps`."
         )

@@ -125,6 +125,8 @@ class MapMethods(ChatMethods):
         return map_blocking(self._invoke_with(options), _remembering(requests), Shape(concurrency, ordered))
 
     def _invoke_with(self, options: RequestOptions) -> Invoke:
+        if options.get("run_id") is not None:
+            raise InvalidRequestError("A run_id names one run. Give each request its own, in a ModelRequest.")
         if "tools" in options and isinstance(options["tools"], Iterator):
             options["tools"] = list(options["tools"])  # Or only the first request would have them.
         remember_types_of(options.get("tools"))

@@ -12,11 +12,11 @@ import anyio
 from praval._background import start_without_block
 from praval._concurrency import current_loop, is_own_failure, task_group
 from praval._portal import Latch
+from praval._pump import Feed, Pumped
 from praval.errors import ConfigurationError, PravalError
 from praval.models import MapResult, ModelResponse
 from praval.models.response import Parsed
 from praval.providers.faults import is_fault_of_a_test
-from praval.runtime.pump import Feed, Pumped
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup

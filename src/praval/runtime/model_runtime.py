@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, Unpack
 from praval._background import SYNC_CALLS
 from praval.approvals import Approvals
 from praval.approvals.forwarding import HasApprovals
+from praval.durable.methods import DurableMethods
 from praval.errors import ConfigurationError
 from praval.models import (
     Adapter,
@@ -72,7 +73,9 @@ class RunRules(NamedTuple):
     compaction: Compaction | None
 
 
-class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMethods, HasApprovals):
+class ModelRuntime(
+    MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMethods, DurableMethods, HasApprovals
+):
     """Asks one model, and runs the tools that it calls.
 
     Make it once and share it between tasks, threads and event loops. It opens nothing until it is used.
@@ -99,7 +102,7 @@ class ModelRuntime(MapMethods, ChatMethods, ResumeMethods, JobMethods, BudgetMet
         price: Your own rates, in place of the listed ones.
         telemetry: Where spans and metrics go.
         tool_policy: The rules for every tool, such as which need approval.
-        store: Where paused runs are kept: the path of a SQLite file, or a PostgreSQL URL.
+        store: Where paused and durable runs are kept: the path of a SQLite file, or a PostgreSQL URL.
         http_client: An httpx or httpx2 `AsyncClient` to send through. You close it.
         hooks: They take part in every run, before those of an agent or a request.
         compaction: How to shorten a history that outgrows the context window. By default, none is.
@@ -314,6 +317,7 @@ def _equip(runtime: ModelRuntime, assembly: Assembly, rules: RunRules) -> None:
     require_type("compaction", rules.compaction, Compaction)
     runtime.assembly = assembly
     runtime.run_rules = rules
+    runtime.location = assembly.store
     runtime.approvals = Approvals.at(assembly.store)
     runtime.runs = Runs(assembly, rules.tool_policy or ToolPolicy(), rules.hooks, rules.compaction)
 

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from praval._portal import Latch
 from praval.models import Compaction, ModelMessage, ModelRequest
 from praval.models.any_hooks import AnyHooks
 from praval.profiles import Explanation
 from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
+from praval.run.durable_run import DurableRun, is_durable
 from praval.run.inner_run import InnerRun
 from praval.run.nesting import current_outer_call
 from praval.run.open_run import RunSettings
 from praval.run.opening import open_new
-from praval.run.resuming import StoredRun
+from praval.run.resuming import StoredRun, Takeover
 from praval.runtime.assembly import Assembly
 from praval.tools import ToolPolicy
 
@@ -42,6 +44,8 @@ class Runs:
         request = self._request(prompt, fields)
         if (outer := current_outer_call()) is not None:
             return Driver(InnerRun.new(outer, self._settings, request, link, stream), link)
+        if is_durable(request, link):
+            return Driver(DurableRun(self._settings, request, link, stream=stream), link)
         return Driver(open_new(self._settings, request, link, stream=stream), link)
 
     def resumed(
@@ -50,6 +54,16 @@ class Runs:
         if (outer := current_outer_call()) is not None:
             return Driver(InnerRun.resumed(outer, self._settings, run_id, fields, link, stream), link)
         return Driver(StoredRun(self._settings, run_id, fields, link, stream=stream), link)
+
+    def for_a_worker(self, prompt: Prompt, fields: Mapping[str, Any], link: AgentLink | None) -> DurableRun:
+        """A run that is to be stored now, and advanced later. It is no part of any tool that asks for it."""
+        return DurableRun(self._settings, self._request(prompt, fields), link, stream=False)
+
+    def taken_up(
+        self, run_id: str, fields: Mapping[str, Any], link: AgentLink | None, takeover: Takeover, leave: Latch
+    ) -> Driver:
+        stored = StoredRun(self._settings, run_id, fields, link, stream=False, takeover=takeover)
+        return Driver(stored, link, leave)
 
     def explain(self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool) -> Explanation:
         """The model's profile, with what would be refused or changed in a new run."""

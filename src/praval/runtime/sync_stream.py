@@ -5,10 +5,10 @@ from functools import partial
 from typing import Generic, Self
 
 from praval._concurrency import task_group
+from praval._pump import Feed, Pumped
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
-from praval.runtime.pump import Feed, Pumped
 from praval.runtime.steering import Steerable
 
 

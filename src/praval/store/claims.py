@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -16,13 +17,17 @@ from typing import NamedTuple
 from praval._background import start_upkeep
 from praval.errors import NotFoundError, RunBusyError, StoreError
 from praval.store.database import Database, NewRun, new_token
-from praval.store.log import RunExists, RunName, Write
-from praval.store.records import Appender, add_run, read_records
+from praval.store.log import Correspondent, RunExists, RunName, Write
+from praval.store.pieces import delete_pieces_of
+from praval.store.records import Appender, add_run, read_posts, read_records
+from praval.store.relay import Relay
 from praval.store.tables import IS_KEPT, NAMED, NOBODY
+from praval.store.tails import Lookout
 
 _RELEASE_RETRY_SECONDS = 0.2
 
-RUN_ROWS = "SELECT number, tenant, id, outer_id, status, owner, fence FROM praval_runs"
+RUN_COLUMNS = "number, tenant, id, outer_id, status, owner, fence, ticket"
+RUN_ROWS = f"SELECT {RUN_COLUMNS} FROM praval_runs"
 
 
 class RunRow(NamedTuple):
@@ -35,6 +40,7 @@ class RunRow(NamedTuple):
     status: str
     owner: int | None
     fence: int
+    ticket: float | None
 
     @property
     def name(self) -> RunName:
@@ -60,6 +66,8 @@ class Owner:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.relay = Relay(database)
+        self.lookout = Lookout(database)
         self._id = new_token()
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -77,23 +85,29 @@ class Owner:
 
     def abandoned_among(self, runs: Sequence[RunRow]) -> list[RunRow]:
         """The runs whose owner is dead, or has no use for its claim any more."""
-        owners = {run.owner for run in runs if run.owner is not None and not self._is_given_up(run)}
+        owners = {run.owner for run in runs if run.owner is not None} - {NOBODY, self._id}
         dead = self.database.locks.dead(owners) if owners else set()
         return [run for run in runs if run.owner in dead or self._is_given_up(run)]
+
+    def busy_among(self, runs: Sequence[RunRow]) -> set[RunRow]:
+        """The runs that a live process is advancing."""
+        return {run for run in runs if run.owner is not None}.difference(self.abandoned_among(runs))
 
     def _is_given_up(self, run: RunRow) -> bool:
         return run.owner == NOBODY or (run.owner == self._id and run.fence not in self._in_use)
 
-    def take(self, run: RunRow) -> "SqlClaim | None":
+    def take(self, run: RunRow, ticket: float | None = None) -> "SqlClaim | None":
         """Claim the run, unless it has been claimed or released since it was read."""
         fence = self._begin()
         try:
             # The new fence matches as well, in case the statement runs twice.
             is_ours = self.database.change(
-                f"""UPDATE praval_runs SET owner = ?, fence = ?
+                f"""UPDATE praval_runs SET owner = ?, fence = ?, ticket = ?,
+                unjoined = CASE WHEN conversation IS NULL THEN 0 ELSE 1 END
                 WHERE number = ? AND fence IN (?, ?) AND status != 'finished' AND {IS_KEPT}""",
                 self._id,
                 fence,
+                ticket,
                 run.number,
                 run.fence,
                 fence,
@@ -105,13 +119,17 @@ class Owner:
         if not is_ours:
             self._end(fence)
             return None
-        return SqlClaim(self, run, fence)
+        claim = SqlClaim(self, run, fence)
+        if run.owner is not None:
+            with suppress(StoreError):  # No reader sees them, so at worst they stay until the run is pruned.
+                delete_pieces_of(self.database, run.number, run.fence)
+        return claim
 
-    def add(self, new: NewRun) -> "SqlClaim":
+    def add(self, new: NewRun, write: Write) -> "SqlClaim":
         """Store a run that is ours from its first moment. Raises `RunExists`."""
         fence = self._begin()
         try:
-            add_run(self.database, new._replace(owner=self._id, fence=fence), Write([]))
+            add_run(self.database, new._replace(owner=self._id, fence=fence), write)
             run = find_run(self.database, new.tenant, new.id)
             if run is None:
                 raise RunBusyError(f"Another caller has taken over {new.id}, so this one has stopped.")
@@ -139,9 +157,10 @@ class Owner:
 
     def _try_release(self, release: Release) -> bool:
         owner = None if release.tidy else NOBODY
+        self.relay.remove(release.fence)
         try:
             self.database.change(
-                """UPDATE praval_runs SET owner = ?, fence = ?
+                """UPDATE praval_runs SET owner = ?, fence = ?, ticket = NULL
                 WHERE tenant = ? AND id = ? AND fence = ? AND status != 'finished'""",
                 owner,
                 new_token(),
@@ -210,6 +229,14 @@ class SqlClaim:
                 raise RunBusyError(f"The claim of {self._run.id} has been released.")
             self._appender.append(write)
 
+    def posts_after(self, count: int) -> list[str]:
+        self._check_process()
+        with self._owner.database:
+            return read_posts(self._owner.database, self._run.number, count)
+
+    def correspond(self, correspondent: Correspondent) -> None:
+        self._owner.relay.add(self._run.number, self._fence, correspondent)
+
     def release(self, *, tidy: bool) -> None:
         if not self._owner.is_this_process:
             return
@@ -236,6 +263,12 @@ class FinishedClaim:
 
     def append(self, write: Write) -> None:
         raise RunBusyError(f"{self._run_id} has finished, so nothing can be added to it.")
+
+    def posts_after(self, count: int) -> list[str]:
+        return []
+
+    def correspond(self, correspondent: Correspondent) -> None:
+        pass
 
     def release(self, *, tidy: bool) -> None:
         pass

@@ -5,8 +5,12 @@ Every method blocks, so async callers use a thread. All are safe from any thread
 
 from typing import Protocol
 
+from praval.store.catalogue import ListedRun, RunFilter
+from praval.store.conversations import Conversations
 from praval.store.database import Database
-from praval.store.log import Claim, Listing, Relisting, RunName, Status, Write
+from praval.store.log import Claim, Claimer, Listing, Relisting, RunName, Status, Ties, Write
+from praval.store.schedule import Schedule
+from praval.store.tails import Tail
 
 
 class Store(Protocol):
@@ -17,11 +21,14 @@ class Store(Protocol):
     nothing in one that is not there.
     """
 
+    conversations: Conversations
+    schedule: Schedule
+
     def seen_by(self, tenant: str | None, *, all_tenants: bool = False) -> "Store":
         """The same store, with the same connections and lock, for another tenant.
 
-        `all_tenants` widens `abandoned`, `listing`, `waiting`, `runs`, `tenants` and `prune`. The other
-        methods are about one run, which only its tenant can name.
+        `all_tenants` widens `abandoned`, `listing`, `waiting`, `runs`, `page_of_runs`, `tenants` and
+        `prune`. The other methods are about one run, which only its tenant can name.
         """
 
     @property
@@ -31,11 +38,15 @@ class Store(Protocol):
     def prepare(self) -> None:
         """Raise now if the store cannot be written."""
 
-    def add(self, run_id: str, request: str, write: Write, outer: str | None = None) -> None:
+    def add(
+        self, run_id: str, request: str, write: Write, outer: str | None = None, ties: Ties = ...
+    ) -> None:
         """Save a run that nobody claims yet. Raises `RunExists`."""
 
-    def add_claimed(self, run_id: str, request: str, outer: str | None = None) -> Claim:
-        """Save a run with an empty log, claimed from its first moment. Raises `RunExists`."""
+    def add_claimed(
+        self, run_id: str, request: str, outer: str | None = None, write: Write = ..., ties: Ties = ...
+    ) -> Claim:
+        """Save a run that is claimed from its first moment. Raises `RunExists`."""
 
     def set_free(self, run_id: str) -> None:
         """Make an inner run a run like any other, which no longer depends on its outer run."""
@@ -43,7 +54,7 @@ class Store(Protocol):
     def has(self, run_id: str) -> bool:
         """Whether the run can be read. One that was pruned cannot, though its id stays taken."""
 
-    def claim(self, run_id: str) -> Claim:
+    def claim(self, run_id: str, claimer: Claimer = ...) -> Claim:
         """Raises `NotFoundError` or `RunBusyError`. A finished run may be claimed by any number at once."""
 
     def claim_abandoned(self, run_id: str) -> Claim | None:
@@ -57,6 +68,15 @@ class Store(Protocol):
 
     def request_of(self, run_id: str) -> str:
         """Raises `NotFoundError`."""
+
+    def tail(self, run_id: str) -> Tail:
+        """For reading the run without its claim. Raises `NotFoundError`."""
+
+    def post(self, run_id: str, record: str) -> None:
+        """Append a message or a cancel, which needs no claim.
+
+        Raises `NotFoundError`, and `ListingChanged` if the run is no longer open.
+        """
 
     def listing(self, call_id: str) -> Listing:
         """Raises `NotFoundError`."""
@@ -76,8 +96,14 @@ class Store(Protocol):
     def runs(self, status: Status) -> list[RunName]:
         """The runs that have this status, oldest first, without inner runs."""
 
+    def page_of_runs(self, wanted: RunFilter, before: int | None, size: int | None) -> list[ListedRun]:
+        """Newest first, some of the runs whose number is below `before`. It is empty after the last."""
+
     def tenants(self) -> list[str | None]:
         """Those that have an open or a failed run, in order of name, with `None` first."""
+
+    def delete(self, run_id: str) -> None:
+        """Prune one run now, with its inner runs. Raises `NotFoundError` or `RunBusyError`."""
 
     def prune(self, before: float) -> int:
         """Delete the unclaimed runs that finished or failed before that Unix time, and count them.

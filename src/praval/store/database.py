@@ -59,8 +59,16 @@ class NewRun(NamedTuple):
     outer: str | None
     request: str
     metadata: str | None
+    worker: str | None = None
+    conversation: int | None = None
     owner: int | None = None
     fence: int = 0
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Its fields, and the columns that follow from them."""
+        due = None if self.worker is None else 0.0
+        return self._asdict() | {"due": due, "unjoined": int(self.conversation is not None)}
 
 
 class Transaction(Protocol):
@@ -89,6 +97,8 @@ class Database(ABC):
     """The type of a primary key that numbers its rows, and never uses a number again."""
     integer_key: str
     """The type of a primary key of 64 bits."""
+    passing_table: str
+    """The kind of table for rows that a crash may lose."""
     has_table: str
     """A query that gives a row if the named table exists."""
 
@@ -146,6 +156,10 @@ class Database(ABC):
         """Run one statement and count the rows it changed. If a reply is lost, it may run twice."""
 
     @abstractmethod
+    def change_in_passing(self, sql: str, *values: Any) -> None:
+        """Change a passing table, without waiting for the disk and without a retry."""
+
+    @abstractmethod
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         """Store a new run. It writes nothing and gives `False` if the id is taken."""
 
@@ -154,5 +168,5 @@ class Database(ABC):
         """Store a write whose first record gets that sequence number, or write nothing and give `False`.
 
         The number must be free, each listing must have the version that is to be replaced, and the run must
-        have that fence. Without a fence, the run must be open.
+        have that fence. Without a fence, the run must be open, and the write wakes its outermost run.
         """

@@ -34,17 +34,18 @@ def upgrade_format_1(database: Database, transaction: Transaction) -> None:
 
 def _copy_runs(transaction: Transaction) -> None:
     transaction.execute(
-        """INSERT INTO praval_runs (id, status, updated)
-        SELECT id, CASE WHEN finished = 0 THEN 'open' ELSE 'finished' END, updated
+        """INSERT INTO praval_runs (id, status, updated, created)
+        SELECT id, CASE WHEN finished = 0 THEN 'open' ELSE 'finished' END, updated, updated
         FROM praval_old_runs ORDER BY updated"""
     )
     # Rows whose run has lost its own row are kept too, under a run that reads as damaged.
     transaction.execute(
-        """INSERT INTO praval_runs (id, status, updated)
-        SELECT run_id, 'failed', ? FROM (
+        """INSERT INTO praval_runs (id, status, updated, created)
+        SELECT run_id, 'failed', ?, ? FROM (
             SELECT run_id FROM praval_old_requests UNION SELECT run_id FROM praval_old_calls
             EXCEPT SELECT id FROM praval_old_runs
         ) AS orphans""",
+        time.time(),
         time.time(),
     )
 
@@ -98,10 +99,11 @@ def _import_run(transaction: Transaction, number: int, run_id: str, *, finished:
     if finished:
         records.append('{"type":"run_finished"}')
     transaction.execute(
-        f"INSERT INTO {LOG_COLUMNS} VALUES (?, 0, ?, ?)",
+        f"INSERT INTO {LOG_COLUMNS} SELECT ?, 0, updated, 0, ?, ? FROM praval_runs WHERE number = ?",
         place_of(number, 1),
         len(records),
         SEPARATOR.join(records),
+        number,
     )
     transaction.execute_many("UPDATE praval_listings SET decisions = ? WHERE id = ?", decided)
     if has_started_call and not finished:

@@ -1,19 +1,22 @@
 """Which store a runtime or a reviewer means."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cached_property
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 from platformdirs import user_data_path
 
-from praval._concurrency import current_loop
+from praval._concurrency import current_loop, in_thread
 from praval.errors import ConfigurationError
 from praval.store.contract import Store
-from praval.store.opening import store_at
+from praval.store.opening import POSTGRES_SCHEMES, store_at
 from praval.store.tenants import checked_tenant
+
+T = TypeVar("T")
 
 MAX_THREADS = 16
 """For each loop and store. A store has a few connections, so more threads would only wait for those."""
@@ -51,16 +54,24 @@ class StoreLocation:
     ) -> None:
         self.tenant = checked_tenant(tenant)
         self._all_tenants = all_tenants
-        self._address = given if isinstance(given, StoreAddress) else StoreAddress(given)
+        self.address = given if isinstance(given, StoreAddress) else StoreAddress(given)
 
     @property
     def is_chosen(self) -> bool:
         """Whether a store or a tenant was named."""
-        return bool(self._address.text or self.tenant)
+        return bool(self.address.text or self.tenant)
+
+    @property
+    def is_on_postgres(self) -> bool:
+        return self.address.text.startswith(POSTGRES_SCHEMES)
+
+    def is_in_the_store_of(self, other: "StoreLocation") -> bool:
+        """Whether this names no store, or the same one as `other`."""
+        return self.address.text in ("", other.address.text)
 
     def for_tenant(self, tenant: str | None) -> "StoreLocation":
         """The same store, as another tenant sees it."""
-        return StoreLocation(self._address, tenant)
+        return StoreLocation(self.address, tenant)
 
     def open(self) -> Store:
         return self._store
@@ -68,7 +79,7 @@ class StoreLocation:
     @asynccontextmanager
     async def thread_slot(self) -> AsyncIterator[None]:
         """Put this around a thread that calls the store, or a burst of runs would start a thread for each."""
-        key = (current_loop().key, self._address.text)
+        key = (current_loop().key, self.address.text)
         slots = _slots.get(key)
         if slots is None:
             slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
@@ -76,9 +87,26 @@ class StoreLocation:
         async with slots:
             yield
 
+    async def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function that uses the store, in one of the store's threads."""
+        async with self.thread_slot():
+            return await in_thread(function, *args)
+
     @cached_property
     def _store(self) -> Store:
-        return self._address.store.seen_by(self.tenant, all_tenants=self._all_tenants)
+        return self.address.store.seen_by(self.tenant, all_tenants=self._all_tenants)
+
+
+def location_for(
+    store: str | os.PathLike[str] | None, tenant: str | None, all_tenants: object
+) -> StoreLocation:
+    """From the arguments of a class for operators."""
+    # A value such as "false" from a configuration file must not open every tenant's runs.
+    if not isinstance(all_tenants, bool):
+        raise ConfigurationError(f"all_tenants must be True or False, not {type(all_tenants).__name__}.")
+    if all_tenants and tenant is not None:
+        raise ConfigurationError("Give either tenant or all_tenants=True, and not both.")
+    return StoreLocation(store, tenant, all_tenants=all_tenants)
 
 
 def _default_path() -> str:

@@ -16,6 +16,36 @@ class RunExists(StoreError):
     """The tenant has a run with that id, or had one that has been pruned."""
 
 
+class UnreadPost(StoreError):
+    """A message or a cancel has come in just before the run's end, so nothing of the write was kept."""
+
+
+class Ties(NamedTuple):
+    """What a run belongs to, besides its tenant and any outer run."""
+
+    worker: str | None = None
+    conversation: int | None = None
+
+
+NO_TIES = Ties()
+
+
+class Claimer(NamedTuple):
+    """How somebody asks for a run's claim."""
+
+    waits: bool = True
+    """It gives a live owner a moment to let go."""
+    ticket: float | None = None
+    """From a scheduler that runs one attempt at a time, and gives each a later ticket than the last."""
+
+    def displaces(self, ticket: float | None) -> bool:
+        """Whether the scheduler has given up on the owner that has this `ticket`, alive or not."""
+        return ticket is not None and self.ticket is not None and ticket < self.ticket
+
+
+ANY_CLAIMER = Claimer()
+
+
 class RunName(NamedTuple):
     """Tells a run from all others. An id alone does that only within one tenant."""
 
@@ -72,6 +102,25 @@ class Write(NamedTuple):
     relistings: Sequence[Relisting] = ()
     status: Status | None = None
     """The run's new status, if the records change it."""
+    outcome: str | None = None
+    """It goes with `status`: the class of the run's error, or `cancelled`."""
+    is_post: bool = False
+    """It has one record, which somebody without the claim sends to the run: a message or a cancel."""
+    posts_taken: int | None = None
+    """If it is set, the write is refused with `UnreadPost` unless the log has just so many posts."""
+
+
+class Correspondent(Protocol):
+    """A run's side of its claim. A thread of the store calls these every 50 ms or so."""
+
+    def take_pieces(self) -> tuple[list[str], int]:
+        """What readers should see ahead of the log, and how many of the last pieces are still of use."""
+
+    def on_posts(self) -> None:
+        """The log has posts that may be new. It may block."""
+
+    def on_displaced(self) -> None:
+        """The claim is no longer this process's."""
 
 
 class Claim(Protocol):
@@ -82,6 +131,12 @@ class Claim(Protocol):
 
     def append(self, write: Write) -> None:
         """Raises `RunBusyError` if another caller has taken the run over, and `ListingChanged`."""
+
+    def posts_after(self, count: int) -> list[str]:
+        """The posts in the log, without the first `count`."""
+
+    def correspond(self, correspondent: Correspondent) -> None:
+        """Serve it until the claim is released. This does not block."""
 
     def release(self, *, tidy: bool) -> None:
         """Never raises. Unless it is left `tidy`, with no call running, the run counts as abandoned."""

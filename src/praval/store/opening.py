@@ -11,7 +11,7 @@ from praval.store.contract import Store
 from praval.store.database import Database
 from praval.store.sql_store import SqlStore
 
-_POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 
 _owners: WeakValueDictionary[str, Owner] = WeakValueDictionary()
 _finding = threading.Lock()
@@ -19,7 +19,7 @@ _finding = threading.Lock()
 
 def store_at(location: str) -> Store:
     """The store at a SQLite path or a `postgresql://` URL. Nothing is opened until it is used."""
-    if not location.startswith(_POSTGRES_SCHEMES):
+    if not location.startswith(POSTGRES_SCHEMES):
         if "://" in location or location == ":memory:":
             raise ConfigurationError("store must be the path of a SQLite file, or a postgresql:// URL.")
         location = os.path.abspath(location)
@@ -27,7 +27,7 @@ def store_at(location: str) -> Store:
 
 
 def _owner_at(location: str) -> Owner:
-    if not location.startswith(_POSTGRES_SCHEMES):
+    if not location.startswith(POSTGRES_SCHEMES):
         location = os.path.realpath(location)
     with _finding:
         owner = _owners.get(location)
@@ -39,7 +39,7 @@ def _owner_at(location: str) -> Owner:
 
 def _database_at(location: str) -> Database:
     # These modules are imported here because their libraries are heavy, and psycopg is optional.
-    if not location.startswith(_POSTGRES_SCHEMES):
+    if not location.startswith(POSTGRES_SCHEMES):
         from praval.store.sqlite import SqliteDatabase
 
         return SqliteDatabase(location)

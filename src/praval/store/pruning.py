@@ -8,14 +8,18 @@ is the bare id, as `pruned`, so that no run ever has that id again.
 import time
 
 from praval.store.claims import RUN_ROWS, Owner, RunRow
-from praval.store.database import PLACES_PER_RUN, Database, new_token
-from praval.store.tables import IS_KEPT, OUTER_STATUS, in_batches
-from praval.store.tenants import Condition
+from praval.store.database import Database, new_token
+from praval.store.tables import IS_KEPT, OUTER_STATUS, OWN_PLACES, in_batches
+from praval.store.tenants import Condition, only
 
 _ORPHAN_SECONDS = 24 * 60 * 60
 """How long an outer run that is not stored may still be going on in some process's memory."""
 
-_HAS_ENDED = "status IN ('finished', 'failed') AND updated < ?"
+_HAS_ENDED = """
+    status IN ('finished', 'failed') AND updated < ?
+    AND (unjoined = 0 OR conversation NOT IN (SELECT number FROM praval_conversations))
+"""
+"""A turn that its conversation has yet to take in is kept until it has."""
 _IS_OLD = f"outer_id IS NULL AND {_HAS_ENDED}"
 _HAS_LOST_ITS_OUTER = f"""
     outer_id IS NOT NULL AND {IS_KEPT}
@@ -26,18 +30,31 @@ _HAS_LOST_ITS_OUTER = f"""
 def prune_runs(owner: Owner, before: float, tenants: Condition) -> int:
     """Delete the unclaimed runs that finished or failed before that time, then their inner runs."""
     _delete_marked(owner.database, tenants)
-    count = _prune(owner, tenants, _IS_OLD, before)
-    return count + _prune(owner, tenants, _HAS_LOST_ITS_OUTER, min(before, time.time() - _ORPHAN_SECONDS))
+    count = _prune(owner, tenants, Condition(_IS_OLD, (before,)))
+    orphaned_before = min(before, time.time() - _ORPHAN_SECONDS)
+    return count + _prune(owner, tenants, Condition(_HAS_LOST_ITS_OUTER, (orphaned_before,)))
 
 
-def _prune(owner: Owner, tenants: Condition, is_due: str, before: float) -> int:
+def delete_runs(owner: Owner, tenant: str, picked: Condition) -> bool:
+    """Delete these runs whatever their status, and their inner runs. Gives `False` if one of them is busy."""
     database = owner.database
-    due = Condition(f"{tenants.sql} AND {is_due}", (*tenants.values, before))
+    kept = Condition(f"{picked.sql} AND {IS_KEPT}", picked.values)
+    query = f"{RUN_ROWS} WHERE {kept.sql}"
+    if owner.busy_among([RunRow(*row) for row in database.rows(query, *kept.values)]):
+        return False
+    _prune(owner, only(tenant), kept)
+    _prune(owner, only(tenant), Condition(_HAS_LOST_ITS_OUTER, (0.0,)))
+    return not database.rows(query, *kept.values)
+
+
+def _prune(owner: Owner, tenants: Condition, is_due: Condition) -> int:
+    database = owner.database
+    due = Condition(f"{tenants.sql} AND {is_due.sql}", (*tenants.values, *is_due.values))
     _free_abandoned(owner, due)
     count = 0
     rows = database.rows(f"SELECT number FROM praval_runs WHERE owner IS NULL AND {due.sql}", *due.values)
     for numbers in in_batches(number for (number,) in rows):
-        count += _mark(database, numbers, Condition(is_due, (before,)))
+        count += _mark(database, numbers, is_due)
         _delete_marked(database, tenants)
     return count
 
@@ -75,12 +92,13 @@ def _delete_marked(database: Database, tenants: Condition) -> None:
     for numbers in in_batches(number for (number,) in marked):
         database.change(
             f"""DELETE FROM praval_log WHERE place IN (
-                SELECT place FROM praval_runs JOIN praval_log
-                ON place > number * {PLACES_PER_RUN} AND place < (number + 1) * {PLACES_PER_RUN}
+                SELECT place FROM praval_runs JOIN praval_log ON {OWN_PLACES}
                 WHERE number IN ({numbers}))"""
         )
+        database.change(f"DELETE FROM praval_pieces WHERE run IN ({numbers})")
         database.change(f"DELETE FROM praval_listings WHERE run IN ({numbers})")
         database.change(f"DELETE FROM praval_requests WHERE run IN ({numbers})")
         database.change(
-            f"UPDATE praval_runs SET status = 'pruned', outer_id = NULL WHERE number IN ({numbers})"
+            f"""UPDATE praval_runs SET status = 'pruned', outer_id = NULL, outcome = NULL, worker = NULL,
+            due = NULL, conversation = NULL WHERE number IN ({numbers})"""
         )

@@ -5,8 +5,8 @@ writer. That leaves no gaps, puts all writes to a run in one order, and makes a 
 """
 
 from praval.errors import RunBusyError, StoreError
-from praval.store.database import SEPARATOR, Database, NewRun, StampedWrite, place_of
-from praval.store.log import ListingChanged, Relisting, RunExists, Write
+from praval.store.database import PLACES_PER_RUN, SEPARATOR, Database, NewRun, StampedWrite, place_of
+from praval.store.log import ListingChanged, Relisting, RunExists, UnreadPost, Write
 
 _OF_RUN = "FROM praval_log WHERE place > ? AND place < ?"
 
@@ -16,6 +16,12 @@ def read_records(database: Database, run: int) -> list[str]:
         f"SELECT CAST(records AS TEXT) {_OF_RUN} ORDER BY place", place_of(run, 0), place_of(run + 1, 0)
     )
     return [record for (records,) in rows for record in records.split(SEPARATOR)]
+
+
+def read_posts(database: Database, run: int, skipped: int) -> list[str]:
+    query = f"SELECT CAST(records AS TEXT) {_OF_RUN} AND posted = 1 ORDER BY place LIMIT ? OFFSET ?"
+    rows = database.rows(query, place_of(run, 0), place_of(run + 1, 0), PLACES_PER_RUN, skipped)
+    return [record for (record,) in rows]
 
 
 def add_run(database: Database, run: NewRun, write: Write) -> None:
@@ -62,6 +68,7 @@ class Appender:
         database = self._database
         if self._sequence is None:
             self._sequence = _next_sequence(database, self._run)
+        self._require_posts_taken(stamped.write)
         while not database.append(self._run, self._sequence, self._fence, stamped):
             write_id = _write_id_at(database, self._run, self._sequence)
             if write_id == stamped.id:
@@ -71,7 +78,13 @@ class Appender:
             if write_id is None:
                 raise ListingChanged("Somebody else has decided or moved the call since it was read.")
             self._sequence = _next_sequence(database, self._run)
+            self._require_posts_taken(stamped.write)
         self._sequence += len(stamped.write.records)
+
+    def _require_posts_taken(self, write: Write) -> None:
+        """A post that comes after this look takes the write's place, and so brings about another look."""
+        if write.posts_taken is not None and read_posts(self._database, self._run, write.posts_taken):
+            raise UnreadPost("Something was sent to the run just as it was ending. Resume it.")
 
 
 def _stamp(write: Write) -> StampedWrite:

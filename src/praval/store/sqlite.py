@@ -10,7 +10,7 @@ from praval.store.database import Database, NewRun, Row, StampedWrite, Transacti
 from praval.store.log import Relisting
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
-from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, REPLACE_LISTING
+from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, NEW_RUN_COLUMNS, REPLACE_LISTING, WAKE
 
 _PAGE_BYTES = 512
 """The smallest size. Each commit writes several whole pages, however short its record is."""
@@ -22,6 +22,7 @@ class SqliteDatabase(Database):
     locks: LockFiles
     counter_column = "INTEGER PRIMARY KEY AUTOINCREMENT"
     integer_key = "INTEGER PRIMARY KEY"
+    passing_table = "TABLE"
     has_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
 
     def __init__(self, path: str) -> None:
@@ -83,15 +84,25 @@ class SqliteDatabase(Database):
         with self._writer.use() as connection:
             return connection.execute(sql, values).rowcount
 
+    def change_in_passing(self, sql: str, *values: Any) -> None:
+        with self._writer.use() as connection:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            try:
+                connection.execute(sql, values)
+            finally:
+                connection.execute("PRAGMA synchronous = FULL")
+
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         status = stamped.write.status or "open"
         with self._transaction() as connection:
             if not _are_current(connection, stamped.write.relistings):
                 return False
             added = connection.execute(
-                """INSERT INTO praval_runs (tenant, id, outer_id, owner, fence, status, updated)
-                VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
-                (run.tenant, run.id, run.outer, run.owner, run.fence, status, stamped.at),
+                f"""INSERT INTO {NEW_RUN_COLUMNS}
+                VALUES (:tenant, :id, :outer, :owner, :fence, :worker, :due, :conversation, :unjoined,
+                    :status, :outcome, :at, :at)
+                ON CONFLICT DO NOTHING""",
+                run.columns | {"status": status, "outcome": stamped.write.outcome, "at": stamped.at},
             )
             if added.rowcount == 0:
                 return False
@@ -105,6 +116,7 @@ class SqliteDatabase(Database):
         return True
 
     def append(self, run: int, sequence: int, fence: int | None, stamped: StampedWrite) -> bool:
+        write = stamped.write
         with self._transaction() as connection:
             is_allowed = connection.execute(
                 f"""SELECT 1 FROM praval_runs
@@ -112,15 +124,18 @@ class SqliteDatabase(Database):
                 AND NOT EXISTS (SELECT 1 FROM praval_log WHERE place = ?)""",
                 (run, fence, place_of(run, sequence)),
             ).fetchall()
-            if not is_allowed or not _are_current(connection, stamped.write.relistings):
+            if not is_allowed or not _are_current(connection, write.relistings):
                 return False
             _insert(connection, run, sequence, stamped)
-            if stamped.write.status is not None:
+            if write.status is not None:
                 connection.execute(
-                    """UPDATE praval_runs SET status = :status, updated = :at,
+                    """UPDATE praval_runs SET status = :status, outcome = :outcome, updated = :at,
                     owner = CASE WHEN :status = 'finished' THEN NULL ELSE owner END WHERE number = :run""",
-                    {"status": stamped.write.status, "at": stamped.at, "run": run},
+                    {"status": write.status, "outcome": write.outcome, "at": stamped.at, "run": run},
                 )
+            if fence is None:
+                outermost = "SELECT coalesce(outer_id, id), tenant FROM praval_runs WHERE number = ?"
+                connection.execute(f"{WAKE} AND (id, tenant) = ({outermost})", (run,))
         return True
 
     @contextmanager
@@ -158,12 +173,14 @@ def _are_current(connection: sqlite3.Connection, relistings: Sequence[Relisting]
 
 def _insert(connection: sqlite3.Connection, run: int, sequence: int, stamped: StampedWrite) -> None:
     """Store the write's records and listings."""
-    if stamped.write.records:
+    write = stamped.write
+    if write.records:
+        place = place_of(run, sequence)
         connection.execute(
-            f"INSERT INTO {LOG_COLUMNS} VALUES (?, ?, ?, ?)",
-            (place_of(run, sequence), stamped.id, len(stamped.write.records), stamped.joined_records),
+            f"INSERT INTO {LOG_COLUMNS} VALUES (?, ?, ?, ?, ?, ?)",
+            (place, stamped.id, stamped.at, write.is_post, len(write.records), stamped.joined_records),
         )
-    for position, relisting in enumerate(stamped.write.relistings):
+    for position, relisting in enumerate(write.relistings):
         listing = relisting.listing
         connection.execute(
             f"INSERT INTO {LISTING_COLUMNS} VALUES (?, ?, ?, ?, ?, ?, ?) {REPLACE_LISTING}",

@@ -68,6 +68,12 @@ class Toolbox:
         return any(tool.requires_approval for tool in self.tools.values())
 
     @property
+    def asks_before_calls(self) -> bool:
+        """Whether the check of a call may wait for a hook or for a function that decides about approval."""
+        rules = [self.policy.requires_approval, *(tool.requires_approval for tool in self.tools.values())]
+        return bool(self.hooks.before_call) or any(map(callable, rules))
+
+    @property
     def starts_calls_early(self) -> bool:
         """Not if `after_step` must see a turn before any of its calls runs."""
         return not self.hooks.after_step and any(tool.eager for tool in self.tools.values())

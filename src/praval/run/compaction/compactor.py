@@ -39,6 +39,9 @@ _MESSAGES_BEFORE_A_RETRY = 8
 _LONGEST_WAIT = 256
 _LARGEST_OVERESTIMATE = 1.5
 
+_REPORTED = ("reason", "tokens_before", "tokens_after", "window", "cleared", "summarised", "cut")
+"""Of a compaction's event, what the log keeps as it is. An error's text may quote a server."""
+
 # The codes of the overflows that no server has reported.
 _PROMPT_WAS_CUT = "prompt_cut_silently"
 _ANSWER_WAS_CUT = "answer_filled_window"
@@ -193,7 +196,6 @@ class Compactor:
             failure = await self._summarise(plan.summarise_to, before, planner, route)
         if failure is not None:
             downgrades += self._note_failure(failure, planner)
-        await self._journal.save()
 
         after = self._abridgement.outline
         event = CompactionEvent(
@@ -208,6 +210,9 @@ class Compactor:
             usage=Usage.sum(attempt.usage for attempt in self._journal.state.attempts[attempts_before:]),
             error=failure,
         )
+        report = {name: getattr(event, name) for name in _REPORTED} | {"usage": event.usage.model_dump()}
+        self._journal.note(records.CompactionReported(report))
+        await self._journal.save()
         log.info("Compacted a prompt from about %d tokens to %d.", tokens_before, event.tokens_after)
         for downgrade in downgrades:
             log.warning("Compaction: %r", downgrade.reason)  # It may quote a server.

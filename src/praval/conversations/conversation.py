@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from typing import Any
 
-from praval.agent import history as histories
-from praval.agent import refusals
-from praval.agent.abridged import WHOLE, Abridged
-from praval.agent.call_ids import CallIds
-from praval.agent.open_calls import Messages, is_answered, stand_ins, with_results
+from praval.conversations import history as histories
+from praval.conversations import refusals
+from praval.conversations.abridged import WHOLE, Abridged
+from praval.conversations.call_ids import CallIds
+from praval.conversations.open_calls import Messages, is_answered, stand_ins, with_results
 from praval.errors import ContextWindowError, InvalidRequestError, ProviderError
 from praval.models import ModelMessage
 from praval.models.compaction import Abridgement
@@ -25,7 +25,9 @@ _FILTERED = ("refusal", "content_filter")
 class Conversation:
     """Any number of tasks and threads may have a turn in it at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_history_from_runs: bool = True) -> None:
+        """If it `takes_history_from_runs`, then while it is empty a resumed turn brings its earlier turns."""
+        self._takes_history_from_runs = takes_history_from_runs
         self.history: Messages = []
         """The caller may change it, or assign another, between any two of our steps."""
         self.lock = threading.RLock()
@@ -60,7 +62,7 @@ class Conversation:
             history = list(self.checked_history())
             return history, self.abridged.true_of(history)
 
-    def keep_abridged(self, abridged: Abridged) -> None:
+    def _keep_abridged(self, abridged: Abridged) -> None:
         """That of a turn which has just ended. Another turn may have joined the history meanwhile."""
         with self.lock:
             history, current = self.as_it_stands()
@@ -78,13 +80,18 @@ class Conversation:
                     )
             self._being_answered |= call_ids
 
-    def end_turn(self, ending: Ending | None, call_ids: set[str], results: set[str | None]) -> None:
-        """Give up the `call_ids` and `results` that a turn had reserved, and keep what it has added."""
+    def end_turn(self, call_ids: set[str], results: set[str | None]) -> None:
+        """Give up the `call_ids` and `results` that a turn had reserved."""
         with self.lock:
             self._being_answered -= results
             self.call_ids.release(call_ids)
-            if ending is not None:
-                self._keep(ending)
+
+    def take_in(self, ending: Ending, began_with: Abridged) -> None:
+        """Keep what a turn has added, and what its compaction has made of the history."""
+        with self.lock:
+            self._keep(ending)
+            if ending.abridgement is not None:
+                self._keep_abridged(began_with.followed_by(ending.abridgement, ending.sent + ending.added))
 
     def _keep(self, ending: Ending) -> None:
         """A turn that failed or was filtered is kept only if it made calls, so that none is made again."""
@@ -106,7 +113,7 @@ class Conversation:
         start, end = ending.origin.history_span
         before = ending.sent[start:end]
         said = ending.sent[end:]
-        if ending.was_resumed and not self.history:
+        if ending.was_resumed and not self.history and self._takes_history_from_runs:
             self.history += before
         if ending.is_news:
             histories.remove_continued_turns(self.history, said)
@@ -130,6 +137,8 @@ def _withheld(ending: Ending, messages: Messages, results: Messages) -> Messages
 
 class AgentTurn:
     """One exchange of an agent with its user. It is the `AgentLink` of that exchange's run."""
+
+    stored_history = None
 
     def __init__(
         self,
@@ -167,10 +176,9 @@ class AgentTurn:
     def on_end(self, ending: Ending | None) -> None:
         conversation = self._conversation
         with conversation.lock:
-            conversation.end_turn(ending, self._reserved_ids, self._reserved_results)
-            if ending is not None and ending.abridgement is not None:
-                messages = ending.sent + ending.added
-                conversation.keep_abridged(self._abridged.followed_by(ending.abridgement, messages))
+            conversation.end_turn(self._reserved_ids, self._reserved_results)
+            if ending is not None:
+                conversation.take_in(ending, self._abridged)
 
 
 def new_turn(

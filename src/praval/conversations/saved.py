@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from praval._json import dumps_whole, loads_whole
-from praval.agent.abridged import WHOLE, Abridged, Seal
-from praval.agent.files import locked, replace_file
-from praval.agent.open_calls import Messages, mended
+from praval.conversations.abridged import WHOLE, Abridged, Seal
+from praval.conversations.files import locked, replace_file
+from praval.conversations.open_calls import Messages, mended
 from praval.errors import ConfigurationError
 from praval.models._validation import describe
 from praval.models.compaction import Abridgement, Outline
@@ -42,7 +42,7 @@ class HistoryFiles:
             raise _unreadable(path, str(error.strerror)) from None
         messages, compaction = _parse(data, path)
         self._seen[Path(path).resolve()] = _digest(data)
-        return messages, _abridged_in(compaction, path)
+        return messages, abridged_in(compaction, path)
 
     def save(
         self, copy: Callable[[], tuple[Messages, Abridged]], path: str | os.PathLike[str], *, overwrite: bool
@@ -66,7 +66,7 @@ class HistoryFiles:
         dumped = [message.model_dump(exclude_defaults=True) for message in messages]
         saved = {"format": FORMAT, "messages": dumped}
         if abridged.outline.reach > 0:
-            saved["compaction"] = _as_saved(abridged)
+            saved["compaction"] = as_saved(abridged)
         try:
             data = dumps_whole(saved)
         except ValueError as error:
@@ -96,7 +96,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _as_saved(abridged: Abridged) -> dict[str, Any]:
+def as_saved(abridged: Abridged) -> dict[str, Any]:
     """Without the windows that were learned, since a server may have a larger one by the next load."""
     return {
         "outline": dataclasses.asdict(abridged.outline),
@@ -105,7 +105,7 @@ def _as_saved(abridged: Abridged) -> dict[str, Any]:
     }
 
 
-def _abridged_in(saved: Any, path: str | os.PathLike[str]) -> Abridged:
+def abridged_in(saved: Any, path: str | os.PathLike[str]) -> Abridged:
     if saved is None:
         return WHOLE
     try:

@@ -1,6 +1,6 @@
 """Find the tool results that got a request refused, and with which every later one would be refused too."""
 
-from praval.agent.open_calls import Messages, is_stand_in
+from praval.conversations.open_calls import Messages, is_stand_in
 from praval.errors import ContextWindowError, InvalidRequestError, ProviderError, RequestRejectedError
 from praval.models import ModelMessage
 from praval.wire.causes import is_about_size, is_moderation

@@ -1,6 +1,6 @@
 """How a turn joins a history, so that the next turn is always accepted, and how a history is trimmed."""
 
-from praval.agent.open_calls import Messages, messages_of, stand_ins, unsigned, waiting_turn, without
+from praval.conversations.open_calls import Messages, messages_of, stand_ins, unsigned, waiting_turn, without
 from praval.models import ModelMessage
 
 

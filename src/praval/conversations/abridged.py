@@ -10,7 +10,7 @@ from operator import is_
 from typing import NamedTuple
 
 from praval._json import dumps
-from praval.agent.open_calls import Messages
+from praval.conversations.open_calls import Messages
 from praval.models.compaction import Abridgement, Outline
 from praval.profiles.snapshot import Snapshot, snapshot_of
 from praval.run.compaction.view import opening_length

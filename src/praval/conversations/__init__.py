@@ -1,0 +1,1 @@
+"""An agent's history: in memory, in a file, or in the store."""

@@ -1,0 +1,158 @@
+"""A conversation that lives in the store. All of this blocks.
+
+Each turn is a durable run, and joins the history from its log, by the same rules as in memory. Whoever reads
+the conversation first takes in the turns that are not in it yet, so no crash can lose one.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from praval.conversations.abridged import WHOLE, Abridged
+from praval.conversations.conversation import Conversation
+from praval.conversations.open_calls import Messages
+from praval.conversations.saved import abridged_in, as_saved
+from praval.errors import NotFoundError
+from praval.run.agent_link import ConversationPoint, Ending
+from praval.run.responses import is_an_exchange
+from praval.run.revisions import Revision, history_after, revision_in, revision_text, shared_start
+from praval.run.stored_form import state_in
+from praval.run.stored_request import read_request
+from praval.run.stored_response import error_in, response_in
+from praval.store.claims import RunRow
+from praval.store.location import StoreLocation
+
+Change = Callable[[Conversation], object]
+
+
+class Reading(NamedTuple):
+    """A conversation as it stood at one revision."""
+
+    point: ConversationPoint
+    history: Messages
+    abridged: Abridged
+
+    def in_memory(self) -> Conversation:
+        conversation = Conversation(takes_history_from_runs=False)
+        conversation.history = list(self.history)
+        conversation.abridged = self.abridged
+        return conversation
+
+
+class StoredConversation:
+    """It remembers what it has read, so each look asks the store only for what is new."""
+
+    def __init__(self, location: StoreLocation, name: str) -> None:
+        self.location = location
+        self.name = name
+        self._lock = threading.RLock()
+        self._begin_afresh(0)
+
+    def _begin_afresh(self, number: int) -> None:
+        self._number = number
+        self._revisions: list[Revision] = []
+        self._history: Messages = []
+        self._abridged = WHOLE
+
+    def read(self, *, create: bool = False, own_ending: Ending | None = None) -> Reading:
+        """`own_ending` is that of a turn of this process, which knows more of an error than the log does."""
+        with self._lock:
+            while not self._catch_up(create, own_ending):
+                pass
+            return self._reading()
+
+    def change(self, change: Change) -> None:
+        """`change` is called again if another process changes the conversation meanwhile."""
+        with self._lock:
+            while True:
+                self.read(create=True)
+                if self._write(change):
+                    return
+
+    def _reading(self) -> Reading:
+        point = ConversationPoint(self.name, self._number, len(self._revisions))
+        return Reading(point, self._history, self._abridged)
+
+    def _catch_up(self, create: bool, own_ending: Ending | None) -> bool:
+        """Gives `False` if another process was faster.
+
+        The revisions are read before the runs. So a turn is never written over a later state of itself.
+        """
+        table = self.location.open().conversations
+        row = table.find_or_add(self.name) if create else table.find(self.name)
+        number = row.number if row else 0
+        if number != self._number:
+            self._begin_afresh(number)
+        if row is None:
+            return True
+        self._add([revision_in(self.name, text) for text in table.revisions(number, len(self._revisions))])
+        return all(self._take_in(run, own_ending) for run in table.unjoined(number))
+
+    def _add(self, revisions: list[Revision]) -> None:
+        self._revisions += revisions
+        self._history = history_after(revisions, self._history)
+        for revision in reversed(revisions):
+            if revision.compaction is not None:
+                stored = abridged_in(revision.compaction or None, f"the conversation {self.name}")
+                self._abridged = stored.with_windows_of(self._abridged)
+                break
+
+    def _take_in(self, run: RunRow, own_ending: Ending | None) -> bool:
+        try:
+            ending = self._ending_of(run.id)
+        except NotFoundError:
+            return True  # It has just been deleted.
+        if ending is None:
+            return False
+        if own_ending is not None and own_ending.run_id == run.id and ending.error is not None:
+            ending = ending._replace(error=own_ending.error, finish_reason=own_ending.finish_reason)
+        if not self._write(lambda conversation: conversation.take_in(ending, WHOLE)):
+            return False
+        self.location.open().conversations.mark_joined(run)
+        return True
+
+    def _ending_of(self, run_id: str) -> Ending | None:
+        """Gives `None` if the turn began on a revision that has yet to be read."""
+        request = read_request(self.location, run_id)
+        point = request.origin.conversation
+        assert point is not None
+        if point.revision > len(self._revisions):
+            return None
+        is_latest = point.revision == len(self._revisions)
+        before = self._history if is_latest else history_after(self._revisions[: point.revision])
+        writes = self.location.open().tail(run_id).read().writes
+        state = state_in(run_id, [record for write in writes for record in write.records])
+        response = response_in(state, run_id, request)
+        return Ending(
+            run_id=run_id,
+            sent=request.messages(before[: point.shared]),
+            origin=request.origin,
+            added=response.messages,
+            finish_reason=response.finish_reason,
+            error=error_in(state, run_id),
+            is_whole=state.phase == "finished" and is_an_exchange(response),
+            was_resumed=True,
+            is_news=True,
+            abridgement=state.abridgement,
+        )
+
+    def _write(self, change: Change) -> bool:
+        conversation = self._reading().in_memory()
+        change(conversation)
+        history, abridged = conversation.as_it_stands()
+        kept = shared_start(self._history, history)
+        compaction = _as_stored(abridged)
+        is_same_compaction = compaction == _as_stored(self._abridged)
+        revision = Revision(kept, history[kept:], None if is_same_compaction else compaction)
+        if revision != Revision(len(self._history), []):
+            table = self.location.open().conversations
+            if not table.append(self._number, len(self._revisions) + 1, revision_text(revision)):
+                return False
+            self._revisions.append(revision)
+            self._history = history
+        self._abridged = abridged
+        return True
+
+
+def _as_stored(abridged: Abridged) -> dict[str, Any]:
+    return as_saved(abridged) if abridged.outline.reach > 0 else {}

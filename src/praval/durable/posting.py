@@ -1,0 +1,45 @@
+"""Sends a message or a cancel to a stored run, by way of its log."""
+
+from contextlib import suppress
+
+import anyio
+
+from praval.errors import RunBusyError, RunEndedError
+from praval.run.endings import try_to_cancel
+from praval.run.inbox import Sendable, user_message
+from praval.run.records import CancelPosted, MessagePosted
+from praval.run.stored_form import text_of
+from praval.store.location import StoreLocation
+from praval.store.log import Claimer, ListingChanged
+
+_LOOK_SECONDS = 0.05
+_PATIENCE_SECONDS = 5
+"""How long an owner gets, beyond its tools' grace, before the cancel is left for it in the log."""
+
+
+def post_message(location: StoreLocation, run_id: str, message: Sendable) -> None:
+    """It blocks."""
+    try:
+        location.open().post(run_id, text_of(MessagePosted(user_message(message))))
+    except ListingChanged:
+        raise RunEndedError(
+            f"The run {run_id} has finished or failed, so the message was not sent. Give it to the next turn."
+        ) from None
+
+
+async def cancel_run(location: StoreLocation, run_id: str, grace: float) -> None:
+    """The run's owner ends it. One that has no owner, or that pauses just now, is ended from here."""
+    with suppress(ListingChanged):  # It has finished, or it has failed and so has no owner to tell.
+        await location.call(lambda: location.open().post(run_id, text_of(CancelPosted(grace))))
+    with anyio.move_on_after(grace + _PATIENCE_SECONDS):
+        while True:
+            try:
+                if await location.call(try_to_cancel, location, run_id, Claimer(waits=False)):
+                    return
+            except RunBusyError:
+                pass
+            await anyio.sleep(_LOOK_SECONDS)
+    raise RunBusyError(
+        f"The cancel of {run_id} is stored, but the process that has the run has not answered. The run ends "
+        "when that process wakes, or when another takes it over."
+    )

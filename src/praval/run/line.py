@@ -1,0 +1,106 @@
+"""A stored run's line to other processes and threads, which may read it, cancel it or ask it to leave."""
+
+import math
+from collections.abc import Callable
+from contextlib import aclosing
+from functools import partial
+
+import anyio
+
+from praval._concurrency import current_loop
+from praval.errors import RunBusyError, StoreError
+from praval.models import ModelEvent
+from praval.run.journal import ClaimedJournal
+from praval.run.model_turns import Batches
+from praval.run.pieces import Draft
+from praval.run.records import CancelPosted
+
+
+class RunLeft(StoreError):
+    """The run was asked to leave this process. It is whole in the store, where another may go on with it."""
+
+
+class Line:
+    """The `Correspondent` of a claim. Only `heed_news` and `carry` belong to the run's own task."""
+
+    def __init__(self, journal: ClaimedJournal) -> None:
+        self._reason_to_leave: StoreError | None = None
+        self._journal = journal
+        self._draft = Draft()
+        self._loop = current_loop()
+        self._scope: anyio.CancelScope | None = None
+        self._runs_tools = False
+        self._tools_end_at = math.inf
+        journal.correspond(self)
+
+    def take_pieces(self) -> tuple[list[str], int]:
+        return self._draft.take_pieces()
+
+    def on_posts(self) -> None:
+        for post in self._journal.mailbox.fetch():
+            if isinstance(post, CancelPosted):
+                self._wind_down(post.grace)
+
+    def on_displaced(self) -> None:
+        self._reason_to_leave = RunBusyError(
+            "Another caller has taken over the run, so this one has stopped."
+        )
+        self._wind_down(math.inf)
+
+    def leave(self) -> None:
+        self._reason_to_leave = RunLeft("The run has left this process, and can be resumed in another.")
+        self._wind_down(math.inf)
+
+    def _wind_down(self, grace: float) -> None:
+        """No tool starts any more. A request to the model ends now, and running tools get `grace` seconds."""
+        self._journal.is_winding_down = True
+        self._loop.call_soon(partial(self._set_deadline, grace))
+
+    def _set_deadline(self, grace: float) -> None:
+        self._tools_end_at = min(self._tools_end_at, self._loop.now() + grace)
+        self._limit_the_wait()
+
+    def _limit_the_wait(self) -> None:
+        if self._scope is None:
+            return
+        if self._runs_tools:
+            self._scope.deadline = self._tools_end_at
+        else:
+            self._scope.cancel()
+
+    def heed_news(self, note_interruption: Callable[[], None]) -> None:
+        """Between two actions: take the posts, or raise if the run must leave."""
+        journal = self._journal
+        if journal.state.phase == "finished":
+            return
+        if journal.is_winding_down:
+            note_interruption()
+        journal.note_posts()
+        if self._reason_to_leave is not None and not journal.state.was_cancelled:
+            raise self._reason_to_leave
+
+    async def carry(self, batches: Batches, *, runs_tools: bool) -> Batches:
+        """Pass on the events of one action, also to readers. It ends early if the run winds down."""
+        self._runs_tools = runs_tools
+        steps = self._journal.state.steps
+        self._draft.begin(steps if runs_tools else steps + 1)
+        async with aclosing(batches):
+            while (events := await self._next_of(batches)) is not None:
+                self._show(events)
+                yield events
+        self._draft.begin(0)
+
+    async def _next_of(self, batches: Batches) -> list[ModelEvent] | None:
+        try:
+            with self._loop.new_scope() as self._scope:
+                if self._journal.is_winding_down:
+                    self._limit_the_wait()
+                return await anext(batches, None)
+        finally:
+            self._scope = None
+        return None
+
+    def _show(self, events: list[ModelEvent]) -> None:
+        if events and events[0].type == "retry" and events[0].kind != "hedge":
+            self._draft.begin(self._journal.state.steps + 1)
+        self._draft.add(events)

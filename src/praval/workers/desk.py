@@ -1,0 +1,124 @@
+"""What an engine gets from its worker: the runs that are due, and the way to advance one."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from praval._portal import Latch
+from praval.errors import InterventionRequired, InvalidRequestError, NotFoundError, RunBusyError, StoreError
+from praval.run.endings import mark_failed
+from praval.run.line import RunLeft
+from praval.run.resuming import Takeover
+from praval.run.state import RunState
+from praval.run.stored_form import DamagedRecord
+from praval.run.stored_request import read_request
+from praval.store.catalogue import RunFilter
+from praval.store.location import StoreLocation
+from praval.store.log import Claimer, RunName
+from praval.store.schedule import DueRun, queue_of
+from praval.workers.engine import Advanced
+from praval.workers.recipe import Recipe
+
+log = logging.getLogger("praval")
+
+
+class _HasEnded(Exception):
+    """A run may be due more than once, and a failed one must not be tried again unasked."""
+
+
+class Desk:
+    """All of it runs on the worker's own loop."""
+
+    def __init__(self, recipe: Recipe, name: str, concurrency: int) -> None:
+        self._recipe = recipe
+        self._location = recipe.runtime.location
+        self.queue = queue_of(name, self._location.tenant)
+        self.concurrency = concurrency
+        self.is_on_postgres = self._location.is_on_postgres
+        self._advancing: set[Latch] = set()
+        self._is_closing = False
+
+    async def store_id(self) -> str:
+        return await self._location.call(lambda: self._location.open().schedule.store_id())
+
+    async def due_runs(self, *, only_free: bool = False) -> list[DueRun]:
+        return await self._location.call(lambda: self._location.open().schedule.due(self.queue, only_free))
+
+    async def mark_seen(self, run: DueRun, due_again: float | None = None) -> None:
+        await self._location.call(lambda: self._location.open().schedule.mark_seen(run, due_again))
+
+    def close(self) -> None:
+        """Ask every run to leave. Its running tools finish first."""
+        self._is_closing = True
+        for leave in list(self._advancing):
+            leave.set()
+
+    async def advance(
+        self, run: RunName, *, ticket: float | None = None, halt: Latch | None = None
+    ) -> Advanced:
+        """Drive the run until it ends or pauses. It raises only a cancel.
+
+        A claim with an earlier `ticket` is displaced. Once `halt` is set, the run leaves as at `close`.
+        """
+        if self._is_closing:
+            return Advanced("left")
+        leave = Latch()
+        if halt is not None:
+            halt.when_set(leave.set)
+        self._advancing.add(leave)
+        try:
+            return await self._advance(run, Claimer(waits=False, ticket=ticket), leave)
+        except RunBusyError:
+            return Advanced("busy")
+        except DamagedRecord as error:
+            log.error("%s", error)
+            return Advanced("refused")
+        except StoreError as error:
+            if not isinstance(error, RunLeft):
+                log.warning("%s will be tried again. %s", run.id, error)
+            return Advanced("left")
+        finally:
+            self._advancing.discard(leave)
+
+    async def _advance(self, run: RunName, claimer: Claimer, leave: Latch) -> Advanced:
+        store = self._location.for_tenant(run.tenant)
+        driver = None
+        try:
+            takeover = Takeover(await store.call(read_request, store, run.id), claimer, _require_open)
+            driver = await self._recipe.driver_for(
+                self._recipe.runtime_of(run.tenant), run.id, takeover, leave
+            )
+            await driver.result()
+        except InterventionRequired as pause:
+            return Advanced("paused", _first_deadline_of(pause))
+        except _HasEnded:
+            pass
+        except Exception as error:
+            if isinstance(error, StoreError) and not isinstance(error, NotFoundError):
+                raise
+            if isinstance(error, InvalidRequestError) and driver is not None and not driver.has_opened:
+                log.error("This worker leaves %s to another. %s", run.id, error)
+                return Advanced("refused")
+            await self._see_it_fail(store, run.id, claimer, error)
+        return Advanced("ended")
+
+    async def _see_it_fail(
+        self, store: StoreLocation, run_id: str, claimer: Claimer, error: Exception
+    ) -> None:
+        """A run marks itself as failed, unless it never opened or the store was away just then."""
+        found = await store.call(lambda: store.open().page_of_runs(RunFilter(run_id=run_id), None, 1))
+        if not found:
+            return  # It has been deleted.
+        log.error("The run %s has failed.", run_id, exc_info=error)
+        if found[0].row.status == "open":
+            await store.call(mark_failed, store, run_id, claimer, type(error).__name__)
+
+
+def _require_open(metadata: Mapping[str, Any] | None, state: RunState) -> None:
+    if state.phase == "finished" or state.failure is not None:
+        raise _HasEnded
+
+
+def _first_deadline_of(pause: InterventionRequired) -> float | None:
+    pending = [call for call in pause.interventions if call.state == "pending"]
+    return min((call.expires_at.timestamp() for call in pending if call.expires_at), default=None)

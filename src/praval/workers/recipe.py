@@ -1,0 +1,136 @@
+"""All that a worker's runs have alike, and that no store can hold: runtimes, tools, hooks and `deps`."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from praval._concurrency import in_thread
+from praval._portal import Latch
+from praval.agent import Agent
+from praval.agent.turns import AgentTurns
+from praval.conversations.conversation import Conversation
+from praval.conversations.stored import StoredConversation
+from praval.errors import ConfigurationError, InvalidRequestError
+from praval.models import ModelRequest
+from praval.models.names import checked_name
+from praval.models.plain_arguments import require_flag
+from praval.run.driver import Driver
+from praval.run.durable_run import DurableRun
+from praval.run.resuming import Takeover
+from praval.run.stored_request import holds_a_credential
+from praval.runtime.local_tools import remember_types_of
+from praval.runtime.model_runtime import ModelRuntime
+
+RuntimeFor = Callable[[str], ModelRuntime]
+
+_CODE = ("tools", "hooks", "response_schema", "deps", "compaction")
+_RESUME_FLAGS = ("accept_changed_tools", "accept_changed_hooks", "accept_changed_model")
+
+
+class Recipe:
+    """Makes the runs of one worker: those that it stores, and those that it takes up."""
+
+    def __init__(
+        self, served: ModelRuntime | Agent[Any], runtime_for: RuntimeFor | None, options: Mapping[str, Any]
+    ) -> None:
+        self.agent = served if isinstance(served, Agent) else None
+        self.runtime = served.runtime if isinstance(served, Agent) else served
+        self._runtime_for = runtime_for
+        self._flags = {name: options[name] for name in _RESUME_FLAGS if name in options}
+        self._fields = {name: value for name, value in options.items() if name not in _RESUME_FLAGS}
+        for name, value in self._flags.items():
+            require_flag(name, value)
+        for name in ("messages", "run_id"):
+            if name in options:
+                raise ConfigurationError(f"A worker takes no `{name}`. Pass it to `start`, for one run.")
+        checked = ModelRequest(messages="A mistake shows now, and not at the first run.", **self._fields)
+        for name in self._fields.keys() & {"tools", "hooks"}:
+            self._fields[name] = getattr(checked, name)  # They may have come as iterators.
+        remember_types_of(self._fields.get("tools"))
+
+    def runtime_of(self, tenant: str | None) -> ModelRuntime:
+        own = self.runtime.location
+        if tenant is None or tenant == own.tenant:
+            return self.runtime
+        if own.tenant is not None:
+            raise ConfigurationError("This worker's runtime has a tenant, and serves no other.")
+        if self._runtime_for is None:
+            return self.runtime.with_options(tenant=tenant)
+        runtime = self._runtime_for(tenant)
+        is_runtime = isinstance(runtime, ModelRuntime)
+        if not is_runtime or (runtime.location.address.text, runtime.location.tenant) != (
+            own.address.text,
+            tenant,
+        ):
+            raise ConfigurationError(
+                "runtime_for must give a runtime with that tenant and the worker's store, such as "
+                "runtime.with_options(tenant=tenant, api_key=...)."
+            )
+        return runtime
+
+    def new_run(
+        self, runtime: ModelRuntime, prompt: Any, conversation: str | None, options: Mapping[str, Any]
+    ) -> DurableRun:
+        _require_storable(prompt, options)
+        own_fields = prompt.model_fields_set if isinstance(prompt, ModelRequest) else ()
+        fields = {name: value for name, value in self._fields.items() if name not in own_fields}
+        fields |= options
+        if self.agent is None:
+            if conversation is not None:
+                raise InvalidRequestError("A conversation needs an agent. Make the worker with one.")
+            return runtime.runs.for_a_worker(prompt, fields, None)
+        if conversation is None:
+            conversation = self.agent.conversation
+        turns = self._turns(runtime, conversation)
+        link, messages = turns.new(prompt, fields)
+        return runtime.runs.for_a_worker(messages, turns.fields(fields), link)
+
+    async def driver_for(
+        self, runtime: ModelRuntime, run_id: str, takeover: Takeover, leave: Latch
+    ) -> Driver:
+        request = takeover.request
+        # The run has its plain fields in the store, and those may be its own.
+        given = {"tools", "hooks", "response_schema", "deps", *request.withheld}
+        fields = {name: value for name, value in self._fields.items() if name in given}
+        if _is_a_function(fields.get("deps")):
+            fields["deps"] = await _called(
+                fields["deps"], runtime.location.tenant, dict(request.metadata or {})
+            )
+        point = request.origin.conversation
+        link = None if self.agent is None else self._turns(runtime, point.name if point else None).resumed()
+        return runtime.runs.taken_up(run_id, fields | self._flags, link, takeover, leave)
+
+    def _turns(self, runtime: ModelRuntime, conversation: str | None) -> AgentTurns:
+        assert self.agent is not None
+        if conversation is None:
+            return replace(self.agent.turns, conversation=Conversation())
+        stored = StoredConversation(runtime.location, checked_name("conversation", conversation))
+        return replace(self.agent.turns, conversation=stored)
+
+
+def _require_storable(prompt: Any, options: Mapping[str, Any]) -> None:
+    given = dict(prompt) if isinstance(prompt, ModelRequest) else {}
+    given = {name: value for name, value in given.items() if name in prompt.model_fields_set} | dict(options)
+    for name in _CODE:
+        if name in given:
+            raise InvalidRequestError(
+                f"`{name}` cannot be stored with one run, for any worker to go on with. Pass it to Worker."
+            )
+    if holds_a_credential(given.get("provider_options")):
+        raise InvalidRequestError(
+            "These provider_options hold a credential, which is never stored. Pass them to Worker."
+        )
+
+
+def _is_a_function(deps: object) -> bool:
+    """Not just anything that can be called, since a factory of sessions is a common `deps`."""
+    return inspect.isroutine(deps) or isinstance(deps, partial)
+
+
+async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    value = await in_thread(function, *arguments)  # It may well ask a database.
+    return await value if inspect.isawaitable(value) else value

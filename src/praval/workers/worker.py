@@ -1,0 +1,272 @@
+"""`Worker`: owns the tasks of durable runs, so that they outlive whoever asked for them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, Self, Unpack
+
+import anyio
+from anyio.abc import TaskStatus
+
+from praval._concurrency import task_group
+from praval.agent import Agent
+from praval.agent.turn_methods import UserInput
+from praval.errors import ConfigurationError, InvalidRequestError, RunBusyError
+from praval.models import RequestOptions, ResumeOptions
+from praval.models.settings import require_number
+from praval.run.endings import reopen
+from praval.run.uncancellable import to_the_end
+from praval.runtime.model_runtime import ModelRuntime
+from praval.runtime.runs import Prompt
+from praval.store.catalogue import RunFilter
+from praval.store.location import StoreLocation
+from praval.store.schedule import checked_worker_name
+from praval.store.view import not_found
+from praval.workers.desk import Desk
+from praval.workers.engine import Engine
+from praval.workers.local import LocalEngine
+from praval.workers.recipe import Recipe, RuntimeFor
+from praval.workers.temporal.settings import Temporal
+
+
+class Worker:
+    """Advances durable runs in the background, for as long as its `async with` block lasts.
+
+    It goes on with its runs once they are approved, and takes up those of a worker of the same name that has
+    died or left. Leaving the block lets running tools finish, and leaves the rest for the next worker.
+
+    Args:
+        served: The runtime that its runs use, or the agent whose turns they are.
+        name: Workers of one name share their runs, so they must have the same tools. The default is the
+            agent's name, or `"default"`.
+        engine: `"temporal://host:7233"` or a `Temporal`, for many machines. By default no server is needed.
+        concurrency: How many runs it advances at once. With 0 it only starts runs, for other workers.
+        runtime_for: Gives the runtime of a tenant, as with that tenant's key. The default is
+            `runtime.with_options(tenant=tenant)`.
+        shutdown_timeout: How many seconds running tools get once the block is left. By default they get
+            as long as they take.
+        **options: `tools` and other request fields for every run, and the `accept_changed` flags of
+            `resume`. `deps` may be a function of a run's tenant and metadata, sync or async.
+
+    Raises:
+        ConfigurationError: An option is wrong. On entering: Temporal or its extra is missing.
+        InvalidRequestError: A request field is wrong.
+        StoreError: On entering, if the store cannot be used.
+
+    Example:
+        ```python
+        async with Worker(runtime, tools=[refund]) as worker:
+            run_id = await worker.start("Refund order 7.")
+            async for cursor, event in runtime.afollow(run_id):
+                print(event.type)
+        ```
+    """
+
+    def __init__(
+        self,
+        served: ModelRuntime | Agent[Any],
+        *,
+        name: str | None = None,
+        engine: str | Temporal | None = None,
+        concurrency: int = 1000,
+        runtime_for: RuntimeFor | None = None,
+        shutdown_timeout: float | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> None:
+        if not isinstance(served, ModelRuntime | Agent):
+            raise ConfigurationError(
+                f"A worker needs a ModelRuntime or an Agent, not {type(served).__name__}."
+            )
+        if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 0:
+            raise ConfigurationError("concurrency must be a whole number, 0 or more.")
+        if shutdown_timeout is not None:
+            require_number("Worker", "shutdown_timeout", shutdown_timeout, allow_zero=True)
+        if runtime_for is not None and not callable(runtime_for):
+            raise ConfigurationError("runtime_for must be a function that gives a tenant's runtime.")
+        self._recipe = Recipe(served, runtime_for, options)
+        self.agent = self._recipe.agent
+        """The agent that it serves, if it was given one."""
+        usual_name = self.agent.name if self.agent else "default"
+        self.name = checked_worker_name(usual_name if name is None else name)
+        self._temporal = _temporal_in(engine)
+        self._concurrency = concurrency
+        self._shutdown_timeout = shutdown_timeout
+        self._block: AbstractAsyncContextManager[None] | None = None
+        self._at_work: tuple[Desk, Engine] | None = None
+
+    def __repr__(self) -> str:
+        return f"Worker({self.agent or self._recipe.runtime!r}, name={self.name!r})"
+
+    def runtime_of(self, tenant: str | None) -> ModelRuntime:
+        """Give the runtime that sees a tenant's runs, for `follow`, `approve` and the rest.
+
+        Args:
+            tenant: As it was given to `start`.
+
+        Returns:
+            The runtime that those runs use.
+
+        Raises:
+            ConfigurationError: The worker's own runtime has another tenant.
+
+        Example:
+            ```python
+            await worker.runtime_of("acme").acancel(run_id)
+            ```
+        """
+        return self._recipe.runtime_of(tenant)
+
+    async def start(
+        self,
+        prompt: Prompt | UserInput,
+        *,
+        tenant: str | None = None,
+        conversation: str | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> str:
+        """Store a new run, which this worker or another of its name then advances.
+
+        With the `run_id` and the prompt of an earlier run it starts nothing, unless that run has failed.
+
+        Args:
+            prompt: What you would give to `invoke`, or to an agent's `generate`.
+            tenant: Whose run it is. The default is the tenant of the worker's runtime.
+            conversation: The stored conversation that it is a turn of. The worker must serve an agent.
+            **options: `run_id`, and request fields that can be stored, such as `metadata`. Tools, hooks,
+                `deps`, `response_schema` and `compaction` are the worker's.
+
+        Returns:
+            The run's id, once the run is safe in the store.
+
+        Raises:
+            InvalidRequestError: The request is invalid, or its `run_id` was begun with another prompt.
+            ConfigurationError: The worker's block has not been entered.
+
+        Example:
+            ```python
+            run_id = await worker.start("Refund order 7.", run_id="order-7", tenant="acme")
+            ```
+        """
+        desk, engine = self._require_block()
+        runtime = self.runtime_of(tenant)
+        run = self._recipe.new_run(runtime, prompt, conversation, options)
+        if not await run.submit(desk.queue):
+            await runtime.location.call(_make_due_again, runtime.location, run.id, desk.queue)
+        engine.nudge()
+        return run.id
+
+    async def retry(self, run_id: str, *, tenant: str | None = None) -> None:
+        """Go on with a run that has failed, from its log. Any other run stays as it is.
+
+        Args:
+            run_id: A run that a worker of this name has started.
+            tenant: As it was given to `start`.
+
+        Raises:
+            NotFoundError: The store has no such run.
+            InvalidRequestError: The run is not this worker's.
+
+        Example:
+            ```python
+            for run in await runtime.alist_runs(status="failed"):
+                await worker.retry(run.id)
+            ```
+        """
+        desk, engine = self._require_block()
+        location = self.runtime_of(tenant).location
+        await location.call(_make_due_again, location, run_id, desk.queue)
+        engine.nudge()
+
+    def _require_block(self) -> tuple[Desk, Engine]:
+        if self._at_work is None:
+            raise ConfigurationError("The worker is not running. Call this inside `async with worker:`.")
+        return self._at_work
+
+    async def __aenter__(self) -> Self:
+        if self._block is not None:
+            raise ConfigurationError("The worker is running already. Make another for a second block.")
+        self._block = self._working()
+        try:
+            await self._block.__aenter__()
+        except BaseException:
+            self._block = None
+            raise
+        return self
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        assert self._block is not None
+        try:
+            return await self._block.__aexit__(*exception)
+        finally:
+            self._block = None
+
+    @asynccontextmanager
+    async def _working(self) -> AsyncIterator[None]:
+        desk = Desk(self._recipe, self.name, self._concurrency)
+        engine = _engine_for(self._temporal, desk)
+        scope = anyio.CancelScope()
+        async with _kept_open(self._recipe.runtime.location), task_group() as group:
+            await group.start(_serve, engine, scope)
+            # However the block ends, even by a cancel, no tool is cut off half-way.
+            scope.shield = True
+            self._at_work = (desk, engine)
+            try:
+                yield
+            finally:
+                self._at_work = None
+                desk.close()
+                engine.stop()
+                if self._shutdown_timeout is not None:
+                    scope.deadline = anyio.current_time() + self._shutdown_timeout
+
+
+async def _serve(engine: Engine, scope: anyio.CancelScope, *, task_status: TaskStatus[None]) -> None:
+    with scope:
+        await engine.serve(task_status=task_status)
+
+
+@asynccontextmanager
+async def _kept_open(location: StoreLocation) -> AsyncIterator[None]:
+    """A store closes its connections when idle, and a worker would open them again for each look."""
+    await location.call(lambda: location.open().prepare())
+    database = location.open().database
+    database.add_user()
+    try:
+        yield
+    finally:
+        await to_the_end(database.remove_user)
+
+
+def _make_due_again(location: StoreLocation, run_id: str, queue: str) -> None:
+    store = location.open()
+    found = store.page_of_runs(RunFilter(run_id=run_id), None, 1)
+    if not found:
+        raise not_found("run", run_id)
+    if found[0].worker != queue:
+        raise InvalidRequestError(
+            f"The run {run_id} was not started by a worker of this name. Resume it, or use another run_id."
+        )
+    if found[0].row.status == "failed":
+        with suppress(RunBusyError):  # Somebody else is going on with it.
+            reopen(location, run_id)
+    if found[0].row.status != "finished":
+        store.schedule.wake(found[0].row.number)
+
+
+def _temporal_in(engine: object) -> Temporal | None:
+    if engine is None or isinstance(engine, Temporal):
+        return engine
+    if not isinstance(engine, str):
+        raise ConfigurationError("engine must be a temporal:// URL, a Temporal, or None for no server.")
+    return Temporal.from_url(engine)
+
+
+def _engine_for(temporal: Temporal | None, desk: Desk) -> Engine:
+    if temporal is None:
+        return LocalEngine(desk)
+    try:
+        from praval.workers.temporal.engine import TemporalEngine
+    except ImportError:
+        raise ConfigurationError.missing_extra("A worker on Temporal", "temporal") from None
+    return TemporalEngine(temporal, desk)
