@@ -18,7 +18,7 @@ def workflow_id(store_id: str, run: RunName) -> str:
 
 
 def task_queue(store_id: str, queue: str) -> str:
-    """`praval/<store>/<worker's name>/<hash>`. The hash tells apart the workers of one name in two tenants."""
+    """`praval/<store>/<worker's name>/<hash>`. The hash keeps two tenants' workers of one name apart."""
     return _joined([store_id, name_of_worker(queue), _digest(queue)], _LONGEST_TASK_QUEUE)
 
 
