@@ -1,0 +1,219 @@
+"""One visitor's conversation: what they may read of it, and what they may do to it."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from praval.durable import RunExport, RunInfo
+from praval.errors import AlreadyDecidedError, InvalidRequestError, NotFoundError
+from praval.models import Intervention, ModelMessage
+from praval.ui.refusals import RequestRefused, edit_refused
+from praval.ui.shown import UNFINISHED, Disclosure, ShownTurn, approvals_in, ended_calls_in
+from praval.ui.stored_turns import needs_its_log, split_into_turns, without_void_replies
+from praval.ui.submissions import Question, Submission, Verdict, malformed
+from praval.ui.visitors import Visitor
+from praval.workers import Worker
+
+log = logging.getLogger("praval")
+
+_ENDED = ("finished", "cancelled", "failed")
+
+
+class Watch(NamedTuple):
+    """The run that a response follows, as it stood then, and what the browser has of it already."""
+
+    run: RunExport
+    steps_held: int = 0
+    decided: Sequence[Intervention] = ()
+
+
+class Chat:
+    """Every name that it looks up begins with `name`, within the tenant, so it reaches nobody else's."""
+
+    def __init__(self, worker: Worker, visitor: Visitor, name: str, disclosure: Disclosure) -> None:
+        self.runtime = worker.runtime_of(visitor.tenant)
+        self.visitor = visitor
+        self.name = name
+        self.disclosure = disclosure
+        self._worker = worker
+
+    def _run_id(self, message_id: str) -> str:
+        return f"{self.name}:{message_id}"
+
+    def _message_id(self, run_id: str | None) -> str | None:
+        """It is `None` for a run that was not started for a message of this conversation."""
+        prefix = self._run_id("")
+        return run_id.removeprefix(prefix) if run_id and run_id.startswith(prefix) else None
+
+    async def _latest_run(self) -> RunInfo | None:
+        runs = await self.runtime.alist_runs(conversation=self.name, limit=1)
+        return runs[0] if runs else None
+
+    async def _find_run(self, run_id: str) -> RunInfo | None:
+        runs = await self.runtime.alist_runs(run_id=run_id, limit=1)
+        return runs[0] if runs else None
+
+    async def was_cancelled(self, run_id: str) -> bool:
+        run = await self._find_run(run_id)
+        return run is not None and run.status == "cancelled"
+
+    def question_in(self, run: RunExport) -> ShownTurn:
+        return ShownTurn(self._message_id(run.info.id) or run.info.id, run.prompt[0])
+
+    async def history(self) -> list[ShownTurn]:
+        # The runs are read first, or a turn that ends in between would be in neither list.
+        runs = {run.id: run for run in await self.runtime.alist_runs(conversation=self.name, limit=None)}
+        unfinished = [run for run in reversed(runs.values()) if run.status not in _ENDED]
+        turns: list[ShownTurn] = []
+        for messages in split_into_turns(await self._stored_messages()):
+            run = runs.get(messages[0].run_id or "")
+            if run is None or run.status in _ENDED:
+                turns.append(await self._ended_turn(messages, run, len(turns)))
+        for run in unfinished:
+            turns.append(await self._unfinished_turn(run))
+        return turns
+
+    async def _stored_messages(self) -> list[ModelMessage]:
+        try:
+            return (await self.runtime.aexport_conversation(self.name)).messages
+        except NotFoundError:
+            return []
+
+    async def _ended_turn(
+        self, messages: list[ModelMessage], run: RunInfo | None, position: int
+    ) -> ShownTurn:
+        """A turn outlives its run, which may have been pruned."""
+        question, *answer = messages
+        turn = ShownTurn(self._message_id(question.run_id) or f"turn:{position}", question, "finished")
+        if run is not None and run.status in ("cancelled", "failed"):
+            turn.status = run.status
+        export = await self.runtime.aexport_run(run.id) if run and needs_its_log(answer) else None
+        self._add_answer(turn, answer, export)
+        for call in turn.open_calls():
+            call.result = UNFINISHED
+        return turn
+
+    async def _unfinished_turn(self, run: RunInfo) -> ShownTurn:
+        """The answer of a turn that is running comes from its stream."""
+        export = await self.runtime.aexport_run(run.id)
+        turn = self.question_in(export)
+        if export.info.status == "paused":
+            turn.status = "paused"
+            # The messages also have a stand-in for each result that is still to come.
+            ended = ended_calls_in(export)
+            answer = [
+                message
+                for message in export.response.messages
+                if message.role != "tool" or message.tool_call_id in ended
+            ]
+            self._add_answer(turn, answer, export)
+            for intervention in await self.runtime.apending(run.id):
+                turn.mark_waiting(intervention, self.visitor)
+        return turn
+
+    def _add_answer(self, turn: ShownTurn, answer: list[ModelMessage], run: RunExport | None) -> None:
+        approvals = {} if run is None else approvals_in(run)
+        self.disclosure.add_steps(turn, without_void_replies(answer, run), approvals)
+
+    async def rejoin(self, message_id: str | None) -> Watch | None:
+        """The turn of this message, or else the one that is unfinished."""
+        if message_id is not None:
+            run = await self._find_run(self._run_id(message_id))
+        else:
+            run = await self._latest_run()
+            if run is not None and run.status in _ENDED:
+                return None
+        return None if run is None else Watch(await self.runtime.aexport_run(run.id))
+
+    async def cancel(self) -> None:
+        for run in await self.runtime.alist_runs(conversation=self.name):
+            if run.status not in _ENDED:
+                await self.runtime.acancel(run.id)
+
+    async def submit(self, submission: Submission) -> Watch:
+        """Everything is checked before anything is changed."""
+        latest = await self._latest_run()
+        open_run = None if latest is None or latest.status in _ENDED else latest.id
+        checked = [(verdict, await self._checked_call(verdict, open_run)) for verdict in submission.verdicts]
+        if submission.question is not None:
+            run_id = await self._ask(submission.question, latest, submission.is_regeneration)
+        elif latest is not None:
+            run_id = latest.id
+        else:
+            raise malformed("This conversation has no turn yet. The last message must be the user's.")
+        decided = [
+            await self._decide(verdict, call) if _waits_in(call, open_run) else call
+            for verdict, call in checked
+            if _turn_run_of(call) == run_id
+        ]
+        return Watch(await self.runtime.aexport_run(run_id), submission.steps_held, decided)
+
+    async def _ask(self, question: Question, latest: RunInfo | None, is_regeneration: bool) -> str:
+        run_id = self._run_id(question.id)
+        is_repeated = latest is not None and latest.id == run_id
+        if latest is not None and is_repeated:
+            # A client's "try again" is a regeneration, and a turn that has failed has no answer to replace.
+            if is_regeneration and latest.status != "failed":
+                raise edit_refused()
+        elif await self._find_run(run_id) is not None:
+            raise edit_refused()
+        elif latest is not None and latest.status not in _ENDED:
+            raise RequestRefused(
+                "turn_unfinished", "The last message is still being answered. Wait for that, or cancel it."
+            )
+        metadata: dict[str, Any] = {**self.visitor.metadata, "user": self.visitor.user}
+        try:
+            return await self._worker.start(
+                [question.message],
+                run_id=run_id,
+                tenant=self.visitor.tenant,
+                conversation=self.name,
+                metadata=metadata,
+            )
+        except NotFoundError:  # The id is that of a run which has been pruned or deleted.
+            raise edit_refused() from None
+        except InvalidRequestError as error:
+            if is_repeated:
+                raise edit_refused() from None
+            log.warning("A message to %s was refused: %s", self.name, error)
+            raise malformed("The assistant cannot take this message.") from None
+
+    async def _checked_call(self, verdict: Verdict, open_run: str | None) -> Intervention:
+        unknown = RequestRefused("unknown_call", "This conversation has no such call.")
+        try:
+            call = await self.runtime.aintervention(verdict.id)
+        except NotFoundError:
+            raise unknown from None
+        if self._message_id(_turn_run_of(call)) is None:
+            raise unknown
+        if not _waits_in(call, open_run):
+            _require_agreement(verdict, call)
+        elif call.tool_call.name not in self.visitor.may_approve:
+            raise RequestRefused("not_allowed", "You may not decide this call. It waits for someone else.")
+        return call
+
+    async def _decide(self, verdict: Verdict, call: Intervention) -> Intervention:
+        reviewer = self.visitor.user
+        try:
+            if verdict.approved:
+                return await self.runtime.aapprove(call.id, reviewer=reviewer)
+            return await self.runtime.areject(call.id, reason=verdict.reason, reviewer=reviewer)
+        except AlreadyDecidedError:
+            call = await self.runtime.aintervention(call.id)
+        _require_agreement(verdict, call)
+        return call
+
+
+def _turn_run_of(call: Intervention) -> str:
+    return call.outer_run_id or call.run_id
+
+
+def _waits_in(call: Intervention, open_run: str | None) -> bool:
+    return call.state == "pending" and _turn_run_of(call) == open_run
+
+
+def _require_agreement(verdict: Verdict, call: Intervention) -> None:
+    """Clients repeat a decision until they see the call end. That changes nothing, so it is let through."""
+    action = "approve" if verdict.approved else "reject"
+    if not verdict.is_dismissal and not any(decision.action == action for decision in call.decisions):
+        raise RequestRefused("already_decided", "This call no longer waits for a decision.")

@@ -1,0 +1,128 @@
+"""Making an app, mounting it, and what it keeps."""
+
+import json
+import subprocess
+import sys
+from datetime import timedelta
+
+import httpx
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from praval import Agent, ModelRuntime, Worker
+from praval.errors import ConfigurationError
+from praval.testing import ScriptedProvider
+from praval.ui import Visitor, vercel
+from tests.ui.shop import NoDrafts, call, events_of, headers_of, identify, refusal_of, text_of
+
+HELLO = {"id": "c1", "messages": [{"id": "m1", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}
+
+
+@pytest.fixture
+def agent(tmp_path):
+    with ModelRuntime(ScriptedProvider("Hello."), store=tmp_path / "runs.db") as runtime:
+        yield Agent("clerk", runtime)
+
+
+def client_of(app):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test", headers=headers_of())
+
+
+@pytest.mark.anyio
+async def test_a_mounted_app_needs_its_lifespan(agent):
+    async def identify_later(request):
+        return Visitor("ada")
+
+    chat = vercel.app(agent, identify=identify_later, path="/chat")
+    site = Starlette(routes=[Mount("/api", chat)], lifespan=chat.lifespan)
+    async with client_of(site) as client:
+        with pytest.raises(ConfigurationError, match=r"lifespan=chat\.lifespan"):
+            await client.post("/api/chat", json=HELLO)
+        async with site.router.lifespan_context(site):
+            assert text_of(await client.post("/api/chat", json=HELLO)) == "Hello."
+            assert (await client.get("/api/chat/c1/stream")).status_code == 204
+
+
+@pytest.mark.anyio
+async def test_a_worker_is_entered_by_its_owner(agent):
+    async with Worker(agent) as worker:
+        chat = vercel.app(worker, identify=identify)
+        async with chat.router.lifespan_context(chat), client_of(chat) as client:
+            assert text_of(await client.post("/", json=HELLO)) == "Hello."
+            other = vercel.app(Worker(Agent("other", agent.runtime)), identify=identify)
+        async with client_of(other) as client:
+            assert (await client.get("/c1")).json()["messages"] == []
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"identify": None},
+        {"path": "chat"},
+        {"tool_results": "false"},
+        {"max_body_bytes": 0},
+        {"keep_alive": None},
+    ],
+    ids=lambda wrong: next(iter(wrong)),
+)
+def test_a_wrong_setting_is_named(agent, wrong):
+    with pytest.raises(ConfigurationError, match=next(iter(wrong))):
+        vercel.app(agent, **{"identify": identify} | wrong)
+
+
+def test_only_an_agent_can_be_served(agent):
+    for wrong in (agent.runtime, Worker(agent.runtime)):
+        with pytest.raises(ConfigurationError, match="needs an Agent"):
+            vercel.app(wrong, identify=identify)
+
+
+@pytest.mark.parametrize("wrong", [{"user": ""}, {"user": 7}, {"tenant": ""}, {"may_approve": "refund"}])
+def test_a_wrong_visitor_is_refused(wrong):
+    with pytest.raises(ConfigurationError, match=next(iter(wrong))):
+        Visitor(**{"user": "ada"} | wrong)
+
+
+@pytest.mark.slow
+def test_the_missing_extra_is_named():
+    code = "import sys; sys.modules['starlette'] = None; import praval.ui.vercel"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "ConfigurationError: praval.ui needs the ui extra" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_conversation_outlives_its_runs_and_can_be_deleted(open_shop, store):
+    shop = open_shop(
+        call("look_up"), "Draft.", "Found.", "Anew.", store=store, agent_options={"hooks": [NoDrafts()]}
+    )
+    events_of(shop.say())
+    before = shop.history()
+    assert shop.runtime.prune(timedelta(0)) == 1
+    assert shop.history() == before
+    assert refusal_of(shop.say()) == (409, "cannot_edit")
+    shop.runtime.delete_conversation(shop.app.conversation_name("ada", "c1"))
+    assert shop.history()["messages"] == []
+    assert refusal_of(shop.say()) == (409, "cannot_edit")
+    assert text_of(shop.say(id="m2")) == "Anew."
+
+
+@pytest.mark.slow
+def test_progress_can_be_kept_from_the_browser(open_shop):
+    shop = open_shop(call("pack"), "Done.", tool_progress=False, keep_alive=0.2)
+    lines = []
+    with shop.http.stream("POST", shop.api, json=shop.body(shop.message()), headers=headers_of()) as answer:
+        for line in answer.iter_lines():
+            lines.append(line)
+            if line == ": keep-alive":
+                shop.gate.set()
+    assert "Done." in "".join(lines)
+    assert "packed" not in "".join(lines)
+
+
+@pytest.mark.slow
+def test_half_a_character_is_mended(open_shop):
+    shop = open_shop("Hello.")
+    headers = headers_of() | {"content-type": "application/json; charset=utf-8"}
+    answer = shop.http.post(shop.api, content=json.dumps(shop.body(shop.message("a\ud83d"))), headers=headers)
+    assert text_of(answer) == "Hello."
+    assert shop.model.requests[0].messages[-1].text == "a\ufffd"
