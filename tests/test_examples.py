@@ -1,20 +1,17 @@
 """The programs in examples/ run."""
 
-import json
 import os
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 
 from praval.testing import Reply
+from tests.browser.desk import fresh_copy
 from tests.shaping.helpers import call
 from tests.support.obliging import environment, oblige
-from tests.support.server import Response, sse, wait_until
 from tests.support.speakers import say
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -28,7 +25,7 @@ OUTPUTS = {
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "web_service", "coding_agent"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "coding_agent"}
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -41,38 +38,18 @@ def test_script(server, name):
     assert done.stderr == "" and all(expected in done.stdout for expected in OUTPUTS[name])
 
 
-@pytest.fixture
-def web(server, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "uvicorn", "--app-dir", str(EXAMPLES), "web_service:app"]
-        command += ["--fd", str(listener.fileno()), "--log-level", "warning"]
-        env = os.environ | environment(server) | {"PRAVAL_STORE": str(tmp_path / "db")}
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with (
-            subprocess.Popen(
-                command, env=env, pass_fds=[listener.fileno()], stderr=subprocess.PIPE
-            ) as process,
-            httpx.Client(base_url=url, trust_env=False, timeout=30) as client,
-        ):
-            yield client
-            process.terminate()
-            assert process.stderr.read() == b""
+@pytest.mark.slow
+def test_the_support_desk_says_that_it_needs_npm(tmp_path):
+    """The rest of it is tested in tests/browser."""
+    command = [sys.executable, str(fresh_copy(tmp_path))]
+    done = subprocess.run(command, env=os.environ | {"PATH": ""}, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and done.stderr.startswith(
+        "The page is built with npm, which is not on PATH."
+    )
 
 
-def test_web_service(server, web):
-    server.default = oblige
-    assert "<form>" in web.get("/").text
-    pause = web.post("/ask", json={"text": "Refund B7."}).json()
-    [id] = pause["calls"]
-    assert [web.post(f"/calls/{id}", json={"approve": True}).status_code for _ in range(2)] == [200, 409]
-    lines = web.post(f"/runs/{pause['run_id']}").text.splitlines()
-    assert "".join(json.loads(line)["text"] for line in lines) == ANSWER.strip()
-    assert b"Refunded 9.5 for B7." in server.requests[-1].body
-
-    server.queue(Response([sse({"type": "response.output_text.delta", "delta": "Endless"})], end="hang"))
-    with web.stream("POST", "/ask", json={"text": "Hi"}) as response:
-        assert "Endless" in next(response.iter_lines()) and server.answering
-    assert wait_until(lambda: not server.answering, 5)
+def test_the_support_desks_lock_file_names_no_registry():
+    assert '"resolved"' not in (EXAMPLES / "support_desk" / "page" / "package-lock.json").read_text()
 
 
 def test_coding_agent(server, tmp_path):
