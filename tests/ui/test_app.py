@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from datetime import timedelta
+from itertools import count
 
 import httpx
 import pytest
@@ -14,7 +15,7 @@ from praval import Agent, ModelRuntime, Worker
 from praval.errors import ConfigurationError
 from praval.testing import ScriptedProvider
 from praval.ui import Visitor, vercel
-from tests.ui.shop import NoDrafts, call, events_of, headers_of, identify, refusal_of, text_of
+from tests.ui.shop import PNG, NoDrafts, call, events_of, headers_of, identify, refusal_of, text_of
 
 HELLO = {"id": "c1", "messages": [{"id": "m1", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}
 
@@ -126,3 +127,22 @@ def test_half_a_character_is_mended(open_shop):
     answer = shop.http.post(shop.api, content=json.dumps(shop.body(shop.message("a\ud83d"))), headers=headers)
     assert text_of(answer) == "Hello."
     assert shop.model.requests[0].messages[-1].text == "a\ufffd"
+
+
+@pytest.mark.slow
+def test_a_post_can_be_repeated_after_the_visitors_metadata_has_changed(open_shop):
+    requests = count()
+    shop = open_shop("Hello.", identify=lambda request: Visitor("ada", metadata={"request": next(requests)}))
+    assert [text_of(shop.say()), text_of(shop.say())] == ["Hello.", "Hello."]
+
+
+@pytest.mark.slow
+def test_an_attachment_that_the_model_cannot_read_is_refused(open_shop):
+    shop = open_shop("Hello.", runtime_options={"capabilities": {"image_input": False}})
+    url = f"data:image/png;base64,{PNG}"
+    chart = {
+        "parts": [{"type": "file", "url": url}],
+        "content": [{"type": "image", "source": {"type": "url", "value": url}}],
+    }
+    assert refusal_of(shop.post(shop.body(shop.message() | chart))) == (400, "bad_request")
+    assert text_of(shop.say(id="m2")) == "Hello."

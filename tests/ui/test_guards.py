@@ -12,6 +12,9 @@ from tests.ui.shop import PNG, NoDrafts, call, events_of, headers_of, refusal_of
 
 JSON = {"content-type": "application/json"}
 
+# These guards are in the code that both apps share, so the quick run tries them on one.
+shared = pytest.mark.parametrize("protocol", ["vercel", pytest.param("ag_ui", marks=pytest.mark.slow)])
+
 
 def test_a_stranger_gets_nothing(open_shop):
     shop = open_shop()
@@ -42,6 +45,7 @@ def test_the_model_sees_the_stored_history_and_not_the_browsers(open_shop):
     assert shop.runtime.list_runs()[0].metadata == {"plan": "pro", "user": "ada"}
 
 
+@shared
 def test_a_repeated_post_starts_nothing_and_an_edit_is_refused(open_shop):
     shop = open_shop("One.", "Two.")
     assert [text_of(shop.say("First")), text_of(shop.say("First"))] == ["One.", "One."]
@@ -51,6 +55,7 @@ def test_a_repeated_post_starts_nothing_and_an_edit_is_refused(open_shop):
     assert len(shop.model.requests) == 2
 
 
+@shared
 def test_only_a_permitted_decision_on_a_waiting_call_of_the_conversation_counts(open_shop):
     shop = open_shop([call("refund"), call("close_account")], "Done.")
     ada = {"tenant": "acme", "may": "refund"}
@@ -72,6 +77,9 @@ def test_only_a_permitted_decision_on_a_waiting_call_of_the_conversation_counts(
     ]
     assert {refusal_of(answer) for answer in answers} == {(404, "unknown_call")}
     assert refusal_of(shop.post(shop.decisions({waiting["refund"]: "false"}), **ada)) == (400, "bad_request")
+    twice = shop.decisions({waiting["refund"]: True, "again": False})
+    twice = json.loads(json.dumps(twice).replace("again", waiting["refund"]))
+    assert refusal_of(shop.post(twice, **ada)) == (400, "bad_request")
     assert shop.waiting("acme") == waiting
 
     runtime = shop.app.worker.runtime_of("acme")
@@ -88,6 +96,7 @@ def test_only_a_permitted_decision_on_a_waiting_call_of_the_conversation_counts(
     assert [decision.reviewer for decision in runtime.intervention(waiting["refund"]).decisions] == ["ada"]
 
 
+@shared
 def test_the_same_id_is_another_conversation_for_another_user_or_tenant(open_shop):
     shop = open_shop(call("refund"), "For Bob.")
     events_of(shop.say("Private", tenant="acme", may="refund"))
@@ -165,6 +174,7 @@ def test_only_inline_attachments_are_taken(open_shop, host):
 
 
 @pytest.mark.parametrize("opted_in", [False, True])
+@shared
 def test_results_and_reasoning_are_shown_only_by_opt_in(open_shop, opted_in):
     calls = [call("look_up"), call("look_up", "call_2", order="lost")]
     steps = [Reply(tool_calls=calls, reasoning="SECRET-THOUGHT"), "Draft.", "Done."]
@@ -178,6 +188,7 @@ def test_results_and_reasoning_are_shown_only_by_opt_in(open_shop, opted_in):
     assert "Draft" not in json.dumps(shop.history())
 
 
+@shared
 def test_a_failure_shows_no_internals_and_the_same_post_tries_again(open_shop):
     shop = open_shop(Reply("SECRET sk-123 at /srv/app.py", status=500), RuntimeError("SECRET"), "At last.")
     for _ in range(2):
@@ -188,6 +199,7 @@ def test_a_failure_shows_no_internals_and_the_same_post_tries_again(open_shop):
     assert text_of(shop.say()) == "At last."
 
 
+@shared
 def test_a_store_that_fails_shows_no_path(open_shop, monkeypatch, tmp_path):
     shop = open_shop()
 
@@ -200,6 +212,7 @@ def test_a_store_that_fails_shows_no_path(open_shop, monkeypatch, tmp_path):
     assert str(tmp_path) not in answer.text
 
 
+@shared
 def test_a_closed_tab_cancels_nothing_and_an_idle_stream_is_kept_alive(open_shop, host):
     shop = open_shop("Please wait for it.", keep_alive=0.02)
     shop.say_and_leave(": keep-alive")
@@ -211,6 +224,7 @@ def test_a_closed_tab_cancels_nothing_and_an_idle_stream_is_kept_alive(open_shop
     assert "Please wait for it." in json.dumps(shop.history())
 
 
+@shared
 def test_a_cancel_frees_the_conversation_and_voids_its_approvals(open_shop):
     shop = open_shop(call("refund"), "Fine.")
     events_of(shop.say(may="refund"))

@@ -18,7 +18,7 @@ from praval.agent import Agent
 from praval.errors import ConfigurationError, StoreError
 from praval.ui.chats import Chat, Watch
 from praval.ui.refusals import RequestRefused
-from praval.ui.relay import TurnWriter, TurnRelay
+from praval.ui.relay import TurnRelay, TurnWriter
 from praval.ui.shown import Disclosure, ShownTurn
 from praval.ui.sse import ServerEvents
 from praval.ui.submissions import Submission, checked_id, read_body, require_json

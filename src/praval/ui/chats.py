@@ -132,6 +132,8 @@ class Chat:
 
     async def submit(self, submission: Submission) -> Watch:
         """Everything is checked before anything is changed."""
+        if len({verdict.id for verdict in submission.verdicts}) < len(submission.verdicts):
+            raise malformed("A request may decide each call only once.")
         latest = await self._latest_run()
         open_run = None if latest is None or latest.status in _ENDED else latest.id
         checked = [(verdict, await self._checked_call(verdict, open_run)) for verdict in submission.verdicts]

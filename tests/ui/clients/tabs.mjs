@@ -37,15 +37,16 @@ function hasDecidedAllItMay({ messages }) {
 }
 
 class VercelTab {
-  constructor({ api, headers, id, messages, unfinished, sharedApprovals }) {
-    const turn = unfinished ? `?turn=${unfinished}` : "";
+  constructor({ api, headers, id, messages, namesItsTurn, sharedApprovals }) {
+    const turn = () => this.chat.messages.findLast((message) => message.role === "user").id;
+    const ofTheTurn = () => ({ api: `${api}/${id}/stream?turn=${turn()}` });
     this.chat = new Chat({
       id,
       state: new PlainState(messages),
       transport: new DefaultChatTransport({
         api,
         headers,
-        prepareReconnectToStreamRequest: turn ? () => ({ api: `${api}/${id}/stream${turn}` }) : undefined,
+        prepareReconnectToStreamRequest: namesItsTurn ? ofTheTurn : undefined,
       }),
       sendAutomaticallyWhen: sharedApprovals
         ? hasDecidedAllItMay
