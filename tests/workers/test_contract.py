@@ -257,6 +257,20 @@ async def test_leaving_lets_a_tool_finish_and_another_worker_goes_on(site):
     assert gate.entered == 1
 
 
+async def test_a_tool_that_outlasts_the_shutdown_timeout_is_left_for_a_person_to_settle(site):
+    gate = Gate()
+    runtime = site.runtime(call("wait"), last_said)
+    async with site.worker(runtime, tools=[gate.tool], shutdown_timeout=0) as worker:
+        run_id = await worker.start("Wait.")
+        await until(lambda: gate.entered)
+    async with site.worker(runtime, tools=[gate.tool]):
+        lost = await pause_of(runtime, run_id)
+        assert lost.state == "unknown"
+        await site.outside().asettle(lost.id, result="Settled.")
+        assert (await final_of(runtime, run_id)).content == "Settled."
+    assert (gate.entered, gate.passed) == (1, 0)
+
+
 async def test_leaving_ends_an_answer_at_once_and_another_worker_gives_it_anew(site):
     outside = site.outside()
     seen = []

@@ -19,7 +19,7 @@ from praval.store.log import RunName
 from praval.workers.temporal import names
 from praval.workers.temporal.attempts import BEATS_PER_TIMEOUT, ActivityAttempts
 from praval.workers.temporal.settings import Temporal
-from praval.workers.temporal.workflow import WAKE, WORKFLOW, RunOrder, RunWorkflow
+from praval.workers.temporal.workflow import NO_TIME_LIMIT, WAKE, WORKFLOW, RunOrder, RunWorkflow
 
 log = logging.getLogger("praval")
 
@@ -108,6 +108,8 @@ class TemporalLink:
             # Temporal would offer a cached workflow's next task to this worker first, even after its death.
             max_cached_workflows=0,
             max_heartbeat_throttle_interval=between_beats,
+            # The worker halts its runs itself. The SDK's cancels would race with their ends, and warn.
+            graceful_shutdown_timeout=NO_TIME_LIMIT,
             # Without one, the SDK reads and hashes every loaded module, and blocks the loop meanwhile.
             build_id="praval",
         )

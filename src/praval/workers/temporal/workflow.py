@@ -25,7 +25,7 @@ _SHORTEST_WAIT = 0.1
 _LONGEST_WAIT = 24 * 3600.0
 """A paused run that is deleted wakes nobody, and its workflow would stay open for ever."""
 
-_NO_TIME_LIMIT = timedelta(days=3650)  # Temporal demands one. A run has its own limits.
+NO_TIME_LIMIT = timedelta(days=3650)  # Temporal demands one. A run has its own limits.
 _AFTER_A_TIMEOUT = RetryPolicy(initial_interval=timedelta(seconds=0.1), maximum_interval=timedelta(seconds=2))
 
 
@@ -82,7 +82,7 @@ class RunWorkflow:
             ADVANCE,
             order,
             result_type=Standstill,
-            start_to_close_timeout=_NO_TIME_LIMIT,
+            start_to_close_timeout=NO_TIME_LIMIT,
             heartbeat_timeout=timedelta(seconds=order.heartbeat_timeout),
             retry_policy=_AFTER_A_TIMEOUT,
             # Or the next attempt would displace this one in the middle of a tool.
