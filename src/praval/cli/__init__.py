@@ -9,7 +9,7 @@ import click
 from praval.cli.terminal import one_line
 from praval.errors import PravalError
 
-_COMMANDS = ("approvals", "ask", "chat", "explain", "map", "probe")
+_COMMANDS = ("approvals", "ask", "chat", "conversations", "explain", "map", "probe", "runs")
 
 _FAILED = 1
 _WRONG_USAGE = 2
