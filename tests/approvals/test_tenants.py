@@ -13,6 +13,7 @@ import pytest
 
 from praval import Agent, ModelRuntime, errors, tool
 from praval.approvals import Approvals
+from praval.durable import RunStore
 from praval.store.log import Listing, Relisting, RunExists, Version, Write
 from praval.store.opening import store_at
 from praval.testing import ScriptedProvider
@@ -83,6 +84,7 @@ def viewers(store, tenant):
 
     return {
         Approvals: Approvals(store, tenant=tenant),
+        RunStore: RunStore(store, tenant=tenant),
         ModelRuntime: runtime(),
         Agent: Agent("clerk", derived(), tools=[refund]),
     }
@@ -107,6 +109,12 @@ TAKE_AN_ID = {
     "settle": [Use("id", {"result": "Paid"}), Use("id", {"run_again": True})],
     "resume": [Use("run_id", {"tools": [refund]})],
     "resume_stream": [Use("run_id", {"tools": [refund]})],
+    "follow": [Use("run_id")],
+    "send": [Use("run_id", {"message": "Hello"})],
+    "cancel": [Use("run_id")],
+    "list_runs": [Use("run_id")],
+    "export_run": [Use("run_id")],
+    "delete_run": [Use("run_id")],
 }
 """Each also stands for its async form."""
 
@@ -133,7 +141,7 @@ def outcome_of(method, id, keywords, backend):
         return await begun if inspect.isawaitable(begun) else [event async for event in begun]
 
     try:
-        result = method(id, **keywords)
+        result = method(run_id=id) if method.__name__.endswith("list_runs") else method(id, **keywords)
         if inspect.isawaitable(result) or hasattr(result, "__aiter__"):
             return anyio.run(finish, result, backend=backend)
         return list(result) if hasattr(result, "__next__") else result
@@ -162,7 +170,11 @@ def test_every_method_takes_anothers_id_for_one_that_does_not_exist(store, owner
             tried.add((kind, name))
             for id_of, keywords in TAKE_AN_ID[plain_name]:
                 missing = outcome_of(method, "no_such_id", keywords, backend)
-                assert missing == [] if plain_name == "pending" else missing[0] is errors.NotFoundError
+                assert (
+                    missing == []
+                    if plain_name in ("pending", "list_runs")
+                    else missing[0] is errors.NotFoundError
+                )
                 for state, theirs in calls.items():
                     found = outcome_of(method, getattr(theirs, id_of), keywords, backend)
                     assert found == missing, f"{kind.__name__}.{name} on a run that is {state}"
@@ -171,7 +183,7 @@ def test_every_method_takes_anothers_id_for_one_that_does_not_exist(store, owner
     assert {name for _, name in tried} == {form + name for name in TAKE_AN_ID for form in ("", "a")}
 
 
-@pytest.mark.parametrize("kind", [Approvals, ModelRuntime, Agent])
+@pytest.mark.parametrize("kind", [Approvals, RunStore, ModelRuntime, Agent])
 def test_the_same_methods_find_a_tenants_own_ids(store, kind):
     for name in methods_with_an_id(viewers(store, "acme")[kind]):
         plain_name = name if name in TAKE_AN_ID else name.removeprefix("a")
@@ -183,7 +195,8 @@ def test_the_same_methods_find_a_tenants_own_ids(store, kind):
             Approvals(store, tenant="acme").approve(own.id)
         method = getattr(viewers(store, "acme")[kind], name)
         found = outcome_of(method, getattr(own, id_of), keywords, "asyncio")
-        assert found and not isinstance(found, tuple), (name, found)
+        gives_nothing = plain_name in ("send", "cancel", "delete_run")
+        assert found is None if gives_nothing else found and not isinstance(found, tuple), (name, found)
 
 
 @pytest.mark.parametrize(("owner", "stranger"), [("acme", "globex"), ("acme", None), (None, "acme")])

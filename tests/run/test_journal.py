@@ -19,6 +19,8 @@ class Meddled:
     def __init__(self, claim, meddle):
         self.read = claim.read
         self.release = claim.release
+        self.posts_after = claim.posts_after
+        self.correspond = claim.correspond
         self._claim = claim
         self._meddle = meddle
 
@@ -32,7 +34,7 @@ def meddle_with(monkeypatch):
     def install(runtime, meddle):
         store = runtime.approvals.location.open()
         claim = store.claim
-        monkeypatch.setattr(store, "claim", lambda run_id: Meddled(claim(run_id), meddle))
+        monkeypatch.setattr(store, "claim", lambda *arguments: Meddled(claim(*arguments), meddle))
 
     return install
 

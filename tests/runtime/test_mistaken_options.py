@@ -63,7 +63,7 @@ def test_an_id_of_the_other_kind_says_which_is_wanted(tmp_path):
     runtime = ModelRuntime(MODEL, store=tmp_path / "db", tenant="acme")
     with pytest.raises(errors.NotFoundError, match="begins with int_"):
         runtime.approvals.approve("run_0123")
-    with pytest.raises(errors.NotFoundError, match="begins with run_"):
+    with pytest.raises(errors.NotFoundError, match="Give its `run_id`"):
         runtime.resume("int_0123")
 
 

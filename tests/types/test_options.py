@@ -26,7 +26,8 @@ def keywords(function):
 
 def test_request_options_are_the_fields_of_a_request():
     fields = ModelRequest.model_fields.keys() - {"messages"}
-    resuming = fields | {"accept_changed_tools", "accept_changed_hooks", "accept_changed_model"}
+    flags = {"accept_changed_tools", "accept_changed_hooks", "accept_changed_model"}
+    resuming = (fields - {"run_id"}) | flags
     assert RequestOptions.__optional_keys__ == names(TypedOptions) == fields
     assert ResumeOptions.__optional_keys__ == names(TypedResumeOptions) == resuming
     assert CommonResumeOptions.__optional_keys__ == resuming - {"response_schema"}

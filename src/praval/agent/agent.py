@@ -91,6 +91,8 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
                 "A run_id names one turn. Pass it to that turn, or pass conversation= here."
             )
         self.name = name
+        self.conversation = conversation
+        """The name under which the store has its history, if it does. `for_conversation` gives another."""
         self.system_message = system_message
         self.tools = list(options.pop("tools", ()))
 
@@ -106,11 +108,11 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
         self.runtime = _runtime_for(model, for_runtime)
 
         self.approvals = self.runtime.approvals
-        self.location = self.runtime.location
+        self.store_location = self.runtime.store_location
         if conversation is None:
             self._conversation = Conversation()
         else:
-            self._conversation = StoredMemory(self.location, checked_name("conversation", conversation))
+            self._conversation = StoredMemory(self.store_location, checked_name("conversation", conversation))
         self._files = HistoryFiles()
         # These never touch the history, so they are the runtime's own.
         self.transcribe = self.runtime.transcribe
@@ -120,11 +122,6 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, {self.runtime!r})"
-
-    @property
-    def conversation(self) -> str | None:
-        """The name of its conversation in the store, or `None` if its history is in memory."""
-        return self._conversation.name if isinstance(self._conversation, StoredMemory) else None
 
     @property
     def history(self) -> list[ModelMessage]:
@@ -151,9 +148,9 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
             print(len(await agent.ahistory()))
             ```
         """
-        if self.conversation is None:
+        if isinstance(self._conversation, Conversation):
             return self.history
-        return await self.location.call(lambda: self.history)
+        return await self.store_location.call(lambda: self.history)
 
     def trim(self, keep_turns: int) -> None:
         """Drop the oldest turns, and any summary of them. Nothing else ever shortens the history.

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar, Unpack, overload
 
 from praval.agent.stored_memory import StoredMemory
-from praval.agent.turns import AgentTurns
+from praval.agent.turn_maker import TurnMaker
 from praval.conversations.conversation import Conversation
 from praval.models import ContentPart, ModelMessage, ModelResponse, RequestOptions, ResumeOptions
 from praval.models.options import CommonOptions, CommonResumeOptions, TypedOptions, TypedResumeOptions
@@ -260,14 +260,14 @@ class TurnMethods(Generic[Parsed]):
         return SyncEventStream(self._resumed(run_id, options, stream=True))
 
     @property
-    def turns(self) -> AgentTurns:
+    def turn_maker(self) -> TurnMaker:
         """It is for Praval's own modules, and is no part of the public API."""
-        return AgentTurns(self.name, self.system_message, self.tools, self._defaults, self._conversation)
+        return TurnMaker(self.name, self.system_message, self.tools, self._defaults, self._conversation)
 
     def _new(self, message: UserInput, options: Mapping[str, Any], *, stream: bool) -> Driver:
-        turns = self.turns
+        turns = self.turn_maker
         link, messages = turns.new(message, options)
         return self.runtime.runs.new(messages, turns.fields(options), stream=stream, link=link)
 
     def _resumed(self, run_id: str, options: Mapping[str, Any], *, stream: bool) -> Driver:
-        return self.runtime.runs.resumed(run_id, options, stream=stream, link=self.turns.resumed())
+        return self.runtime.runs.resumed(run_id, options, stream=stream, link=self.turn_maker.resumed())

@@ -25,7 +25,7 @@ from praval.store.location import StoreLocation
 Change = Callable[[Conversation], object]
 
 
-class Reading(NamedTuple):
+class AsRead(NamedTuple):
     """A conversation as it stood at one revision."""
 
     point: ConversationPoint
@@ -54,7 +54,7 @@ class StoredConversation:
         self._history: Messages = []
         self._abridged = WHOLE
 
-    def read(self, *, create: bool = False, own_ending: Ending | None = None) -> Reading:
+    def read(self, *, create: bool = False, own_ending: Ending | None = None) -> AsRead:
         """`own_ending` is that of a turn of this process, which knows more of an error than the log does."""
         with self._lock:
             while not self._catch_up(create, own_ending):
@@ -69,14 +69,15 @@ class StoredConversation:
                 if self._write(change):
                     return
 
-    def _reading(self) -> Reading:
+    def _reading(self) -> AsRead:
         point = ConversationPoint(self.name, self._number, len(self._revisions))
-        return Reading(point, self._history, self._abridged)
+        return AsRead(point, self._history, self._abridged)
 
     def _catch_up(self, create: bool, own_ending: Ending | None) -> bool:
         """Gives `False` if another process was faster.
 
-        The revisions are read before the runs. So a turn is never written over a later state of itself.
+        The order matters. A turn that is not among the unjoined ones is in the revisions that are read next.
+        And its log is read after those, so a turn is never written over a later state of itself.
         """
         table = self.location.open().conversations
         row = table.find_or_add(self.name) if create else table.find(self.name)
@@ -85,8 +86,9 @@ class StoredConversation:
             self._begin_afresh(number)
         if row is None:
             return True
+        unjoined = table.unjoined(number)
         self._add([revision_in(self.name, text) for text in table.revisions(number, len(self._revisions))])
-        return all(self._take_in(run, own_ending) for run in table.unjoined(number))
+        return all(self._take_in(run, own_ending) for run in unjoined)
 
     def _add(self, revisions: list[Revision]) -> None:
         self._revisions += revisions
@@ -102,8 +104,6 @@ class StoredConversation:
             ending = self._ending_of(run.id)
         except NotFoundError:
             return True  # It has just been deleted.
-        if ending is None:
-            return False
         if own_ending is not None and own_ending.run_id == run.id and ending.error is not None:
             ending = ending._replace(error=own_ending.error, finish_reason=own_ending.finish_reason)
         if not self._write(lambda conversation: conversation.take_in(ending, WHOLE)):
@@ -111,13 +111,10 @@ class StoredConversation:
         self.location.open().conversations.mark_joined(run)
         return True
 
-    def _ending_of(self, run_id: str) -> Ending | None:
-        """Gives `None` if the turn began on a revision that has yet to be read."""
+    def _ending_of(self, run_id: str) -> Ending:
         request = read_request(self.location, run_id)
         point = request.origin.conversation
         assert point is not None
-        if point.revision > len(self._revisions):
-            return None
         is_latest = point.revision == len(self._revisions)
         before = self._history if is_latest else history_after(self._revisions[: point.revision])
         writes = self.location.open().tail(run_id).read().writes

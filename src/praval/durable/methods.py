@@ -18,13 +18,13 @@ from praval.store.view import can_be_stored
 class DurableMethods:
     """Any of them raises `StoreError` if the store cannot be used."""
 
-    location: StoreLocation
+    store_location: StoreLocation
     """The store and the tenant. It is for Praval's own modules, and is no part of the public API."""
 
     @property
     def _store(self) -> StoreLocation:
         """Inside a tool, that which a run begun there would have."""
-        return durable_store(self.location)
+        return durable_store(self.store_location)
 
     def afollow(self, run_id: str, *, after: str | None = None, through_pauses: bool = False) -> Following:
         """Read a stored run's events, from any process. A reader neither slows the run nor cancels it.

@@ -2,12 +2,14 @@
 
 import os
 
+from praval.approvals import Approvals
+from praval.approvals.forwarding import HasApprovals
 from praval.durable.methods import DurableMethods
 from praval.store.location import location_for
 
 
-class RunStore(DurableMethods):
-    """Follows, steers, lists, exports and deletes. A `ModelRuntime` and an `Agent` have these methods too.
+class RunStore(DurableMethods, HasApprovals):
+    """Follows, steers, approves, lists, exports and deletes, by the methods that a `ModelRuntime` has too.
 
     Args:
         store: The path of a SQLite file, or a `postgresql://` URL. The default is `PRAVAL_STORE`, or else
@@ -31,4 +33,5 @@ class RunStore(DurableMethods):
         tenant: str | None = None,
         all_tenants: bool = False,
     ) -> None:
-        self.location = location_for(store, tenant, all_tenants)
+        self.store_location = location_for(store, tenant, all_tenants)
+        self.approvals = Approvals.at(self.store_location)

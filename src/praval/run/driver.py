@@ -16,7 +16,7 @@ from praval.run.durable_run import DurableRun
 from praval.run.inbox import Inbox
 from praval.run.inner_run import InnerRun
 from praval.run.journal import ClaimedJournal
-from praval.run.line import Line
+from praval.run.line import RunLine
 from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.planning import Action, next_action
@@ -58,7 +58,7 @@ class Driver:
         """Once `leave` is set, a stored run lets its running tools finish, and raises `RunLeft`."""
         self._source = source
         self._leave = leave
-        self._line: Line | None = None
+        self._line: RunLine | None = None
         self._history = link.stored_history if link else None
         self._ending: Ending | None = None
         self._inner = source if isinstance(source, InnerRun) else None
@@ -163,7 +163,7 @@ class Driver:
         self._run = run
         self._actions = Actions(run, self.inbox, group)
         if isinstance(run.journal, ClaimedJournal) and not self._had_finished:
-            self._line = Line(run.journal)
+            self._line = RunLine(run.journal)
             if self._leave is not None:
                 self._leave.when_set(self._line.leave)
         if link:

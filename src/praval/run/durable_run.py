@@ -47,6 +47,7 @@ class DurableRun:
             settings, request, link, stream=stream, run_id=run_id, outer=outer, durable=True
         )
         """The run as it is if the store does not have it yet."""
+        self._prompt_digest = digest_of(request, self.fresh.origin)
         self.id = self.fresh.id
         self.trace = self.fresh.trace
         fields = fields_of(request) | (outer.nest.accepted_changes if outer else {})
@@ -59,7 +60,7 @@ class DurableRun:
         if not await self._is_known():
             run = await self._with_its_history()
             try:
-                await store_from_the_start(run)
+                await store_from_the_start(run, self._prompt_digest)
             except RunExists:
                 pass
             else:
@@ -79,7 +80,7 @@ class DurableRun:
         store = self.fresh.settings.store
         if not await self._is_known():
             run = await self._with_its_history()
-            request, write, ties = _first_entry(run)
+            request, write, ties = _first_entry(run, self._prompt_digest)
             ties = ties._replace(worker=worker)
             try:
                 async with store.thread_slot():
@@ -122,17 +123,17 @@ class DurableRun:
             raise NotFoundError(
                 f"The run {self.id} has been pruned or deleted, and never runs again. Use another run_id."
             ) from None
-        if stored.prompt_digest != digest_of(self._request, self.fresh.origin):
+        if stored.prompt_digest != self._prompt_digest:
             raise InvalidRequestError(
                 f"The run {self.id} was begun with another prompt. Give each task a run_id of its own, or go "
                 "on with that run by `resume`."
             )
 
 
-async def store_from_the_start(run: OpenRun) -> None:
+async def store_from_the_start(run: OpenRun, prompt_digest: str | None = None) -> None:
     """Give a new run a claim and a journal that writes. Raises `RunExists`."""
     store = run.settings.store
-    request, write, ties = _first_entry(run)
+    request, write, ties = _first_entry(run, prompt_digest)
     # A durable run outlives an outer run that is only in memory.
     outer = run.outermost_id if run.outer and run.outer.nest.journal.is_stored else None
 
@@ -147,11 +148,11 @@ async def store_from_the_start(run: OpenRun) -> None:
         run.nest.journal = journal
 
 
-def _first_entry(run: OpenRun) -> tuple[str, Write, Ties]:
+def _first_entry(run: OpenRun, prompt_digest: str | None) -> tuple[str, Write, Ties]:
     """The scope of the run's keys is stored with the run itself, so that no crash can part them."""
     run.note_keys()
     run.note_whereabouts()
-    request = request_text(run.assignment, run.origin, run.hooks, is_durable=run.is_durable)
+    request = request_text(run.assignment, run.origin, run.hooks, prompt_digest)
     conversation = run.origin.conversation
     ties = Ties(conversation=conversation.number if conversation else None)
     return request, write_for(START, run.journal.unsaved), ties

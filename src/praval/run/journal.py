@@ -158,6 +158,7 @@ class ClaimedJournal(Journal):
             raise
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
+        self.mailbox.on_cancel = None  # It leads back here, and a cycle would keep the whole run in memory.
         self._queue_last(last_records)  # On the loop, so that no task can note a record in between.
         # It waits for no thread slot. asyncio's own cancel could end that wait, and a result would be lost.
         await to_the_end(self._write_and_release)
@@ -204,8 +205,11 @@ class ClaimedJournal(Journal):
         # asyncio's own cancel goes through a shield, and leaves a thread in here while the run closes.
         with self._writing:
             while self._queued:
-                self._claim.append(self._queued[0])
+                may_have_posts = self._claim.append(self._queued[0])
                 self._queued.popleft()
+                # So a post that was stored before a write is heeded before the step or tool that follows.
+                if may_have_posts and not self._is_closed and self.state.phase != "finished":
+                    self.mailbox.fetch()
 
 
 def _without_the_answer(records: list[Record]) -> list[Record]:

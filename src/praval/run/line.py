@@ -12,34 +12,32 @@ from praval.errors import RunBusyError, StoreError
 from praval.models import ModelEvent
 from praval.run.journal import ClaimedJournal
 from praval.run.model_turns import Batches
-from praval.run.pieces import Draft
-from praval.run.records import CancelPosted
+from praval.run.pieces import LiveOutput
 
 
 class RunLeft(StoreError):
     """The run was asked to leave this process. It is whole in the store, where another may go on with it."""
 
 
-class Line:
+class RunLine:
     """The `Correspondent` of a claim. Only `heed_news` and `carry` belong to the run's own task."""
 
     def __init__(self, journal: ClaimedJournal) -> None:
         self._reason_to_leave: StoreError | None = None
         self._journal = journal
-        self._draft = Draft()
+        self._output = LiveOutput()
         self._loop = current_loop()
         self._scope: anyio.CancelScope | None = None
         self._runs_tools = False
         self._tools_end_at = math.inf
+        journal.mailbox.on_cancel = self._wind_down
         journal.correspond(self)
 
     def take_pieces(self) -> tuple[list[str], int]:
-        return self._draft.take_pieces()
+        return self._output.take_pieces()
 
     def on_posts(self) -> None:
-        for post in self._journal.mailbox.fetch():
-            if isinstance(post, CancelPosted):
-                self._wind_down(post.grace)
+        self._journal.mailbox.fetch()
 
     def on_displaced(self) -> None:
         self._reason_to_leave = RunBusyError(
@@ -83,12 +81,12 @@ class Line:
         """Pass on the events of one action, also to readers. It ends early if the run winds down."""
         self._runs_tools = runs_tools
         steps = self._journal.state.steps
-        self._draft.begin(steps if runs_tools else steps + 1)
+        self._output.begin(steps if runs_tools else steps + 1)
         async with aclosing(batches):
             while (events := await self._next_of(batches)) is not None:
                 self._show(events)
                 yield events
-        self._draft.begin(0)
+        self._output.begin(0)
 
     async def _next_of(self, batches: Batches) -> list[ModelEvent] | None:
         try:
@@ -102,5 +100,5 @@ class Line:
 
     def _show(self, events: list[ModelEvent]) -> None:
         if events and events[0].type == "retry" and events[0].kind != "hedge":
-            self._draft.begin(self._journal.state.steps + 1)
-        self._draft.add(events)
+            self._output.begin(self._journal.state.steps + 1)
+        self._output.add(events)

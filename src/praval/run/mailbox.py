@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from praval.run.records import CancelPosted, MessagePosted, Post
 from praval.run.state import RunState
@@ -21,16 +22,20 @@ class Mailbox:
         self._fetched = state.posts
         self.taken = state.posts - len(self.waiting)
         """How many of the log's posts the run has dealt with."""
+        self.on_cancel: Callable[[float], object] | None = None
+        """Gets the grace of each cancel that is fetched, in the thread that fetches it."""
         self._fetching = threading.Lock()
 
-    def fetch(self) -> list[Post]:
-        """Look in the store, and give the posts that are new. It blocks, and is safe from any thread."""
+    def fetch(self) -> None:
+        """Look in the store for new posts. It blocks, and is safe from any thread."""
         with self._fetching:
             records = LogReader(self._run_id).records_in(self._claim.posts_after(self._fetched))
             posts = [record for record in records if isinstance(record, Post)]
             self._fetched += len(posts)
             self.waiting += posts
-        return posts
+        for post in posts:
+            if isinstance(post, CancelPosted) and self.on_cancel is not None:
+                self.on_cancel(post.grace)
 
     def take(self) -> list[Post]:
         posts = [self.waiting.popleft() for _ in range(len(self.waiting))]

@@ -25,7 +25,7 @@ def piece_in(text: str) -> Piece:
     return Piece(*loads_whole(text))
 
 
-class Draft:
+class LiveOutput:
     """The run's task adds events, which costs it one append. The store's thread makes pieces of them."""
 
     def __init__(self) -> None:

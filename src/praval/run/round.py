@@ -179,6 +179,8 @@ class Round:
         try:
             await self._journal.save()
             await anyio.lowlevel.checkpoint_if_cancelled()
+            if self._journal.is_winding_down:  # That very write may have come upon a cancel.
+                raise _NotStarted
         except BaseException:
             # Left as started, it would have a person settle a call that we know never ran.
             self._journal.note(CallWithdrawn(call.id))

@@ -12,7 +12,6 @@ from praval.models import Compaction, ModelMessage, ModelRequest
 from praval.models.messages import as_messages
 from praval.run.agent_link import ConversationPoint, Origin
 from praval.run.assignment import Assignment, assignment_for
-from praval.run.prompts import digest_of
 from praval.run.stored_form import as_text, object_in
 from praval.run.stored_tools import change_in, shape_of, spec_in, stored_tool
 from praval.run.writable import sendable_output
@@ -34,7 +33,10 @@ def holds_a_credential(provider_options: Any) -> bool:
     return re.search(_CREDENTIAL, dumps(provider_options, repr)) is not None
 
 
-def request_text(assignment: Assignment, origin: Origin, hooks: HookSet, *, is_durable: bool = False) -> str:
+def request_text(
+    assignment: Assignment, origin: Origin, hooks: HookSet, prompt_digest: str | None = None
+) -> str:
+    """Only a durable run has a `prompt_digest`."""
     request = assignment.request
     fields = _without_shared_history(request, origin).model_dump(exclude=_GIVEN_AGAIN, exclude_defaults=True)
     withheld = []
@@ -58,8 +60,8 @@ def request_text(assignment: Assignment, origin: Origin, hooks: HookSet, *, is_d
         "tools": [stored_tool(spec, assignment.tools.get(spec.name)) for spec in request.tools],
         "response_schema": assignment.output.original if assignment.output else None,
     }
-    if is_durable:
-        stored["prompt_digest"] = digest_of(request, origin)
+    if prompt_digest is not None:
+        stored["prompt_digest"] = prompt_digest
     if origin.conversation is not None:
         stored["conversation"] = origin.conversation._asdict()
     return as_text(stored)

@@ -317,7 +317,7 @@ def _equip(runtime: ModelRuntime, assembly: Assembly, rules: RunRules) -> None:
     require_type("compaction", rules.compaction, Compaction)
     runtime.assembly = assembly
     runtime.run_rules = rules
-    runtime.location = assembly.store
+    runtime.store_location = assembly.store
     runtime.approvals = Approvals.at(assembly.store)
     runtime.runs = Runs(assembly, rules.tool_policy or ToolPolicy(), rules.hooks, rules.compaction)
 

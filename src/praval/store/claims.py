@@ -85,7 +85,7 @@ class Owner:
 
     def abandoned_among(self, runs: Sequence[RunRow]) -> list[RunRow]:
         """The runs whose owner is dead, or has no use for its claim any more."""
-        owners = {run.owner for run in runs if run.owner is not None} - {NOBODY, self._id}
+        owners = {run.owner for run in runs if run.owner is not None and not self._is_given_up(run)}
         dead = self.database.locks.dead(owners) if owners else set()
         return [run for run in runs if run.owner in dead or self._is_given_up(run)]
 
@@ -222,12 +222,12 @@ class SqlClaim:
         with self._owner.database:
             return read_records(self._owner.database, self._run.number)
 
-    def append(self, write: Write) -> None:
+    def append(self, write: Write) -> bool:
         self._check_process()
         with self._writing:
             if not self._on_drop.alive:
                 raise RunBusyError(f"The claim of {self._run.id} has been released.")
-            self._appender.append(write)
+            return self._appender.append(write)
 
     def posts_after(self, count: int) -> list[str]:
         self._check_process()
@@ -261,7 +261,7 @@ class FinishedClaim:
     def read(self) -> list[str]:
         return list(self._records)
 
-    def append(self, write: Write) -> None:
+    def append(self, write: Write) -> bool:
         raise RunBusyError(f"{self._run_id} has finished, so nothing can be added to it.")
 
     def posts_after(self, count: int) -> list[str]:

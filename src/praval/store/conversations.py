@@ -103,7 +103,7 @@ class Conversations:
         query = f"{RUN_ROWS} WHERE conversation = ? AND unjoined = 1 AND status != 'pruning' ORDER BY number"
         with self._view.created() as owner:
             runs = [RunRow(*row) for row in owner.database.rows(query, number)]
-            busy = owner.busy_among(runs)
+            busy = owner.busy_among([run for run in runs if run.status == "open"])
         return [run for run in runs if run not in busy]
 
     def mark_joined(self, run: RunRow) -> None:

@@ -129,8 +129,11 @@ class Claim(Protocol):
     def read(self) -> list[str]:
         """The run's records, oldest first."""
 
-    def append(self, write: Write) -> None:
-        """Raises `RunBusyError` if another caller has taken the run over, and `ListingChanged`."""
+    def append(self, write: Write) -> bool:
+        """Gives `True` if others may have appended since the last write.
+
+        Raises `RunBusyError` if another caller has taken the run over, `ListingChanged` and `UnreadPost`.
+        """
 
     def posts_after(self, count: int) -> list[str]:
         """The posts in the log, without the first `count`."""

@@ -55,14 +55,19 @@ class Appender:
         """By the identity of each write that was given. Holding the write keeps that identity its own."""
         self._stored: set[int] = set()
 
-    def append(self, write: Write) -> None:
-        """A write that is given again, after an error or not, is still stored once."""
+    def append(self, write: Write) -> bool:
+        """A write that is given again, after an error or not, is still stored once.
+
+        Gives `True` unless it is sure that nobody else has appended since its last write.
+        """
+        expected = self._sequence
         if id(write) not in self._stamps:
             self._stamps[id(write)] = (write, _stamp(write))
         _, stamped = self._stamps[id(write)]
         if stamped.id not in self._stored:
             self._send(stamped)
             self._stored.add(stamped.id)
+        return expected is None or self._sequence != expected + len(write.records)
 
     def _send(self, stamped: StampedWrite) -> None:
         database = self._database

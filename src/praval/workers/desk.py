@@ -31,7 +31,7 @@ class Desk:
 
     def __init__(self, recipe: Recipe, name: str, concurrency: int) -> None:
         self._recipe = recipe
-        self._location = recipe.runtime.location
+        self._location = recipe.runtime.store_location
         self.queue = queue_of(name, self._location.tenant)
         self.concurrency = concurrency
         self.is_on_postgres = self._location.is_on_postgres

@@ -9,7 +9,7 @@ from typing import Any
 from praval._concurrency import in_thread
 from praval._portal import Latch
 from praval.agent import Agent
-from praval.agent.turns import AgentTurns
+from praval.agent.turn_maker import TurnMaker
 from praval.conversations.conversation import Conversation
 from praval.conversations.stored import StoredConversation
 from praval.errors import ConfigurationError, InvalidRequestError
@@ -51,7 +51,7 @@ class Recipe:
         remember_types_of(self._fields.get("tools"))
 
     def runtime_of(self, tenant: str | None) -> ModelRuntime:
-        own = self.runtime.location
+        own = self.runtime.store_location
         if tenant is None or tenant == own.tenant:
             return self.runtime
         if own.tenant is not None:
@@ -60,7 +60,7 @@ class Recipe:
             return self.runtime.with_options(tenant=tenant)
         runtime = self._runtime_for(tenant)
         is_runtime = isinstance(runtime, ModelRuntime)
-        if not is_runtime or (runtime.location.address.text, runtime.location.tenant) != (
+        if not is_runtime or (runtime.store_location.address.text, runtime.store_location.tenant) != (
             own.address.text,
             tenant,
         ):
@@ -81,8 +81,9 @@ class Recipe:
             if conversation is not None:
                 raise InvalidRequestError("A conversation needs an agent. Make the worker with one.")
             return runtime.runs.for_a_worker(prompt, fields, None)
-        if conversation is None:
-            conversation = self.agent.conversation
+        own = self.agent.turn_maker.conversation
+        if conversation is None and isinstance(own, StoredConversation):
+            conversation = own.name
         turns = self._turns(runtime, conversation)
         link, messages = turns.new(prompt, fields)
         return runtime.runs.for_a_worker(messages, turns.fields(fields), link)
@@ -96,18 +97,18 @@ class Recipe:
         fields = {name: value for name, value in self._fields.items() if name in given}
         if _is_a_function(fields.get("deps")):
             fields["deps"] = await _called(
-                fields["deps"], runtime.location.tenant, dict(request.metadata or {})
+                fields["deps"], runtime.store_location.tenant, dict(request.metadata or {})
             )
         point = request.origin.conversation
         link = None if self.agent is None else self._turns(runtime, point.name if point else None).resumed()
         return runtime.runs.taken_up(run_id, fields | self._flags, link, takeover, leave)
 
-    def _turns(self, runtime: ModelRuntime, conversation: str | None) -> AgentTurns:
+    def _turns(self, runtime: ModelRuntime, conversation: str | None) -> TurnMaker:
         assert self.agent is not None
         if conversation is None:
-            return replace(self.agent.turns, conversation=Conversation())
-        stored = StoredConversation(runtime.location, checked_name("conversation", conversation))
-        return replace(self.agent.turns, conversation=stored)
+            return replace(self.agent.turn_maker, conversation=Conversation())
+        stored = StoredConversation(runtime.store_location, checked_name("conversation", conversation))
+        return replace(self.agent.turn_maker, conversation=stored)
 
 
 def _require_storable(prompt: Any, options: Mapping[str, Any]) -> None:

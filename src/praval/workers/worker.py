@@ -152,7 +152,7 @@ class Worker:
         runtime = self.runtime_of(tenant)
         run = self._recipe.new_run(runtime, prompt, conversation, options)
         if not await run.submit(desk.queue):
-            await runtime.location.call(_make_due_again, runtime.location, run.id, desk.queue)
+            await runtime.store_location.call(_make_due_again, runtime.store_location, run.id, desk.queue)
         engine.nudge()
         return run.id
 
@@ -174,7 +174,7 @@ class Worker:
             ```
         """
         desk, engine = self._require_block()
-        location = self.runtime_of(tenant).location
+        location = self.runtime_of(tenant).store_location
         await location.call(_make_due_again, location, run_id, desk.queue)
         engine.nudge()
 
@@ -206,7 +206,7 @@ class Worker:
         desk = Desk(self._recipe, self.name, self._concurrency)
         engine = _engine_for(self._temporal, desk)
         scope = anyio.CancelScope()
-        async with _kept_open(self._recipe.runtime.location), task_group() as group:
+        async with _kept_open(self._recipe.runtime.store_location), task_group() as group:
             await group.start(_serve, engine, scope)
             # However the block ends, even by a cancel, no tool is cut off half-way.
             scope.shield = True

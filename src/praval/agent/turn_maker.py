@@ -13,7 +13,7 @@ from praval.run.agent_link import AgentLink, Origin
 
 
 @dataclass(frozen=True, slots=True)
-class AgentTurns:
+class TurnMaker:
     """An agent's settings as they are at one moment, and its conversation."""
 
     name: str
