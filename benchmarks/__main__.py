@@ -47,7 +47,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
     parser.add_argument("--tls", action="store_true", help="use HTTPS, with a throwaway authority")
     parser.add_argument("--timeout", type=positive(float), default=180, help="seconds for one measurement")
-    for service in ("redis", "postgres"):
+    for service in ("redis", "postgres", "temporal"):
         variable = f"PRAVAL_TEST_{service.upper()}"
         explained = f"for the rows that need one (default: {variable})"
         parser.add_argument(f"--{service}", metavar="URL", default=os.environ.get(variable), help=explained)
@@ -107,7 +107,7 @@ def main(arguments: list[str] | None = None) -> int:
         runner = Runner(bench, options.repeats, options.slow_repeats)
         for suite in suites:
             print(f"\n{report.section(suite, runner.run(suite))}", flush=True)
-        lab = Lab(bench, options.scale, options.repeats, options.redis, options.postgres)
+        lab = Lab(bench, options.scale, options.repeats, options.redis, options.postgres, options.temporal)
         for experiment in experiments:
             print(f"\n{lab.conduct(experiment)}", flush=True)
     failures = [f"{cell.client} on {cell.workload}" for cell in runner.failures] + lab.failures

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 # Nothing else is inherited: a proxy, a key or a base URL from the shell would change what is measured.
 INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 SETTINGS = {
+    "LANGSMITH_TRACING": "false",  # LangChain's default, which must stay so: traces would leave the machine
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # or it downloads prices on import
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "1000",  # litellm's pool, raised to that of the other peers
@@ -47,6 +48,13 @@ def median(samples: list[Sample]) -> Sample:
     return Sample(*(None if None in column else statistics.median(column) for column in columns))
 
 
+def token_lag(arrivals: list[list[float]], sent: dict[str, list[float]]) -> tuple[float, float]:
+    """The p50 and p99 of the seconds from a token's leaving the server to its arrival."""
+    pairs = (zip(times, sent[str(i)], strict=True) for i, times in enumerate(arrivals))
+    lags = sorted(arrived - left for stream in pairs for arrived, left in stream)
+    return lags[len(lags) // 2], lags[len(lags) * 99 // 100]
+
+
 def summarize(workload: Workload, raw: dict, sent: dict[str, list[float]], spawned: float) -> Sample:
     # Times from different processes compare, because the monotonic clock is system-wide.
     # A call's wait counts from the start of its wave, so that time spent behind other calls shows.
@@ -55,10 +63,7 @@ def summarize(workload: Workload, raw: dict, sent: dict[str, list[float]], spawn
     p50 = None
     p99 = None
     if workload.stream:
-        pairs = (zip(times, sent[str(i)], strict=True) for i, times in enumerate(raw["arrived"]))
-        lags = sorted(arrived - left for stream in pairs for arrived, left in stream)
-        p50 = lags[len(lags) // 2]
-        p99 = lags[len(lags) * 99 // 100]
+        p50, p99 = token_lag(raw["arrived"], sent)
     growth = raw["peak"] - raw["memory_before"]
     return Sample(raw["cpu"], raw["peak"], growth, statistics.median(waits), p50, p99)
 

@@ -42,6 +42,7 @@ class Lab:
     repeats: int = 1
     redis: str | None = None
     postgres: str | None = None
+    temporal: str | None = None
     failures: list[str] = field(default_factory=list)
 
     def size(self, full: int) -> int:

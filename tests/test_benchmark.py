@@ -2,11 +2,19 @@
 
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
 from benchmarks import __main__ as command
+from benchmarks.clients import PRAVAL
+from benchmarks.experiments.durable import one_run
+from benchmarks.experiments.durable.way import Way
+from benchmarks.long_task import TOKENS
+from benchmarks.trial import Subject, right_text
+from benchmarks.worker import WrongAnswerError
+from tests.conftest import service
 
 ROOT = Path(__file__).parent.parent
 
@@ -87,3 +95,53 @@ def test_a_wrong_answer_fails_an_experiment(
     errors = capsys.readouterr().err
     assert "WrongAnswerError" in errors
     assert "Failed: map" in errors
+
+
+def rows_of(output: str) -> dict[str, list[str]]:
+    cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in output.splitlines() if "|" in line)
+    return {row[0]: row[1:] for row in cells}
+
+
+@pytest.mark.slow
+def test_the_durable_run_is_made_through_every_interface(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.delenv("PRAVAL_TEST_POSTGRES", raising=False)
+    clients = [entrant.client.name for entrant in one_run.OURS]
+
+    assert command.main(["--quick", "--suites", "durable", "--clients", ",".join(clients)]) == 0
+    output = capsys.readouterr().out
+    rows = rows_of(output)
+    for name in (*clients, "Local, SQLite", "SQLite", "Store / conversation, praval"):
+        assert float(rows[name][0].replace(",", "")) > 0
+    assert [name for name in clients if rows[name][1]] == ["praval-far-reader"]
+    assert "PostgreSQL was skipped" in output
+    assert "Temporal was skipped" in output
+
+
+@pytest.mark.live
+def test_many_durable_runs_are_made_on_every_engine(capsys: pytest.CaptureFixture[str]) -> None:
+    servers = ["--postgres", service("postgres"), "--temporal", service("temporal")]
+
+    assert command.main(["--quick", "--suites", "durable", "--clients", "praval", *servers]) == 0
+    rows = rows_of(capsys.readouterr().out)
+    assert {"Local, PostgreSQL", "Temporal, PostgreSQL", "PostgreSQL"} <= rows.keys()
+
+
+@pytest.mark.anyio
+async def test_a_run_that_stores_too_little_fails_the_durable_run(monkeypatch: pytest.MonkeyPatch) -> None:
+    @asynccontextmanager
+    async def forgetful(subject, archive, store):
+        async def run(name, prompt):
+            archive.heard += [right_text(number, TOKENS) for number in range(3)]
+            archive.pages += [0, 1]
+
+        async def stored_results(name):
+            return archive.results[:1]
+
+        yield Way(run, stored_results)
+
+    monkeypatch.setitem(one_run.ENTRANTS, "praval", one_run.Entrant(PRAVAL, forgetful))
+
+    with pytest.raises(WrongAnswerError, match="Result of round"):
+        await one_run.durable_run(Subject(PRAVAL, ""), ["Short", 2, 100], "")

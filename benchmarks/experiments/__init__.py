@@ -1,8 +1,34 @@
 """To add an experiment, write a module here that defines an `Experiment`, and list it below."""
 
-from . import agents, budgets, hedging, interfaces, keys, long_run, mapping, quota, soak, store, tools
+from . import (
+    agents,
+    budgets,
+    durable,
+    hedging,
+    interfaces,
+    keys,
+    long_run,
+    mapping,
+    quota,
+    soak,
+    store,
+    tools,
+)
 
 EXPERIMENTS = [
     module.EXPERIMENT
-    for module in (long_run, tools, store, quota, hedging, soak, mapping, agents, keys, budgets, interfaces)
+    for module in (
+        long_run,
+        durable,
+        tools,
+        store,
+        quota,
+        hedging,
+        soak,
+        mapping,
+        agents,
+        keys,
+        budgets,
+        interfaces,
+    )
 ]

@@ -6,7 +6,7 @@ import sqlite3
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import praval
 from praval.errors import InterventionRequired
@@ -21,14 +21,15 @@ from ..workload import question
 from .tools import doubler
 
 TOOLS = [praval.tool(requires_approval=True)(doubler())]
-# What to insert for copy n of the store's one run, whose number is 1.
+# The columns in which copy n differs from the store's one run, whose number is 1.
 COPIES = {
-    "praval_runs": "number + n, tenant, id || n, status, updated, owner, fence, outer_id",
-    "praval_requests": "run + n, metadata, request",
-    "praval_log": f"place + n * {PLACES_PER_RUN}, write_id, count, records",
-    "praval_listings": "id || n, run + n, state, decisions, listed, position, text",
+    "praval_runs": {"number": "number + n", "id": "id || n"},
+    "praval_requests": {"run": "run + n"},
+    "praval_log": {"place": f"place + n * {PLACES_PER_RUN}"},
+    "praval_listings": {"id": "id || n", "run": "run + n"},
 }
 SAMPLES = 21
+NO_POSTGRES = "PostgreSQL was skipped: it needs the postgres extra, and --postgres or PRAVAL_TEST_POSTGRES."
 
 
 @contextlib.contextmanager
@@ -46,6 +47,14 @@ def new_schema(url: str) -> Iterator[str]:
             yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}"
         finally:
             database.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+def databases(lab: Lab) -> dict[str, Callable]:
+    """For each database that can be used, a function that gives a context with a new store in it."""
+    stores = {"SQLite": new_sqlite}
+    if lab.postgres and version("psycopg"):
+        stores["PostgreSQL"] = lambda: new_schema(lab.postgres)
+    return stores
 
 
 def open_database(location: str):
@@ -74,7 +83,9 @@ def fill(subject: Subject, store: str, copies: int) -> None:
         return
     numbers = f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {copies})"
     with contextlib.closing(open_database(store)) as database:
-        for name, columns in COPIES.items():
+        for name, changed in COPIES.items():
+            described = database.execute(f"SELECT * FROM {name} LIMIT 0").description
+            columns = ", ".join(changed.get(column[0], column[0]) for column in described)
             database.execute(f"INSERT INTO {name} {numbers} SELECT {columns} FROM {name}, copies")
             if "://" in store:  # as autovacuum would have, in a store that grew over time
                 database.execute(f"ANALYZE {name}")
@@ -91,14 +102,12 @@ def time_runs(subject: Subject, store: str) -> dict:
 
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
-    databases = {"SQLite": new_sqlite}
-    if lab.postgres and version("psycopg"):
-        databases["PostgreSQL"] = lambda: new_schema(lab.postgres)
-    else:
-        yield "PostgreSQL was skipped: it needs the postgres extra, and --postgres or PRAVAL_TEST_POSTGRES."
+    stores = databases(lab)
+    if "PostgreSQL" not in stores:
+        yield NO_POSTGRES
     lab.play(Tools)
     copies, rows = lab.size(100_000), []
-    for name, new_store in databases.items():
+    for name, new_store in stores.items():
         with new_store() as empty, new_store() as full:
             lab.trial(fill, SYNC, store=empty, copies=0)
             lab.trial(fill, SYNC, store=full, copies=copies)

@@ -3,7 +3,7 @@
 from .archive import Archive
 
 
-def _praval_fields(archive: Archive, *, sync: bool = False) -> dict:
+def praval_fields(archive: Archive, *, sync: bool = False) -> dict:
     import praval
 
     tools = [praval.tool(function) for function in archive.functions(sync=sync).values()]
@@ -11,7 +11,7 @@ def _praval_fields(archive: Archive, *, sync: bool = False) -> dict:
 
 
 def with_praval(client, archive: Archive, **more_fields):
-    fields = _praval_fields(archive) | more_fields
+    fields = praval_fields(archive) | more_fields
 
     async def run(prompt: str) -> None:
         async for event in client.runtime.astream(prompt, **fields):
@@ -44,7 +44,7 @@ def with_empty_hooks(client, archive: Archive):
 def with_an_agent(client, archive: Archive):
     from praval import Agent
 
-    fields = _praval_fields(archive)
+    fields = praval_fields(archive)
 
     async def run(prompt: str) -> None:
         async for event in Agent("clerk", client.runtime, **fields).astream(prompt):
@@ -55,7 +55,7 @@ def with_an_agent(client, archive: Archive):
 
 
 def with_praval_sync(client, archive: Archive):
-    fields = _praval_fields(archive, sync=True)
+    fields = praval_fields(archive, sync=True)
 
     def run(prompt: str) -> None:
         for event in client.runtime.stream(prompt, **fields):
@@ -65,10 +65,8 @@ def with_praval_sync(client, archive: Archive):
     return run
 
 
-def with_pydantic_ai(client, archive: Archive):
-    from pydantic_ai import Agent, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta, UsageLimits
-
-    agent = Agent(client.model, tools=list(archive.functions().values()))
+def pydantic_ai_listener(archive: Archive):
+    from pydantic_ai import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 
     async def listen(context, events) -> None:
         async for event in events:
@@ -76,6 +74,15 @@ def with_pydantic_ai(client, archive: Archive):
                 archive.heard.append(event.delta.content_delta)
             elif isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
                 archive.heard.append(event.part.content)
+
+    return listen
+
+
+def with_pydantic_ai(client, archive: Archive):
+    from pydantic_ai import Agent, UsageLimits
+
+    agent = Agent(client.model, tools=list(archive.functions().values()))
+    listen = pydantic_ai_listener(archive)
 
     async def run(prompt: str) -> None:
         await agent.run(prompt, event_stream_handler=listen, usage_limits=UsageLimits(request_limit=None))
