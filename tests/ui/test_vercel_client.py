@@ -139,7 +139,7 @@ def test_a_reload_in_mid_answer_shows_everything_once(open_shop, open_tab, store
     first.do("send", {"text": "More"}).shows("Please wait").do("leave")
     stock = open_tab(shop).do("resume").shows("Please wait")
     late = open_tab(shop, namesItsTurn=True)
-    first.do("resume").shows("streaming")
+    first.do("resume").until(lambda tab: tab.state["status"] == "streaming")
     shop.gate.set()
     until(lambda: shop.statuses() == ["finished", "finished"])
     for tab in (first, stock, late.do("resume")):
