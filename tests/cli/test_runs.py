@@ -290,6 +290,33 @@ def test_follow_shows_a_run_as_it_goes_and_waits_through_a_pause(store):
 
 
 @pytest.mark.slow
+def test_follow_withdraws_a_turn_that_a_crash_has_lost(path):
+    make_run(path, "first", "Yes")  # This creates the store.
+    program = f"""
+from praval import ModelRuntime
+from praval.testing import Reply, ScriptedProvider
+model = ScriptedProvider(Reply("word " * 1000, delay=0.05))
+list(ModelRuntime(model, store={path!r}).stream("Go", run_id="a"))
+"""
+    with subprocess.Popen([sys.executable, "-c", program]) as writer:
+        try:
+            assert wait_until(lambda: RunStore(path).list_runs(status="running"), 30)
+            with following(path, "a") as process:
+                read_until(process, "word word")
+                writer.kill()
+                writer.wait()
+                with following(path, "a") as latecomer:
+                    assert "No process has the run a" in latecomer.stderr.readline()
+                ModelRuntime(ScriptedProvider("Again."), store=path).invoke("Go", run_id="a")
+                rest = process.stdout.read().partition("\n")[2]
+                assert labels(rest) == ["withdrawn", "model", "finished"]
+                assert 'from "word word' in rest
+                assert process.wait() == 0
+        finally:
+            writer.kill()
+
+
+@pytest.mark.slow
 def test_ctrl_c_ends_following_and_not_the_run(path):
     make_run(path, "a", REFUND)
     with following(path, "a") as process:

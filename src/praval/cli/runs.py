@@ -19,7 +19,7 @@ from praval.cli.operating import (
     store_group,
     tenant_cell,
 )
-from praval.cli.terminal import printable, shown, write
+from praval.cli.terminal import note, printable, shown, write
 from praval.cli.timeline import described, status_of
 from praval.durable import RunInfo, RunStatus, RunStore
 from praval.errors import NotFoundError
@@ -87,6 +87,8 @@ def _follow(choice: StoreChoice, as_json: bool, after: str | None, id: str) -> N
     cancelled. Ctrl-C leaves the run as it is.
     """
     runs = _owner_of(choice, id).open(RunStore)
+    if _info_now(runs, id).status == "interrupted":
+        note(f"No process has the run {id}. Waiting for one to go on with it.")
     transcript = LiveTranscript()
     try:
         with runs.follow(id, after=after, through_pauses=True) as events:
