@@ -10,6 +10,8 @@ from tests.crashes.plans import IDEMPOTENT, all_calls_of, task_in
 from tests.crashes.program import result_of
 from tests.store.helpers import sql
 
+_WAKING_SECONDS = 3
+
 
 class Audit:
     """Each check gives a sentence for each breach that it finds."""
@@ -56,6 +58,7 @@ class Audit:
             "turns": len(logged),
             "turns lost": len(lost),
             "of those sent whole": sum(turn.ended_at is not None for turn in lost),
+            "requests for a finished turn": len(list(self._repeated_requests())),
             "turns withdrawn": sum(run.attached.withdrawals for run in trial.watched),
             "reconnections": sum(run.reconnecting.connections - 1 for run in trial.watched),
             "notes": sum(run.was_sent_note for run in trial.watched),
@@ -116,20 +119,42 @@ class Audit:
         Each step must have one finished turn, and no request after that turn's last byte. A turn that was
         sent whole, but whose process died before the commit, is not finished. `figures` counts those.
         """
+        for (task, step), turns in self._finished_turns().items():
+            if len(turns) > 1:
+                seen = {turn.serial: witness for turn, witness in turns.items()}
+                yield f"Step {step} of {task} was finished more than once: {seen}"
+            for turn in turns:
+                if turn.ended_at is None:
+                    yield f"Turn {turn.serial} counts as finished, but was never sent whole."
+        for request in self._repeated_requests():
+            if not self._was_frozen_on_its_way(request):
+                yield f"Step {request.step} of {request.task} was requested again, by {request.pid}."
+
+    def _finished_turns(self):
+        """For each task and step, its finished turns with their first witness."""
         finished = defaultdict(dict)
         for witness, serial in self._witnesses():
             if turn := self._turns.get(serial):
                 finished[turn.task, turn.step].setdefault(turn, witness)
-        for (task, step), turns in finished.items():
-            if len(turns) > 1:
-                seen = {turn.serial: witness for turn, witness in turns.items()}
-                yield f"Step {step} of {task} was finished more than once: {seen}"
+        return finished
+
+    def _repeated_requests(self):
+        finished = self._finished_turns()
         for request in self._turns.values():
-            for turn in finished[request.task, request.step]:
-                if turn.ended_at is None:
-                    yield f"Turn {turn.serial} counts as finished, but was never sent whole."
-                elif request.asked_at > turn.ended_at:
-                    yield f"Step {turn.step} of {turn.task} was requested again, by {request.pid}."
+            ends = [turn.ended_at for turn in finished[request.task, request.step] if turn.ended_at]
+            if ends and request.asked_at > min(ends):
+                yield request
+
+    def _was_frozen_on_its_way(self, request):
+        """A worker may be frozen after its last look at the store and before its request is out. No lock can
+        prevent that, so a task's first request after a waking is excused, and `figures` counts those.
+        """
+        same = [turn for turn in self._turns.values() if (turn.pid, turn.task) == (request.pid, request.task)]
+        for pid, woke_at in self._trial.wakings:
+            first = next((turn for turn in same if turn.asked_at > woke_at), None)
+            if pid == request.pid and first is request and request.asked_at < woke_at + _WAKING_SECONDS:
+                return True
+        return False
 
     def _witnesses(self):
         for export in self._stored:

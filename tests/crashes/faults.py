@@ -11,7 +11,19 @@ from tests.crashes.crew import SEATS
 from tests.crashes.trial import PATIENCE
 
 
-async def _busy_seat(trial, *, must_stream=False):
+def _has_any_work(turns, calls):
+    return bool(turns or calls)
+
+
+def _streams_an_inner_run(turns, calls):
+    return any(turn.task in calls for turn in turns)
+
+
+def _streams_beside_a_tool(turns, calls):
+    return bool(turns) and bool(calls - {turn.task for turn in turns})
+
+
+async def _busy_seat(trial, is_busy=_has_any_work):
     """It draws moments and seats until one is busy, so as not to favour the first instant of a turn."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
@@ -19,7 +31,7 @@ async def _busy_seat(trial, *, must_stream=False):
         trial.crew.require_alive()
         seat = trial.chance.randrange(SEATS)
         pid = trial.crew.pid_at(seat)
-        if trial.model.streams_to(pid) or (not must_stream and trial.ledger.calls_running_in(pid)):
+        if is_busy(trial.model.streams_to(pid), trial.ledger.calls_running_in(pid)):
             return seat
     raise AssertionError("No process has had any work for a long time.")
 
@@ -72,9 +84,10 @@ async def freeze_worker(postgres, trial):
     connection, so `postgres` is restarted during the freeze.
     """
     await _until_work_is_steady(trial)
+    is_busy = (_streams_an_inner_run, _streams_beside_a_tool)[trial.figures["freezes"] % 2]
     held = []
     while not held:
-        pid = trial.crew.pid_at(await _busy_seat(trial, must_stream=True))
+        pid = trial.crew.pid_at(await _busy_seat(trial, is_busy))
         os.kill(pid, signal.SIGSTOP)
         frozen_at = time.time()
         held = [(turn.task, turn.step) for turn in trial.model.streams_to(pid)]
@@ -90,7 +103,7 @@ async def freeze_worker(postgres, trial):
 
     await trial.until(not_taken_over, "Nobody has taken these over from the frozen worker")
     await anyio.sleep(trial.chance.uniform(0, 0.6))  # It may wake during its successor's turn, or after it.
-    trial.wakings.append((pid, frozen_at, time.time()))
+    trial.wakings.append((pid, time.time()))
     os.kill(pid, signal.SIGCONT)
     trial.figures["freezes"] += 1
     trial.figures["takeovers"] += len(held)

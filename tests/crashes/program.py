@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import signal
+import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -112,9 +113,9 @@ def clerk_for(runtime, ledger):
 
 def main(deployment, seat, backend):
     """Work until SIGTERM, or until the test's process has gone."""
-    logging.basicConfig(
-        filename=deployment.folder / "workers.log", format="%(asctime)s %(process)d %(name)s %(message)s"
-    )
+    with (deployment.folder / "workers.log").open("a") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    logging.basicConfig(format="%(asctime)s %(process)d %(name)s %(message)s")
     told_to_leave = Event()
     signal.signal(signal.SIGTERM, lambda *_: told_to_leave.set())
 
