@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from praval import ToolPolicy, errors, tool
+from praval import errors, tool
 from praval.durable import RunStore
 from praval.testing import Reply
 from tests.durable.helpers import Screen, running, said
@@ -106,9 +106,10 @@ async def test_a_cancel_gives_running_tools_their_grace_and_starts_no_other(stor
         await anyio.sleep(seconds)
         return "Worked"
 
-    calls = [call("work", seconds=seconds) for seconds in (0.4, 60, 0)]
-    runtime, model = scripted(calls, store=store, tool_policy=ToolPolicy(concurrency=2))
-    async with running(runtime, runtime.ainvoke("Hi", tools=[work], run_id="r")) as attempt:
+    calls = [call("work", seconds=0.4), call("work", seconds=60), call("later", seconds=0)]
+    runtime, model = scripted(calls, store=store)
+    tools = [work, tool(work, name="later", alone=True)]
+    async with running(runtime, runtime.ainvoke("Hi", tools=tools, run_id="r")) as attempt:
         while len(started) < 2:
             await anyio.sleep(0.005)
         await runtime.acancel("r", grace=0.6)

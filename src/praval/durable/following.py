@@ -95,6 +95,8 @@ class Following:
             except PravalError as error:
                 self._error = error
                 is_over = True
+            if is_over and self._tail is not None:
+                self._tail.close()
             self._ready += self._narrator.take_told()
             self._has_ended = is_over
 
@@ -103,7 +105,8 @@ class Following:
         narrator = self._narrator
         self._tail = self._tail or self._location.open().tail(self._run_id)
         self._must_wait = True
-        narrator.read(self._tail.read())
+        news = self._tail.read()
+        narrator.read(news)
         state = narrator.state
         if self._owes_start:
             self._owes_start = False
@@ -116,8 +119,9 @@ class Following:
             return True
         if not seems_paused(state):
             return False
+        # This also frees a dead process's claim. The pause is told once the run is free to be resumed.
         waiting = waiting_calls(self._location, self._run_id, with_metadata=True).calls
-        return bool(waiting) and self._tell_of_pause(waiting)
+        return bool(waiting) and not news.mark.is_claimed and self._tell_of_pause(waiting)
 
     def _tell_the_end(self) -> None:
         narrator = self._narrator

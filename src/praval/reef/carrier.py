@@ -13,7 +13,7 @@ Answer = dict[str, Any]
 """What a requester gets: `{"value": ...}`, or `{"error": reason}`. serving.py adds to that."""
 
 
-class Recipient:
+class HandlerTask:
     """One of a subscription's tasks. It has at most one message in hand."""
 
     __slots__ = ("_idle", "is_stopping", "name")
@@ -56,15 +56,15 @@ class Carrier(Protocol):
     async def put(self, spore: Spore, *, wait: bool) -> bool:
         """Gives `False` if the mailbox is full and `wait` is not set."""
 
-    async def take(self, recipient: Recipient) -> Spore | None:
-        """The next message, or `None` once the recipient is stopping."""
+    async def take(self, worker: HandlerTask) -> Spore | None:
+        """The next message, or `None` once the worker is stopping."""
 
     async def finish(
-        self, recipient: Recipient, spore: Spore, answer: Answer | None, failure: Failure | None
+        self, worker: HandlerTask, spore: Spore, answer: Answer | None, failure: Failure | None
     ) -> None:
         """The handler has ended. The message leaves its mailbox, and a requester gets `answer`."""
 
-    def abandon(self, recipient: Recipient) -> None:
+    def abandon(self, worker: HandlerTask) -> None:
         """The handler was cancelled."""
 
     async def request(self, spore: Spore) -> Answer:

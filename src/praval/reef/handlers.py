@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from praval._concurrency import in_thread, is_own_failure
 from praval._json import mend
 from praval.errors import InterventionRequired, ReefError, ToolError
-from praval.reef.carrier import Answer, Carrier, Recipient
+from praval.reef.carrier import Answer, Carrier, HandlerTask
 from praval.reef.payloads import read_payload, write_payload
 from praval.reef.spore import Failure, Spore
 from praval.reef.tracing import continuing_trace, current_trace
@@ -39,20 +39,20 @@ class Subscriber:
         self._is_async = inspect.iscoroutinefunction(underlying(handler))
         self._carrier = carrier
         self._on_failure = on_failure
-        self._recipients: list[Recipient] = []
+        self._workers: list[HandlerTask] = []
 
     def start(self, group: "TaskGroup", concurrency: int) -> None:
-        self._recipients = [Recipient(self.name) for _ in range(concurrency)]
-        for recipient in self._recipients:
-            group.start_soon(self._work, recipient)
+        self._workers = [HandlerTask(self.name) for _ in range(concurrency)]
+        for worker in self._workers:
+            group.start_soon(self._work, worker)
 
     def stop(self) -> None:
         """Take no more messages. Handlers that are running finish."""
-        for recipient in self._recipients:
-            recipient.stop()
+        for worker in self._workers:
+            worker.stop()
 
-    async def _work(self, recipient: Recipient) -> None:
-        while (spore := await self._carrier.take(recipient)) is not None:
+    async def _work(self, worker: HandlerTask) -> None:
+        while (spore := await self._carrier.take(worker)) is not None:
             answer: Answer | None = None
             failure = None
             try:
@@ -61,13 +61,13 @@ class Subscriber:
                     answer = self.answer_with(value)
             except BaseException as error:
                 if not is_own_failure(error):
-                    self._carrier.abandon(recipient)
+                    self._carrier.abandon(worker)
                     raise
                 failure = Failure(spore, _reason(error), error)
                 answer = {"error": failure.reason, **self.details_of(spore, error)}
                 await self._report(failure)
             try:
-                await self._carrier.finish(recipient, spore, answer, failure)
+                await self._carrier.finish(worker, spore, answer, failure)
             except ReefError as error:
                 log.warning("Message %s was handled, but will be delivered again. %s", spore.id, error)
 

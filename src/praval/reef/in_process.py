@@ -8,7 +8,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from praval.errors import ReefError
-from praval.reef.carrier import Answer, Recipient
+from praval.reef.carrier import Answer, HandlerTask
 from praval.reef.spore import Failure, Spore
 
 _MOST_FAILURES = 1000
@@ -53,13 +53,13 @@ class _Mailbox:
         self._filled.release()
         return True
 
-    async def take(self, recipient: Recipient) -> Spore | None:
+    async def take(self, worker: HandlerTask) -> Spore | None:
         """Call `done` after each message that this gives."""
         if self._filled.value > 0:
             self._filled.acquire_nowait()
         else:
             self._users += 1
-            with recipient.idle() as idle:
+            with worker.idle() as idle:
                 await self._filled.acquire()
             self._users -= 1
             if idle.cancelled_caught:
@@ -135,29 +135,29 @@ class InProcess:
             self._forget_if_unused(spore.recipient)
             raise
 
-    async def take(self, recipient: Recipient) -> Spore | None:
+    async def take(self, worker: HandlerTask) -> Spore | None:
         await self._share_the_loop()
-        if recipient.is_stopping:
+        if worker.is_stopping:
             return None
-        spore = await self._mailboxes[recipient.name].take(recipient)
+        spore = await self._mailboxes[worker.name].take(worker)
         if spore is None:
-            self._forget_if_unused(recipient.name)
+            self._forget_if_unused(worker.name)
         else:
             self._running_handlers += 1
         return spore
 
     async def finish(
-        self, recipient: Recipient, spore: Spore, answer: Answer | None, failure: Failure | None
+        self, worker: HandlerTask, spore: Spore, answer: Answer | None, failure: Failure | None
     ) -> None:
         if failure is not None:
             self._failures.append(failure)
         if answer is not None and spore.reply_to in self._requesters:
             self._requesters[spore.reply_to].tell(answer)
-        self.abandon(recipient)
+        self.abandon(worker)
 
-    def abandon(self, recipient: Recipient) -> None:
-        self._mailboxes[recipient.name].done()
-        self._forget_if_unused(recipient.name)
+    def abandon(self, worker: HandlerTask) -> None:
+        self._mailboxes[worker.name].done()
+        self._forget_if_unused(worker.name)
         self._running_handlers -= 1
         self._note_lull()
 

@@ -1,7 +1,7 @@
 """Mailboxes as Redis streams, each with one consumer group.
 
-A message stays in its stream until a handler is done with it. The recipient that has it keeps renewing its
-hold, so a message that lies idle belongs to a dead recipient and is taken over. All of this runs on the
+A message stays in its stream until a handler is done with it. The worker that has it keeps renewing its
+hold, so a message that lies idle belongs to a dead worker and is taken over. All of this runs on the
 services loop, where a handler that blocks cannot hold up a renewal.
 """
 
@@ -26,7 +26,7 @@ from praval._json import dumps, loads_whole
 from praval._portal import Portal, Stay, open_portal
 from praval.errors import ReefError
 from praval.reef import redis_scripts as scripts
-from praval.reef.carrier import Answer, Recipient, not_open
+from praval.reef.carrier import Answer, HandlerTask, not_open
 from praval.reef.redis_channels import REDIS_FAILURES, Channels, count_down
 from praval.reef.redis_scripts import GROUP
 from praval.reef.spore import Failure, Spore
@@ -38,7 +38,7 @@ log = logging.getLogger("praval")
 
 FORMAT = 1
 _BLOCK_SECONDS = 0.2
-"""How long a recipient waits for a message before it looks whether it should stop."""
+"""How long a worker waits for a message before it looks whether it should stop."""
 _POLL_SECONDS = 0.02
 _RECONNECT_SECONDS = 1.0
 _ANSWER_SECONDS = 3600
@@ -102,8 +102,8 @@ class OnRedis:
         self._consumer = os.urandom(8).hex()
         self._channels = Channels(self._redis, self._key, self._consumer, takeover_after + 1)
         self._subscribed: Counter[str] = Counter()
-        self._in_hand: dict[Recipient, bytes] = {}
-        """The id of the entry that each busy recipient has."""
+        self._in_hand: dict[HandlerTask, bytes] = {}
+        """The id of the entry that each busy worker has."""
         self._next_search: dict[str, float] = {}
         """When each stream is next searched for the messages of dead workers."""
 
@@ -169,30 +169,30 @@ class OnRedis:
             await anyio.sleep(_POLL_SECONDS)
 
     @_on_services
-    async def take(self, recipient: Recipient) -> Spore | None:
-        stream = self._key("mailbox", recipient.name)
+    async def take(self, worker: HandlerTask) -> Spore | None:
+        stream = self._key("mailbox", worker.name)
         has_group = True
-        while not recipient.is_stopping:
+        while not worker.is_stopping:
             try:
                 if not has_group:
                     await self._make_group(stream)
                     has_group = True
                 entry = await self._take_over(stream) or await self._take_new(stream)
-                if entry is not None and (spore := await self._accept(recipient, entry)):
+                if entry is not None and (spore := await self._accept(worker, entry)):
                     return spore
             except REDIS_FAILURES as error:
                 has_group = False
                 # An empty mailbox goes when any of its subscribers leaves, or when Redis comes back empty.
                 if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
                     kind = type(error).__name__
-                    log.warning("%s cannot read its mailbox (%s), and will try again.", recipient.name, kind)
+                    log.warning("%s cannot read its mailbox (%s), and will try again.", worker.name, kind)
                     await anyio.sleep(_RECONNECT_SECONDS)
         with suppress(*REDIS_FAILURES):
-            await self._retire(recipient.name)
+            await self._retire(worker.name)
         return None
 
     async def _take_over(self, stream: str) -> _Entry | None:
-        """A message whose recipient has died, if it is time to look for one."""
+        """A message whose worker has died, if it is time to look for one."""
         if monotonic() < self._next_search.get(stream, 0):
             return None
         idle = int(self._takeover_after * 1000)
@@ -202,7 +202,7 @@ class OnRedis:
             return None
         entries = await self._redis.xclaim(stream, GROUP, self._consumer, idle, [stale[0]["message_id"]])
         if not entries:
-            return None  # Another recipient was quicker.
+            return None  # Another worker was quicker.
         entry_id, fields = entries[0]
         return _Entry(entry_id, fields, delivery=stale[0]["times_delivered"] + 1)
 
@@ -213,35 +213,35 @@ class OnRedis:
                 return _Entry(entry_id, fields, delivery=1)
         return None
 
-    async def _accept(self, recipient: Recipient, entry: _Entry) -> Spore | None:
+    async def _accept(self, worker: HandlerTask, entry: _Entry) -> Spore | None:
         """The entry's message, unless it must be set aside."""
         reason = None
         try:
             spore = _read(entry.fields[b"spore"])
         except (ValueError, TypeError, KeyError):
-            spore = Spore(entry.id.decode(), None, recipient.name, repr(entry.fields))
+            spore = Spore(entry.id.decode(), None, worker.name, repr(entry.fields))
             reason = "It cannot be read."
         spore = dataclasses.replace(spore, delivery=entry.delivery)
         if entry.delivery > self._max_deliveries:
             reason = f"{self._max_deliveries} workers died while they had it."
-        self._in_hand[recipient] = entry.id
+        self._in_hand[worker] = entry.id
         if reason is None:
             return spore
-        log.error("Message %s for %s is set aside. %s", spore.id, recipient.name, reason)
-        await self._finish(recipient, spore, {"error": reason}, Failure(spore, reason))
+        log.error("Message %s for %s is set aside. %s", spore.id, worker.name, reason)
+        await self._finish(worker, spore, {"error": reason}, Failure(spore, reason))
         return None
 
     @_on_services
     async def finish(
-        self, recipient: Recipient, spore: Spore, answer: Answer | None, failure: Failure | None
+        self, worker: HandlerTask, spore: Spore, answer: Answer | None, failure: Failure | None
     ) -> None:
-        await self._finish(recipient, spore, answer, failure)
+        await self._finish(worker, spore, answer, failure)
 
     async def _finish(
-        self, recipient: Recipient, spore: Spore, answer: Answer | None, failure: Failure | None
+        self, worker: HandlerTask, spore: Spore, answer: Answer | None, failure: Failure | None
     ) -> None:
-        stream = self._key("mailbox", recipient.name)
-        entry_id = self._in_hand[recipient]
+        stream = self._key("mailbox", worker.name)
+        entry_id = self._in_hand[worker]
         try:
             async with self._redis.pipeline(transaction=True) as steps:
                 if spore.reply_to:
@@ -255,10 +255,10 @@ class OnRedis:
                 steps.xdel(stream, entry_id)
                 await steps.execute()
         finally:
-            self.abandon(recipient)
+            self.abandon(worker)
 
-    def abandon(self, recipient: Recipient) -> None:
-        self._in_hand.pop(recipient, None)
+    def abandon(self, worker: HandlerTask) -> None:
+        self._in_hand.pop(worker, None)
 
     @_on_services
     async def request(self, spore: Spore) -> Answer:
@@ -303,8 +303,8 @@ class OnRedis:
         """Show that this process is alive, so that it keeps its messages and its channels."""
         while True:
             await anyio.sleep(self._takeover_after / 4)
-            for recipient, entry_id in self._in_hand.copy().items():
-                stream = self._key("mailbox", recipient.name)
+            for worker, entry_id in self._in_hand.copy().items():
+                stream = self._key("mailbox", worker.name)
                 with suppress(*REDIS_FAILURES):
                     await self._redis.xclaim(stream, GROUP, self._consumer, 0, [entry_id], justid=True)
             with suppress(*REDIS_FAILURES):

@@ -108,7 +108,7 @@ class ClaimedJournal(Journal):
 
     @cached_property
     def _saving(self) -> anyio.Lock:
-        return anyio.Lock()
+        return anyio.Lock(fast_acquire=True)
 
     def correspond(self, correspondent: Correspondent) -> None:
         self._claim.correspond(correspondent)

@@ -43,6 +43,8 @@ class LiveOutput:
 
     def take_pieces(self) -> tuple[list[str], int]:
         """As for a `Correspondent`. A turn that ends between two calls gives no piece at all."""
+        if not self._news:
+            return [], self._still_of_use
         events: list[ModelEvent] = []
         for _ in range(len(self._news)):
             news = self._news.popleft()

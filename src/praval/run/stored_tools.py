@@ -1,6 +1,5 @@
 """A tool as a store keeps it, by which a resume tells whether it has been given the same one."""
 
-import dataclasses
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +13,12 @@ from praval.tools.mcp import RemoteTool
 
 
 def stored_tool(spec: ToolSpec, tool: Tool[Any] | None) -> dict[str, Any]:
-    stored = dataclasses.asdict(spec)
-    stored["external"] = tool is None
+    stored: dict[str, Any] = {
+        "name": spec.name,
+        "description": spec.description,
+        "parameters": spec.parameters,
+        "external": tool is None,
+    }
     if isinstance(tool, RemoteTool):
         stored["remote_name"] = tool.remote_name
     return stored
@@ -30,7 +33,8 @@ def change_in(given: Tool[Any] | None, stored: dict[str, Any]) -> str | None:
             return f"now means the MCP server's {given.remote_name!r}, and may have meant another"
         if earlier not in (None, given.remote_name):
             return f"now means the MCP server's {given.remote_name!r}, where it meant {earlier!r}"
-    if shape_of(given.spec.parameters) != shape_of(stored["parameters"]):
+    parameters = given.spec.parameters
+    if parameters != stored["parameters"] and shape_of(parameters) != shape_of(stored["parameters"]):
         return "has other parameters than it had"
     return None
 

@@ -121,7 +121,7 @@ class Owner:
             return None
         claim = SqlClaim(self, run, fence)
         if run.owner is not None:
-            with suppress(StoreError):  # No reader sees them, so at worst they stay until the run is pruned.
+            with suppress(StoreError):  # No reader sees them, so at worst they stay until the run ends.
                 delete_pieces_of(self.database, run.number, run.fence)
         return claim
 

@@ -169,4 +169,5 @@ class Database(ABC):
 
         The number must be free, each listing must have the version that is to be replaced, and the run must
         have that fence. Without a fence, the run must be open, and the write wakes its outermost run.
+        A new status deletes the run's pieces.
         """

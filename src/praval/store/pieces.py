@@ -34,7 +34,10 @@ def add_pieces(database: Database, rows: Sequence[PieceRow]) -> None:
     for batch in _batches(rows):
         places = ", ".join(["(?, ?, ?, ?)"] * len(batch))
         values = [value for row in batch for value in row]
-        database.change_in_passing(f"INSERT INTO praval_pieces VALUES {places}", *values)
+        # Only for claims that still hold, or nobody would delete them.
+        statement = f"""INSERT INTO praval_pieces SELECT given.* FROM (VALUES {places}) AS given
+            JOIN praval_runs ON number = column1 AND fence = column2 AND status = 'open' """
+        database.change_in_passing(statement, *values)
 
 
 def delete_old_pieces(database: Database, old: Sequence[OldPieces]) -> None:

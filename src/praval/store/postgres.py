@@ -103,6 +103,9 @@ _APPEND = f"""
             owner = CASE WHEN %(status)s::text = 'finished' THEN NULL ELSE owner END
         WHERE number = (SELECT number FROM run) AND %(status)s::text IS NOT NULL
     ),
+    no_pieces AS (
+        DELETE FROM praval_pieces WHERE %(status)s::text IS NOT NULL AND run = (SELECT number FROM run)
+    ),
     woken AS (
         {WAKE} AND %(fence)s::bigint IS NULL AND (id, tenant) = (SELECT outermost, tenant FROM run)
     ),

@@ -1,13 +1,14 @@
 """The store's database as a SQLite file."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from praval.store.database import Database, NewRun, Row, StampedWrite, Transaction, place_of
 from praval.store.log import Relisting
+from praval.store.sqlite_commits import GroupCommits
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
 from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, NEW_RUN_COLUMNS, REPLACE_LISTING, WAKE
@@ -30,6 +31,7 @@ class SqliteDatabase(Database):
         self._path = Path(path)
         self._reader = SharedConnection(self._path)
         self._writer = SharedConnection(self._path)
+        self._commits = GroupCommits(self._writer)
         self._is_tuned = False
         self.locks = LockFiles(self._path)
 
@@ -72,7 +74,7 @@ class SqliteDatabase(Database):
     def alter(self, work: Callable[[Transaction], None]) -> None:
         with self._writer.use() as connection:
             connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only an empty file heeds it.
-        with self._transaction() as connection:
+        with self._writer.transaction() as connection:
             work(SqliteTransaction(connection))
         self._is_tuned = False
 
@@ -94,7 +96,7 @@ class SqliteDatabase(Database):
 
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         status = stamped.write.status or "open"
-        with self._transaction() as connection:
+        with self._writer.transaction() as connection:
             if not _are_current(connection, stamped.write.relistings):
                 return False
             added = connection.execute(
@@ -116,34 +118,7 @@ class SqliteDatabase(Database):
         return True
 
     def append(self, run: int, sequence: int, fence: int | None, stamped: StampedWrite) -> bool:
-        write = stamped.write
-        with self._transaction() as connection:
-            is_allowed = connection.execute(
-                f"""SELECT 1 FROM praval_runs
-                WHERE number = ? AND {IS_KEPT} AND coalesce(fence = ?, status = 'open')
-                AND NOT EXISTS (SELECT 1 FROM praval_log WHERE place = ?)""",
-                (run, fence, place_of(run, sequence)),
-            ).fetchall()
-            if not is_allowed or not _are_current(connection, write.relistings):
-                return False
-            _insert(connection, run, sequence, stamped)
-            if write.status is not None:
-                connection.execute(
-                    """UPDATE praval_runs SET status = :status, outcome = :outcome, updated = :at,
-                    owner = CASE WHEN :status = 'finished' THEN NULL ELSE owner END WHERE number = :run""",
-                    {"status": write.status, "outcome": write.outcome, "at": stamped.at, "run": run},
-                )
-            if fence is None:
-                outermost = "SELECT coalesce(outer_id, id), tenant FROM praval_runs WHERE number = ?"
-                connection.execute(f"{WAKE} AND (id, tenant) = ({outermost})", (run,))
-        return True
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        # As a context manager, a connection commits or rolls back.
-        with self._writer.use() as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
+        return self._commits.commit(partial(_append, run, sequence, fence, stamped))
 
 
 class SqliteTransaction:
@@ -160,6 +135,32 @@ class SqliteTransaction:
 
     def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         self._connection.executemany(sql, rows)
+
+
+def _append(
+    run: int, sequence: int, fence: int | None, stamped: StampedWrite, connection: sqlite3.Connection
+) -> bool:
+    write = stamped.write
+    is_allowed = connection.execute(
+        f"""SELECT 1 FROM praval_runs
+        WHERE number = ? AND {IS_KEPT} AND coalesce(fence = ?, status = 'open')
+        AND NOT EXISTS (SELECT 1 FROM praval_log WHERE place = ?)""",
+        (run, fence, place_of(run, sequence)),
+    ).fetchall()
+    if not is_allowed or not _are_current(connection, write.relistings):
+        return False
+    _insert(connection, run, sequence, stamped)
+    if write.status is not None:
+        connection.execute(
+            """UPDATE praval_runs SET status = :status, outcome = :outcome, updated = :at,
+            owner = CASE WHEN :status = 'finished' THEN NULL ELSE owner END WHERE number = :run""",
+            {"status": write.status, "outcome": write.outcome, "at": stamped.at, "run": run},
+        )
+        connection.execute("DELETE FROM praval_pieces WHERE run = ?", (run,))
+    if fence is None:
+        outermost = "SELECT coalesce(outer_id, id), tenant FROM praval_runs WHERE number = ?"
+        connection.execute(f"{WAKE} AND (id, tenant) = ({outermost})", (run,))
+    return True
 
 
 def _are_current(connection: sqlite3.Connection, relistings: Sequence[Relisting]) -> bool:

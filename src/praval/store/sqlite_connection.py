@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -52,6 +52,17 @@ class SharedConnection:
                 yield self._connection
             except (sqlite3.Error, UnicodeError) as error:
                 raise unusable(self._path, error) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        # As a context manager, a connection commits or rolls back.
+        with self.use() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Keep other threads from the connection, without opening it."""
+        return self._lock
 
     @contextmanager
     def closed(self) -> Iterator[None]:

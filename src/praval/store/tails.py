@@ -1,7 +1,6 @@
 """Reads a run while it goes on, without its claim, and waits for it to change."""
 
 import threading
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,6 +19,7 @@ class Mark(NamedTuple):
     """How far a run had come at one moment."""
 
     fence: int
+    is_claimed: bool
     place: int
     """That of the last write to its log."""
     position: int
@@ -42,13 +42,13 @@ class News(NamedTuple):
 def _marks_of(database: Database, runs: Iterable[int]) -> dict[int, Mark]:
     marks = {}
     for numbers in in_batches(runs):
-        query = f"""SELECT number, fence,
+        query = f"""SELECT number, fence, owner,
             (SELECT max(place) FROM praval_log WHERE {OWN_PLACES}),
             (SELECT max(position) FROM praval_pieces
                 WHERE run = number AND praval_pieces.fence = praval_runs.fence)
             FROM praval_runs WHERE number IN ({numbers}) AND {IS_KEPT}"""
-        for number, fence, place, position in database.rows(query):
-            marks[number] = Mark(fence, place or 0, position or 0)
+        for number, fence, owner, place, position in database.rows(query):
+            marks[number] = Mark(fence, owner is not None, place or 0, position or 0)
     return marks
 
 
@@ -68,7 +68,8 @@ class Lookout:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._vigils: set[_Vigil] = set()
-        self._is_running = False
+        self._thread: threading.Thread | None = None
+        self._may_end = threading.Event()
         self._lock = threading.Lock()
 
     async def next_mark(self, run: int, mark: Mark) -> Mark | None:
@@ -76,14 +77,21 @@ class Lookout:
         vigil = _Vigil(run, mark)
         with self._lock:
             self._vigils.add(vigil)
-            if not self._is_running:
-                start_upkeep(self._watch, "praval-lookout")
-                self._is_running = True
+            if self._thread is None:
+                self._thread = start_upkeep(self._watch, "praval-lookout")
         try:
             await vigil.ended.wait()
         finally:
             self._vigils.discard(vigil)
         return vigil.new_mark
+
+    def end_if_unused(self) -> None:
+        """Then a program that has read a run to its end finds the database closed. It blocks."""
+        with self._lock:
+            thread = None if self._vigils else self._thread
+        if thread is not None:
+            self._may_end.set()
+            thread.join(_LOOK_SECONDS)  # Another reader may have come meanwhile.
 
     def _watch(self) -> None:
         with self._database:
@@ -99,10 +107,12 @@ class Lookout:
                         vigil.ended.set()
 
     def _after_a_while(self) -> list[_Vigil]:
-        time.sleep(_LOOK_SECONDS)
+        self._may_end.wait(_LOOK_SECONDS)
+        self._may_end.clear()
         with self._lock:
             vigils = list(self._vigils)
-            self._is_running = bool(vigils)
+            if not vigils:
+                self._thread = None
         return vigils
 
 
@@ -114,7 +124,7 @@ class Tail:
         self._lookout = lookout
         self._run = run
         self._run_id = run_id
-        self._read_to = Mark(0, 0, 0)
+        self._read_to = Mark(0, False, 0, 0)
         self._newer: Mark | None = None
 
     def read(self) -> News:
@@ -145,3 +155,6 @@ class Tail:
 
     async def until_news(self) -> None:
         self._newer = await self._lookout.next_mark(self._run, self._read_to)
+
+    def close(self) -> None:
+        self._lookout.end_if_unused()
