@@ -14,7 +14,7 @@ _PROCESSES.set_forkserver_preload(
     [
         *(program.__name__, "pytest", "psycopg", "anyio._backends._asyncio", "anyio._backends._trio"),
         *("praval.transport.on_aiohttp", "praval.transport.on_httpx", "httpcore", "praval.schemas.checker"),
-        *("praval.models.price_list", "genai_prices.data", "openai", "encodings.idna"),
+        *("praval.models.price_list", "genai_prices.data", "encodings.idna"),
         *("praval.store.sqlite", "praval.store.postgres", "praval.workers.temporal.engine"),
     ]
 )

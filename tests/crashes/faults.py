@@ -33,7 +33,7 @@ async def _busy_seat(trial, is_busy=_has_any_work):
         pid = trial.crew.pid_at(seat)
         if is_busy(trial.model.streams_to(pid), trial.ledger.calls_running_in(pid)):
             return seat
-    raise AssertionError("No process has had any work for a long time.")
+    raise AssertionError("No process has had such work for a long time.")
 
 
 async def kill_worker(trial):

@@ -69,7 +69,10 @@ class MockModel:
             if inner_plan:
                 arguments["plan"] = inner_plan
             calls.append(ToolCall(id=f"call_{serial}_{position}", name=tool, arguments=arguments))
-        response = render(Reply(turn.text, calls, delay=_SECONDS_PER_WORD), request.path, body)
+        reply = Reply(turn.text, calls, delay=_SECONDS_PER_WORD)
+        response = render(reply, request.path, body)
+        if not body.get("stream"):  # That of an inner run, which must take as long, or no fault would hit it.
+            response.chunks = [_SECONDS_PER_WORD * len(reply.pieces), *response.chunks]
         response.chunks = _watched(response.chunks, turn)
         return response
 
