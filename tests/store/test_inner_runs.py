@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from praval.errors import NotFoundError
-from praval.store.log import RunName, Write
+from praval.errors import NotFoundError, RunBusyError
+from praval.store.log import Claimer, RunName, Write
 from tests.store.helpers import add, hear, ids, log_of, process, sql
 from tests.support.server import wait_until
 
@@ -95,3 +95,20 @@ def test_another_tenants_run_is_never_taken_for_the_outer_one(runs):
     add(runs, "order-7", status="finished")
     assert (ids(acme.waiting()), runs.waiting("order-7")) == (["call"], [])
     assert (runs.seen_by(None, all_tenants=True).prune(time.time()), acme.has("inner")) == (1, True)
+
+
+def test_only_a_later_ticket_displaces_a_live_owner_and_from_its_inner_runs_too(runs):
+    add(runs, "outer")
+    add(runs, "by-hand")
+    frozen = runs.claim("outer", Claimer(ticket=2))
+    frozen_inner = runs.add_claimed("inner", '"request"', "outer")
+    by_hand = runs.claim("by-hand")
+    for run_id, ticket in [("outer", None), ("outer", 1), ("outer", 2), ("by-hand", 3), ("inner", 3)]:
+        with pytest.raises(RunBusyError):
+            runs.claim(run_id, Claimer(waits=False, ticket=ticket))
+    successors = [runs.claim("outer", Claimer(ticket=3)), runs.claim("inner")]
+    for stale in (frozen, frozen_inner):
+        with pytest.raises(RunBusyError, match="taken over"):
+            stale.append(Write(['"stale"']))
+    for claim in (frozen, frozen_inner, by_hand, *successors):
+        claim.release(tidy=True)

@@ -10,6 +10,7 @@ from praval.conversations.read_only import ReadOnlyHistory
 from praval.conversations.stored import StoredConversation
 from praval.errors import StoreError
 from praval.models.messages import as_messages
+from praval.run.nesting import durable_store
 
 
 class StoredMemory(StoredConversation):
@@ -18,9 +19,12 @@ class StoredMemory(StoredConversation):
     _shown: Messages | None = None
     """The history as the caller last got it, until the caller next assigns one."""
 
+    def _here(self) -> StoredConversation:
+        return self.seen_from(durable_store(self.location))
+
     @property
     def history(self) -> Messages:
-        self._shown = self.read().history
+        self._shown = self._here().read().history
         return ReadOnlyHistory(self._shown)
 
     @history.setter
@@ -38,14 +42,14 @@ class StoredMemory(StoredConversation):
                 )
             conversation.history = list(history)
 
-        self.change(assign)
+        self._here().change(assign)
         self._shown = None
 
     def trim(self, keep_turns: int) -> None:
-        self.change(lambda conversation: conversation.trim(keep_turns))
+        self._here().change(lambda conversation: conversation.trim(keep_turns))
 
     def replace(self, messages: Messages, abridged: Abridged = WHOLE) -> None:
-        self.change(lambda conversation: conversation.replace(messages, abridged))
+        self._here().change(lambda conversation: conversation.replace(messages, abridged))
 
     def as_it_stands(self) -> tuple[Messages, Abridged]:
-        return self.read().in_memory().as_it_stands()
+        return self._here().read().in_memory().as_it_stands()

@@ -54,6 +54,10 @@ class StoredConversation:
         self._history: Messages = []
         self._abridged = WHOLE
 
+    def seen_from(self, store: StoreLocation) -> "StoredConversation":
+        """Inside a tool, the name means the conversation of the outer run's tenant."""
+        return self if store.key == self.location.key else StoredConversation(store, self.name)
+
     def read(self, *, create: bool = False, own_ending: Ending | None = None) -> AsRead:
         """`own_ending` is that of a turn of this process, which knows more of an error than the log does."""
         with self._lock:

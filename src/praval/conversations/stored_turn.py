@@ -41,7 +41,7 @@ class StoredTurn:
         return messages
 
     async def recall(self, store: StoreLocation) -> list[Any]:
-        reading = await store.call(partial(self._conversation_in(store).read, create=True))
+        reading = await store.call(partial(self._conversation.seen_from(store).read, create=True))
         fields = dict.fromkeys(self.origin.own_fields)
         turn, messages = new_turn(reading.in_memory(), self._agent, self._system_message, self._said, fields)
         turn.on_start()
@@ -53,16 +53,9 @@ class StoredTurn:
 
     async def take_in(self, store: StoreLocation, ending: Ending) -> None:
         try:
-            await store.call(partial(self._conversation_in(store).read, own_ending=ending))
+            await store.call(partial(self._conversation.seen_from(store).read, own_ending=ending))
         except StoreError as error:  # The run has its answer or its error, and its log is safe.
             log.warning("%s joins its conversation when that is next read. %s", ending.run_id, error)
-
-    def _conversation_in(self, store: StoreLocation) -> StoredConversation:
-        """A turn inside a tool has the tenant of the outer run, and so that tenant's conversation."""
-        own = self._conversation
-        if (store.address.text, store.tenant) == (own.location.address.text, own.location.tenant):
-            return own
-        return StoredConversation(store, own.name)
 
     def reserve_id(self, call_id: str) -> bool:
         return True  # Ids that clash with those of a turn beside this one are changed when it joins.

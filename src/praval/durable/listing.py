@@ -1,6 +1,7 @@
-"""Lists and exports runs and conversations. All of this blocks."""
+"""Lists, exports and deletes runs and conversations. All of this blocks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import get_args
@@ -10,7 +11,7 @@ from praval.conversations.stored import StoredConversation
 from praval.durable.reports import ConversationExport, ConversationInfo, RunExport, RunInfo, RunStatus
 from praval.durable.timeline import Timeline
 from praval.errors import InvalidRequestError
-from praval.run.stored_form import object_in
+from praval.run.stored_form import DamagedRecord, object_in
 from praval.run.stored_request import read_request
 from praval.run.stored_response import response_in
 from praval.store.catalogue import ListedRun, RunFilter
@@ -86,6 +87,16 @@ def export_of_run(location: StoreLocation, run_id: str) -> RunExport:
         response=response_in(timeline.state, run_id, request),
         timeline=timeline.entries,
     )
+
+
+def delete_run(location: StoreLocation, run_id: str) -> None:
+    """A turn joins its conversation first, or the model would never learn what its tools have done."""
+    own = location.for_tenant(location.tenant)
+    for run in own.open().page_of_runs(RunFilter(run_id=run_id), None, 1):
+        if run.conversation is not None:
+            with suppress(DamagedRecord):  # Deleting the run is the cure for that.
+                StoredConversation(own, run.conversation).read()
+    own.open().delete(run_id)
 
 
 def conversations_in(location: StoreLocation, prefix: str, limit: int | None) -> list[ConversationInfo]:

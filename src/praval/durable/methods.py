@@ -197,7 +197,7 @@ class DurableMethods:
             ```
         """
         store = self._store
-        await store.call(lambda: store.open().delete(run_id))
+        await store.call(listing.delete_run, store, run_id)
 
     delete_run = sync_form(adelete_run)
 

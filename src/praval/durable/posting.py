@@ -7,6 +7,7 @@ import anyio
 from praval.errors import RunBusyError, RunEndedError
 from praval.run.endings import try_to_cancel
 from praval.run.inbox import Sendable, user_message
+from praval.run.line import waits_for_its_reader
 from praval.run.records import CancelPosted, MessagePosted
 from praval.run.stored_form import text_of
 from praval.store.location import StoreLocation
@@ -37,7 +38,8 @@ async def cancel_run(location: StoreLocation, run_id: str, grace: float) -> None
                 if await location.call(try_to_cancel, location, run_id, Claimer(waits=False)):
                     return
             except RunBusyError:
-                pass
+                if waits_for_its_reader((location.key, run_id)):
+                    return
             await anyio.sleep(_LOOK_SECONDS)
     raise RunBusyError(
         f"The cancel of {run_id} is stored, but the process that has the run has not answered. The run ends "

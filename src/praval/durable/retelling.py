@@ -41,6 +41,8 @@ def events_of(record: Record, before: RunState, after: RunState) -> list[ModelEv
             return downgrade_events(answer.downgrades)
         case records.TurnFailed(_, downgrades) | records.HistoryCompacted(_, downgrades):
             return downgrade_events(downgrades)
+        case records.MessageRefused():
+            return downgrade_events(after.downgrades[-1:])
         case records.CompactionReported(report):
             summary = (
                 after.abridgement.outline.summary if after.abridgement and report["summarised"] else None

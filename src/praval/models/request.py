@@ -18,6 +18,7 @@ from pydantic import (
 from praval.errors import InvalidRequestError
 from praval.models._foreign_messages import HistoryReader
 from praval.models._foreign_tools import choice_in, functions_in
+from praval.models._pickles import with_newer_fields
 from praval.models._validation import describe
 from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.models.compaction import Compaction
@@ -151,6 +152,9 @@ class ModelRequest(BaseModel):
                 raise InvalidRequestError(problems) from None
             if unreadable:
                 raise InvalidRequestError(unreadable)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_newer_fields(self, state))
 
     def replace(self, /, **changes: Unpack[RequestChanges]) -> "ModelRequest":
         """Make a copy with some fields changed.

@@ -11,6 +11,7 @@ from praval.models import (
     ApprovalRequiredEvent,
     ModelEvent,
     ModelMessage,
+    ModelRequest,
     ModelResponse,
     Reask,
     RetryEvent,
@@ -68,6 +69,16 @@ class Actions:
         if self._asking.is_asking:
             self._journal.note(self._asking.failed_turn())
             self._asking.is_asking = False
+
+    def obstacle_to(self, message: ModelMessage) -> str | None:
+        """Why the run's model cannot take a message. With a hook, that model is not known yet."""
+        run = self._run
+        if not message.media or run.hooks.before_step:
+            return None
+        alone = ModelRequest(messages=[message], capabilities=run.assignment.request.capabilities)
+        review = run.turns.route.review(alone, stream=False)
+        problems = [*review.invalid, *review.unsupported]
+        return f"A message that was sent to the run is left out. {' '.join(problems)}" if problems else None
 
     async def deliver(self) -> list[ModelEvent]:
         self._journal.note(records.MessagesDelivered())
@@ -233,6 +244,7 @@ class Actions:
     async def _drop_waiting_calls(self) -> list[ModelEvent]:
         journal = self._journal
         await journal.save()  # First the stop alone, which must hold even if a reviewer is faster than us.
+        await journal.take_in_decisions()
         dropped = responses.dropping(journal.state)
         journal.note_all(dropped)
         return responses.results_among(journal.state.calls[record.call_id] for record in dropped)

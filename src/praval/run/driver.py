@@ -1,7 +1,7 @@
 """The one run loop. Every entry point drives it: streamed or not, new or resumed, sync or async."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, aclosing, nullcontext
 
 from anyio.abc import TaskGroup
 
@@ -41,6 +41,8 @@ _BRIEF_ACTIONS = {
     "pause": Actions.pause,
 }
 """Those whose events all come at their end."""
+
+_WAIT_FOR_HOOKS = ("review", "open_round")
 
 _TOO_LATE_TO_SEND = ("ask_model", "check_answer", "finish", "pause")
 """A message that comes after one of these has begun misses the next step, or the run."""
@@ -99,7 +101,19 @@ class Driver:
         `until_read` waits for a reader that lags behind, so that what it sends in reply is in time.
         """
         batches = self._batches(group, until_read)
+        if not isinstance(self._source, OpenRun):
+            batches = self._telling_the_line(batches)
         return self._inner.outside_the_tool(batches) if self._inner else batches
+
+    async def _telling_the_line(self, batches: Batches) -> Batches:
+        """A `cancel` from the body of the caller's own loop must not wait for that loop to go on."""
+        async with aclosing(batches):
+            async for events in batches:
+                if self._line is not None:
+                    self._line.is_being_read = False
+                yield events
+                if self._line is not None:
+                    self._line.is_being_read = True
 
     async def _batches(
         self, group: TaskGroup | None, until_read: Callable[[], Awaitable[None]] | None
@@ -116,7 +130,7 @@ class Driver:
             last_events: list[ModelEvent] = []
             while True:
                 if line is not None:
-                    line.heed_news(actions.note_interruption)
+                    line.heed_news(actions)
                 if (action := _next_action_of(run)) == "end":
                     break
                 if until_read and action in _TOO_LATE_TO_SEND and run.journal.state.steps:
@@ -136,7 +150,10 @@ class Driver:
                     finally:
                         await batches.aclose()
                     continue
-                events = await _BRIEF_ACTIONS[action](actions)
+                if line is not None and action in _WAIT_FOR_HOOKS:
+                    events = await line.unless_interrupted(_BRIEF_ACTIONS[action](actions)) or []
+                else:
+                    events = await _BRIEF_ACTIONS[action](actions)
                 if action == "pause" or run.journal.state.phase == "finished":
                     last_events = events
                     break
@@ -163,7 +180,7 @@ class Driver:
         self._run = run
         self._actions = Actions(run, self.inbox, group)
         if isinstance(run.journal, ClaimedJournal) and not self._had_finished:
-            self._line = RunLine(run.journal)
+            self._line = RunLine(run.journal, (run.settings.store.key, run.id))
             if self._leave is not None:
                 self._leave.when_set(self._line.leave)
         if link:

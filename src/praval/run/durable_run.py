@@ -73,6 +73,8 @@ class DurableRun:
                 f"The run {self.id} is going on in another call. Follow it, or ask again once it has ended."
             ) from None
         run.replays_answer = True
+        if run.journal.state.phase != "finished":
+            await _hand_to_its_caller(run)
         return run
 
     async def submit(self, worker: str) -> bool:
@@ -134,8 +136,7 @@ async def store_from_the_start(run: OpenRun, prompt_digest: str | None = None) -
     """Give a new run a claim and a journal that writes. Raises `RunExists`."""
     store = run.settings.store
     request, write, ties = _first_entry(run, prompt_digest)
-    # A durable run outlives an outer run that is only in memory.
-    outer = run.outermost_id if run.outer and run.outer.nest.journal.is_stored else None
+    outer = _stored_outer_of(run)
 
     def claim() -> ClaimedJournal:
         claim = store.open().add_claimed(run.id, request, outer, write, ties)
@@ -146,6 +147,21 @@ async def store_from_the_start(run: OpenRun, prompt_digest: str | None = None) -
     run.journal = journal
     if run.nest is not None:
         run.nest.journal = journal
+
+
+async def _hand_to_its_caller(run: OpenRun) -> None:
+    """It may have begun inside another run, whose end would hide its calls from reviewers."""
+    store = run.settings.store
+    try:
+        await store.call(lambda: store.open().set_outer(run.id, _stored_outer_of(run)))
+    except BaseException:
+        await run.journal.close()
+        raise
+
+
+def _stored_outer_of(run: OpenRun) -> str | None:
+    """A durable run outlives an outer run that is only in memory."""
+    return run.outermost_id if run.outer and run.outer.nest.journal.is_stored else None
 
 
 def _first_entry(run: OpenRun, prompt_digest: str | None) -> tuple[str, Write, Ties]:

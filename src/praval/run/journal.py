@@ -2,17 +2,19 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import anyio
 
 from praval.errors import StoreError
+from praval.models import ModelMessage
 from praval.run.mailbox import Mailbox
 from praval.run.planning import cancellation, interruption
 from praval.run.records import (
-    MessagePosted,
+    CancelPosted,
+    MessageRefused,
     MessageSent,
     ModelAnswered,
     Record,
@@ -37,6 +39,8 @@ class Journal:
     """The run is in the store, with or without our claim."""
     is_winding_down = False
     """Set from any thread when the run is cancelled or asked to leave. No further tool may start."""
+    is_being_cancelled = False
+    """Set in the same way by a cancel alone, which the runs inside its tools must heed too."""
     _last_records: Sequence[Record] = ()
 
     def __init__(self, state: RunState = START) -> None:
@@ -58,6 +62,9 @@ class Journal:
 
     async def save(self) -> None:
         """Return once all that was noted is as safe as this journal can make it."""
+
+    async def take_in_decisions(self) -> None:
+        """Learn what reviewers have decided while this process had the run. All else must be saved."""
 
     async def finish(self) -> bool:
         """Note that the run has finished, and save that. Gives `False` if a post has come in first."""
@@ -97,6 +104,7 @@ class ClaimedJournal(Journal):
             claim.release(tidy=False)
             raise
         self._store = store
+        self._run_id = run_id
         self._claim = claim
         self.mailbox = Mailbox(run_id, claim, self.state)
         self._state_when_queued = self.state
@@ -113,13 +121,21 @@ class ClaimedJournal(Journal):
     def correspond(self, correspondent: Correspondent) -> None:
         self._claim.correspond(correspondent)
 
-    def note_posts(self) -> None:
+    def note_posts(self, obstacle_to: Callable[[ModelMessage], str | None] = lambda message: None) -> None:
         """Take what others have posted. No tool may be running, since a cancel counts it as lost."""
         for post in self.mailbox.take():
-            if isinstance(post, MessagePosted):
-                self.note(MessageSent(post.message, was_posted=True))
-            else:
+            if isinstance(post, CancelPosted):
                 self.note_all(cancellation(self.state))
+            elif obstacle := obstacle_to(post.message):
+                self.note(MessageRefused(post.message, obstacle))
+            else:
+                self.note(MessageSent(post.message, was_posted=True))
+
+    async def take_in_decisions(self) -> None:
+        if self.state.listed:
+            stored = await self._store.call(lambda: state_in(self._run_id, self._claim.read()))
+            self.state = self.state._replace(calls=stored.calls)
+            self._state_when_queued = self.state
 
     async def finish(self) -> bool:
         state = self.state

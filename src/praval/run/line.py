@@ -1,28 +1,47 @@
 """A stored run's line to other processes and threads, which may read it, cancel it or ask it to leave."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import aclosing
 from functools import partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
 from praval._concurrency import current_loop
 from praval.errors import RunBusyError, StoreError
 from praval.models import ModelEvent
+from praval.run.actions import Actions
 from praval.run.journal import ClaimedJournal
 from praval.run.model_turns import Batches
 from praval.run.pieces import LiveOutput
+
+T = TypeVar("T")
 
 
 class RunLeft(StoreError):
     """The run was asked to leave this process. It is whole in the store, where another may go on with it."""
 
 
-class RunLine:
-    """The `Correspondent` of a claim. Only `heed_news` and `carry` belong to the run's own task."""
+RunKey = tuple[object, str]
+"""A store with its tenant, and a run's id."""
 
-    def __init__(self, journal: ClaimedJournal) -> None:
+_open_lines: "WeakValueDictionary[RunKey, RunLine]" = WeakValueDictionary()
+
+
+def waits_for_its_reader(key: RunKey) -> bool:
+    """Whether this process has the run in a stream that has heard of a cancel, and that nobody is reading."""
+    line = _open_lines.get(key)
+    return line is not None and line.waits_for_its_reader
+
+
+class RunLine:
+    """The `Correspondent` of a claim. The methods from `heed_news` on belong to the run's own task."""
+
+    def __init__(self, journal: ClaimedJournal, key: RunKey) -> None:
+        self.is_being_read = True
+        """The driver unsets it while its caller has an event in hand."""
         self._reason_to_leave: StoreError | None = None
         self._journal = journal
         self._output = LiveOutput()
@@ -30,8 +49,13 @@ class RunLine:
         self._scope: anyio.CancelScope | None = None
         self._runs_tools = False
         self._tools_end_at = math.inf
-        journal.mailbox.on_cancel = self._wind_down
+        journal.mailbox.on_cancel = self._on_cancel
         journal.correspond(self)
+        _open_lines[key] = self
+
+    @property
+    def waits_for_its_reader(self) -> bool:
+        return self._journal.is_being_cancelled and not self.is_being_read
 
     def take_pieces(self) -> tuple[list[str], int]:
         return self._output.take_pieces()
@@ -48,6 +72,10 @@ class RunLine:
     def leave(self) -> None:
         self._reason_to_leave = RunLeft("The run has left this process, and can be resumed in another.")
         self._wind_down(math.inf)
+
+    def _on_cancel(self, grace: float) -> None:
+        self._wind_down(grace)
+        self._journal.is_being_cancelled = True
 
     def _wind_down(self, grace: float) -> None:
         """No tool starts any more. A request to the model ends now, and running tools get `grace` seconds."""
@@ -66,34 +94,35 @@ class RunLine:
         else:
             self._scope.cancel()
 
-    def heed_news(self, note_interruption: Callable[[], None]) -> None:
+    def heed_news(self, actions: Actions) -> None:
         """Between two actions: take the posts, or raise if the run must leave."""
         journal = self._journal
         if journal.state.phase == "finished":
             return
         if journal.is_winding_down:
-            note_interruption()
-        journal.note_posts()
+            actions.note_interruption()
+        if journal.mailbox.waiting:
+            journal.note_posts(actions.obstacle_to)
         if self._reason_to_leave is not None and not journal.state.was_cancelled:
             raise self._reason_to_leave
 
     async def carry(self, batches: Batches, *, runs_tools: bool) -> Batches:
         """Pass on the events of one action, also to readers. It ends early if the run winds down."""
-        self._runs_tools = runs_tools
         steps = self._journal.state.steps
         self._output.begin(steps if runs_tools else steps + 1)
         async with aclosing(batches):
-            while (events := await self._next_of(batches)) is not None:
+            while (events := await self.unless_interrupted(anext(batches, None), runs_tools)) is not None:
                 self._show(events)
                 yield events
         self._output.begin(0)
 
-    async def _next_of(self, batches: Batches) -> list[ModelEvent] | None:
+    async def unless_interrupted(self, work: Awaitable[T], runs_tools: bool = False) -> T | None:
+        self._runs_tools = runs_tools
         try:
             with self._loop.new_scope() as self._scope:
                 if self._journal.is_winding_down:
                     self._limit_the_wait()
-                return await anext(batches, None)
+                return await work
         finally:
             self._scope = None
         return None

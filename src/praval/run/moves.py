@@ -36,6 +36,7 @@ def _staying_in(phase: Phase) -> dict[type, Phase]:
         records.RunStopped: phase,
         records.MessagePosted: phase,
         records.CancelPosted: phase,
+        records.MessageRefused: phase,
         records.KeysChanged: phase,
         records.DestinationChanged: phase,
         records.SpanChanged: phase,

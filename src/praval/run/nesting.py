@@ -60,6 +60,8 @@ class Nest:
     depth: int
     keys_may_repeat: bool
     """Another run, such as one for an earlier delivery of a message, may have had the same keys."""
+    outer: "Nest | None"
+    """That of the run whose tool this run began inside."""
     unfinished: dict[str, dict[str, Inner]] = field(default_factory=dict)
     """By idempotency key, the inner runs of each call that was cut short, and so may be entered again."""
     calls: dict[str, "OuterCall"] = field(default_factory=dict)
@@ -69,6 +71,10 @@ class Nest:
     """What inner runs have used, until the outer run's own task notes it."""
     _counted: dict[str, int] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        return self.journal.is_being_cancelled or (self.outer is not None and self.outer.is_being_cancelled)
 
     def enclose(self, call: CallRecord, outcomes: list[Outcome]) -> "OuterCall":
         return OuterCall(self, call, outcomes)
@@ -160,7 +166,7 @@ class OuterCall:
         return f"run_{hashlib.sha256(name.encode()).hexdigest()[:24]}"
 
     def require_running(self) -> None:
-        if self.state == "cut short":
+        if self.state == "cut short" or (self.state == "running" and self.nest.is_being_cancelled):
             raise PravalError(
                 f"This run is inside a call of {self.call.tool_call.name}, which was cancelled, timed out or "
                 "paused. Start work that should outlive a tool from outside it."

@@ -118,6 +118,7 @@ def open_with(
             accepted_changes=dict(outer.nest.accepted_changes) if outer else {},
             depth=outer.nest.depth + 1 if outer else 1,
             keys_may_repeat=outer.nest.keys_may_repeat if outer else keys.source.scope != run_id,
+            outer=outer.nest if outer else None,
         )
         toolbox = Toolbox(run_id, assignment.offer(), settings.tool_policy, hooks, keys)
         observer = trace.tool if trace else None

@@ -124,6 +124,14 @@ class CancelPosted:
     grace: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class MessageRefused:
+    """The model cannot take the oldest `MessagePosted`. Once in the history, it would spoil the whole run."""
+
+    message: ModelMessage
+    reason: str
+
+
 Post = MessagePosted | CancelPosted
 
 
@@ -321,6 +329,7 @@ Record = (
     | MessagesDelivered
     | RunStopped
     | Post
+    | MessageRefused
     | CompactionReported
     | TurnFailed
     | Reasked

@@ -33,14 +33,14 @@ def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any
         "downgrades": list(state.downgrades),
     }
     totals |= fields
-    if (state.sent or state.unanswered) and turn.finish_reason != "paused":
+    if (state.sent or state.unanswered or state.refused) and turn.finish_reason != "paused":
         _set_undelivered_apart(state, totals)
     return turn.model_copy(update=totals)
 
 
 def _set_undelivered_apart(state: RunState, fields: dict[str, Any]) -> None:
     answered = len(state.messages) - state.unanswered
-    fields["undelivered"] = [*state.messages[answered:], *state.sent]
+    fields["undelivered"] = [*state.refused, *state.messages[answered:], *state.sent]
     if state.unanswered:
         fields["messages"] = list(state.messages[:answered])
 

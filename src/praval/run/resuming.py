@@ -1,6 +1,6 @@
 """Open a stored run: claim it, fold its log, and check that this runtime may go on with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from praval._concurrency import in_thread
@@ -36,6 +36,8 @@ class Takeover(NamedTuple):
     request: StoredRequest
     claimer: Claimer
     check: Check
+    make_deps: Callable[[], Awaitable[Any]] | None = None
+    """It is called only for a run that does go on."""
 
 
 class StoredRun:
@@ -72,6 +74,7 @@ class StoredRun:
         self._stream = stream
         self._claimer = takeover.claimer if takeover else ANY_CLAIMER
         self._check = takeover.check if takeover else None
+        self._make_deps = takeover.make_deps if takeover else None
         self._request = takeover.request if takeover else None
 
     async def open(self, check: Check | None = None) -> OpenRun:
@@ -111,6 +114,8 @@ class StoredRun:
         routes, current = await self._routes_for(state)
         if not (has_finished or self._accept_changed_hooks):
             request.require_hooks(self._hooks)
+        if self._make_deps is not None:
+            self._fields["deps"] = await self._make_deps()
         assignment, given_tools = request.assignment(
             self._fields | await self._with_its_history(request),
             link.defaults if link else {},

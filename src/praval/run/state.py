@@ -49,6 +49,8 @@ class RunState(NamedTuple):
     """How many of the last `messages` were sent in, and have had no answer yet."""
     posted: tuple[ModelMessage, ...] = ()
     """Those that others have posted to the log, and that the run has yet to take."""
+    refused: tuple[ModelMessage, ...] = ()
+    """Those of them that the model cannot take."""
     posts: int = 0
     is_cancel_posted: bool = False
     stop_reason: str | None = None
@@ -161,6 +163,13 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
             }
         case records.MessagePosted(message):
             return {"posted": (*state.posted, message), "posts": state.posts + 1}
+        case records.MessageRefused(message, reason):
+            dropped = Downgrade(setting="send", action="drop", reason=reason)
+            return {
+                "posted": state.posted[1:],
+                "refused": (*state.refused, message),
+                "downgrades": (*state.downgrades, dropped),
+            }
         case records.CancelPosted():
             return {"is_cancel_posted": True, "posts": state.posts + 1}
         case records.CompactionReported():

@@ -26,6 +26,7 @@ _KINDS: dict[str, type] = {
     "run_stopped": records.RunStopped,
     "message_posted": records.MessagePosted,
     "cancel_posted": records.CancelPosted,
+    "message_refused": records.MessageRefused,
     "compaction_reported": records.CompactionReported,
     "turn_failed": records.TurnFailed,
     "reasked": records.Reasked,

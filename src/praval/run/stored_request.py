@@ -96,6 +96,10 @@ class StoredRequest:
         return digest
 
     @property
+    def has_tools(self) -> bool:
+        return bool(self._stored["tools"])
+
+    @property
     def withheld(self) -> list[str]:
         """The fields that the run had, and that were not stored."""
         return list(self._stored["withheld"])

@@ -8,6 +8,7 @@ from praval._portal import Latch
 from praval.models import Compaction, ModelMessage, ModelRequest
 from praval.models.any_hooks import AnyHooks
 from praval.profiles import Explanation
+from praval.providers.open_streams import bound
 from praval.run.agent_link import AgentLink
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
@@ -15,10 +16,12 @@ from praval.run.durable_run import DurableRun, is_durable
 from praval.run.inner_run import InnerRun
 from praval.run.nesting import current_outer_call
 from praval.run.open_run import RunSettings
-from praval.run.opening import open_new
+from praval.run.opening import NO_AGENT, open_new
+from praval.run.prompts import digest_of
 from praval.run.resuming import StoredRun, Takeover
 from praval.runtime.assembly import Assembly
 from praval.tools import ToolPolicy
+from praval.tools.key_source import KeySource, key_source
 
 Prompt = str | ModelRequest | Sequence[ModelMessage | Mapping[str, Any]]
 """A user's message, a whole request, or a list of messages. Keywords beside it set request fields."""
@@ -57,7 +60,14 @@ class Runs:
 
     def for_a_worker(self, prompt: Prompt, fields: Mapping[str, Any], link: AgentLink | None) -> DurableRun:
         """A run that is to be stored now, and advanced later. It is no part of any tool that asks for it."""
-        return DurableRun(self._settings, self._request(prompt, fields), link, stream=False)
+        request = self._request(prompt, fields)
+        source = key_source.get()
+        if source is not None:
+            # It will count its keys apart from the other runs of this Reef handler, in a scope of its own.
+            digest = digest_of(request, link.origin if link else NO_AGENT)
+            source = KeySource(source.next_key(f"{self._settings.store.tenant} {request.run_id} {digest}"))
+        with bound(key_source, source):
+            return DurableRun(self._settings, request, link, stream=False)
 
     def taken_up(
         self, run_id: str, fields: Mapping[str, Any], link: AgentLink | None, takeover: Takeover, leave: Latch

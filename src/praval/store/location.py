@@ -62,6 +62,11 @@ class StoreLocation:
         return bool(self.address.text or self.tenant)
 
     @property
+    def key(self) -> tuple[str, str | None]:
+        """Equal for two that name one tenant's runs in the same words."""
+        return self.address.text, self.tenant
+
+    @property
     def is_on_postgres(self) -> bool:
         return self.address.text.startswith(POSTGRES_SCHEMES)
 

@@ -17,7 +17,15 @@ from praval._background import start_upkeep
 from praval.store.database import PLACES_PER_RUN, Database, NewRun, Row, StampedWrite, Transaction, place_of
 from praval.store.postgres_locks import AdvisoryLocks
 from praval.store.postgres_pool import Pool
-from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, NEW_RUN_COLUMNS, REPLACE_LISTING, WAKE
+from praval.store.tables import (
+    IS_KEPT,
+    LISTING_COLUMNS,
+    LOG_COLUMNS,
+    NEW_RUN_COLUMNS,
+    REPLACE_LISTING,
+    WAKE,
+    WAKE_IF_REOPENED,
+)
 
 _IDLE_SECONDS = 2
 _CHECK_SECONDS = 0.1
@@ -100,6 +108,7 @@ _APPEND = f"""
     ),
     new_status AS (
         UPDATE praval_runs SET status = %(status)s::text, outcome = %(outcome)s, updated = %(at)s,
+            {WAKE_IF_REOPENED},
             owner = CASE WHEN %(status)s::text = 'finished' THEN NULL ELSE owner END
         WHERE number = (SELECT number FROM run) AND %(status)s::text IS NOT NULL
     ),

@@ -93,17 +93,19 @@ class Relay:
     def _look_for_news(self) -> None:
         with self._lock:
             claims = list(self._served.items())
-        found: dict[int, int] = {}
+        found: dict[tuple[int, int], int] = {}
         for numbers in in_batches(served.run for _, served in claims):
-            query = f"""SELECT fence, (SELECT count(*) FROM praval_log WHERE posted = 1 AND {OWN_PLACES})
+            query = f"""SELECT number, fence,
+                (SELECT count(*) FROM praval_log WHERE posted = 1 AND {OWN_PLACES})
                 FROM praval_runs WHERE number IN ({numbers})"""
-            found.update(self._database.rows(query))
+            found |= {(run, fence): posts for run, fence, posts in self._database.rows(query)}
         for fence, served in claims:
             correspondent = served.correspondent()
             if correspondent is None:
                 continue
-            if fence not in found:
+            posts = found.get((served.run, fence))
+            if posts is None:
                 correspondent.on_displaced()
-            elif found[fence] > served.posts:
+            elif posts > served.posts:
                 correspondent.on_posts()
-                served.posts = found[fence]
+                served.posts = posts

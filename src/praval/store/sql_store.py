@@ -7,7 +7,7 @@ from praval.errors import RunBusyError
 from praval.store.catalogue import ListedRun, RunFilter, page_of_runs
 from praval.store.claims import RUN_ROWS, FinishedClaim, Owner, RunRow
 from praval.store.conversations import Conversations
-from praval.store.database import Database, NewRun, Row
+from praval.store.database import Database, NewRun, Row, new_token
 from praval.store.listings import find_listing, waiting_listings
 from praval.store.log import (
     ANY_CLAIMER,
@@ -25,7 +25,7 @@ from praval.store.metadata import metadata_in
 from praval.store.pruning import delete_runs, prune_runs
 from praval.store.records import Appender, add_run
 from praval.store.schedule import Schedule
-from praval.store.tables import NAMED
+from praval.store.tables import NAMED, NOBODY
 from praval.store.tails import Tail
 from praval.store.tenants import Condition
 from praval.store.view import View, can_be_stored, given, not_found
@@ -101,10 +101,13 @@ class SqlStore:
         return NewRun(self._view.tenant, run_id, outer, request, metadata_in(request), *ties)
 
     def set_free(self, run_id: str) -> None:
+        self.set_outer(run_id, None)
+
+    def set_outer(self, run_id: str, outer: str | None) -> None:
         with self._view.opened(run_id) as owner:
             if owner is not None:
                 owner.database.change(
-                    f"UPDATE praval_runs SET outer_id = NULL WHERE {NAMED}", self._view.tenant, run_id
+                    f"UPDATE praval_runs SET outer_id = ? WHERE {NAMED}", outer, self._view.tenant, run_id
                 )
 
     def has(self, run_id: str) -> bool:
@@ -118,7 +121,10 @@ class SqlStore:
             while owner and (run := self._view.find(owner, run_id)):
                 if run.status == "finished":
                     return FinishedClaim(owner.database, run)
-                if claimer.displaces(run.ticket) or not owner.busy_among([run]):
+                displaces = claimer.displaces(run.ticket)
+                if displaces:
+                    _fence_off_inner_runs(owner.database, run)
+                if displaces or not owner.busy_among([run]):
                     if claim := owner.take(run, claimer.ticket):
                         return claim
                     # Somebody was faster, and may be only recovering it.
@@ -211,3 +217,16 @@ class SqlStore:
 
     def close(self) -> None:
         self._view.close()
+
+
+def _fence_off_inner_runs(database: Database, run: RunRow) -> None:
+    """An owner that is displaced alive loses the runs inside its tools too, or they would stay busy."""
+    database.change(
+        """UPDATE praval_runs SET owner = ?, fence = ?
+        WHERE status = 'open' AND tenant = ? AND outer_id = ? AND owner = ?""",
+        NOBODY,
+        new_token(),
+        run.tenant,
+        run.id,
+        run.owner,
+    )

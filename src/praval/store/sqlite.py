@@ -11,7 +11,15 @@ from praval.store.log import Relisting
 from praval.store.sqlite_commits import GroupCommits
 from praval.store.sqlite_connection import SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
-from praval.store.tables import IS_KEPT, LISTING_COLUMNS, LOG_COLUMNS, NEW_RUN_COLUMNS, REPLACE_LISTING, WAKE
+from praval.store.tables import (
+    IS_KEPT,
+    LISTING_COLUMNS,
+    LOG_COLUMNS,
+    NEW_RUN_COLUMNS,
+    REPLACE_LISTING,
+    WAKE,
+    WAKE_IF_REOPENED,
+)
 
 _PAGE_BYTES = 512
 """The smallest size. Each commit writes several whole pages, however short its record is."""
@@ -152,7 +160,8 @@ def _append(
     _insert(connection, run, sequence, stamped)
     if write.status is not None:
         connection.execute(
-            """UPDATE praval_runs SET status = :status, outcome = :outcome, updated = :at,
+            f"""UPDATE praval_runs SET status = :status, outcome = :outcome, updated = :at,
+            {WAKE_IF_REOPENED},
             owner = CASE WHEN :status = 'finished' THEN NULL ELSE owner END WHERE number = :run""",
             {"status": write.status, "outcome": write.outcome, "at": stamped.at, "run": run},
         )

@@ -35,6 +35,12 @@ LISTING_COLUMNS = "praval_listings (id, run, state, decisions, listed, position,
 WAKE = "UPDATE praval_runs SET due = 0, wakes = wakes + 1 WHERE worker IS NOT NULL"
 """Has a worker look at the runs that further conditions pick. `schedule.py` explains it."""
 
+WAKE_IF_REOPENED = """
+    due = CASE WHEN status = 'failed' AND worker IS NOT NULL THEN 0 ELSE due END,
+    wakes = CASE WHEN status = 'failed' THEN wakes + 1 ELSE wakes END
+"""
+"""For a change of status. Whoever reopens a worker's failed run may die, and the worker must then go on."""
+
 REPLACE_LISTING = """
     ON CONFLICT (id) DO UPDATE
     SET state = excluded.state, decisions = excluded.decisions, text = excluded.text

@@ -5,9 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from praval._portal import Latch
-from praval.errors import InterventionRequired, InvalidRequestError, NotFoundError, RunBusyError, StoreError
+from praval.errors import (
+    CapabilityError,
+    InterventionRequired,
+    InvalidRequestError,
+    NotFoundError,
+    RunBusyError,
+    StoreError,
+)
 from praval.run.endings import mark_failed
+from praval.run.expiry import is_overdue
 from praval.run.line import RunLeft
+from praval.run.planning import seems_paused
 from praval.run.resuming import Takeover
 from praval.run.state import RunState
 from praval.run.stored_form import DamagedRecord
@@ -17,13 +26,17 @@ from praval.store.location import StoreLocation
 from praval.store.log import Claimer, RunName
 from praval.store.schedule import DueRun, queue_of
 from praval.workers.engine import Advanced
+from praval.workers.pauses import first_deadline_of, next_look_at
 from praval.workers.recipe import Recipe
 
 log = logging.getLogger("praval")
 
 
-class _HasEnded(Exception):
+class _NothingToDo(Exception):
     """A run may be due more than once, and a failed one must not be tried again unasked."""
+
+    def __init__(self, advanced: Advanced) -> None:
+        self.advanced = advanced
 
 
 class Desk:
@@ -84,19 +97,17 @@ class Desk:
         store = self._location.for_tenant(run.tenant)
         driver = None
         try:
-            takeover = Takeover(await store.call(read_request, store, run.id), claimer, _require_open)
-            driver = await self._recipe.driver_for(
-                self._recipe.runtime_of(run.tenant), run.id, takeover, leave
-            )
+            takeover = Takeover(await store.call(read_request, store, run.id), claimer, _require_work)
+            driver = self._recipe.driver_for(run, takeover, leave)
             await driver.result()
         except InterventionRequired as pause:
-            return Advanced("paused", _first_deadline_of(pause))
-        except _HasEnded:
-            pass
+            return Advanced("paused", await store.call(next_look_at, store, pause))
+        except _NothingToDo as nothing:
+            return nothing.advanced
         except Exception as error:
             if isinstance(error, StoreError) and not isinstance(error, NotFoundError):
                 raise
-            if isinstance(error, InvalidRequestError) and driver is not None and not driver.has_opened:
+            if driver is not None and not driver.has_opened and _is_a_misfit(error):
                 log.error("This worker leaves %s to another. %s", run.id, error)
                 return Advanced("refused")
             await self._see_it_fail(store, run.id, claimer, error)
@@ -114,11 +125,15 @@ class Desk:
             await store.call(mark_failed, store, run_id, claimer, type(error).__name__)
 
 
-def _require_open(metadata: Mapping[str, Any] | None, state: RunState) -> None:
+def _require_work(metadata: Mapping[str, Any] | None, state: RunState) -> None:
     if state.phase == "finished" or state.failure is not None:
-        raise _HasEnded
+        raise _NothingToDo(Advanced("ended"))
+    pending = state.calls_in("pending")
+    waits_for_approvals_alone = seems_paused(state) and not state.calls_in("unknown", "paused")
+    if waits_for_approvals_alone and not any(map(is_overdue, pending)):
+        raise _NothingToDo(Advanced("paused", first_deadline_of(pending)))
 
 
-def _first_deadline_of(pause: InterventionRequired) -> float | None:
-    pending = [call for call in pause.interventions if call.state == "pending"]
-    return min((call.expires_at.timestamp() for call in pending if call.expires_at), default=None)
+def _is_a_misfit(error: Exception) -> bool:
+    """The worker lacks the run's tools, hooks or model. What that model cannot do, no worker could."""
+    return isinstance(error, InvalidRequestError) and not isinstance(error, CapabilityError)

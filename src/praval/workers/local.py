@@ -18,6 +18,8 @@ log = logging.getLogger("praval")
 _LOOK_SECONDS = 0.1
 _SHORTEST_GAP_SECONDS = 0.005
 """Between two looks, so that a burst of starts shares them."""
+_BACKLOG_SECONDS = 0.25
+"""After this long, other workers may well have done what is in it."""
 _FIRST_DELAY_SECONDS = {"left": 0.5, "refused": 10.0}
 _LONGEST_DELAY_SECONDS = 300
 
@@ -38,6 +40,7 @@ class LocalEngine:
         self._news = anyio.Event()
         self._is_stopped = False
         self._backlog: deque[DueRun] = deque()
+        self._looked_at = 0.0
         self._advancing: set[int] = set()
         self._setbacks: dict[int, _Setback] = {}
         self._store_is_down = False
@@ -57,7 +60,8 @@ class LocalEngine:
         async with task_group() as group:
             while not self._is_stopped:
                 self._news = anyio.Event()
-                if self._has_room() and not self._backlog:
+                is_stale = self._loop.now() > self._looked_at + _BACKLOG_SECONDS
+                if self._has_room() and (is_stale or not self._backlog):
                     await self._fill_backlog()
                 self._take_from_backlog(group)
                 await anyio.sleep(_SHORTEST_GAP_SECONDS)
@@ -70,6 +74,8 @@ class LocalEngine:
     async def _fill_backlog(self) -> None:
         # One of these may pause while the store is being asked, and still seem to be due.
         ours = set(self._advancing)
+        self._backlog.clear()
+        self._looked_at = self._loop.now()
         try:
             due = await self._desk.due_runs(only_free=True)
         except StoreError as error:

@@ -6,22 +6,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from praval._concurrency import in_thread
+from praval._concurrency import in_thread, is_own_failure
 from praval._portal import Latch
 from praval.agent import Agent
 from praval.agent.turn_maker import TurnMaker
 from praval.conversations.conversation import Conversation
 from praval.conversations.stored import StoredConversation
-from praval.errors import ConfigurationError, InvalidRequestError
+from praval.errors import ConfigurationError, HookError, InvalidRequestError
 from praval.models import ModelRequest
 from praval.models.names import checked_name
 from praval.models.plain_arguments import require_flag
+from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.durable_run import DurableRun
 from praval.run.resuming import Takeover
 from praval.run.stored_request import holds_a_credential
 from praval.runtime.local_tools import remember_types_of
 from praval.runtime.model_runtime import ModelRuntime
+from praval.store.log import RunName
+from praval.tools import ToolPolicy
 
 RuntimeFor = Callable[[str], ModelRuntime]
 
@@ -59,11 +62,7 @@ class Recipe:
         if self._runtime_for is None:
             return self.runtime.with_options(tenant=tenant)
         runtime = self._runtime_for(tenant)
-        is_runtime = isinstance(runtime, ModelRuntime)
-        if not is_runtime or (runtime.store_location.address.text, runtime.store_location.tenant) != (
-            own.address.text,
-            tenant,
-        ):
+        if not isinstance(runtime, ModelRuntime) or runtime.store_location.key != own.for_tenant(tenant).key:
             raise ConfigurationError(
                 "runtime_for must give a runtime with that tenant and the worker's store, such as "
                 "runtime.with_options(tenant=tenant, api_key=...)."
@@ -88,20 +87,32 @@ class Recipe:
         link, messages = turns.new(prompt, fields)
         return runtime.runs.for_a_worker(messages, turns.fields(fields), link)
 
-    async def driver_for(
-        self, runtime: ModelRuntime, run_id: str, takeover: Takeover, leave: Latch
-    ) -> Driver:
+    def driver_for(self, run: RunName, takeover: Takeover, leave: Latch) -> Driver:
+        runtime = self.runtime_of(run.tenant)
         request = takeover.request
         # The run has its plain fields in the store, and those may be its own.
         given = {"tools", "hooks", "response_schema", "deps", *request.withheld}
         fields = {name: value for name, value in self._fields.items() if name in given}
         if _is_a_function(fields.get("deps")):
-            fields["deps"] = await _called(
-                fields["deps"], runtime.store_location.tenant, dict(request.metadata or {})
+            make_deps = partial(_deps_from, fields["deps"], run.tenant, dict(request.metadata or {}))
+            takeover = takeover._replace(make_deps=make_deps)
+        if not request.has_tools and self._offers_tools(runtime):
+            raise InvalidRequestError(
+                f"{run.id} was started by a worker without tools, and this one has some. Give all workers of "
+                "one name the same tools, also those that only start runs, or pass accept_changed_tools=True."
             )
         point = request.origin.conversation
         link = None if self.agent is None else self._turns(runtime, point.name if point else None).resumed()
-        return runtime.runs.taken_up(run_id, fields | self._flags, link, takeover, leave)
+        return runtime.runs.taken_up(run.id, fields | self._flags, link, takeover, leave)
+
+    def _offers_tools(self, runtime: ModelRuntime) -> bool:
+        """A run keeps the tools that it was started with, so the model would answer without these."""
+        if self._flags.get("accept_changed_tools"):
+            return False
+        tools = self._fields.get("tools", self.agent.tools if self.agent else ())
+        policy = runtime.run_rules.tool_policy or ToolPolicy()
+        permitted = assignment_for(ModelRequest(messages="Any", tools=tools), policy).request.tools
+        return bool(permitted)
 
     def _turns(self, runtime: ModelRuntime, conversation: str | None) -> TurnMaker:
         assert self.agent is not None
@@ -130,8 +141,13 @@ def _is_a_function(deps: object) -> bool:
     return inspect.isroutine(deps) or isinstance(deps, partial)
 
 
-async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments)
-    value = await in_thread(function, *arguments)  # It may well ask a database.
-    return await value if inspect.isawaitable(value) else value
+async def _deps_from(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments)
+        value = await in_thread(function, *arguments)  # It may well ask a database.
+        return await value if inspect.isawaitable(value) else value
+    except BaseException as error:
+        if not is_own_failure(error):
+            raise
+        raise HookError(f"The worker's deps function raised {type(error).__name__}.") from error

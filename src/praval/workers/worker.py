@@ -16,6 +16,7 @@ from praval.errors import ConfigurationError, InvalidRequestError, RunBusyError
 from praval.models import RequestOptions, ResumeOptions
 from praval.models.settings import require_number
 from praval.run.endings import reopen
+from praval.run.nesting import durable_store
 from praval.run.uncancellable import to_the_end
 from praval.runtime.model_runtime import ModelRuntime
 from praval.runtime.runs import Prompt
@@ -115,6 +116,8 @@ class Worker:
             await worker.runtime_of("acme").acancel(run_id)
             ```
         """
+        if tenant is None:
+            tenant = durable_store(self._recipe.runtime.store_location).tenant
         return self._recipe.runtime_of(tenant)
 
     async def start(
@@ -131,7 +134,8 @@ class Worker:
 
         Args:
             prompt: What you would give to `invoke`, or to an agent's `generate`.
-            tenant: Whose run it is. The default is the tenant of the worker's runtime.
+            tenant: Whose run it is. The default is the tenant of the worker's runtime, or inside a tool
+                that of the tool's run.
             conversation: The stored conversation that it is a turn of. The worker must serve an agent.
             **options: `run_id`, and request fields that can be stored, such as `metadata`. Tools, hooks,
                 `deps`, `response_schema` and `compaction` are the worker's.
