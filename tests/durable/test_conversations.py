@@ -214,6 +214,16 @@ def test_the_store_grows_with_the_conversation_and_no_faster(store):
     assert sum(size for [(size,)] in sizes) < 2.5 * 40 * 4000
 
 
+def test_what_was_trimmed_away_is_not_read_again(store):
+    agent, _ = clerk(store, "One", "Two", "Three")
+    agent.chat("A")
+    agent.chat("B")
+    agent.trim(1)
+    agent.chat("C")
+    sql(store, "UPDATE praval_revisions SET text = 'damaged' WHERE place & 255 < 3")
+    assert said(clerk(store)[0].history) == ["B", "Two", "C", "Three"]
+
+
 def test_a_summary_is_kept_with_the_conversation(store):
     model = Windowed(1500)
     runtime = ModelRuntime(model, store=store, compaction=Compaction())

@@ -15,7 +15,7 @@ from praval.conversations.saved import abridged_in, as_saved
 from praval.errors import NotFoundError
 from praval.run.agent_link import ConversationPoint, Ending
 from praval.run.responses import is_an_exchange
-from praval.run.revisions import Revision, history_after, revision_in, revision_text, shared_start
+from praval.run.revisions import Revision, history_after, history_at, revision_in, revision_text, shared_start
 from praval.run.stored_form import state_in
 from praval.run.stored_request import read_request
 from praval.run.stored_response import error_in, response_in
@@ -50,7 +50,7 @@ class StoredConversation:
 
     def _begin_afresh(self, number: int) -> None:
         self._number = number
-        self._revisions: list[Revision] = []
+        self._revision = 0
         self._history: Messages = []
         self._abridged = WHOLE
 
@@ -74,7 +74,7 @@ class StoredConversation:
                     return
 
     def _reading(self) -> AsRead:
-        point = ConversationPoint(self.name, self._number, len(self._revisions))
+        point = ConversationPoint(self.name, self._number, self._revision)
         return AsRead(point, self._history, self._abridged)
 
     def _catch_up(self, create: bool, own_ending: Ending | None) -> bool:
@@ -91,11 +91,12 @@ class StoredConversation:
         if row is None:
             return True
         unjoined = table.unjoined(number)
-        self._add([revision_in(self.name, text) for text in table.revisions(number, len(self._revisions))])
+        self._add(table.revisions(number, self._revision))
         return all(self._take_in(run, own_ending) for run in unjoined)
 
-    def _add(self, revisions: list[Revision]) -> None:
-        self._revisions += revisions
+    def _add(self, texts: dict[int, str]) -> None:
+        revisions = [revision_in(self.name, text) for text in texts.values()]
+        self._revision = max(texts, default=self._revision)
         self._history = history_after(revisions, self._history)
         for revision in reversed(revisions):
             if revision.compaction is not None:
@@ -119,9 +120,9 @@ class StoredConversation:
         request = read_request(self.location, run_id)
         point = request.origin.conversation
         assert point is not None
-        is_latest = point.revision == len(self._revisions)
-        before = self._history if is_latest else history_after(self._revisions[: point.revision])
-        writes = self.location.open().tail(run_id).read().writes
+        store = self.location.open()
+        before = self._history if point.revision == self._revision else history_at(store, point)
+        writes = store.tail(run_id).read().writes
         state = state_in(run_id, [record for write in writes for record in write.records])
         response = response_in(state, run_id, request)
         return Ending(
@@ -144,12 +145,13 @@ class StoredConversation:
         kept = shared_start(self._history, history)
         compaction = _as_stored(abridged)
         is_same_compaction = compaction == _as_stored(self._abridged)
-        revision = Revision(kept, history[kept:], None if is_same_compaction else compaction)
-        if revision != Revision(len(self._history), []):
+        if not (is_same_compaction and kept == len(history) == len(self._history)):
+            # Readers begin at the last revision that keeps nothing, so such a one must say it all.
+            revision = Revision(kept, history[kept:], None if is_same_compaction and kept else compaction)
             table = self.location.open().conversations
-            if not table.append(self._number, len(self._revisions) + 1, revision_text(revision)):
+            if not table.append(self._number, self._revision + 1, kept, revision_text(revision)):
                 return False
-            self._revisions.append(revision)
+            self._revision += 1
             self._history = history
         self._abridged = abridged
         return True

@@ -271,7 +271,7 @@ class Actions:
         if self._inbox.waiting:
             state = state._replace(sent=state.sent + self._inbox.waiting)
         if state.stop_reason is not None:
-            target = run.turns.route.target
+            target = run.turns.own.route.target
             return responses.stopped_response(state, run.id, target.provider, target.model)
         answer = self._answer
         parsed = None if answer.tool_calls else self._parse(answer)

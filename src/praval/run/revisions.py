@@ -22,7 +22,7 @@ class Revision(NamedTuple):
     kept: int
     added: Messages
     compaction: Any = None
-    """As in a saved history. It is there only where it has changed, and `{}` says that there is none."""
+    """As in a saved history. `None` leaves it as it was, and `{}` says that there is none."""
 
 
 def shared_start(one: Sequence[ModelMessage], other: Sequence[ModelMessage]) -> int:
@@ -56,8 +56,8 @@ def history_after(revisions: Iterable[Revision], history: Sequence[ModelMessage]
 
 def history_at(store: Store, point: ConversationPoint) -> Messages:
     """The messages that a turn has taken from its conversation. It blocks."""
-    texts = store.conversations.revisions(point.number, 0, point.revision) if point.shared else []
-    history = history_after(revision_in(point.name, text) for text in texts)
+    texts = store.conversations.revisions(point.number, 0, point.revision) if point.shared else {}
+    history = history_after(revision_in(point.name, text) for text in texts.values())
     if len(history) < point.shared:
         raise NotFoundError(f"The conversation {point.name!r} has been deleted, so its turn cannot go on.")
     return history[: point.shared]

@@ -68,27 +68,32 @@ class Conversations:
             rows = owner.database.rows(query, *visible.values, prefix) if owner else []
         return [ConversationRow(*row) for row in rows]
 
-    def revisions(self, number: int, after: int, last: int | None = None) -> list[str]:
-        """Revisions count from 1. Without `last`, it gives all that follow `after`."""
-        end = place_of(number + 1, 0) - 1 if last is None else place_of(number, last)
-        query = (
-            "SELECT CAST(text AS TEXT) FROM praval_revisions WHERE place > ? AND place <= ? ORDER BY place"
-        )
+    def revisions(self, number: int, after: int, last: int | None = None) -> dict[int, str]:
+        """Those that follow `after`, by their count from 1, less any that a later one wholly replaces."""
+        start = place_of(number, 0)
+        end = place_of(number + 1, 0) - 1 if last is None else start + last
+        query = """SELECT place, CAST(text AS TEXT) FROM praval_revisions
+            WHERE place <= ? AND place >= coalesce((
+                SELECT place FROM praval_revisions WHERE place > ? AND place <= ? AND kept = 0
+                ORDER BY place DESC LIMIT 1
+            ), ?) ORDER BY place"""
         with self._view.created() as owner:
-            return [text for (text,) in owner.database.rows(query, place_of(number, after), end)]
+            rows = owner.database.rows(query, end, start + after, end, start + after + 1)
+        return {place - start: text for place, text in rows}
 
-    def append(self, number: int, revision: int, text: str) -> bool:
+    def append(self, number: int, revision: int, kept: int, text: str) -> bool:
         """Gives `False` if another writer has that revision, or if the conversation has been deleted."""
         place = place_of(number, revision)
         write_id = new_token()
         with self._view.created() as owner:
             is_written = owner.database.change(
-                """INSERT INTO praval_revisions (place, write_id, at, text)
-                SELECT ?, ?, ?, ? FROM praval_conversations WHERE number = ? AND name IS NOT NULL
+                """INSERT INTO praval_revisions (place, write_id, at, kept, text)
+                SELECT ?, ?, ?, ?, ? FROM praval_conversations WHERE number = ? AND name IS NOT NULL
                 ON CONFLICT DO NOTHING""",
                 place,
                 write_id,
                 time.time(),
+                kept,
                 text,
                 number,
             )

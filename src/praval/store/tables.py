@@ -112,6 +112,7 @@ def create_tables(database: Database, transaction: Transaction) -> None:
             place {database.integer_key},
             write_id BIGINT NOT NULL,
             at DOUBLE PRECISION NOT NULL,
+            kept INTEGER NOT NULL,
             text TEXT NOT NULL)""",
         "CREATE TABLE praval_identity (id TEXT NOT NULL)",
         """CREATE TABLE praval_listings (
