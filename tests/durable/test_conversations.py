@@ -8,7 +8,8 @@ from datetime import timedelta
 import anyio
 import pytest
 
-from praval import Agent, Compaction, ModelMessage, ModelRuntime, ToolSpec, errors, tool
+from praval import Agent, Compaction, ModelMessage, ModelRuntime, ToolSpec, Worker, errors, tool
+from praval.conversations.stored_turn import StoredTurn
 from praval.durable import RunStore
 from praval.testing import Reply
 from tests.compaction.models import Windowed
@@ -201,6 +202,27 @@ def test_export_and_delete(via, store, tmp_path):
     assert agent.history == agent.list_runs() == agent.pending() == []
     agent.chat("Again")
     assert said(model.requests[-1].messages) == ["Be brief.", "Again"]
+
+
+@pytest.mark.parametrize("how", ["directly", "by a worker"])
+def test_a_turn_that_begins_just_as_its_conversation_is_deleted_is_deleted_too(store, monkeypatch, how):
+    agent, model = clerk(store, "One")
+    agent.chat("A")
+    recall = StoredTurn.recall
+
+    async def recall_then_delete(turn, location):
+        messages = await recall(turn, location)
+        await agent.adelete_conversation("chat")
+        return messages
+
+    async def start():
+        async with Worker(agent, concurrency=0) as worker:
+            await worker.start("SECRET")
+
+    monkeypatch.setattr(StoredTurn, "recall", recall_then_delete)
+    with pytest.raises(errors.NotFoundError, match="just as this turn began"):
+        agent.chat("SECRET") if how == "directly" else anyio.run(start)
+    assert (sql(store, "SELECT * FROM praval_requests"), len(model.requests)) == ([], 1)
 
 
 def test_the_store_grows_with_the_conversation_and_no_faster(store):

@@ -161,7 +161,7 @@ def test_a_failed_run_can_be_cancelled_and_a_finished_one_stays(store):
     assert [run.status for run in runtime.list_runs()] == ["cancelled", "finished"]
 
 
-@pytest.mark.parametrize("grace", [-1, float("nan"), float("inf"), "5", None, True])
+@pytest.mark.parametrize("grace", [-1, float("nan"), float("inf"), 10**30, "5", None, True])
 def test_a_wrong_grace_is_refused(grace):
     with pytest.raises(errors.InvalidRequestError, match="grace"):
         RunStore().cancel("r", grace=grace)

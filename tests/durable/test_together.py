@@ -216,3 +216,27 @@ async def test_a_run_that_was_started_without_the_workers_tools_fails(store, cap
         with pytest.raises(errors.InvalidRequestError):
             await Screen().aread(runtime.afollow(await starter.start("Hi")))
     assert model.requests == [] and "the same tools" in caplog.text
+
+
+async def test_a_worker_that_is_leaving_waits_for_tools_and_not_for_deps(store):
+    is_working = anyio.Event()
+    is_asking_for_deps = anyio.Event()
+
+    async def deps(tenant, metadata):
+        if metadata:
+            is_asking_for_deps.set()
+            await anyio.sleep_forever()
+
+    async def hand_on():
+        is_working.set()
+        await anyio.sleep(0.2)
+        return await worker.start("Next", run_id="next")
+
+    runtime, _ = scripted(call("hand_on"), store=store)
+    async with Worker(runtime, tools=[hand_on], deps=deps) as worker:
+        await worker.start("Hi", run_id="stuck", metadata={"hangs": True})
+        await is_asking_for_deps.wait()
+        await worker.start("Hi", run_id="r")
+        await is_working.wait()
+    runs = await runtime.alist_runs()
+    assert [(run.id, run.status) for run in runs] == [(id, "queued") for id in ("next", "r", "stuck")]

@@ -4,6 +4,7 @@ Each turn is a durable run, and joins the history from its log, by the same rule
 the conversation first takes in the turns that are not in it yet, so no crash can lose one.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class StoredConversation:
     def __init__(self, location: StoreLocation, name: str) -> None:
         self.location = location
         self.name = name
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._begin_afresh(0)
 
@@ -56,7 +58,10 @@ class StoredConversation:
 
     def seen_from(self, store: StoreLocation) -> "StoredConversation":
         """Inside a tool, the name means the conversation of the outer run's tenant."""
-        return self if store.key == self.location.key else StoredConversation(store, self.name)
+        is_inherited = self._pid != os.getpid()  # A thread of the parent may have held the lock at the fork.
+        if is_inherited or store.key != self.location.key:
+            return StoredConversation(store, self.name)
+        return self
 
     def read(self, *, create: bool = False, own_ending: Ending | None = None) -> AsRead:
         """`own_ending` is that of a turn of this process, which knows more of an error than the log does."""

@@ -1,7 +1,5 @@
 """The methods that a `RunStore`, a `ModelRuntime` and an `Agent` have for stored runs and conversations."""
 
-import math
-
 from praval._forms import sync_form
 from praval.durable import listing
 from praval.durable.following import Following, SyncFollowing
@@ -13,6 +11,8 @@ from praval.run.inbox import Sendable
 from praval.run.nesting import durable_store
 from praval.store.location import StoreLocation
 from praval.store.view import can_be_stored
+
+MAX_GRACE_SECONDS = 24 * 60 * 60
 
 
 class DurableMethods:
@@ -122,8 +122,9 @@ class DurableMethods:
             await runtime.acancel("order-7")
             ```
         """
-        if isinstance(grace, bool) or not isinstance(grace, int | float) or not 0 <= grace < math.inf:
-            raise InvalidRequestError("grace must be a number of seconds, 0 or more.")
+        is_number = isinstance(grace, int | float) and not isinstance(grace, bool)
+        if not (is_number and 0 <= grace <= MAX_GRACE_SECONDS):
+            raise InvalidRequestError(f"grace must be a number of seconds, from 0 to {MAX_GRACE_SECONDS:,}.")
         await cancel_run(self._store, run_id, grace)
 
     cancel = sync_form(acancel)

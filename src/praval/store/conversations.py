@@ -7,9 +7,9 @@ change a conversation at once, one is refused, and begins again from what the ot
 import time
 from typing import NamedTuple
 
-from praval.errors import RunBusyError
-from praval.store.claims import RUN_ROWS, RunRow
-from praval.store.database import new_token, place_of
+from praval.errors import NotFoundError, RunBusyError
+from praval.store.claims import RUN_ROWS, Owner, RunRow
+from praval.store.database import NewRun, new_token, place_of
 from praval.store.pruning import delete_runs
 from praval.store.tables import OWN_PLACES
 from praval.store.tenants import Condition
@@ -127,16 +127,32 @@ class Conversations:
         if found is None:
             raise not_found("conversation", name)
         with self._view.created() as owner:
-            its_runs = Condition("conversation = ?", (found.number,))
-            if not delete_runs(owner, self._view.tenant, its_runs):
+            database = owner.database
+            runs = database.rows(f"{RUN_ROWS} WHERE conversation = ? AND owner IS NOT NULL", found.number)
+            if owner.busy_among([RunRow(*row) for row in runs]):
                 raise RunBusyError(f"A turn of the conversation {name!r} is running. Cancel its run first.")
             # Without a name it is gone for everybody. The next delete ends what a crash leaves undone.
-            owner.database.change(
-                "UPDATE praval_conversations SET name = NULL WHERE number = ?", found.number
-            )
-            for (number,) in owner.database.rows(
-                "SELECT number FROM praval_conversations WHERE name IS NULL"
+            database.change("UPDATE praval_conversations SET name = NULL WHERE number = ?", found.number)
+            for number, tenant in database.rows(
+                "SELECT number, tenant FROM praval_conversations WHERE name IS NULL"
             ):
-                ends = (place_of(number, 0), place_of(number + 1, 0))
-                owner.database.change("DELETE FROM praval_revisions WHERE place > ? AND place < ?", *ends)
-                owner.database.change("DELETE FROM praval_conversations WHERE number = ?", number)
+                _erase(owner, tenant, number)
+
+
+def require_conversation(owner: Owner, run: NewRun) -> None:
+    """Ask once a turn is stored. Either this finds its conversation deleted, or the delete finds the turn."""
+    query = "SELECT 1 FROM praval_conversations WHERE number = ? AND name IS NOT NULL"
+    if run.conversation is not None and not owner.database.rows(query, run.conversation):
+        _erase(owner, run.tenant, run.conversation)
+        raise NotFoundError("The conversation was deleted just as this turn began, and the turn with it.")
+
+
+def _erase(owner: Owner, tenant: str, number: int) -> None:
+    database = owner.database
+    # A turn that has begun since the look for busy ones is stopped by the new fence.
+    fence_off = "UPDATE praval_runs SET owner = NULL, fence = ? WHERE conversation = ? AND owner IS NOT NULL"
+    while not delete_runs(owner, tenant, Condition("conversation = ?", (number,))):
+        database.change(fence_off, new_token(), number)
+    ends = (place_of(number, 0), place_of(number + 1, 0))
+    database.change("DELETE FROM praval_revisions WHERE place > ? AND place < ?", *ends)
+    database.change("DELETE FROM praval_conversations WHERE number = ?", number)

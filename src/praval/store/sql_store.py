@@ -6,7 +6,7 @@ from collections.abc import Callable
 from praval.errors import RunBusyError
 from praval.store.catalogue import ListedRun, RunFilter, page_of_runs
 from praval.store.claims import RUN_ROWS, FinishedClaim, Owner, RunRow
-from praval.store.conversations import Conversations
+from praval.store.conversations import Conversations, require_conversation
 from praval.store.database import Database, NewRun, Row, new_token
 from praval.store.listings import find_listing, waiting_listings
 from praval.store.log import (
@@ -81,6 +81,7 @@ class SqlStore:
         run = self._new_run(run_id, request, outer, ties)
         with self._view.created() as owner:
             add_run(owner.database, run, write)
+            require_conversation(owner, run)
 
     def add_claimed(
         self,
@@ -92,7 +93,13 @@ class SqlStore:
     ) -> Claim:
         run = self._new_run(run_id, request, outer, ties)
         with self._view.created() as owner:
-            return owner.add(run, write)
+            claim = owner.add(run, write)
+            try:
+                require_conversation(owner, run)
+            except BaseException:
+                claim.release(tidy=True)
+                raise
+            return claim
 
     def _new_run(self, run_id: str, request: str, outer: str | None, ties: Ties) -> NewRun:
         for id in given(run_id, outer):

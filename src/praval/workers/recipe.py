@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from praval._concurrency import in_thread, is_own_failure
+import anyio
+
+from praval._concurrency import current_loop, in_thread, is_own_failure
 from praval._portal import Latch
 from praval.agent import Agent
 from praval.agent.turn_maker import TurnMaker
@@ -19,6 +21,7 @@ from praval.models.plain_arguments import require_flag
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.durable_run import DurableRun
+from praval.run.line import RunLeft
 from praval.run.resuming import Takeover
 from praval.run.stored_request import holds_a_credential
 from praval.runtime.local_tools import remember_types_of
@@ -94,7 +97,9 @@ class Recipe:
         given = {"tools", "hooks", "response_schema", "deps", *request.withheld}
         fields = {name: value for name, value in self._fields.items() if name in given}
         if _is_a_function(fields.get("deps")):
-            make_deps = partial(_deps_from, fields["deps"], run.tenant, dict(request.metadata or {}))
+            make_deps = partial(
+                _deps_unless_left, leave, fields["deps"], run.tenant, dict(request.metadata or {})
+            )
             takeover = takeover._replace(make_deps=make_deps)
         if not request.has_tools and self._offers_tools(runtime):
             raise InvalidRequestError(
@@ -139,6 +144,13 @@ def _require_storable(prompt: Any, options: Mapping[str, Any]) -> None:
 def _is_a_function(deps: object) -> bool:
     """Not just anything that can be called, since a factory of sessions is a common `deps`."""
     return inspect.isroutine(deps) or isinstance(deps, partial)
+
+
+async def _deps_unless_left(leave: Latch, function: Callable[..., Any], *arguments: Any) -> Any:
+    with anyio.CancelScope() as scope:
+        leave.when_set(partial(current_loop().call_soon, scope.cancel))
+        return await _deps_from(function, *arguments)
+    raise RunLeft("The worker was leaving before the run could go on.")
 
 
 async def _deps_from(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -203,6 +203,7 @@ class Worker:
         try:
             return await self._block.__aexit__(*exception)
         finally:
+            self._at_work = None  # Only now, since a tool that is finishing may still start a run.
             self._block = None
 
     @asynccontextmanager
@@ -218,7 +219,6 @@ class Worker:
             try:
                 yield
             finally:
-                self._at_work = None
                 desk.close()
                 engine.stop()
                 if self._shutdown_timeout is not None:
