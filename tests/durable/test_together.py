@@ -1,11 +1,15 @@
 """Durable runs together with workers, runs inside tools, hooks, tenants and Reef."""
 
 import asyncio
+from contextlib import suppress
 
 import anyio
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from praval import Agent, ContentPart, Reef, ToolContext, Worker, errors, tool
+from praval import Agent, ContentPart, Reef, Telemetry, ToolContext, Worker, errors, tool
 from praval.testing import Reply
 from tests.durable.helpers import Screen, running, said
 from tests.shaping.helpers import call, hooks, scripted
@@ -128,6 +132,40 @@ async def test_a_cancel_stops_the_runs_inside_tools_whatever_its_grace(store):
             await anyio.sleep(0.005)
         await runtime.acancel("r", grace=600)
     assert attempt.response.finish_reason == "stopped"
+    assert "may have done part of its work" in attempt.response.messages[-1].text
+
+
+async def test_a_cancel_while_a_reviewer_goes_through_the_round(store):
+    async def slow():
+        await anyio.sleep_forever()
+
+    async def approve_each():
+        for one in waiting:
+            with suppress(errors.StoreError):
+                await runtime.aapprove(one.id)
+
+    runtime, _ = scripted([call("slow"), *(call("refund") for _ in range(30))], store=store)
+    async with running(runtime, runtime.ainvoke("Hi", tools=[slow, refund], run_id="r")) as attempt:
+        while not (waiting := await runtime.apending()):
+            await anyio.sleep(0.005)
+        async with anyio.create_task_group() as group:
+            group.start_soon(approve_each)
+            await runtime.acancel("r", grace=0)
+    assert (attempt.error, attempt.response.finish_reason) == (None, "stopped")
+
+
+async def test_a_workers_run_is_traced_and_linked_to_the_span_that_started_it(store):
+    spans = InMemorySpanExporter()
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    runtime, _ = scripted("Done", "Done", store=store, telemetry=Telemetry(tracer_provider=provider))
+    async with Worker(runtime) as worker:
+        await Screen().aread(runtime.afollow(await worker.start("Outside any span")))
+        with provider.get_tracer("app").start_as_current_span("request") as request:
+            run_id = await worker.start("Hi")
+        await Screen().aread(runtime.afollow(run_id))
+    links = [link.context.span_id for span in spans.get_finished_spans() for link in span.links]
+    assert links == [request.get_span_context().span_id]
 
 
 @pytest.mark.parametrize("slow", ["before_step", "after_step", "before_call"])
@@ -210,12 +248,14 @@ async def test_deleting_a_turns_run_leaves_the_turn_in_its_conversation(store):
     assert "the run was stopped" in (await agent.ahistory())[-1].text
 
 
-async def test_a_run_that_was_started_without_the_workers_tools_fails(store, caplog):
+async def test_a_run_that_was_started_without_the_workers_tools_is_refused(store, caplog):
     runtime, model = scripted(store=store)
     async with Worker(runtime, concurrency=0) as starter, Worker(runtime, tools=[refund]):
-        with pytest.raises(errors.InvalidRequestError):
-            await Screen().aread(runtime.afollow(await starter.start("Hi")))
-    assert model.requests == [] and "the same tools" in caplog.text
+        await starter.start("Hi")
+        with anyio.fail_after(20):
+            while "the same tools" not in caplog.text:
+                await anyio.sleep(0.01)
+    assert (model.requests, [run.status for run in await runtime.alist_runs()]) == ([], ["queued"])
 
 
 async def test_a_worker_that_is_leaving_waits_for_tools_and_not_for_deps(store):

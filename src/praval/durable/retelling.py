@@ -57,7 +57,9 @@ def events_of(record: Record, before: RunState, after: RunState) -> list[ModelEv
 def _end_of_turn(record: Record, before: RunState, after: RunState) -> list[ModelEvent]:
     answer = before.answer
     assert answer is not None
-    usage = UsageEvent(answer.usage, answer.provider, answer.model)
+    # A turn that the provider has continued took several requests.
+    used = [attempt.usage for attempt in answer.attempts if attempt.outcome == "ok"]
+    usage = UsageEvent(Usage.sum(used) if len(used) > 1 else answer.usage, answer.provider, answer.model)
     calls = list(map(ToolCallEvent, answer.tool_calls))
     match record:
         case records.RoundOpened(checked):

@@ -94,9 +94,10 @@ class OtelRunTrace:
         self.instruments.run_duration.record(perf_counter() - self._started, labels)
         self._span.end()
 
-    def reference(self) -> list[str]:
-        ours = self._span.get_span_context()
-        return [f"{ours.trace_id:032x}", f"{ours.span_id:016x}"]
+    def reference(self) -> list[str] | None:
+        """Until the run has started, as when a worker only stores it, that of the caller's span."""
+        span = trace.get_current_span(self.parent).get_span_context()
+        return [f"{span.trace_id:032x}", f"{span.span_id:016x}"] if span.is_valid else None
 
     def link_to(self, reference: list[str]) -> None:
         trace_id, span_id = reference

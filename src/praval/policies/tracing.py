@@ -42,7 +42,7 @@ class RunTrace(Protocol):
 
     def end(self, response: ModelResponse | None, error: str | None) -> None: ...
 
-    def reference(self) -> list[str]:
+    def reference(self) -> list[str] | None:
         """What a resumed run needs to link back to this one."""
 
     def link_to(self, reference: list[str]) -> None: ...

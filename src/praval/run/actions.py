@@ -27,7 +27,7 @@ from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.planning import takes_more_messages
 from praval.run.round import NOT_RUN, Round
-from praval.run.state import RunState, advance, fold
+from praval.run.state import RunState, advance, advance_call, fold
 from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome
@@ -232,22 +232,22 @@ class Actions:
                 return []  # One has just come, and keeps the run going.
             self._inbox.close()
             self.note_news()
-        dropped = [] if journal.state.stop_reason is None else await self._drop_waiting_calls()
+        dropped = [] if journal.state.stop_reason is None else await self._dropping_waiting_calls()
         # The calls of a round have been announced already.
         hands_calls_over = journal.state.phase == "answered" and journal.state.stop_reason is None
         handed_over = self._answer.tool_calls if hands_calls_over else []
-        if not await journal.finish():
+        calls = journal.state.calls
+        if not await journal.finish(dropped):
             self._inbox.reopen()
-            return dropped
-        return [*dropped, *map(ToolCallEvent, handed_over), *self._asking.take_closing_events()]
+            return []
+        results = responses.results_among(advance_call(calls[record.call_id], record) for record in dropped)
+        return [*results, *map(ToolCallEvent, handed_over), *self._asking.take_closing_events()]
 
-    async def _drop_waiting_calls(self) -> list[ModelEvent]:
+    async def _dropping_waiting_calls(self) -> list[records.CallFinished | records.CallDropped]:
         journal = self._journal
         await journal.save()  # First the stop alone, which must hold even if a reviewer is faster than us.
         await journal.take_in_decisions()
-        dropped = responses.dropping(journal.state)
-        journal.note_all(dropped)
-        return responses.results_among(journal.state.calls[record.call_id] for record in dropped)
+        return responses.dropping(journal.state)
 
     async def pause(self) -> list[ModelEvent]:
         """Put the run in the store, where reviewers find the calls that wait for them."""

@@ -153,7 +153,7 @@ async def _hand_to_its_caller(run: OpenRun) -> None:
     """It may have begun inside another run, whose end would hide its calls from reviewers."""
     store = run.settings.store
     try:
-        await store.call(lambda: store.open().set_outer(run.id, _stored_outer_of(run)))
+        await store.call(lambda: store.open().adopt(run.id, _stored_outer_of(run)))
     except BaseException:
         await run.journal.close()
         raise

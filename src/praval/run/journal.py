@@ -27,7 +27,7 @@ from praval.run.state import START, RunState, advance
 from praval.run.stored_form import state_in, write_for
 from praval.run.uncancellable import to_the_end
 from praval.store.location import StoreLocation
-from praval.store.log import Claim, Correspondent, UnreadPost, Write
+from praval.store.log import Claim, Correspondent, ListingChanged, UnreadPost, Write
 
 
 class Journal:
@@ -66,9 +66,9 @@ class Journal:
     async def take_in_decisions(self) -> None:
         """Learn what reviewers have decided while this process had the run. All else must be saved."""
 
-    async def finish(self) -> bool:
-        """Note that the run has finished, and save that. Gives `False` if a post has come in first."""
-        self.note(RunFinished())
+    async def finish(self, last_records: Sequence[Record]) -> bool:
+        """Note these and the run's end, and save that. Gives `False` if a post or a decision came first."""
+        self.note_all([*last_records, RunFinished()])
         return True
 
     async def close(self, last_records: Sequence[Record] = ()) -> None:
@@ -137,14 +137,14 @@ class ClaimedJournal(Journal):
             self.state = self.state._replace(calls=stored.calls)
             self._state_when_queued = self.state
 
-    async def finish(self) -> bool:
+    async def finish(self, last_records: Sequence[Record]) -> bool:
         state = self.state
         state_when_queued = self._state_when_queued
         unsaved = list(self.unsaved)
-        self.note(RunFinished())
+        self.note_all([*last_records, RunFinished()])
         try:
             await self.save()
-        except UnreadPost:
+        except (UnreadPost, ListingChanged):
             self._queued.pop()
             self.state = state
             self._state_when_queued = state_when_queued

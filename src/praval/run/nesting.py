@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from praval._portal import Latch
-from praval.errors import InterventionRequired, PravalError
+from praval.errors import InterventionRequired, PravalError, ToolError
 from praval.models import AttemptRecord, Intervention, Telemetry
 from praval.models.interventions import CallRecord
 from praval.policies.budget import Account
@@ -24,6 +24,10 @@ from praval.tools.results import Outcome, OutcomeUnknown, TimedOut, raised_in
 
 MAX_DEPTH = 32
 """Of runs inside runs. Agents that ask each other in a circle would otherwise never end."""
+
+
+class _OuterRunCancelled(PravalError, ToolError):
+    """If it escapes the tool, the model is told its text, and does not take the tool for one that failed."""
 
 
 class Inner(Protocol):
@@ -166,7 +170,11 @@ class OuterCall:
         return f"run_{hashlib.sha256(name.encode()).hexdigest()[:24]}"
 
     def require_running(self) -> None:
-        if self.state == "cut short" or (self.state == "running" and self.nest.is_being_cancelled):
+        if self.state == "running" and self.nest.is_being_cancelled:
+            raise _OuterRunCancelled(
+                "The run was cancelled while this tool ran. It may have done part of its work."
+            )
+        if self.state == "cut short":
             raise PravalError(
                 f"This run is inside a call of {self.call.tool_call.name}, which was cancelled, timed out or "
                 "paused. Start work that should outlive a tool from outside it."

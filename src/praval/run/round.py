@@ -70,10 +70,13 @@ class Round:
         if self._failure is not None:
             raise self._failure
         state = self._journal.state
-        leaves_calls_ready = state.stop_reason is not None or self._journal.is_winding_down
+        leaves_calls_ready = state.stop_reason is not None or self._is_winding_down()
         if state.calls_in("started") or (state.calls_in("ready") and not leaves_calls_ready):
             await anyio.lowlevel.checkpoint_if_cancelled()
             raise PravalError("The block that owns this stream was cancelled, and its tools with it.")
+
+    def _is_winding_down(self) -> bool:
+        return self._journal.is_winding_down or self._nest.is_being_cancelled
 
     async def _stop(self) -> None:
         self._scope.cancel()
@@ -168,8 +171,11 @@ class Round:
                 on_outcome(early.outcome)
 
     async def _start(self, call: CallRecord, admitted: CallRecord) -> None:
-        journal = self._journal
-        if self._failure is not None or journal.state.stop_reason is not None or journal.is_winding_down:
+        if (
+            self._failure is not None
+            or self._journal.state.stop_reason is not None
+            or self._is_winding_down()
+        ):
             raise _NotStarted
         changes = {}
         for name in _SET_BY_THE_LAST_CHECK:
@@ -179,7 +185,7 @@ class Round:
         try:
             await self._journal.save()
             await anyio.lowlevel.checkpoint_if_cancelled()
-            if self._journal.is_winding_down:  # That very write may have come upon a cancel.
+            if self._is_winding_down():  # That very write may have come upon a cancel.
                 raise _NotStarted
         except BaseException:
             # Left as started, it would have a person settle a call that we know never ran.

@@ -51,8 +51,8 @@ class Store(Protocol):
     def set_free(self, run_id: str) -> None:
         """Make an inner run a run like any other, which no longer depends on its outer run."""
 
-    def set_outer(self, run_id: str, outer: str | None) -> None:
-        """For a run that has a name of its own, and that another caller now goes on with."""
+    def adopt(self, run_id: str, outer: str | None) -> None:
+        """Give a run another outer run, or none, unless the one that it has is still open."""
 
     def has(self, run_id: str) -> bool:
         """Whether the run can be read. One that was pruned cannot, though its id stays taken."""

@@ -25,7 +25,7 @@ from praval.store.metadata import metadata_in
 from praval.store.pruning import delete_runs, prune_runs
 from praval.store.records import Appender, add_run
 from praval.store.schedule import Schedule
-from praval.store.tables import NAMED, NOBODY
+from praval.store.tables import NAMED, NOBODY, OUTER_STATUS
 from praval.store.tails import Tail
 from praval.store.tenants import Condition
 from praval.store.view import View, can_be_stored, given, not_found
@@ -108,13 +108,19 @@ class SqlStore:
         return NewRun(self._view.tenant, run_id, outer, request, metadata_in(request), *ties)
 
     def set_free(self, run_id: str) -> None:
-        self.set_outer(run_id, None)
+        self._set_outer(run_id, None, "TRUE")
 
-    def set_outer(self, run_id: str, outer: str | None) -> None:
+    def adopt(self, run_id: str, outer: str | None) -> None:
+        self._set_outer(run_id, outer, f"coalesce({OUTER_STATUS}, 'none') != 'open'")
+
+    def _set_outer(self, run_id: str, outer: str | None, condition: str) -> None:
         with self._view.opened(run_id) as owner:
             if owner is not None:
                 owner.database.change(
-                    f"UPDATE praval_runs SET outer_id = ? WHERE {NAMED}", outer, self._view.tenant, run_id
+                    f"UPDATE praval_runs SET outer_id = ? WHERE {NAMED} AND {condition}",
+                    outer,
+                    self._view.tenant,
+                    run_id,
                 )
 
     def has(self, run_id: str) -> bool:

@@ -22,7 +22,8 @@ from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.durable_run import DurableRun
 from praval.run.line import RunLeft
-from praval.run.resuming import Takeover
+from praval.run.resuming import Check, Takeover
+from praval.run.state import RunState
 from praval.run.stored_request import holds_a_credential
 from praval.runtime.local_tools import remember_types_of
 from praval.runtime.model_runtime import ModelRuntime
@@ -102,10 +103,7 @@ class Recipe:
             )
             takeover = takeover._replace(make_deps=make_deps)
         if not request.has_tools and self._offers_tools(runtime):
-            raise InvalidRequestError(
-                f"{run.id} was started by a worker without tools, and this one has some. Give all workers of "
-                "one name the same tools, also those that only start runs, or pass accept_changed_tools=True."
-            )
+            takeover = takeover._replace(check=partial(_refuse_a_first_step, takeover.check))
         point = request.origin.conversation
         link = None if self.agent is None else self._turns(runtime, point.name if point else None).resumed()
         return runtime.runs.taken_up(run.id, fields | self._flags, link, takeover, leave)
@@ -138,6 +136,15 @@ def _require_storable(prompt: Any, options: Mapping[str, Any]) -> None:
     if holds_a_credential(given.get("provider_options")):
         raise InvalidRequestError(
             "These provider_options hold a credential, which is never stored. Pass them to Worker."
+        )
+
+
+def _refuse_a_first_step(check: Check, metadata: Mapping[str, Any] | None, state: RunState) -> None:
+    check(metadata, state)
+    if state.steps == 0:
+        raise InvalidRequestError(
+            "The run was started without tools, and this worker has some. Give all workers of one name the "
+            "same tools, also those that only start runs, or pass accept_changed_tools=True."
         )
 
 
