@@ -112,6 +112,7 @@ TAKE_AN_ID = {
     "follow": [Use("run_id")],
     "send": [Use("run_id", {"message": "Hello"})],
     "cancel": [Use("run_id")],
+    "retry": [Use("run_id")],
     "list_runs": [Use("run_id")],
     "export_run": [Use("run_id")],
     "delete_run": [Use("run_id")],
@@ -195,6 +196,9 @@ def test_the_same_methods_find_a_tenants_own_ids(store, kind):
             Approvals(store, tenant="acme").approve(own.id)
         method = getattr(viewers(store, "acme")[kind], name)
         found = outcome_of(method, getattr(own, id_of), keywords, "asyncio")
+        if plain_name == "retry":
+            assert "No worker has started" in found[1]
+            continue
         gives_nothing = plain_name in ("send", "cancel", "delete_run")
         assert found is None if gives_nothing else found and not isinstance(found, tuple), (name, found)
 

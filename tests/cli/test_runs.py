@@ -189,13 +189,10 @@ def test_a_tenant_or_none_can_be_named(praval, path):
         *(f"conversations {rest}" for rest in ("list", "export a", "delete a")),
     ],
 )
-def test_a_mistyped_store_is_an_error_and_is_not_created(praval, tmp_path, monkeypatch, words):
+def test_a_mistyped_store_is_an_error_and_is_not_created(praval, tmp_path, words):
     mistyped = tmp_path / "nowhere" / "runs.db"
     status, printed, complaint = praval(str(mistyped), *words.split())
     assert (status, printed) == (1, "") and "Check the path given to --store" in complaint
-    monkeypatch.setenv("PRAVAL_STORE", str(mistyped))
-    assert "Check the path in PRAVAL_STORE" in praval(None, *words.split())[2]
-    monkeypatch.delenv("PRAVAL_STORE")
     assert praval(None, *words.split())[0] == (0 if words.endswith("list") else 1)
     assert list(tmp_path.iterdir()) == []
 

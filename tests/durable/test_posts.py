@@ -94,6 +94,8 @@ async def test_a_cancel_ends_the_models_request_at_once(store):
     await screen.aread(runtime.afollow("r", after=screen.cursor))
     assert (screen.texts, screen.response) == ([], attempt.response)
     assert await runtime.ainvoke("Hi", run_id="r") == attempt.response
+    with pytest.raises(errors.IncompleteAnswerError, match="cancelled"):
+        await runtime.agenerate_text("Hi", run_id="r")
     assert [run.status for run in await runtime.alist_runs()] == ["cancelled"]
 
 

@@ -1,7 +1,7 @@
 """Durable runs together with workers, runs inside tools, hooks, tenants and Reef."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 import pytest
@@ -159,13 +159,17 @@ async def test_a_workers_run_is_traced_and_linked_to_the_span_that_started_it(st
     provider = TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     runtime, _ = scripted("Done", "Done", store=store, telemetry=Telemetry(tracer_provider=provider))
-    async with Worker(runtime) as worker:
+    tracer = provider.get_tracer("app")
+    async with AsyncExitStack() as block:
+        with tracer.start_as_current_span("startup"):
+            worker = await block.enter_async_context(Worker(runtime))
         await Screen().aread(runtime.afollow(await worker.start("Outside any span")))
-        with provider.get_tracer("app").start_as_current_span("request") as request:
+        with tracer.start_as_current_span("request") as request:
             run_id = await worker.start("Hi")
         await Screen().aread(runtime.afollow(run_id))
     links = [link.context.span_id for span in spans.get_finished_spans() for link in span.links]
     assert links == [request.get_span_context().span_id]
+    assert [span.parent for span in spans.get_finished_spans() if span.name == "invoke_agent"] == [None] * 2
 
 
 @pytest.mark.parametrize("slow", ["before_step", "after_step", "before_call"])

@@ -20,6 +20,7 @@ class Meddled:
         self.read = claim.read
         self.release = claim.release
         self.posts_after = claim.posts_after
+        self.in_a_thread = claim.in_a_thread
         self.correspond = claim.correspond
         self._claim = claim
         self._meddle = meddle
@@ -102,12 +103,13 @@ async def test_a_cancel_while_a_start_is_being_stored_leaves_the_call_ready(stor
     scope = anyio.CancelScope()
 
     cancelled = threading.Event()
+    loop = anyio.lowlevel.current_token()
 
     def cancel_at_the_start(kinds, append):
         append()
         if "call_started" in kinds and not cancelled.is_set():
             cancelled.set()
-            anyio.from_thread.run_sync(scope.cancel)
+            anyio.from_thread.run_sync(scope.cancel, token=loop)
 
     meddle_with(runtime, cancel_at_the_start)
     with scope:

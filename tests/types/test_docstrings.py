@@ -15,7 +15,9 @@ from praval import errors
 from praval.models import event_from_json
 
 MODULES = ["praval", "praval.models", "praval.tools", "praval.agent", "praval.approvals", "praval.reef"]
+MODULES += ["praval.durable", "praval.ui", "praval.workers"]
 WITH_FULL_DOCSTRINGS = [praval.ModelRuntime, praval.Run, praval.Agent, praval.Tool, praval.ModelRequest]
+WITH_FULL_DOCSTRINGS += [praval.Worker]
 
 
 def public_objects():

@@ -308,7 +308,7 @@ def _wrong_state(call: Intervention) -> StoreError:
                 f"{call.id} is unknown, not pending: a run inside {call.tool_call.name} has paused, and that "
                 "tool is not idempotent. Settle it with run_again=True, or with a result."
             )
-        return StoreError(f"{call.id} is unknown, not pending; settle it instead.")
+        return StoreError(f"{call.id} started and its outcome is unknown, so settle it instead.")
     if call.state == "started":
         return AlreadyDecidedError(f"{call.id} is running now, so there is nothing to decide.")
     if not call.decisions:

@@ -1,6 +1,5 @@
 """What the commands for operators share: the options that choose a store and a tenant, and their reports."""
 
-import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
@@ -107,11 +106,9 @@ def on_a_store(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _require_store(given: str | None) -> None:
-    """A mistyped path must not pass for an empty store."""
-    path = given or os.environ.get("PRAVAL_STORE")
-    if path and not StoreLocation(path).open().database.find(create=False):
-        source = "given to --store" if given else "in PRAVAL_STORE"
-        raise StoreError(f"There is no store at {path!r}. Check the path {source}.")
+    """A mistyped path must not pass for an empty store. That of PRAVAL_STORE may be yet to be created."""
+    if given and not StoreLocation(given).open().database.find(create=False):
+        raise StoreError(f"There is no store at {given!r}. Check the path given to --store.")
 
 
 def reporting(function: Callable[..., Report]) -> Callable[..., None]:

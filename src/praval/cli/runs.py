@@ -24,7 +24,7 @@ from praval.cli.timeline import described, status_of
 from praval.durable import RunInfo, RunStatus, RunStore
 from praval.errors import NotFoundError
 
-command = store_group("runs", "List, show, follow, cancel and delete stored runs.")
+command = store_group("runs", "List, show, follow, cancel, retry and delete stored runs.")
 
 
 @command.command("list")
@@ -123,6 +123,18 @@ def _cancel(choice: StoreChoice, grace: float, id: str) -> Report:
     if info.status == "cancelled":
         return Report(as_data(info), f"The run {id}{owner.whose} is cancelled.")
     return Report(as_data(info), f"The run {id}{owner.whose} had already {info.status}.")
+
+
+@command.command("retry")
+@reporting
+@click.argument("id")
+def _retry(choice: StoreChoice, id: str) -> Report:
+    """Have its worker go on with a run that has failed."""
+    owner = _owner_of(choice, id)
+    runs = owner.open(RunStore)
+    runs.retry(id)
+    info = _info_now(runs, id)
+    return Report(as_data(info), f"The run {id}{owner.whose} is now {info.status}.")
 
 
 @command.command("delete")

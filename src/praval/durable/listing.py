@@ -74,12 +74,11 @@ def _status_of(location: StoreLocation, run: ListedRun) -> RunStatus:
 
 
 def export_of_run(location: StoreLocation, run_id: str) -> RunExport:
-    own = location.for_tenant(location.tenant)
-    request = read_request(own, run_id)
-    infos = runs_in(own, None, None, run_id, 1)
+    request = read_request(location, run_id)
+    infos = runs_in(location, None, None, run_id, 1)
     if not infos:
         raise not_found("run", run_id)
-    timeline = Timeline(run_id, own.open().tail(run_id).read().writes)
+    timeline = Timeline(run_id, location.open().tail(run_id).read().writes)
     return RunExport(
         info=infos[0],
         agent=request.origin.agent,
@@ -91,12 +90,11 @@ def export_of_run(location: StoreLocation, run_id: str) -> RunExport:
 
 def delete_run(location: StoreLocation, run_id: str) -> None:
     """A turn joins its conversation first, or the model would never learn what its tools have done."""
-    own = location.for_tenant(location.tenant)
-    for run in own.open().page_of_runs(RunFilter(run_id=run_id), None, 1):
+    for run in location.open().page_of_runs(RunFilter(run_id=run_id), None, 1):
         if run.conversation is not None:
             with suppress(DamagedRecord):  # Deleting the run is the cure for that.
-                StoredConversation(own, run.conversation).read()
-    own.open().delete(run_id)
+                StoredConversation(location, run.conversation).read()
+    location.open().delete(run_id)
 
 
 def conversations_in(location: StoreLocation, prefix: str, limit: int | None) -> list[ConversationInfo]:

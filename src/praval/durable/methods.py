@@ -3,9 +3,9 @@
 from praval._forms import sync_form
 from praval.durable import listing
 from praval.durable.following import Following, SyncFollowing
-from praval.durable.posting import cancel_run, post_message
+from praval.durable.posting import cancel_run, make_due_again, post_message
 from praval.durable.reports import ConversationExport, ConversationInfo, RunExport, RunInfo, RunStatus
-from praval.errors import InvalidRequestError
+from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models.plain_arguments import require_flag
 from praval.run.inbox import Sendable
 from praval.run.nesting import durable_store
@@ -25,6 +25,15 @@ class DurableMethods:
     def _store(self) -> StoreLocation:
         """Inside a tool, that which a run begun there would have."""
         return durable_store(self.store_location)
+
+    @property
+    def _one_tenants_store(self) -> StoreLocation:
+        if self.store_location.all_tenants:
+            raise ConfigurationError(
+                "A run or a conversation is named within its tenant, so all_tenants=True is only for lists. "
+                "Use RunStore(store, tenant=run.tenant)."
+            )
+        return self._store
 
     def afollow(self, run_id: str, *, after: str | None = None, through_pauses: bool = False) -> Following:
         """Read a stored run's events, from any process. A reader neither slows the run nor cancels it.
@@ -53,8 +62,7 @@ class DurableMethods:
         """
         can_be_stored(run_id)
         require_flag("through_pauses", through_pauses)
-        store = self._store
-        return Following(store.for_tenant(store.tenant), run_id, after, through_pauses)
+        return Following(self._one_tenants_store, run_id, after, through_pauses)
 
     def follow(self, run_id: str, *, after: str | None = None, through_pauses: bool = False) -> SyncFollowing:
         """Read a stored run's events from sync code.
@@ -98,7 +106,7 @@ class DurableMethods:
             await runtime.asend("order-7", "Also check C2.")
             ```
         """
-        store = self._store
+        store = self._one_tenants_store
         await store.call(post_message, store, run_id, message)
 
     send = sync_form(asend)
@@ -125,9 +133,30 @@ class DurableMethods:
         is_number = isinstance(grace, int | float) and not isinstance(grace, bool)
         if not (is_number and 0 <= grace <= MAX_GRACE_SECONDS):
             raise InvalidRequestError(f"grace must be a number of seconds, from 0 to {MAX_GRACE_SECONDS:,}.")
-        await cancel_run(self._store, run_id, grace)
+        await cancel_run(self._one_tenants_store, run_id, grace)
 
     cancel = sync_form(acancel)
+
+    async def aretry(self, run_id: str) -> None:
+        """Have its worker go on with a run that has failed, from any process. Any other run stays as it is.
+
+        Args:
+            run_id: A run that a `Worker` has started.
+
+        Raises:
+            NotFoundError: The store has no such run.
+            InvalidRequestError: No worker has started it. Make the same call again, or resume it.
+
+        Example:
+            ```python
+            for run in await runtime.alist_runs(status="failed"):
+                await runtime.aretry(run.id)
+            ```
+        """
+        store = self._one_tenants_store
+        await store.call(make_due_again, store, run_id)
+
+    retry = sync_form(aretry)
 
     async def alist_runs(
         self,
@@ -177,7 +206,7 @@ class DurableMethods:
             print(exported.info.status, exported.response.cost)
             ```
         """
-        store = self._store
+        store = self._one_tenants_store
         return await store.call(listing.export_of_run, store, run_id)
 
     export_run = sync_form(aexport_run)
@@ -197,7 +226,7 @@ class DurableMethods:
             await runtime.adelete_run("order-7")
             ```
         """
-        store = self._store
+        store = self._one_tenants_store
         await store.call(listing.delete_run, store, run_id)
 
     delete_run = sync_form(adelete_run)
@@ -245,7 +274,7 @@ class DurableMethods:
             Path("chat-42.json").write_text(exported.to_json())
             ```
         """
-        store = self._store
+        store = self._one_tenants_store
         return await store.call(listing.export_of_conversation, store, name)
 
     export_conversation = sync_form(aexport_conversation)
@@ -265,7 +294,7 @@ class DurableMethods:
             await runtime.adelete_conversation("chat-42")
             ```
         """
-        store = self._store
+        store = self._one_tenants_store
         await store.call(lambda: store.open().conversations.delete(name))
 
     delete_conversation = sync_form(adelete_conversation)

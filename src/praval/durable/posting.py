@@ -1,17 +1,19 @@
-"""Sends a message or a cancel to a stored run, by way of its log."""
+"""Sends a message, a cancel or a retry to a stored run, by way of its log."""
 
 from contextlib import suppress
 
 import anyio
 
-from praval.errors import RunBusyError, RunEndedError
-from praval.run.endings import try_to_cancel
+from praval.errors import InvalidRequestError, RunBusyError, RunEndedError
+from praval.run.endings import reopen, try_to_cancel
 from praval.run.inbox import Sendable, user_message
 from praval.run.line import waits_for_its_reader
 from praval.run.records import CancelPosted, MessagePosted
 from praval.run.stored_form import text_of
+from praval.store.catalogue import RunFilter
 from praval.store.location import StoreLocation
 from praval.store.log import Claimer, ListingChanged
+from praval.store.view import not_found
 
 _LOOK_SECONDS = 0.05
 _PATIENCE_SECONDS = 5
@@ -26,6 +28,28 @@ def post_message(location: StoreLocation, run_id: str, message: Sendable) -> Non
         raise RunEndedError(
             f"The run {run_id} has finished or failed, so the message was not sent. Give it to the next turn."
         ) from None
+
+
+def make_due_again(location: StoreLocation, run_id: str, queue: str | None = None) -> None:
+    """For a worker's run, which is reopened if it has failed. It must be of the `queue`, if given."""
+    store = location.open()
+    found = store.page_of_runs(RunFilter(run_id=run_id), None, 1)
+    if not found:
+        raise not_found("run", run_id)
+    [run] = found
+    if run.worker is None:
+        raise InvalidRequestError(
+            f"No worker has started the run {run_id}. Make the same call again, or resume it."
+        )
+    if queue not in (None, run.worker):
+        raise InvalidRequestError(
+            f"A worker of another name has started the run {run_id}. Use another run_id."
+        )
+    if run.row.status == "failed":
+        with suppress(RunBusyError):  # Somebody else is going on with it.
+            reopen(location, run_id)
+    if run.row.status != "finished":
+        store.schedule.wake(run.row.number)
 
 
 async def cancel_run(location: StoreLocation, run_id: str, grace: float) -> None:

@@ -19,12 +19,21 @@ _ELSEWHERE = {
     "multimodal": "image_input",
 }
 
+# Options of ours that are no fields of a request.
+_SET_ELSEWHERE = {
+    "conversation": "Pass it to Agent(...), or use agent.for_conversation(...).",
+    "store": "Pass it to ModelRuntime(...).",
+    "tenant": "Use runtime.with_options(tenant=...), or pass it to a worker's start.",
+}
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or else all of them."""
     names = sorted(known)
     if _ELSEWHERE.get(name) in names:
         return f"Did you mean {_ELSEWHERE[name]!r}?"
+    if name in _SET_ELSEWHERE and "run_id" in names:
+        return _SET_ELSEWHERE[name]
     if close := get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Known names: {', '.join(names) or 'none'}."

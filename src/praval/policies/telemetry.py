@@ -75,6 +75,9 @@ class OtelRunTrace:
         self.with_content = opted_in if settings.capture_content is None else settings.capture_content
         self.parent = context.get_current()
 
+    def begin_a_trace(self) -> None:
+        self.parent = trace.set_span_in_context(trace.INVALID_SPAN, self.parent)
+
     def start(self, run_id: str, agent: str | None) -> None:
         self._labels: Attributes = {"gen_ai.operation.name": "invoke_agent"}
         name = "invoke_agent"

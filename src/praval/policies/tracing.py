@@ -42,6 +42,9 @@ class RunTrace(Protocol):
 
     def end(self, response: ModelResponse | None, error: str | None) -> None: ...
 
+    def begin_a_trace(self) -> None:
+        """Before `start`: the run is no part of the caller's span."""
+
     def reference(self) -> list[str] | None:
         """What a resumed run needs to link back to this one."""
 

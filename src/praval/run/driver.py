@@ -7,7 +7,7 @@ from anyio.abc import TaskGroup
 
 from praval._concurrency import task_group
 from praval._portal import Latch
-from praval.errors import InterventionRequired, PravalError
+from praval.errors import InterventionRequired, PravalError, RunBusyError
 from praval.models import DeltaEvent, FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers
 from praval.run.actions import Actions
@@ -16,7 +16,7 @@ from praval.run.durable_run import DurableRun
 from praval.run.inbox import Inbox
 from praval.run.inner_run import InnerRun
 from praval.run.journal import ClaimedJournal
-from praval.run.line import RunLine
+from praval.run.line import RunLeft, RunLine
 from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.planning import Action, next_action
@@ -197,7 +197,8 @@ class Driver:
             trace = self._source.trace
             if trace:
                 answer = self._response or (self._run.journal.state.answer if self._run else None)
-                trace.end(answer, type(failure).__name__ if failure else None)
+                goes_on_elsewhere = self._leave is not None and isinstance(failure, RunLeft | RunBusyError)
+                trace.end(answer, type(failure).__name__ if failure and not goes_on_elsewhere else None)
         finally:
             await self._close(error)
 

@@ -168,7 +168,7 @@ class ClaimedJournal(Journal):
 
     async def _write_in_thread(self) -> None:
         try:
-            await self._store.call(self._write_queued)
+            await self._claim.in_a_thread(self._write_queued)
         except StoreError as error:
             self._failure = error
             raise

@@ -59,6 +59,8 @@ class StoredRun:
             raise InvalidRequestError("A resumed run keeps its own messages. Remove `messages`.")
         self.id = run_id
         self.trace = trace or trace_for(telemetry_for(settings, outer))
+        if self.trace and takeover:
+            self.trace.begin_a_trace()  # Or all of a worker's runs would be one trace without end.
         self._outer = outer
         self._settings = settings
         self._fields = dict(fields)

@@ -33,8 +33,8 @@ def error_in(state: RunState, run_id: str) -> PravalError | None:
         return None
     error = error_named(
         state.failure,
-        f"The run {run_id} has failed with {state.failure}. The process that ran it has the details, and a "
-        "resume goes on with it.",
+        f"The run {run_id} has failed with {state.failure}. The log of the process that ran it has the "
+        "details. To go on with it, use `retry` if it is a worker's, and `resume` otherwise.",
     )
     error.partial = _so_far(state._replace(sent=state.sent + state.posted), run_id)
     return error

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
@@ -23,6 +23,7 @@ from praval.store.records import Appender, add_run, read_posts, read_records
 from praval.store.relay import Relay
 from praval.store.tables import IS_KEPT, NAMED, NOBODY
 from praval.store.tails import Lookout
+from praval.store.writers import Writers
 
 _RELEASE_RETRY_SECONDS = 0.2
 
@@ -68,6 +69,8 @@ class Owner:
         self.database = database
         self.relay = Relay(database)
         self.lookout = Lookout(database)
+        self.writers = Writers()
+        """It is closed with the last claim."""
         self._id = new_token()
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -194,6 +197,8 @@ class Owner:
             self._unreleased -= 1
             if self._unreleased == 0:
                 self._late.put(None)
+                self.writers.close()
+                self.writers = Writers()
         self.database.remove_user()
 
     def _release_late_ones(self, late: SimpleQueue[Release | None]) -> None:
@@ -229,6 +234,10 @@ class SqlClaim:
                 raise RunBusyError(f"The claim of {self._run.id} has been released.")
             return self._appender.append(write)
 
+    async def in_a_thread(self, writing: Callable[[], None]) -> None:
+        self._check_process()
+        await self._owner.writers.run(writing)
+
     def posts_after(self, count: int) -> list[str]:
         self._check_process()
         with self._owner.database:
@@ -263,6 +272,9 @@ class FinishedClaim:
 
     def append(self, write: Write) -> bool:
         raise RunBusyError(f"{self._run_id} has finished, so nothing can be added to it.")
+
+    async def in_a_thread(self, writing: Callable[[], None]) -> None:
+        writing()  # It cannot block, since every write is refused.
 
     def posts_after(self, count: int) -> list[str]:
         return []

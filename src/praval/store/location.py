@@ -53,7 +53,7 @@ class StoreLocation:
         all_tenants: bool = False,
     ) -> None:
         self.tenant = checked_tenant(tenant)
-        self._all_tenants = all_tenants
+        self.all_tenants = all_tenants
         self.address = given if isinstance(given, StoreAddress) else StoreAddress(given)
 
     @property
@@ -99,7 +99,7 @@ class StoreLocation:
 
     @cached_property
     def _store(self) -> Store:
-        return self.address.store.seen_by(self.tenant, all_tenants=self._all_tenants)
+        return self.address.store.seen_by(self.tenant, all_tenants=self.all_tenants)
 
 
 def location_for(

@@ -1,6 +1,6 @@
 """What goes into a store and comes out. Requests and records are JSON text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from praval.errors import StoreError
@@ -134,6 +134,9 @@ class Claim(Protocol):
 
         Raises `RunBusyError` if another caller has taken the run over, `ListingChanged` and `UnreadPost`.
         """
+
+    async def in_a_thread(self, writing: Callable[[], None]) -> None:
+        """Call a function that appends, in one of the few threads that all claims share."""
 
     def posts_after(self, count: int) -> list[str]:
         """The posts in the log, without the first `count`."""

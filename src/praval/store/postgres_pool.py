@@ -85,7 +85,7 @@ class Pool:
                 deadline = deadline or time.monotonic() + RETRY_SECONDS
                 may_pass = retry and self._was_reached and _is_passing(error)
                 if not may_pass or time.monotonic() >= deadline:
-                    cause = self._secrets.redact(str(error))
+                    cause = self._secrets.redact(_cause_of(error))
                     break
             time.sleep(_RETRY_PAUSE_SECONDS)
         # Outside the handler, so that psycopg's error, which may quote the URL, is not linked to this one.
@@ -177,6 +177,12 @@ class Pool:
 
 def _configure(connection: psycopg.Connection) -> None:
     connection.execute(_SETTINGS)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, psycopg.errors.InvalidSchemaName):
+        return "its search_path names no schema that exists. Run CREATE SCHEMA first."
+    return str(error)
 
 
 def _is_passing(error: Exception) -> bool:

@@ -61,6 +61,8 @@ class ScriptedProvider:
         steps: Each is a string, a `ToolCall` or a list of them, a `Reply`, an exception to raise, or a
             function of the request that gives one of those.
         model: The model's name in responses.
+        repeat: The last step answers every later request too. For a run that several processes go on with,
+            give one function that decides from the request.
 
     Example:
         model = ScriptedProvider("Paris")
@@ -70,7 +72,10 @@ class ScriptedProvider:
 
     name = "scripted"
 
-    def __init__(self, *steps: Step | Callable[[ModelRequest], Step], model: str = "script") -> None:
+    def __init__(
+        self, *steps: Step | Callable[[ModelRequest], Step], model: str = "script", repeat: bool = False
+    ) -> None:
+        self._repeats = repeat
         self.model = model
         self.capabilities: dict[str, Any] = dict.fromkeys(_EVERYTHING, True)
         self.steps = deque(steps)
@@ -129,7 +134,7 @@ class ScriptedProvider:
     def _next_step(self, request: ModelRequest) -> Step:
         if not self.steps:
             raise AssertionError(f"The script has no step for request {len(self.requests)}. Add one.")
-        scripted = self.steps.popleft()
+        scripted = self.steps[0] if self._repeats and len(self.steps) == 1 else self.steps.popleft()
         step = scripted(request) if callable(scripted) else scripted
         if isinstance(step, AssertionError):
             raise step

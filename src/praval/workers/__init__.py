@@ -1,6 +1,6 @@
 """Workers, which own the tasks of durable runs, on one machine or on many."""
 
 from praval.workers.temporal.settings import Temporal
-from praval.workers.worker import Worker
+from praval.workers.worker import BlockingWorker, Worker
 
-__all__ = ["Temporal", "Worker"]
+__all__ = ["BlockingWorker", "Temporal", "Worker"]

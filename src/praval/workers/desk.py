@@ -88,7 +88,7 @@ class Desk:
             return Advanced("refused")
         except StoreError as error:
             if not isinstance(error, RunLeft):
-                log.warning("%s will be tried again. %s", run.id, error)
+                log.warning("%s will be tried again. %s", _label_of(run), error)
             return Advanced("left")
         finally:
             self._advancing.discard(leave)
@@ -108,7 +108,7 @@ class Desk:
             if isinstance(error, StoreError) and not isinstance(error, NotFoundError):
                 raise
             if driver is not None and not driver.has_opened and _is_a_misfit(error):
-                log.error("This worker leaves %s to another. %s", run.id, error)
+                log.error("This worker leaves %s to another. %s", _label_of(run), error)
                 return Advanced("refused")
             await self._see_it_fail(store, run.id, claimer, error)
         return Advanced("ended")
@@ -120,9 +120,13 @@ class Desk:
         found = await store.call(lambda: store.open().page_of_runs(RunFilter(run_id=run_id), None, 1))
         if not found:
             return  # It has been deleted.
-        log.error("The run %s has failed.", run_id, exc_info=error)
+        log.error("The run %s has failed.", _label_of(RunName(store.tenant, run_id)), exc_info=error)
         if found[0].row.status == "open":
             await store.call(mark_failed, store, run_id, claimer, type(error).__name__)
+
+
+def _label_of(run: RunName) -> str:
+    return run.id if run.tenant is None else f"{run.id} of the tenant {run.tenant!r}"
 
 
 def _require_work(metadata: Mapping[str, Any] | None, state: RunState) -> None:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextvars import copy_context
 from typing import Any, Self, Unpack
 
 import anyio
 from anyio.abc import TaskStatus
 
+from praval._background import SYNC_CALLS
 from praval._concurrency import task_group
+from praval._forms import sync_form
+from praval._portal import Stay
 from praval.agent import Agent
 from praval.agent.turn_methods import UserInput
-from praval.errors import ConfigurationError, InvalidRequestError, RunBusyError
+from praval.durable.posting import make_due_again
+from praval.errors import ConfigurationError
 from praval.models import RequestOptions, ResumeOptions
 from praval.models.settings import require_number
-from praval.run.endings import reopen
 from praval.run.nesting import durable_store
 from praval.run.uncancellable import to_the_end
 from praval.runtime.model_runtime import ModelRuntime
 from praval.runtime.runs import Prompt
-from praval.store.catalogue import RunFilter
 from praval.store.location import StoreLocation
 from praval.store.schedule import checked_worker_name
-from praval.store.view import not_found
 from praval.workers.desk import Desk
 from praval.workers.engine import Engine
 from praval.workers.local import LocalEngine
@@ -99,6 +101,11 @@ class Worker:
     def __repr__(self) -> str:
         return f"Worker({self.agent or self._recipe.runtime!r}, name={self.name!r})"
 
+    @property
+    def sync(self) -> BlockingWorker:
+        """The same worker for sync code, which writes `with Worker(runtime).sync as worker:`."""
+        return BlockingWorker(self)
+
     def runtime_of(self, tenant: str | None) -> ModelRuntime:
         """Give the runtime that sees a tenant's runs, for `follow`, `approve` and the rest.
 
@@ -156,7 +163,7 @@ class Worker:
         runtime = self.runtime_of(tenant)
         run = self._recipe.new_run(runtime, prompt, conversation, options)
         if not await run.submit(desk.queue):
-            await runtime.store_location.call(_make_due_again, runtime.store_location, run.id, desk.queue)
+            await runtime.store_location.call(make_due_again, runtime.store_location, run.id, desk.queue)
         engine.nudge()
         return run.id
 
@@ -179,7 +186,7 @@ class Worker:
         """
         desk, engine = self._require_block()
         location = self.runtime_of(tenant).store_location
-        await location.call(_make_due_again, location, run_id, desk.queue)
+        await location.call(make_due_again, location, run_id, desk.queue)
         engine.nudge()
 
     def _require_block(self) -> tuple[Desk, Engine]:
@@ -225,6 +232,31 @@ class Worker:
                     scope.deadline = anyio.current_time() + self._shutdown_timeout
 
 
+class BlockingWorker:
+    """A worker for sync code. Its runs go on in the background thread that serves sync calls.
+
+    Example:
+        with Worker(runtime, tools=[refund]).sync as worker:
+            run_id = worker.start("Refund order 7.")
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._stay: Stay[Worker] | None = None
+        self.start = sync_form(worker.start)
+        self.retry = sync_form(worker.retry)
+        self.runtime_of = worker.runtime_of
+
+    def __enter__(self) -> Self:
+        self._stay = Stay(SYNC_CALLS.portal(), self._worker, copy_context())
+        self._stay.enter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        assert self._stay is not None
+        self._stay.leave()
+
+
 async def _serve(engine: Engine, scope: anyio.CancelScope, *, task_status: TaskStatus[None]) -> None:
     with scope:
         await engine.serve(task_status=task_status)
@@ -240,22 +272,6 @@ async def _kept_open(location: StoreLocation) -> AsyncIterator[None]:
         yield
     finally:
         await to_the_end(database.remove_user)
-
-
-def _make_due_again(location: StoreLocation, run_id: str, queue: str) -> None:
-    store = location.open()
-    found = store.page_of_runs(RunFilter(run_id=run_id), None, 1)
-    if not found:
-        raise not_found("run", run_id)
-    if found[0].worker != queue:
-        raise InvalidRequestError(
-            f"The run {run_id} was not started by a worker of this name. Resume it, or use another run_id."
-        )
-    if found[0].row.status == "failed":
-        with suppress(RunBusyError):  # Somebody else is going on with it.
-            reopen(location, run_id)
-    if found[0].row.status != "finished":
-        store.schedule.wake(found[0].row.number)
 
 
 def _temporal_in(engine: object) -> Temporal | None:
