@@ -27,6 +27,7 @@ LOADED_ON_FIRST_USE = {
     "trio": "It comes with the extra `trio`.",
     "praval.agent": "`praval.Agent` loads it on first use. With Reef, it adds 2% to `import praval`.",
     "praval.reef": "`praval.Reef` does the same.",
+    "praval.ui": "It wraps starlette, which is an extra.",
     "praval.workers": "`praval.Worker` does the same.",
     "praval.workers.temporal.engine": "It wraps temporalio, which is an extra.",
     "praval.models.price_list": "It wraps genai-prices, which loads every listed price.",

@@ -17,6 +17,7 @@ from praval.durable import RunStore
 from praval.errors import InterventionRequired, PravalError
 from praval.models import ToolCall
 from praval.testing import Reply, ScriptedProvider
+from praval.ui import conversation_prefix
 from tests.cli.test_cli import PRAVAL, on_a_terminal
 from tests.support.server import wait_until
 from tests.support.speakers import say
@@ -292,6 +293,7 @@ def test_follow_withdraws_a_turn_that_a_crash_has_lost(path):
     program = f"""
 from praval import ModelRuntime
 from praval.testing import Reply, ScriptedProvider
+from praval.ui import conversation_prefix
 model = ScriptedProvider(Reply("word " * 1000, delay=0.05))
 list(ModelRuntime(model, store={path!r}).stream("Go", run_id="a"))
 """
@@ -423,3 +425,13 @@ def test_stored_text_stays_text(praval, path, steering):
 def test_stored_text_stays_text_on_a_terminal(path, steering):
     printed = on_a_terminal(*steering[-1], "--store", path)
     assert "\\x1b[2J" in printed and "\x1b" not in printed
+
+
+def test_the_chats_of_one_user_are_listed_and_their_runs_pruned(praval, tmp_path):
+    store = str(tmp_path / "runs.db")
+    agent = Agent("clerk", ScriptedProvider("Hello", repeat=True), store=store)
+    for user in ("ada", "bob"):
+        agent.for_conversation(f"{conversation_prefix(user)}chat-of-{user}").chat("Hi")
+    printed = praval(store, "conversations", "list", "--user", "ada")[1]
+    assert "chat-of-ada" in printed and "chat-of-bob" not in printed
+    assert "Pruned 2" in praval(store, "runs", "prune", "--days", "0")[1]

@@ -38,6 +38,13 @@ def test_another_agent_goes_on_with_the_conversation(via, store):
     assert said(second.history) == said(anyio.run(first.ahistory)) == ["A", "One", "B", "Two", "C", "Three"]
 
 
+def test_a_run_id_of_another_conversation_is_refused(store):
+    agent, _ = clerk(store, "One")
+    agent.chat("A", run_id="m1")
+    with pytest.raises(errors.InvalidRequestError, match="another conversation"):
+        agent.for_conversation("other").chat("A", run_id="m1")
+
+
 def test_reading_creates_nothing(store):
     assert clerk(store)[0].history == RunStore(store).list_conversations() == []
 

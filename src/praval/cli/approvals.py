@@ -135,7 +135,7 @@ def _settle(choice: StoreChoice, id: str, **settlement: Any) -> Report:
 @command.command("prune")
 @reporting
 @click.option("--days", type=click.FloatRange(0, 36500), default=30, show_default=True)
-def _prune(choice: StoreChoice, days: float) -> Report:
+def prune_command(choice: StoreChoice, days: float) -> Report:
     """Delete runs that finished or failed more than some days ago."""
     count = choice.open(Approvals).prune(timedelta(days=days))
     return Report({"pruned": count}, f"Pruned {count} finished runs.")

@@ -24,11 +24,16 @@ command = store_group("conversations", "List, export and delete stored conversat
 @command.command("list")
 @reporting
 @click.option("--prefix", default="", help="Only the names that begin with this.")
+@click.option("--user", help="Only the chats that this user has had through praval.ui.")
 @limit_option
-def _list(choice: StoreChoice, prefix: str, limit: int) -> Report:
+def _list(choice: StoreChoice, prefix: str, user: str | None, limit: int) -> Report:
     """List conversations, the latest to change first."""
+    if user is not None:
+        from praval.ui import conversation_prefix
+
+        prefix = conversation_prefix(user) + prefix
     fetch = partial(choice.open(RunStore).list_conversations, prefix=prefix)
-    return listing(fetch, limit, _row_of, "No conversation was found.")
+    return listing(fetch, limit, _row_of, f"No conversation was found{choice.where}.")
 
 
 def _row_of(conversation: ConversationInfo) -> dict[str, str]:

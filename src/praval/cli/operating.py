@@ -65,6 +65,11 @@ class StoreChoice(NamedTuple):
         return StoreChoice(self.store, tenants[0], no_tenant=tenants[0] is None)
 
     @property
+    def where(self) -> str:
+        """For an empty list, since the commonest cause is that the program names another store."""
+        return "" if StoreLocation(self.store).is_chosen else " in the default store. See --store"
+
+    @property
     def whose(self) -> str:
         """What follows the name of a run or a conversation in a message."""
         return "" if self.tenant is None else f" of the tenant {shown(self.tenant)}"

@@ -6,6 +6,7 @@ from typing import get_args
 
 import click
 
+from praval.cli.approvals import prune_command
 from praval.cli.following import LiveTranscript
 from praval.cli.operating import (
     Report,
@@ -25,6 +26,7 @@ from praval.durable import RunInfo, RunStatus, RunStore
 from praval.errors import NotFoundError
 
 command = store_group("runs", "List, show, follow, cancel, retry and delete stored runs.")
+command.add_command(prune_command)
 
 
 @command.command("list")
@@ -35,7 +37,7 @@ command = store_group("runs", "List, show, follow, cancel, retry and delete stor
 def _list(choice: StoreChoice, status: RunStatus | None, conversation: str | None, limit: int) -> Report:
     """List runs, newest first."""
     fetch = partial(choice.open(RunStore).list_runs, status=status, conversation=conversation)
-    return listing(fetch, limit, _row_of, "No run was found.")
+    return listing(fetch, limit, _row_of, f"No run was found{choice.where}.")
 
 
 def _row_of(run: RunInfo) -> dict[str, str]:
@@ -141,7 +143,12 @@ def _retry(choice: StoreChoice, id: str) -> Report:
 @reporting
 @click.argument("id")
 def _delete(choice: StoreChoice, id: str) -> Report:
-    """Delete all that is stored of a run. Its id stays taken."""
+    """Delete a run. Its id stays taken, and its conversation keeps its messages."""
     owner = _owner_of(choice, id)
-    owner.open(RunStore).delete_run(id)
-    return Report({"deleted": id, "tenant": owner.tenant}, f"Deleted the run {id}{owner.whose}.")
+    runs = owner.open(RunStore)
+    conversation = _info_now(runs, id).conversation
+    runs.delete_run(id)
+    text = f"Deleted the run {id}{owner.whose}."
+    if conversation is not None:
+        text += f" Its messages stay in the conversation {conversation}."
+    return Report({"deleted": id, "tenant": owner.tenant}, text)

@@ -70,6 +70,9 @@ def _story(export: RunExport, longest: int | None) -> list[str]:
     timed += [
         (entry.at, line) for entry in _worth_a_line(export.timeline) for line in _lines_of(entry, longest)
     ]
+    for message in export.response.undelivered:
+        told = f"The model has not answered: {abridged(text_of(message.content), longest)}"
+        timed.append((export.info.updated_at, labelled("sent", told)))
     lines = []
     day = began.date()
     last_clock = ""
@@ -102,6 +105,8 @@ def _lines_of(entry: TimelineEntry, longest: int | None) -> list[str]:
     if entry.kind == "step":
         facts = labelled(f"step {entry.step}", "; ".join([entry.model, *_costs_of(entry)]))
         return [facts, labelled("model", entry.text)] if entry.text.strip() else [facts]
+    if entry.kind == "step_failed" and entry.text == "cancelled":
+        return [labelled("withdrawn", "; ".join(["The model's turn was cut off", *_costs_of(entry)]))]
     if entry.kind == "step_failed":
         return [labelled("error", "; ".join([f"The model's turn failed: {entry.text}", *_costs_of(entry)]))]
     if entry.kind == "reask":

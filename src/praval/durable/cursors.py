@@ -65,5 +65,5 @@ def cursor_in(written: object, run_id: str) -> Cursor:
 
 def not_a_cursor(run_id: str) -> InvalidRequestError:
     return InvalidRequestError(
-        f"`after` is no cursor of the run {run_id}. Pass one that `follow` gave for it, or None."
+        f"That is no cursor of the run {run_id}. Give one that came with its events, or none."
     )

@@ -60,8 +60,9 @@ class Timeline:
                 self._add("decision", decision=decision, **_about(self.state.calls[call_id]))
                 if decision.action == "settle":
                     self._add_result(self.state.calls[call_id])
-            case records.MessagePosted(message) | records.MessageSent(message, False):
-                self._add("message", text=message.text)
+            case records.MessagesDelivered():
+                for message in before.sent:
+                    self._add("message", text=message.text)
             case records.CompactionReported(report):
                 text = f"From about {report['tokens_before']:,} tokens to {report['tokens_after']:,}."
                 self._add("compaction", text=text, usage=Usage(**report["usage"]))

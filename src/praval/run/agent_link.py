@@ -29,6 +29,10 @@ class Origin(NamedTuple):
     """Those that were set for this run alone, which the agent's defaults may not replace at a resume."""
     conversation: ConversationPoint | None = None
 
+    @property
+    def conversation_name(self) -> str | None:
+        return self.conversation.name if self.conversation else None
+
 
 class Ending(NamedTuple):
     """How a run ended, in this process."""

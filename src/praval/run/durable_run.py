@@ -125,6 +125,11 @@ class DurableRun:
             raise NotFoundError(
                 f"The run {self.id} has been pruned or deleted, and never runs again. Use another run_id."
             ) from None
+        if stored.origin.conversation_name != self.fresh.origin.conversation_name:
+            raise InvalidRequestError(
+                f"The run {self.id} belongs to another conversation, or to none. A run_id names one run of "
+                "the whole tenant, so put the conversation's name into it."
+            )
         if stored.prompt_digest != self._prompt_digest:
             raise InvalidRequestError(
                 f"The run {self.id} was begun with another prompt. Give each task a run_id of its own, or go "

@@ -15,8 +15,7 @@ def essence_of(request: ModelRequest, origin: Origin) -> bytes:
 
 
 def digest_of(request: ModelRequest, origin: Origin) -> str:
-    conversation = origin.conversation.name if origin.conversation else ""
-    return sha256(conversation.encode() + essence_of(request, origin)).hexdigest()
+    return sha256(essence_of(request, origin)).hexdigest()
 
 
 def _essence(message: ModelMessage) -> list[Any]:

@@ -169,10 +169,9 @@ class StoredRun:
             raise InvalidRequestError(
                 f"{self.id} belongs to {stored.agent or 'no agent'}, not {own.agent}. Resume it there."
             )
-        its_conversation = stored.conversation.name if stored.conversation else None
-        if own.conversation is not None and own.conversation.name != its_conversation:
+        if own.conversation_name not in (None, stored.conversation_name):
             raise InvalidRequestError(
-                f"{self.id} is no turn of the conversation {own.conversation.name!r}. Resume it with an "
+                f"{self.id} is no turn of the conversation {own.conversation_name!r}. Resume it with an "
                 "agent that has its conversation, or none."
             )
 

@@ -31,6 +31,8 @@ from praval.workers.recipe import Recipe
 
 log = logging.getLogger("praval")
 
+_LEFT_TO_ANOTHER = "This worker leaves %s to another. %s (A Worker takes the options of a resume too.)"
+
 
 class _NothingToDo(Exception):
     """A run may be due more than once, and a failed one must not be tried again unasked."""
@@ -108,7 +110,7 @@ class Desk:
             if isinstance(error, StoreError) and not isinstance(error, NotFoundError):
                 raise
             if driver is not None and not driver.has_opened and _is_a_misfit(error):
-                log.error("This worker leaves %s to another. %s", _label_of(run), error)
+                log.error(_LEFT_TO_ANOTHER, _label_of(run), error)
                 return Advanced("refused")
             await self._see_it_fail(store, run.id, claimer, error)
         return Advanced("ended")

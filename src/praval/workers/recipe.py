@@ -104,8 +104,8 @@ class Recipe:
             takeover = takeover._replace(make_deps=make_deps)
         if not request.has_tools and self._offers_tools(runtime):
             takeover = takeover._replace(check=partial(_refuse_a_first_step, takeover.check))
-        point = request.origin.conversation
-        link = None if self.agent is None else self._turns(runtime, point.name if point else None).resumed()
+        conversation = request.origin.conversation_name
+        link = None if self.agent is None else self._turns(runtime, conversation).resumed()
         return runtime.runs.taken_up(run.id, fields | self._flags, link, takeover, leave)
 
     def _offers_tools(self, runtime: ModelRuntime) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import copy_context
@@ -31,6 +32,8 @@ from praval.workers.engine import Engine
 from praval.workers.local import LocalEngine
 from praval.workers.recipe import Recipe, RuntimeFor
 from praval.workers.temporal.settings import Temporal
+
+log = logging.getLogger("praval")
 
 
 class Worker:
@@ -223,6 +226,7 @@ class Worker:
             # However the block ends, even by a cancel, no tool is cut off half-way.
             scope.shield = True
             self._at_work = (desk, engine)
+            log.info("A worker takes the runs of the name %r.", self.name)
             try:
                 yield
             finally:

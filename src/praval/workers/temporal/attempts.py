@@ -39,7 +39,7 @@ class _RetryDelay(NamedTuple):
 _RETRY_DELAYS = {
     "left": _RetryDelay(0.05, 2.0),
     "busy": _RetryDelay(0.25, 2.0),
-    "refused": _RetryDelay(2.0, 300.0),
+    "refused": _RetryDelay(2.0, 30.0),
 }
 
 

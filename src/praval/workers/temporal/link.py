@@ -58,10 +58,13 @@ class TemporalLink:
         except RPCError as error:
             cause = str(error)
             cure = _CURES.get(error.status, cure)
+        except AssertionError as error:  # That is how the SDK refuses a forked child.
+            cause = str(error)
+            cure = "Enter no worker before a fork, or start processes by spawning them."
         except (RuntimeError, ValueError) as error:
             cause = str(error)
         # Outside the `except`, so that nothing links it to an error that may quote the key.
-        place = f"the namespace {settings.namespace!r} of Temporal at {settings.address}"
+        place = f"Temporal at {settings.address}, in the namespace {settings.namespace!r}"
         failure = ConfigurationError(f"Cannot use {place}. {cure} The cause: {cause}")
         raise Secrets([settings.api_key]).clean(failure)
 
