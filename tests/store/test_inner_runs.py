@@ -5,7 +5,7 @@ import time
 import pytest
 
 from praval.errors import NotFoundError, RunBusyError
-from praval.store.log import Claimer, RunName, Write
+from praval.store.log import Claimer, RunName, Ties, Write
 from tests.store.helpers import add, hear, ids, log_of, process, sql
 from tests.support.server import wait_until
 
@@ -112,3 +112,20 @@ def test_only_a_later_ticket_displaces_a_live_owner_and_from_its_inner_runs_too(
             stale.append(Write(['"stale"']))
     for claim in (frozen, frozen_inner, by_hand, *successors):
         claim.release(tidy=True)
+
+
+@pytest.mark.parametrize("order", ["word first", "claim first"])
+def test_one_workers_late_word_hides_no_run_that_another_has_died_with(runs, order):
+    runs.add("run", '"request"', Write(['"first"']), None, Ties(worker="queue"))
+    [due] = runs.schedule.due("queue", True)
+    runs.claim("run", Claimer(wakes=due.wakes)).release(tidy=True)
+    with pytest.raises(RunBusyError):
+        runs.claim("run", Claimer(wakes=due.wakes))
+    [still_due] = runs.schedule.due("queue", True)
+    steps = [
+        lambda: runs.schedule.mark_seen(still_due, None),
+        lambda: runs.claim("run", Claimer(wakes=still_due.wakes)).release(tidy=False),
+    ]
+    for step in steps if order == "word first" else reversed(steps):
+        step()
+    assert [run.name.id for run in runs.schedule.due("queue", True)] == ["run"]

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from praval._background import start_upkeep
 from praval.errors import NotFoundError, RunBusyError, StoreError
 from praval.store.database import Database, NewRun, new_token
-from praval.store.log import Correspondent, RunExists, RunName, Write
+from praval.store.log import ANY_CLAIMER, Claimer, Correspondent, RunExists, RunName, Write
 from praval.store.pieces import delete_pieces_of
 from praval.store.records import Appender, add_run, read_posts, read_records
 from praval.store.relay import Relay
@@ -27,7 +27,7 @@ from praval.store.writers import Writers
 
 _RELEASE_RETRY_SECONDS = 0.2
 
-RUN_COLUMNS = "number, tenant, id, outer_id, status, owner, fence, ticket"
+RUN_COLUMNS = "number, tenant, id, outer_id, status, owner, fence, ticket, wakes"
 RUN_ROWS = f"SELECT {RUN_COLUMNS} FROM praval_runs"
 
 
@@ -42,6 +42,7 @@ class RunRow(NamedTuple):
     owner: int | None
     fence: int
     ticket: float | None
+    wakes: int
 
     @property
     def name(self) -> RunName:
@@ -99,21 +100,26 @@ class Owner:
     def _is_given_up(self, run: RunRow) -> bool:
         return run.owner == NOBODY or (run.owner == self._id and run.fence not in self._in_use)
 
-    def take(self, run: RunRow, ticket: float | None = None) -> "SqlClaim | None":
+    def take(self, run: RunRow, claimer: Claimer = ANY_CLAIMER) -> "SqlClaim | None":
         """Claim the run, unless it has been claimed or released since it was read."""
+        changes = "unjoined = CASE WHEN conversation IS NULL THEN 0 ELSE 1 END"
+        condition = "TRUE"
+        if claimer.wakes is not None:
+            changes += f", due = 0, wakes = {claimer.wakes + 1:d}"
+            condition = f"wakes = {claimer.wakes:d}"
         fence = self._begin()
         try:
             # The new fence matches as well, in case the statement runs twice.
             is_ours = self.database.change(
-                f"""UPDATE praval_runs SET owner = ?, fence = ?, ticket = ?,
-                unjoined = CASE WHEN conversation IS NULL THEN 0 ELSE 1 END
-                WHERE number = ? AND fence IN (?, ?) AND status != 'finished' AND {IS_KEPT}""",
+                f"""UPDATE praval_runs SET owner = ?, fence = ?, ticket = ?, {changes}
+                WHERE number = ? AND (fence = ? OR (fence = ? AND {condition}))
+                AND status != 'finished' AND {IS_KEPT}""",
                 self._id,
                 fence,
-                ticket,
+                claimer.ticket,
                 run.number,
-                run.fence,
                 fence,
+                run.fence,
             )
         except BaseException:
             # It may have been written all the same.

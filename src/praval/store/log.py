@@ -37,6 +37,8 @@ class Claimer(NamedTuple):
     """It gives a live owner a moment to let go."""
     ticket: float | None = None
     """From a scheduler that runs one attempt at a time, and gives each a later ticket than the last."""
+    wakes: int | None = None
+    """From a worker that has found the run due with so many wakes. `schedule.py` says what follows."""
 
     def displaces(self, ticket: float | None) -> bool:
         """Whether the scheduler has given up on the owner that has this `ticket`, alive or not."""

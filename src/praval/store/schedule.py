@@ -2,6 +2,9 @@
 
 A worker's run is due from the moment that it is stored. A decision or a post makes it due again, in the same
 write, and counts as a wake. A worker that has seen to a run says so, unless there has been a wake since.
+
+Without a scheduler, two workers may both find a run due. So each claims it only at the wakes it has seen,
+and the claim is itself a wake. One worker's late word then cannot hide a run that another has died with.
 """
 
 import time
@@ -9,7 +12,7 @@ from typing import NamedTuple
 
 from praval._json import dumps, loads
 from praval.errors import ConfigurationError
-from praval.store.claims import RUN_COLUMNS, RunRow
+from praval.store.claims import RUN_ROWS, RunRow
 from praval.store.log import RunName
 from praval.store.tables import WAKE
 from praval.store.view import View
@@ -55,19 +58,18 @@ class Schedule:
 
     def due(self, queue: str, only_free: bool) -> list[DueRun]:
         """Oldest first, whatever their status. With `only_free`, none that a live process is advancing."""
-        query = f"""SELECT wakes, {RUN_COLUMNS} FROM praval_runs
-            WHERE worker = ? AND due <= ? ORDER BY number"""
+        query = f"{RUN_ROWS} WHERE worker = ? AND due <= ? ORDER BY number"
         with self._view.opened() as owner:
             if owner is None:
                 return []
-            runs = {RunRow(*row): wakes for wakes, *row in owner.database.rows(query, queue, time.time())}
-            busy = owner.busy_among(list(runs)) if only_free else set()
-        return [DueRun(run.name, run.number, wakes) for run, wakes in runs.items() if run not in busy]
+            runs = [RunRow(*row) for row in owner.database.rows(query, queue, time.time())]
+            busy = owner.busy_among(runs) if only_free else set()
+        return [DueRun(run.name, run.number, run.wakes) for run in runs if run not in busy]
 
     def mark_seen(self, run: DueRun, due_again: float | None) -> None:
         with self._view.created() as owner:
             owner.database.change(
-                "UPDATE praval_runs SET due = ? WHERE number = ? AND wakes = ?",
+                "UPDATE praval_runs SET due = ? WHERE number = ? AND (wakes = ? OR status != 'open')",
                 due_again,
                 run.number,
                 run.wakes,

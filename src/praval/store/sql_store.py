@@ -134,11 +134,13 @@ class SqlStore:
             while owner and (run := self._view.find(owner, run_id)):
                 if run.status == "finished":
                     return FinishedClaim(owner.database, run)
+                if claimer.wakes not in (None, run.wakes):
+                    raise RunBusyError(f"{run_id} has moved on since it was found due.")
                 displaces = claimer.displaces(run.ticket)
                 if displaces:
                     _fence_off_inner_runs(owner.database, run)
                 if displaces or not owner.busy_among([run]):
-                    if claim := owner.take(run, claimer.ticket):
+                    if claim := owner.take(run, claimer):
                         return claim
                     # Somebody was faster, and may be only recovering it.
                     deadline = time.monotonic() + patience

@@ -69,11 +69,16 @@ class Desk:
             leave.set()
 
     async def advance(
-        self, run: RunName, *, ticket: float | None = None, halt: Latch | None = None
+        self,
+        run: RunName,
+        *,
+        ticket: float | None = None,
+        wakes: int | None = None,
+        halt: Latch | None = None,
     ) -> Advanced:
         """Drive the run until it ends or pauses. It raises only a cancel.
 
-        A claim with an earlier `ticket` is displaced. Once `halt` is set, the run leaves as at `close`.
+        `ticket` and `wakes` are those of a `Claimer`. Once `halt` is set, the run leaves as at `close`.
         """
         if self._is_closing:
             return Advanced("left")
@@ -82,7 +87,7 @@ class Desk:
             halt.when_set(leave.set)
         self._advancing.add(leave)
         try:
-            return await self._advance(run, Claimer(waits=False, ticket=ticket), leave)
+            return await self._advance(run, Claimer(waits=False, ticket=ticket, wakes=wakes), leave)
         except RunBusyError:
             return Advanced("busy")
         except DamagedRecord as error:
@@ -124,7 +129,7 @@ class Desk:
             return  # It has been deleted.
         log.error("The run %s has failed.", _label_of(RunName(store.tenant, run_id)), exc_info=error)
         if found[0].row.status == "open":
-            await store.call(mark_failed, store, run_id, claimer, type(error).__name__)
+            await store.call(mark_failed, store, run_id, claimer._replace(wakes=None), type(error).__name__)
 
 
 def _label_of(run: RunName) -> str:

@@ -98,9 +98,9 @@ class LocalEngine:
 
     async def _advance(self, run: DueRun) -> None:
         try:
-            outcome, deadline = await self._desk.advance(run.name)
+            outcome, deadline = await self._desk.advance(run.name, wakes=run.wakes)
             if outcome in ("ended", "paused"):
-                await self._desk.mark_seen(run, deadline)
+                await self._desk.mark_seen(run._replace(wakes=run.wakes + 1), deadline)  # With our claim.
                 self._setbacks.pop(run.number, None)
             elif outcome != "busy":
                 self._set_back(run, _FIRST_DELAY_SECONDS[outcome])
