@@ -70,7 +70,7 @@ def test_an_interrupt(open_shop, open_tab, store, answer, outcome, reloads):
     if reloads:
         tab = open_tab(shop, may="refund").do("run").settled()
     [interrupt] = tab.state["interrupts"]
-    assert interrupt["toolCallId"] == "call_refund"
+    assert interrupt["toolCallId"] == "m1:call_refund"
     assert interrupt["metadata"] == {"toolName": "refund", "arguments": {"order": "B7", "amount": 5}}
     tab.do("run", {"resume": answers(tab, **answer)}).settled()
     expected = ["Refund", "look_up", "done", "Hmm.", "Asking.", "refund", outcome, "Done."]
@@ -90,7 +90,7 @@ def test_edited_arguments_are_refused(open_shop, open_tab):
 def test_a_visitor_who_may_not_approve_sees_the_run_go_on(open_shop, open_tab):
     shop = open_shop([call("refund"), call("close_account")], "Done.")
     tab = say(open_tab(shop, may="refund"), "Go").settled()
-    assert [interrupt["toolCallId"] for interrupt in tab.state["interrupts"]] == ["call_refund"]
+    assert [interrupt["toolCallId"] for interrupt in tab.state["interrupts"]] == ["m1:call_refund"]
     tab.do("run", {"resume": answers(tab, approved=True)})
     tab.until(lambda tab: len(custom(tab, "tool_waiting")) == 2)
     assert custom(tab, "tool_waiting")[-1]["toolName"] == "close_account"
@@ -153,7 +153,7 @@ def test_progress(open_shop, open_tab):
     shop = open_shop(call("pack"), "Done.")
     tab = say(open_tab(shop), "Go").shows("packed")
     shop.gate.set()
-    progress = {"toolCallId": "call_pack", "toolName": "pack", "value": {"packed": 1}}
+    progress = {"toolCallId": "m1:call_pack", "toolName": "pack", "value": {"packed": 1}}
     assert custom(tab.settled(), "tool_progress")[0] == progress
 
 
@@ -170,3 +170,21 @@ def test_a_failure_and_a_second_try(open_shop, open_tab):
     assert tab.state["events"][-1]["code"] == "failed"
     tab.do("run").shows("Whole.")
     assert outline(tab.settled()) == ["Go", "Whole."]
+
+
+def test_a_failure_after_an_approval_and_a_second_try(open_shop, open_tab):
+    shop = open_shop(call("refund"), Reply("Down.", status=500), "Whole.")
+    tab = say(open_tab(shop, may="refund"), "Go").settled()
+    tab.do("run", {"resume": answers(tab, approved=True)}).shows("RUN_ERROR").settled()
+    tab.do("run", {"resume": answers(tab, approved=True)}).shows("Whole.").settled()
+    assert outline(tab) == ["Go", "refund", "done", "Whole."]
+    assert len(shop.ran) == 1
+
+
+def test_a_call_id_that_returns_after_a_trim_is_another_call(open_shop, open_tab):
+    shop = open_shop(call("look_up", "call_0"), "One.", "Two.", call("pack", "call_0"), "Three.")
+    shop.gate.set()
+    tab = say(say(open_tab(shop), "A").settled(), "B", "m2").settled()
+    shop.agent.for_conversation(shop.app.conversation_name("ada", "c1")).trim(1)
+    say(tab, "C", "m3").settled()
+    assert outline(tab) == ["A", "look_up", "done", "One.", "B", "Two.", "C", "pack", "done", "Three."]

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from datetime import timedelta
 from itertools import count
 
@@ -11,11 +12,23 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from praval import Agent, ModelRuntime, Worker
+from praval import Agent, ModelRuntime, ToolPolicy, Worker
+from praval.durable.following import Following
 from praval.errors import ConfigurationError
-from praval.testing import ScriptedProvider
+from praval.testing import Reply, ScriptedProvider
 from praval.ui import Visitor, vercel
-from tests.ui.shop import PNG, NoDrafts, call, events_of, headers_of, identify, refusal_of, text_of
+from tests.ui.shop import (
+    PNG,
+    NoDrafts,
+    call,
+    events_of,
+    headers_of,
+    identify,
+    refusal_of,
+    text_of,
+    until,
+    wait_for,
+)
 
 HELLO = {"id": "c1", "messages": [{"id": "m1", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}
 
@@ -78,7 +91,9 @@ def test_only_an_agent_can_be_served(agent):
             vercel.app(wrong, identify=identify)
 
 
-@pytest.mark.parametrize("wrong", [{"user": ""}, {"user": 7}, {"tenant": ""}, {"may_approve": "refund"}])
+@pytest.mark.parametrize(
+    "wrong", [{"user": ""}, {"user": 7}, {"tenant": ""}, {"may_approve": "refund"}, {"may_approve": ["*"]}]
+)
 def test_a_wrong_visitor_is_refused(wrong):
     with pytest.raises(ConfigurationError, match=next(iter(wrong))):
         Visitor(**{"user": "ada"} | wrong)
@@ -146,3 +161,81 @@ def test_an_attachment_that_the_model_cannot_read_is_refused(open_shop):
     }
     assert refusal_of(shop.post(shop.body(shop.message() | chart))) == (400, "bad_request")
     assert text_of(shop.say(id="m2")) == "Hello."
+
+
+@pytest.mark.slow
+def test_a_mistyped_tool_in_may_approve_is_logged_once(open_shop, caplog):
+    shop = open_shop()
+    for _ in range(2):
+        shop.history(may="refunds close_account tool_of_an_inner_run")
+    [warning] = [record.getMessage() for record in caplog.records if "may_approve" in record.msg]
+    assert "'refunds', which is no tool of the agent. Did you mean 'refund'?" in warning
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["vercel"])
+def test_a_body_that_is_written_by_hand(open_shop):
+    shop = open_shop("Hello.")
+    message = shop.message()
+    wrong = {
+        "`id`, which names the chat": {"messages": [message]},
+        "`messages`": {"id": "c1"},
+        "`parts`": {"id": "c1", "messages": [{"id": "m1", "role": "user", "content": "Hi"}]},
+        "message's `id`": {"id": "c1", "messages": [message | {"id": None}]},
+    }
+    for field, body in wrong.items():
+        assert field in shop.post(body).json()["message"]
+    assert text_of(shop.post({"id": "c1", "message": message})) == "Hello."
+
+
+@pytest.mark.slow
+def test_a_reviewers_reason_stays_private_after_a_prune(open_shop):
+    shop = open_shop(call("refund"), "Sorry.", tool_results=True)
+    events_of(shop.say(may="refund"))
+    shop.runtime.reject(shop.waiting()["refund"], reason="SECRET-REASON")
+    until(lambda: shop.statuses() == ["finished"] and "Sorry." in json.dumps(shop.history()))
+    assert until(lambda: shop.runtime.prune(timedelta(0))) == 1
+    shown = json.dumps(shop.history())
+    assert "The call did not succeed." in shown
+    assert "SECRET" not in shown
+
+
+@pytest.mark.slow
+def test_calls_that_fail_do_not_make_a_stream_read_its_run_again(open_shop, monkeypatch):
+    steps = [Reply(tool_calls=[call("look_up", f"call_{n}", order="lost")], delay=0.06) for n in range(4)]
+    shop = open_shop(*steps, "Lost.")
+    exported = []
+    export = ModelRuntime.aexport_run
+    monkeypatch.setattr(ModelRuntime, "aexport_run", lambda *args: exported.append(args) or export(*args))
+    assert text_of(shop.say()) == "Lost."
+    assert len(exported) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("decision", ["edit", "reject", "expire"])
+def test_a_stream_that_misses_a_pause_still_shows_its_decision(open_shop, monkeypatch, decision):
+    policy = ToolPolicy(approval_timeout=0.3 if decision == "expire" else None)
+    steps = [call("refund", order="B7", amount=500), "Done."]
+    shop = open_shop(*steps, tool_results=True, runtime_options={"tool_policy": policy})
+    is_over = threading.Event()
+    next_batch = Following.next_batch
+
+    async def late_batch(following):
+        await wait_for(is_over)
+        return await next_batch(following)
+
+    monkeypatch.setattr(Following, "next_batch", late_batch)
+    with shop.http.stream("POST", shop.api, json=shop.body(shop.message()), headers=headers_of()) as answer:
+        if decision == "edit":
+            shop.runtime.approve(until(shop.waiting)["refund"], arguments={"order": "EDITED"})
+        elif decision == "reject":
+            shop.runtime.reject(until(shop.waiting)["refund"], reason="SECRET-REASON")
+        until(lambda: shop.statuses() == ["finished"])
+        is_over.set()
+        answer.read()
+    assert "SECRET" not in answer.text
+    events = events_of(answer)
+    [told] = [event.get("value", event) for event in events if "approved" in event.get("value", event)]
+    assert told["approved"] == (decision == "edit")
+    renewed = [event for event in events if event["type"] in ("tool-input-available", "MESSAGES_SNAPSHOT")]
+    assert ("EDITED" in json.dumps(renewed)) == (decision == "edit")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from praval import ModelRuntime, ToolPolicy, tool
+from praval import Hooks, ModelRuntime, ToolPolicy, tool
 from praval.testing import Reply, ScriptedProvider
 from tests.ui.shop import PNG, NoDrafts, call, until
 
@@ -117,18 +117,23 @@ def test_an_approval_inside_a_tool(open_shop, open_tab):
     assert outline(tab) == ["Go", "output-available", "output-available", "Done."]
 
 
-def delegate_to_clerk():
-    inner = ModelRuntime(ScriptedProvider(call("pay", "call_0"), "Paid."))
+def delegate_to_clerk(*calls):
+    inner = ModelRuntime(ScriptedProvider(list(calls) or call("pay", "call_0"), "Paid."))
 
     @tool(requires_approval=True)
     def pay(order: str) -> str:
         """Pay."""
         return "Paid."
 
+    @tool(requires_approval=True)
+    def sign(order: str) -> str:
+        """Sign."""
+        return "Signed."
+
     @tool(idempotent=True)
     async def delegate(order: str) -> str:
         """Ask a clerk."""
-        return (await inner.ainvoke(order, tools=[pay])).content
+        return (await inner.ainvoke(order, tools=[pay, sign])).content
 
     return delegate
 
@@ -207,7 +212,8 @@ def test_progress_and_a_cancel(open_shop, open_tab):
     tab.do("send", {"text": "Refund"}).shows("someone else")
     assert shop.cancel().status_code == 204
     assert tab.settled().messages[-1]["metadata"] == {"status": "cancelled"}
-    assert outline(tab)[-1] == outline(open_tab(shop))[-1] == "output-error"
+    for shown in (tab, open_tab(shop)):
+        assert calls_in(shown)[-1]["errorText"] == "The turn ended before this call did."
 
 
 def test_regenerating_only_retries_a_failure(open_shop, open_tab):
@@ -218,3 +224,41 @@ def test_regenerating_only_retries_a_failure(open_shop, open_tab):
     for command, argument in (("regenerate", None), ("send", edit)):
         refused = open_tab(shop).do(command, argument).shows("cannot_edit").settled("error")
         assert "cannot be edited or regenerated" in json.loads(refused.state["error"])["message"]
+
+
+def test_a_stale_tab_that_decides_gets_the_rest_of_its_own_answer(open_shop, open_tab):
+    shop = open_shop(call("refund"), "One.", "Two.")
+    stale = open_tab(shop, may="refund").do("send", {"text": "Go"}).shows("approval-requested").settled()
+    other = decide(open_tab(shop, may="refund"), approved=True).shows("One.").settled()
+    other.do("send", {"text": "More"}).shows("Two.").settled()
+    decide(stale, approved=True).shows("One.").settled().do("validate")
+    assert outline(stale) == ["Go", "output-available", "One."]
+
+
+def test_a_cancel_after_a_hook_has_voided_an_approval(open_shop, open_tab):
+    class Pricing(Hooks):
+        amount = 1
+
+        def before_call(self, call, context):
+            return call.arguments | {"amount": self.amount}
+
+    pricing = Pricing()
+    shop = open_shop(call("refund"), agent_options={"hooks": [pricing]})
+    tab = open_tab(shop).do("send", {"text": "Go"}).shows("someone else")
+    first = shop.waiting()["refund"]
+    pricing.amount = 9
+    shop.runtime.approve(first)
+    tab.until(lambda tab: calls_in(tab)[0]["approval"]["id"] != first)
+    shop.cancel()
+    assert tab.settled().messages[-1]["metadata"] == {"status": "cancelled"}
+    assert outline(tab) == outline(open_tab(shop).do("validate")) == ["Go", "output-error"]
+
+
+def test_an_inner_call_that_a_supervisor_decided_first_is_ended(open_shop, open_tab):
+    delegate = delegate_to_clerk(call("pay"), call("sign"))
+    shop = open_shop(call("delegate"), "Done.", agent_options={"tools": [delegate]})
+    tab = open_tab(shop, may="pay", sharedApprovals=True).do("send", {"text": "Go"})
+    tab.shows("someone else").settled()
+    shop.runtime.reject(shop.waiting()["sign"])
+    decide(tab, 1, approved=True).shows("Done.").settled().do("validate")
+    assert outline(tab) == ["Go", "output-available", "output-available", "output-denied", "Done."]

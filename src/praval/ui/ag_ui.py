@@ -93,8 +93,8 @@ def app(
 
 
 def _read(body: Json) -> Submission:
-    thread_id = checked_id(body.get("threadId"), "threadId")
-    checked_id(body.get("runId"), "runId")
+    thread_id = checked_id(body.get("threadId"), "`threadId`")
+    checked_id(body.get("runId"), "`runId`")
     messages = body.get("messages")
     resume = body.get("resume") or []
     if not isinstance(messages, list) or not isinstance(resume, list):
@@ -158,6 +158,11 @@ def _message_id(turn: ShownTurn, step: ShownStep, kind: TextKind = "text") -> st
     return f"{turn.id}:{kind}:{step.number}"
 
 
+def _call_id(call: ShownCall) -> str:
+    """A client needs it to be unique in the thread, and a model may use its own again after a trim."""
+    return f"{call.turn_id}:{call.id}"
+
+
 def _result_id(turn: ShownTurn, call: ShownCall) -> str:
     return f"{turn.id}:result:{call.id}"
 
@@ -203,7 +208,11 @@ def _assistant_message(turn: ShownTurn, step: ShownStep) -> Json:
         message["content"] = "".join(step.text)
     if step.calls:
         message["toolCalls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _written(call)}}
+            {
+                "id": _call_id(call),
+                "type": "function",
+                "function": {"name": call.name, "arguments": _written(call)},
+            }
             for call in step.calls
         ]
     return message
@@ -218,7 +227,7 @@ def _result_fields(call: ShownCall) -> Json:
     assert call.result is not None
     return {
         "role": "tool",
-        "toolCallId": call.id,
+        "toolCallId": _call_id(call),
         "content": call.result.text or "",
         "metadata": {"outcome": call.result.kind},
     }
@@ -287,12 +296,12 @@ class _AgUiWriter:
         return [
             {
                 "type": "TOOL_CALL_START",
-                "toolCallId": call.id,
+                "toolCallId": _call_id(call),
                 "toolCallName": call.name,
                 "parentMessageId": parent,
             },
-            {"type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": _written(call)},
-            {"type": "TOOL_CALL_END", "toolCallId": call.id},
+            {"type": "TOOL_CALL_ARGS", "toolCallId": _call_id(call), "delta": _written(call)},
+            {"type": "TOOL_CALL_END", "toolCallId": _call_id(call)},
         ]
 
     def call_waits(self, call: ShownCall) -> list[Json]:
@@ -300,16 +309,17 @@ class _AgUiWriter:
         assert call.approval is not None
         if call.approval.may_approve:
             return []
-        value = {"toolCallId": call.id, "toolName": call.name, **call.approval.details()}
-        return [{"type": "CUSTOM", "name": "tool_waiting", "value": value}]
+        return [_custom("tool_waiting", call, **call.approval.details())]
 
     def call_decided(self, call: ShownCall) -> list[Json]:
         assert call.approval is not None
-        value = {"toolCallId": call.id, "toolName": call.name, "approved": call.approval.approved}
-        return [{"type": "CUSTOM", "name": "tool_decided", "value": value}]
+        return [_custom("tool_decided", call, approved=call.approval.approved)]
+
+    async def call_edited(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
+        return [await self._snapshot(turn, turn.steps[-1])]
 
     def call_progressed(self, call: ShownCall, value: Any) -> list[Json]:
-        return [{"type": "CUSTOM", "name": "tool_progress", "value": call.progress(value)}]
+        return [_custom("tool_progress", call, value=value)]
 
     def call_ended(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
         return [{"type": "TOOL_CALL_RESULT", "messageId": _result_id(turn, call), **_result_fields(call)}]
@@ -327,13 +337,18 @@ class _AgUiWriter:
         return [{"type": "RUN_ERROR", "code": failure.code, "message": failure.message}]
 
 
+def _custom(name: str, call: ShownCall, **fields: Any) -> Json:
+    value = {"toolCallId": _call_id(call), "toolName": call.name, **fields}
+    return {"type": "CUSTOM", "name": name, "value": value}
+
+
 def _interrupt(call: ShownCall) -> Json:
     assert call.approval is not None
     interrupt = {
         "id": call.approval.id,
         "reason": "tool_call",
         "message": f"May {call.name} run?",
-        "toolCallId": call.id,
+        "toolCallId": _call_id(call),
         "responseSchema": _DECISION_SCHEMA,
         "metadata": {"toolName": call.name, "arguments": call.arguments},
     }

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import anyio
@@ -79,6 +80,8 @@ class ChatApp(Starlette):
         if not isinstance(self.worker, Worker) or self.worker.agent is None:
             raise ConfigurationError("A chat needs an Agent, or a Worker of one. Pass Agent(name, runtime).")
         self._agent_name = self.worker.agent.name
+        self._tool_names = [_name_of(tool) for tool in self.worker.agent.tools]
+        self._names_checked = set(self._tool_names)
         self._front_end = front_end
         self._identify = identify
         self._disclosure = disclosure
@@ -171,7 +174,7 @@ class ChatApp(Starlette):
     async def _rejoin(self, request: Request) -> Response:
         chat = await self._chat_in_path(request)
         turn = request.query_params.get("turn")
-        watch = await chat.rejoin(None if turn is None else checked_id(turn, "turn"))
+        watch = await chat.rejoin(None if turn is None else checked_id(turn, "`turn`"))
         if watch is None:
             return Response(status_code=204, headers=_NOT_CACHED)
         return self._stream(chat, watch, {})
@@ -204,11 +207,21 @@ class ChatApp(Starlette):
             raise RequestRefused("unauthorized", "Sign in first.")
         if not isinstance(visitor, Visitor):
             raise ConfigurationError(f"identify must return a Visitor or None, not {type(visitor).__name__}.")
+        self._warn_of_typos(visitor)
         return visitor
+
+    def _warn_of_typos(self, visitor: Visitor) -> None:
+        """A name that is like none of the agent's may be that of an MCP tool, or of an inner run's."""
+        for name in set(visitor.may_approve) - self._names_checked:
+            self._names_checked.add(name)
+            if like := get_close_matches(name, self._tool_names, n=1, cutoff=0.8):
+                log.warning(
+                    "may_approve has %r, which is no tool of the agent. Did you mean %r?", name, *like
+                )
 
     async def _chat_in_path(self, request: Request) -> Chat:
         visitor = await self._visitor_of(request)
-        return self._chat(visitor, checked_id(request.path_params["chat_id"], "chat's id"))
+        return self._chat(visitor, checked_id(request.path_params["chat_id"], "The chat's id"))
 
     def _chat(self, visitor: Visitor, chat_id: str) -> Chat:
         return Chat(self.worker, visitor, self.conversation_name(visitor.user, chat_id), self._disclosure)
@@ -224,6 +237,10 @@ class ChatApp(Starlette):
             yield
         finally:
             self._submitting.pop(key).set()
+
+
+def _name_of(tool: object) -> str:
+    return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))
 
 
 def _check_settings(

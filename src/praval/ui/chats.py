@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from praval.durable import RunExport, RunInfo
 from praval.errors import AlreadyDecidedError, InvalidRequestError, NotFoundError
 from praval.models import Intervention, ModelMessage
 from praval.ui.refusals import RequestRefused, edit_refused
-from praval.ui.shown import UNFINISHED, Disclosure, ShownTurn, approvals_in, ended_calls_in
-from praval.ui.stored_turns import needs_its_log, split_into_turns, without_void_replies
+from praval.ui.shown import UNFINISHED, Disclosure, ShownTurn, ended_calls_in
+from praval.ui.stored_turns import as_streamed, needs_its_log, split_into_turns
 from praval.ui.submissions import Question, Submission, Verdict, malformed
 from praval.ui.visitors import Visitor
 from praval.workers import Worker
@@ -24,7 +25,8 @@ class Watch(NamedTuple):
 
     run: RunExport
     steps_held: int = 0
-    decided: Sequence[Intervention] = ()
+    calls_held: Sequence[Intervention] = ()
+    """Those that the browser has just decided, or shows as waiting."""
 
 
 class Chat:
@@ -45,9 +47,9 @@ class Chat:
         prefix = self._run_id("")
         return run_id.removeprefix(prefix) if run_id and run_id.startswith(prefix) else None
 
-    async def _latest_run(self) -> RunInfo | None:
-        runs = await self.runtime.alist_runs(conversation=self.name, limit=1)
-        return runs[0] if runs else None
+    async def _runs(self) -> list[RunInfo]:
+        """The newest is first."""
+        return await self.runtime.alist_runs(conversation=self.name, limit=None)
 
     async def _find_run(self, run_id: str) -> RunInfo | None:
         runs = await self.runtime.alist_runs(run_id=run_id, limit=1)
@@ -62,7 +64,7 @@ class Chat:
 
     async def history(self) -> list[ShownTurn]:
         # The runs are read first, or a turn that ends in between would be in neither list.
-        runs = {run.id: run for run in await self.runtime.alist_runs(conversation=self.name, limit=None)}
+        runs = {run.id: run for run in await self._runs()}
         unfinished = [run for run in reversed(runs.values()) if run.status not in _ENDED]
         turns: list[ShownTurn] = []
         for messages in split_into_turns(await self._stored_messages()):
@@ -87,8 +89,8 @@ class Chat:
         turn = ShownTurn(self._message_id(question.run_id) or f"turn:{position}", question, "finished")
         if run is not None and run.status in ("cancelled", "failed"):
             turn.status = run.status
-        export = await self.runtime.aexport_run(run.id) if run and needs_its_log(answer) else None
-        self._add_answer(turn, answer, export)
+        export = await self.runtime.aexport_run(run.id) if run and needs_its_log(answer, run) else None
+        self.disclosure.add_steps(turn, as_streamed(answer, export), export)
         for call in turn.open_calls():
             call.result = UNFINISHED
         return turn
@@ -106,60 +108,62 @@ class Chat:
                 for message in export.response.messages
                 if message.role != "tool" or message.tool_call_id in ended
             ]
-            self._add_answer(turn, answer, export)
+            self.disclosure.add_steps(turn, as_streamed(answer, export), export)
             for intervention in await self.runtime.apending(run.id):
                 turn.mark_waiting(intervention, self.visitor)
         return turn
 
-    def _add_answer(self, turn: ShownTurn, answer: list[ModelMessage], run: RunExport | None) -> None:
-        approvals = {} if run is None else approvals_in(run)
-        self.disclosure.add_steps(turn, without_void_replies(answer, run), approvals)
-
     async def rejoin(self, message_id: str | None) -> Watch | None:
         """The turn of this message, or else the one that is unfinished."""
-        if message_id is not None:
-            run = await self._find_run(self._run_id(message_id))
+        if message_id is None:
+            run_ids = _unfinished_among(await self._runs())
         else:
-            run = await self._latest_run()
-            if run is not None and run.status in _ENDED:
-                return None
-        return None if run is None else Watch(await self.runtime.aexport_run(run.id))
+            run_ids = [run.id] if (run := await self._find_run(self._run_id(message_id))) else []
+        return Watch(await self.runtime.aexport_run(run_ids[0])) if run_ids else None
 
     async def cancel(self) -> None:
-        for run in await self.runtime.alist_runs(conversation=self.name):
-            if run.status not in _ENDED:
-                await self.runtime.acancel(run.id)
+        for run_id in _unfinished_among(await self._runs()):
+            await self.runtime.acancel(run_id)
 
     async def submit(self, submission: Submission) -> Watch:
         """Everything is checked before anything is changed."""
         if len({verdict.id for verdict in submission.verdicts}) < len(submission.verdicts):
             raise malformed("A request may decide each call only once.")
-        latest = await self._latest_run()
-        open_run = None if latest is None or latest.status in _ENDED else latest.id
-        checked = [(verdict, await self._checked_call(verdict, open_run)) for verdict in submission.verdicts]
+        runs = await self._runs()
+        unfinished = _unfinished_among(runs)
+        calls = [await self._checked_call(verdict, unfinished) for verdict in submission.verdicts]
         if submission.question is not None:
-            run_id = await self._ask(submission.question, latest, submission.is_regeneration)
-        elif latest is not None:
-            run_id = latest.id
+            run_id = await self._ask(submission.question, runs, submission.is_regeneration)
+        elif runs:
+            run_id = _run_meant(submission, calls, runs)
+            if run_id == runs[0].id and runs[0].status == "failed":
+                await self._try_again(run_id)
         else:
             raise malformed("This conversation has no turn yet. The last message must be the user's.")
-        decided = [
-            await self._decide(verdict, call) if _waits_in(call, open_run) else call
-            for verdict, call in checked
-            if _turn_run_of(call) == run_id
+        held = [
+            await self._decide(verdict, call) if _waits_in(call, unfinished) else call
+            for verdict, call in zip(submission.verdicts, calls, strict=True)
         ]
-        return Watch(await self.runtime.aexport_run(run_id), submission.steps_held, decided)
+        held += [call for call_id in submission.waiting_held if (call := await self._own_call(call_id))]
+        of_this_run = [call for call in held if _turn_run_of(call) == run_id]
+        return Watch(await self.runtime.aexport_run(run_id), submission.steps_held, of_this_run)
 
-    async def _ask(self, question: Question, latest: RunInfo | None, is_regeneration: bool) -> str:
+    async def _try_again(self, run_id: str) -> None:
+        with suppress(InvalidRequestError):  # It is not this worker's, so its failure stands.
+            await self._worker.retry(run_id, tenant=self.visitor.tenant)
+
+    async def _ask(self, question: Question, runs: list[RunInfo], is_regeneration: bool) -> str:
         run_id = self._run_id(question.id)
-        is_repeated = latest is not None and latest.id == run_id
-        if latest is not None and is_repeated:
+        is_repeated = bool(runs) and runs[0].id == run_id
+        if is_repeated:
             # A client's "try again" is a regeneration, and a turn that has failed has no answer to replace.
-            if is_regeneration and latest.status != "failed":
+            if is_regeneration and runs[0].status != "failed":
                 raise edit_refused()
+        elif run_id in _unfinished_among(runs) and not is_regeneration:
+            return run_id  # An AG-UI page rejoins an earlier turn that `retry` has revived.
         elif await self._find_run(run_id) is not None:
             raise edit_refused()
-        elif latest is not None and latest.status not in _ENDED:
+        elif _unfinished_among(runs):
             raise RequestRefused(
                 "turn_unfinished", "The last message is still being answered. Wait for that, or cancel it."
             )
@@ -180,15 +184,18 @@ class Chat:
             log.warning("A message to %s was refused: %s", self.name, error)
             raise malformed("The assistant cannot take this message.") from None
 
-    async def _checked_call(self, verdict: Verdict, open_run: str | None) -> Intervention:
-        unknown = RequestRefused("unknown_call", "This conversation has no such call.")
+    async def _own_call(self, call_id: str) -> Intervention | None:
         try:
-            call = await self.runtime.aintervention(verdict.id)
+            call = await self.runtime.aintervention(call_id)
         except NotFoundError:
-            raise unknown from None
-        if self._message_id(_turn_run_of(call)) is None:
-            raise unknown
-        if not _waits_in(call, open_run):
+            return None
+        return None if self._message_id(_turn_run_of(call)) is None else call
+
+    async def _checked_call(self, verdict: Verdict, unfinished: list[str]) -> Intervention:
+        call = await self._own_call(verdict.id)
+        if call is None:
+            raise RequestRefused("unknown_call", "This conversation has no such call.")
+        if not _waits_in(call, unfinished):
             _require_agreement(verdict, call)
         elif call.tool_call.name not in self.visitor.may_approve:
             raise RequestRefused("not_allowed", "You may not decide this call. It waits for someone else.")
@@ -210,8 +217,22 @@ def _turn_run_of(call: Intervention) -> str:
     return call.outer_run_id or call.run_id
 
 
-def _waits_in(call: Intervention, open_run: str | None) -> bool:
-    return call.state == "pending" and _turn_run_of(call) == open_run
+def _unfinished_among(runs: list[RunInfo]) -> list[str]:
+    """It need not be the newest, since `retry` revives any turn that has failed."""
+    return [run.id for run in runs if run.status not in _ENDED]
+
+
+def _waits_in(call: Intervention, unfinished: list[str]) -> bool:
+    return call.state == "pending" and _turn_run_of(call) in unfinished
+
+
+def _run_meant(submission: Submission, calls: list[Intervention], runs: list[RunInfo]) -> str:
+    """That of the verdicts, or else the one that is unfinished, or else the newest."""
+    unfinished = _unfinished_among(runs)
+    for run_id in map(_turn_run_of, calls):
+        if submission.adds_to_its_answer or run_id in unfinished:
+            return run_id
+    return unfinished[0] if unfinished else runs[0].id
 
 
 def _require_agreement(verdict: Verdict, call: Intervention) -> None:

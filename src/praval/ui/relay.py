@@ -2,16 +2,25 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, Protocol
 
 from praval._json import Json
 from praval.durable import RunExport
-from praval.errors import PravalError
+from praval.errors import PravalError, StoreError
 from praval.models import Intervention, ModelEvent, ModelMessage, ToolCall
 from praval.models.response import FinishReason
 from praval.ui.chats import Chat, Watch
 from praval.ui.refusals import ShownFailure, shown_failure
-from praval.ui.shown import UNFINISHED, ShownApproval, ShownCall, ShownTurn, approvals_in, ended_calls_in
+from praval.ui.shown import (
+    UNFINISHED,
+    ShownApproval,
+    ShownCall,
+    ShownTurn,
+    approvals_in,
+    ended_calls_in,
+    tells_of_a_decision,
+)
 
 log = logging.getLogger("praval")
 
@@ -40,6 +49,9 @@ class TurnWriter(Protocol):
     def call_waits(self, call: ShownCall) -> list[Json]: ...
 
     def call_decided(self, call: ShownCall) -> list[Json]: ...
+
+    async def call_edited(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
+        """A reviewer has changed its arguments. `call_decided` follows."""
 
     def call_progressed(self, call: ShownCall, value: Any) -> list[Json]: ...
 
@@ -104,7 +116,7 @@ class TurnRelay:
         elif event.type == "reasoning_delta":
             self._has_latest_reply = self._step_is_open
         elif event.type == "tool_call":
-            self._add_call(event.tool_call)
+            await self._add_call(event.tool_call)
         elif event.type == "usage":
             await self._end_reply()
         elif event.type == "retry" and event.kind == "reask":
@@ -126,15 +138,18 @@ class TurnRelay:
             return
         self._is_behind = False
         if self._turn.steps:
-            for decided in self._watch.decided:
-                self._restore_inner_call(decided)
+            for held in self._watch.calls_held:
+                self._restore_inner_call(held)
         self._write(await self._writer.caught_up(self._turn))
 
-    def _restore_inner_call(self, decided: Intervention) -> None:
+    def _restore_inner_call(self, held: Intervention) -> None:
         """The browser shows it, but no event of the outer run names it."""
-        if decided.outer_run_id is not None:
-            self._turn.call_of(decided).approval = _decision_on(decided)
-            self._inner_calls.add(decided.id)
+        if held.outer_run_id is None:
+            return
+        call = self._turn.call_of(held)
+        self._inner_calls.add(call.id)
+        if decision := _decision_on(held):
+            call.take_decision(decision)
 
     def _open_step(self) -> None:
         if not self._step_is_open:
@@ -152,12 +167,12 @@ class TurnRelay:
         pieces.append(delta)
         self._write(self._writer.text_came(self._turn, kind, delta))
 
-    def _add_call(self, made: ToolCall) -> None:
+    async def _add_call(self, made: ToolCall) -> None:
         self._open_step()
         call = self._turn.add_call(made.id, made)
         self._write(self._writer.text_ended())
         self._write(self._writer.call_made(self._turn, call))
-        self._show_decision(call, self._approvals.get(call.id))
+        await self._show_decision(call, self._approvals.get(call.id))
 
     async def _end_reply(self) -> None:
         self._write(self._writer.text_ended())
@@ -184,8 +199,8 @@ class TurnRelay:
 
     async def _add_result(self, call: ShownCall, told: ModelMessage) -> None:
         self._has_latest_reply = False  # A reply whose calls have run stands.
-        # A rejection can come so soon that this reader never sees the pause.
-        if told.is_error and call.id not in self._calls_ended_when_noted:
+        # A decision can come so soon that this reader never sees the pause.
+        if tells_of_a_decision(told) and call.id not in self._calls_ended_when_noted:
             self._may_have_new_decisions = True
         await self._show_decisions()
         await self._show_inner_calls()
@@ -205,18 +220,21 @@ class TurnRelay:
         if self._may_have_new_decisions:
             self._note_decisions(await self._chat.runtime.aexport_run(self._run_id))
             for call in self._turn.open_calls():
-                self._show_decision(call, self._approvals.get(call.id))
+                await self._show_decision(call, self._approvals.get(call.id))
 
-    def _show_decision(self, call: ShownCall, approval: ShownApproval | None) -> None:
-        if approval is not None and approval != call.approval:
-            call.approval = approval
-            self._write(self._writer.call_decided(call))
+    async def _show_decision(self, call: ShownCall, approval: ShownApproval | None) -> None:
+        if approval is None or approval == call.approval:
+            return
+        call.take_decision(approval)
+        if approval.edit is not None and not self._is_behind:
+            self._write(await self._writer.call_edited(self._turn, call))
+        self._write(self._writer.call_decided(call))
 
     async def _show_inner_calls(self) -> None:
         for call in self._turn.open_calls():
             if call.id in self._inner_calls:
                 inner = await self._chat.runtime.aintervention(call.id)
-                self._show_decision(call, _decision_on(inner))
+                await self._show_decision(call, _decision_on(inner))
                 if inner.result is not None:
                     self._end_call(call, inner.result)
 
@@ -252,6 +270,9 @@ class TurnRelay:
             log.info("The stream of the run %s has ended with %s.", self._run_id, type(error).__name__)
         else:
             log.error("The stream of the run %s has failed.", self._run_id, exc_info=error)
+        if self._step_is_open:  # The reply was cut, or the run has not accepted it.
+            with suppress(StoreError):
+                await self._withdraw()
         self._turn.status = "failed"
         self._close_all()
         self._unsent += self._writer.failed(self._turn, shown_failure(error))
@@ -266,4 +287,4 @@ class TurnRelay:
 def _decision_on(call: Intervention) -> ShownApproval | None:
     if not call.decisions:
         return None
-    return ShownApproval(call.id, call.decisions[-1].action != "reject")
+    return ShownApproval(call.id, call.decisions[-1].action != "reject", edit=call.edited_arguments)

@@ -5,14 +5,15 @@ anything. What the visitor may not see is left out here, so that no protocol can
 """
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from praval._json import Json
 from praval.durable import RunExport
 from praval.models import ContentPart, Intervention, ModelMessage, ToolCall
+from praval.run.state import RUN_STOPPED
 from praval.ui.visitors import Visitor
 
 TurnStatus = Literal["running", "paused", "finished", "cancelled", "failed"]
@@ -26,6 +27,8 @@ class ShownApproval(NamedTuple):
     """It is `None` while the call waits."""
     may_approve: bool = False
     expires_at: datetime | None = None
+    edit: Json | None = None
+    """The arguments that a reviewer put in place of the model's."""
 
     def details(self) -> Json:
         details: Json = {"mayApprove": self.may_approve}
@@ -41,10 +44,13 @@ class ShownResult(NamedTuple):
 
 
 UNFINISHED = ShownResult("failed", "The turn ended before this call did.")
+# It must be true of a call that never ran, too.
+_UNSUCCESSFUL = ShownResult("failed", "The call did not succeed.")
 
 
 @dataclass
 class ShownCall:
+    turn_id: str
     id: str
     name: str
     arguments: Json
@@ -57,8 +63,10 @@ class ShownCall:
         approval = self.approval
         return approval is not None and approval.approved is None and approval.may_approve
 
-    def progress(self, value: Any) -> Json:
-        return {"toolCallId": self.id, "toolName": self.name, "value": value}
+    def take_decision(self, approval: ShownApproval) -> None:
+        self.approval = approval
+        if approval.edit is not None:
+            self.arguments = approval.edit
 
 
 @dataclass
@@ -83,7 +91,7 @@ class ShownTurn:
         return self.steps[-1]
 
     def add_call(self, call_id: str, call: ToolCall) -> ShownCall:
-        shown = ShownCall(call_id, call.name, call.arguments)
+        shown = ShownCall(self.id, call_id, call.name, call.arguments)
         self.steps[-1].calls.append(shown)
         self.calls[call_id] = shown
         return shown
@@ -92,9 +100,8 @@ class ShownTurn:
         return [call for call in self.calls.values() if call.result is None]
 
     def call_of(self, intervention: Intervention) -> ShownCall:
-        """A call from a run inside a tool is in no step yet, and the model's id for it may be taken."""
-        is_inner = intervention.outer_run_id is not None
-        call_id = intervention.id if is_inner else intervention.tool_call.id
+        """A call from a run inside a tool is in no step yet."""
+        call_id = shown_id_of(intervention)
         return self.calls.get(call_id) or self.add_call(call_id, intervention.tool_call)
 
     def mark_waiting(self, intervention: Intervention, visitor: Visitor) -> ShownCall:
@@ -119,23 +126,24 @@ class Disclosure:
         if call.approval is not None and call.approval.approved is False:
             # A reviewer's reason is written for the model.
             return ShownResult("rejected", "This call was not approved, so it did not run.")
-        if told.is_error:
-            return ShownResult("failed", told.text if self.tool_results else "The tool failed.")
-        return ShownResult("done", told.text if self.tool_results else None)
+        if not told.is_error:
+            return ShownResult("done", told.text if self.tool_results else None)
+        if told.text == RUN_STOPPED:
+            return UNFINISHED
+        return ShownResult("failed", told.text) if self.tool_results else _UNSUCCESSFUL
 
-    def add_steps(
-        self, turn: ShownTurn, messages: Iterable[ModelMessage], approvals: Mapping[str, ShownApproval]
-    ) -> None:
+    def add_steps(self, turn: ShownTurn, messages: Iterable[ModelMessage], run: RunExport | None) -> None:
         """Later user messages came from a reask or from `send`, and not from the visitor."""
+        approvals = {} if run is None else approvals_in(run)
         for message in messages:
             if message.role == "assistant":
                 self._add_reply(turn, message, approvals)
             elif message.role == "tool" and (call := turn.calls.get(message.tool_call_id or "")):
-                call.result = self.result_for(call, message)
+                # Without the log, any error may be a rejection that holds its reviewer's reason.
+                is_in_doubt = message.is_error and run is None
+                call.result = _UNSUCCESSFUL if is_in_doubt else self.result_for(call, message)
 
-    def _add_reply(
-        self, turn: ShownTurn, reply: ModelMessage, approvals: Mapping[str, ShownApproval]
-    ) -> None:
+    def _add_reply(self, turn: ShownTurn, reply: ModelMessage, approvals: dict[str, ShownApproval]) -> None:
         reasoning = reply.reasoning if self.reasoning else ""
         if not (reasoning or reply.text or reply.tool_calls):
             return
@@ -145,16 +153,37 @@ class Disclosure:
         if reply.text:
             step.text.append(reply.text)
         for call in reply.tool_calls:
-            turn.add_call(call.id, call).approval = approvals.get(call.id)
+            shown = turn.add_call(call.id, call)
+            if call.id in approvals:
+                shown.take_decision(approvals[call.id])
+
+
+def shown_id_of(intervention: Intervention) -> str:
+    """The model's id for a call from a run inside a tool may be that of an outer call too."""
+    return intervention.tool_call.id if intervention.outer_run_id is None else intervention.id
 
 
 def approvals_in(run: RunExport) -> dict[str, ShownApproval]:
     """The latest decision on each call, by the model's id for the call."""
-    approvals = {}
+    approvals: dict[str, ShownApproval] = {}
+    edits: dict[str, Json] = {}
     for entry in run.timeline:
-        if entry.decision is not None and entry.tool_call is not None and entry.call_id is not None:
-            approvals[entry.tool_call.id] = ShownApproval(entry.call_id, entry.decision.action != "reject")
+        if entry.tool_call is None or entry.call_id is None:
+            continue
+        name = entry.tool_call.id
+        if entry.decision is not None:
+            if entry.decision.arguments is not None:
+                edits[name] = entry.decision.arguments
+            approved = entry.decision.action != "reject"
+            approvals[name] = ShownApproval(entry.call_id, approved, edit=edits.get(name))
+        elif entry.call_state == "pending":  # A hook has changed its arguments, so it waits anew.
+            approvals.pop(name, None)
     return approvals
+
+
+def tells_of_a_decision(result: ModelMessage) -> bool:
+    """The result of each call that was edited, was rejected or has expired begins with these words."""
+    return result.text.startswith(("A reviewer ", "Nobody approved "))
 
 
 def ended_calls_in(run: RunExport) -> set[str]:

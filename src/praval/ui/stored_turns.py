@@ -2,7 +2,8 @@
 
 from itertools import groupby, takewhile
 
-from praval.durable import RunExport
+from praval.conversations.open_calls import is_stand_in
+from praval.durable import RunExport, RunInfo
 from praval.models import ModelMessage
 
 
@@ -20,34 +21,45 @@ def split_into_turns(messages: list[ModelMessage]) -> list[list[ModelMessage]]:
     return turns
 
 
-def needs_its_log(answer: list[ModelMessage]) -> bool:
-    """Only the log tells a rejection from a failure, and a reask from a message that was sent in."""
-    return any(message.is_error or message.role == "user" for message in answer)
+def needs_its_log(answer: list[ModelMessage], run: RunInfo) -> bool:
+    """Only the log has the decisions on calls, and tells which replies were refused."""
+    return run.status == "failed" or any(message.role != "assistant" for message in answer)
 
 
-def without_void_replies(answer: list[ModelMessage], run: RunExport | None) -> list[ModelMessage]:
-    """A reply that was refused stays in the history, for the model to learn from."""
-    return [
-        message
-        for position, message in enumerate(answer)
-        if message.role != "assistant" or not _was_refused(answer, position, run)
-    ]
+def as_streamed(answer: list[ModelMessage], run: RunExport | None) -> list[ModelMessage]:
+    """The history also keeps what only the model needs: refused replies, and calls that were never made."""
+    made = None if run is None else {entry.tool_call.id for entry in run.timeline if entry.tool_call}
+    shown = []
+    for position, message in enumerate(answer):
+        if is_stand_in(message):
+            continue
+        if message.role != "assistant":
+            shown.append(message)
+        elif not _was_refused(answer, position, run):
+            calls = [call for call in message.tool_calls if made is None or call.id in made]
+            shown.append(message.model_copy(update={"tool_calls": calls}))
+    return shown
 
 
 def _was_refused(answer: list[ModelMessage], position: int, run: RunExport | None) -> bool:
     reply = answer[position]
     following = answer[position + 1 : position + len(reply.tool_calls) + 2]
     results = list(takewhile(lambda message: message.role == "tool", following))
-    is_corrected = len(following) > len(results) and following[len(results)].role == "user"
-    if not is_corrected or not all(result.is_error for result in results):
+    if not all(result.is_error for result in results):
         return False
+    is_last = len(following) == len(results)
+    is_corrected = not is_last and following[len(results)].role == "user"
     if run is None:
-        return True  # The log has been pruned, and a guard may have refused this text.
+        return is_corrected  # The log has been pruned, and a guard may have refused this text.
+    has_failed_on_it = is_last and run.info.status == "failed"
     if reply.tool_calls:
-        return not any(
+        was_made = any(
             entry.tool_call and entry.tool_call.id == reply.tool_calls[0].id for entry in run.timeline
         )
+        return (is_corrected or has_failed_on_it) and not was_made
+    if has_failed_on_it:
+        return run.response.content == reply.text  # It is empty once the run has moved past a reply.
     reasked = {entry.step for entry in run.timeline if entry.kind == "reask"}
-    return any(
+    return is_corrected and any(
         entry.kind == "step" and entry.step in reasked and entry.text == reply.text for entry in run.timeline
     )

@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Submission:
-    """One POST. With neither a question nor verdicts, it asks to watch the latest turn."""
+    """One POST. With neither a question nor verdicts, it asks for the current turn."""
 
     chat_id: str
     question: Question | None = None
@@ -49,6 +49,10 @@ class Submission:
     is_regeneration: bool = False
     steps_held: int = 0
     """How many steps of the answer the browser says that it shows. It only tells what not to send again."""
+    waiting_held: Sequence[str] = ()
+    """The interventions that it shows as waiting. It must be told how those end."""
+    adds_to_its_answer: bool = False
+    """The browser puts what comes into the answer that has the verdicts, so no other turn will do."""
 
 
 def require_json(request: Request) -> None:
@@ -96,7 +100,7 @@ def is_id(given: object) -> bool:
 
 def checked_id(given: object, what: str) -> str:
     if not is_id(given):
-        raise malformed(f"The {what} must be 1 to 64 letters, digits or characters of _.@-")
+        raise malformed(f"{what} must be 1 to 64 letters, digits or characters of _.@-")
     return str(given)
 
 
@@ -136,7 +140,7 @@ def limited(items: list[Any], most: int, what: str) -> list[Any]:
 
 
 def question_of(message_id: object, parts: list[ContentPart]) -> Question:
-    checked = checked_id(message_id, "message's id")
+    checked = checked_id(message_id, "A message's `id`")
     parts = [part for part in parts if part.text is None or part.text.strip()]
     if not parts:
         raise malformed("The message is empty.")
@@ -151,4 +155,4 @@ def verdict_of(approval_id: object, approved: object, reason: object) -> Verdict
         raise malformed("A decision needs `approved`, which is true or false.")
     if reason is not None and not (isinstance(reason, str) and len(reason) <= MOST_REASON_CHARACTERS):
         raise malformed(f"A decision's reason must be text of at most {MOST_REASON_CHARACTERS:,} characters.")
-    return Verdict(checked_id(approval_id, "approval's id"), approved, _text_or_none(reason))
+    return Verdict(checked_id(approval_id, "An approval's id"), approved, _text_or_none(reason))

@@ -18,6 +18,7 @@ from praval.ui.shown import (
     ShownTurn,
     base64_of,
     parts_of,
+    shown_id_of,
 )
 from praval.ui.submissions import (
     MOST_DECISIONS,
@@ -26,6 +27,7 @@ from praval.ui.submissions import (
     Verdict,
     attachment,
     checked_id,
+    is_id,
     limited,
     malformed,
     question_of,
@@ -101,16 +103,27 @@ def app(
 
 
 def _read(body: Json) -> Submission:
-    chat_id = checked_id(body.get("id"), "chat's id")
-    match body.get("messages"):
-        case [*_, {"role": "user", "id": message_id, "parts": list(parts)}]:
+    chat_id = checked_id(body.get("id"), "`id`, which names the chat,")
+    # The SDK's own recipe for sending only the last message calls it `message`.
+    match body.get("messages", [body.get("message")]):
+        case [*_, {"role": "user", "parts": list(parts)} as message]:
             content = [_read_part(part) for part in limited(parts, MOST_PARTS, "parts")]
             is_regeneration = body.get("trigger") == "regenerate-message"
-            return Submission(chat_id, question_of(message_id, content), is_regeneration=is_regeneration)
+            return Submission(
+                chat_id, question_of(message.get("id"), content), is_regeneration=is_regeneration
+            )
         case [*_, {"role": "assistant", "parts": list(parts)}] if verdicts := _read_verdicts(parts):
             steps = sum(isinstance(part, dict) and part.get("type") == "step-start" for part in parts)
-            return Submission(chat_id, verdicts=verdicts, steps_held=steps)
-    raise malformed("The last message must be the user's, or an answer with a decision on a call.")
+            return Submission(
+                chat_id,
+                verdicts=verdicts,
+                steps_held=steps,
+                waiting_held=_read_waiting(parts),
+                adds_to_its_answer=True,
+            )
+        case [*_, {"role": "user"}]:
+            raise malformed('A message needs `parts`, such as [{"type": "text", "text": "Hi"}].')
+    raise malformed("The last of `messages` must be the user's, or an answer with a decision on a call.")
 
 
 def _read_part(part: object) -> ContentPart:
@@ -122,16 +135,22 @@ def _read_part(part: object) -> ContentPart:
     raise malformed("A message may have only text and files.")
 
 
+def _approvals_among(parts: list[Any], state: str) -> list[Json]:
+    in_state = [part for part in parts if isinstance(part, dict) and part.get("state") == state]
+    approvals = [part["approval"] for part in in_state if isinstance(part.get("approval"), dict)]
+    return limited(approvals, MOST_DECISIONS, "decisions")
+
+
 def _read_verdicts(parts: list[Any]) -> list[Verdict]:
-    verdicts = []
-    for part in parts:
-        match part:
-            case {"state": "approval-responded", "approval": dict(approval)}:
-                verdicts.append(approval)
     return [
         verdict_of(approval.get("id"), approval.get("approved"), approval.get("reason"))
-        for approval in limited(verdicts, MOST_DECISIONS, "decisions")
+        for approval in _approvals_among(parts, "approval-responded")
     ]
+
+
+def _read_waiting(parts: list[Any]) -> list[str]:
+    approvals = _approvals_among(parts, "approval-requested")
+    return [approval["id"] for approval in approvals if is_id(approval.get("id"))]
 
 
 def _answer_id(turn: ShownTurn) -> str:
@@ -213,17 +232,22 @@ class _ChunkWriter:
 
     def __init__(self, watch: Watch) -> None:
         self._open_text: tuple[TextKind, str] | None = None
-        self._decided_here = {call.id for call in watch.decided}
-        self._requested = set(self._decided_here)
+        self._held = {shown_id_of(call): call.id for call in watch.calls_held}
+        self._requested: dict[str, str] = {}
+        """The approval that the client has for each call. It keeps only the latest."""
 
     def began(self, turn: ShownTurn) -> list[Json]:
         return [{"type": "start", "messageId": _answer_id(turn), "messageMetadata": {"status": turn.status}}]
 
     async def caught_up(self, turn: ShownTurn) -> list[Json]:
         # Others may have decided calls since the browser last heard, and it may never have seen those wait.
-        self._requested = set(self._decided_here)
-        decided = [call for call in turn.open_calls() if call.approval is not None]
-        return [chunk for call in decided for chunk in self.call_decided(call)]
+        self._requested = dict(self._held)
+        chunks = []
+        for call in turn.open_calls():
+            if call.approval is not None:
+                chunks += [] if call.approval.edit is None else await self.call_edited(turn, call)
+                chunks += self.call_decided(call)
+        return chunks
 
     def step_began(self, turn: ShownTurn) -> list[Json]:
         earlier: list[Json] = [{"type": "finish-step"}] if len(turn.steps) > 1 else []
@@ -265,18 +289,23 @@ class _ChunkWriter:
             "approvalId": approval.id,
             "approved": approval.approved,
         }
-        if approval.id in self._requested:
+        if self._requested.get(call.id) == approval.id:
             return [response]
         # The client throws at a response whose request it has not seen.
         return [self._request(call) | {"approvalDescriptor": approval.details()}, response]
 
+    async def call_edited(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
+        self._requested.pop(call.id, None)  # New input takes the client's call back to before its request.
+        return [_input_chunk(call)]
+
     def _request(self, call: ShownCall) -> Json:
         assert call.approval is not None
-        self._requested.add(call.approval.id)
+        self._requested[call.id] = call.approval.id
         return {"type": "tool-approval-request", "approvalId": call.approval.id, "toolCallId": call.id}
 
     def call_progressed(self, call: ShownCall, value: Any) -> list[Json]:
-        return [{"type": "data-tool-progress", "id": call.id, "data": call.progress(value)}]
+        progress = {"toolCallId": call.id, "toolName": call.name, "value": value}
+        return [{"type": "data-tool-progress", "id": call.id, "data": progress}]
 
     def call_ended(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
         state, fields = _output_of(call)

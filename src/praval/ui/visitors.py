@@ -18,7 +18,7 @@ class Visitor:
             `"user"` in the metadata of each run.
         tenant: The tenant whose runtime and part of the store are used.
         may_approve: The names of the tools whose calls this person may approve or reject, in their own
-            conversations.
+            conversations. There are no wildcards.
         metadata: JSON values for the metadata of each run that this person starts.
 
     Raises:
@@ -44,6 +44,8 @@ class Visitor:
         is_list = isinstance(self.may_approve, Collection) and not isinstance(self.may_approve, str)
         if not is_list or not all(isinstance(name, str) for name in self.may_approve):
             raise ConfigurationError('may_approve must be a list of the names of tools, such as ["refund"].')
+        if any("*" in name for name in self.may_approve):
+            raise ConfigurationError("may_approve takes no wildcards. Name each tool.")
 
 
 def conversation_prefix(user: str) -> str:
