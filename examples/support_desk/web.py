@@ -11,6 +11,7 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from shop import ORDERS, Customer, Ledger, dollars, list_orders, refund, track_parcel
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from praval import Agent, ModelRuntime, Worker, errors
 from praval.testing import ScriptedProvider
@@ -65,6 +66,8 @@ def create_app(model: str | ScriptedProvider, data: Path) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     # Otherwise any site could reach the demo, by pointing a name of its own at this machine.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    # FastAPI reads a whole body before it checks the sign-in.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=2**20)
 
     @app.get("/api/conversations")
     async def conversations(visitor: SignedIn) -> list[dict[str, str]]:
@@ -73,7 +76,8 @@ def create_app(model: str | ScriptedProvider, data: Path) -> FastAPI:
         for info in await shop.alist_conversations(prefix=conversation_prefix(visitor.user), limit=20):
             messages = (await shop.aexport_conversation(info.name)).messages
             if messages:
-                rows.append({"id": info.name.rpartition(":")[2], "title": messages[0].text[:80]})
+                title = messages[0].text[:80] or "An attachment"
+                rows.append({"id": info.name.rpartition(":")[2], "title": title})
         return rows
 
     @app.get("/api/refunds")

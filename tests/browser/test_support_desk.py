@@ -223,6 +223,7 @@ def test_forged_requests_read_and_change_nothing(desk, visit):
     assert fetch(page, owner, *decision)[0] == 403
     assert fetch(page, owner, "/api/refunds")[0] == 403
     assert fetch(page, "tea.supervisor", *decision)[0] == 404
+    assert fetch(page, "nobody", decision[0], {"approved": "x" * 2**20})[0] == 413
     assert json.loads(fetch(page, "tea.supervisor", "/api/refunds")[1])["waiting"] == []
     for path in ("/api/refunds", "/api/conversations", f"/api/chat/{chat}"):
         assert fetch(page, "nobody", path)[0] == 401

@@ -5,7 +5,8 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from praval import Hooks, Stop, ToolSpec
+from praval import Hooks, Reask, Stop, ToolSpec
+from praval.errors import InterventionRequired
 from praval.testing import Reply
 from tests.ui import test_ag_ui_client as ag_ui
 from tests.ui import test_vercel_client as vercel
@@ -132,3 +133,34 @@ def test_an_earlier_turn_that_retry_has_revived_can_be_approved(open_shop, load,
     assert shop.say("C", "C").json()["code"] == "turn_unfinished"
     page = load(shop, may="refund").approve().after("Late.")
     assert page.outline() == ["B", "Two.", "A", "done", "done", "Late."]
+
+
+def test_a_greeting_and_a_turn_that_the_apps_own_code_began(open_shop, load):
+    shop = open_shop(call("refund"), "Done.", "Bye.")
+    agent = shop.agent.for_conversation(shop.app.conversation_name("ada", "c1"))
+    agent.history = [{"role": "assistant", "content": "Welcome."}]
+    prompt = [{"role": "system", "content": "SECRET-NOTE"}, {"role": "user", "content": "Go"}]
+    run_id = "SECRET:" + "x" * 70
+    with pytest.raises(InterventionRequired):
+        agent.generate(prompt, run_id=run_id)
+    assert "SECRET" not in json.dumps(shop.history())
+    page = load(shop, may="refund").approve()
+    until(lambda: not shop.waiting())
+    agent.resume(run_id)
+    page.after("Done.").say("Thanks").after("Bye.")
+    assert page.outline() == load(shop).outline() == ["Welcome.", "Go", "done", "Done.", "Thanks", "Bye."]
+
+
+def test_replies_that_show_no_text_between_reasks(open_shop, load):
+    class Picky(Hooks):
+        def after_step(self, step, response):
+            if response.reasoning == "Bad.":
+                raise Reask("Again.")
+            if not response.content:
+                shop.runtime.send(shop.runtime.list_runs()[0].id, "Go on.")
+
+    steps = [Reply(reasoning="Bad."), Reply(""), Reply(reasoning="Good."), "Done."]
+    shop = open_shop(*steps, agent_options={"hooks": [Picky()]}, reasoning=True)
+    page = load(shop).say("Go").after("Done.")
+    assert page.outline() == ["Go", "Good.", "Done."]
+    assert page.tab.messages == load(shop).tab.messages

@@ -168,9 +168,11 @@ def _result_id(turn: ShownTurn, call: ShownCall) -> str:
 
 
 def _messages_of(turn: ShownTurn) -> list[Json]:
-    content = turn.question.content
-    shown = content if isinstance(content, str) else list(map(_user_part, content))
-    messages: list[Json] = [{"id": turn.id, "role": "user", "content": shown}]
+    messages: list[Json] = []
+    if turn.question is not None:
+        content = turn.question.content
+        shown = content if isinstance(content, str) else list(map(_user_part, content))
+        messages.append({"id": turn.id, "role": "user", "content": shown})
     for step in turn.steps:
         if step.reasoning:
             messages.append(_reasoning_message(turn, step))

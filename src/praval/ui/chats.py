@@ -12,7 +12,7 @@ from praval.ui.refusals import RequestRefused, edit_refused
 from praval.ui.shown import UNFINISHED, Disclosure, ShownTurn, ended_calls_in
 from praval.ui.stored_turns import as_streamed, needs_its_log, split_into_turns
 from praval.ui.submissions import Question, Submission, Verdict, malformed
-from praval.ui.visitors import Visitor
+from praval.ui.visitors import Visitor, message_id_for
 from praval.workers import Worker
 
 log = logging.getLogger("praval")
@@ -30,7 +30,7 @@ class Watch(NamedTuple):
 
 
 class Chat:
-    """Every name that it looks up begins with `name`, within the tenant, so it reaches nobody else's."""
+    """It reaches only the runs of the conversation `name`, within the tenant, and so nobody else's."""
 
     def __init__(self, worker: Worker, visitor: Visitor, name: str, disclosure: Disclosure) -> None:
         self.runtime = worker.runtime_of(visitor.tenant)
@@ -42,25 +42,23 @@ class Chat:
     def _run_id(self, message_id: str) -> str:
         return f"{self.name}:{message_id}"
 
-    def _message_id(self, run_id: str | None) -> str | None:
-        """It is `None` for a run that was not started for a message of this conversation."""
+    def _message_id(self, run_id: str) -> str:
         prefix = self._run_id("")
-        return run_id.removeprefix(prefix) if run_id and run_id.startswith(prefix) else None
+        return run_id.removeprefix(prefix) if run_id.startswith(prefix) else message_id_for(run_id)
+
+    def _run_of(self, message_id: str, runs: list[RunInfo]) -> RunInfo | None:
+        return next((run for run in runs if self._message_id(run.id) == message_id), None)
 
     async def _runs(self) -> list[RunInfo]:
         """The newest is first."""
         return await self.runtime.alist_runs(conversation=self.name, limit=None)
 
-    async def _find_run(self, run_id: str) -> RunInfo | None:
-        runs = await self.runtime.alist_runs(run_id=run_id, limit=1)
-        return runs[0] if runs else None
-
     async def was_cancelled(self, run_id: str) -> bool:
-        run = await self._find_run(run_id)
-        return run is not None and run.status == "cancelled"
+        return bool(await self.runtime.alist_runs(run_id=run_id, status="cancelled"))
 
     def question_in(self, run: RunExport) -> ShownTurn:
-        return ShownTurn(self._message_id(run.info.id) or run.info.id, run.prompt[0])
+        question = next((message for message in run.prompt if message.role == "user"), None)
+        return ShownTurn(self._message_id(run.info.id), question)
 
     async def history(self) -> list[ShownTurn]:
         # The runs are read first, or a turn that ends in between would be in neither list.
@@ -85,11 +83,16 @@ class Chat:
         self, messages: list[ModelMessage], run: RunInfo | None, position: int
     ) -> ShownTurn:
         """A turn outlives its run, which may have been pruned."""
-        question, *answer = messages
-        turn = ShownTurn(self._message_id(question.run_id) or f"turn:{position}", question, "finished")
+        first = messages[0]
+        question, answer = (first, messages[1:]) if first.role == "user" else (None, messages)
+        turn_id = self._message_id(first.run_id) if first.run_id else f"turn:{position}"
+        turn = ShownTurn(turn_id, question, "finished")
         if run is not None and run.status in ("cancelled", "failed"):
             turn.status = run.status
-        export = await self.runtime.aexport_run(run.id) if run and needs_its_log(answer, run) else None
+        export = None
+        if run is not None and needs_its_log(answer, run):
+            with suppress(NotFoundError):  # It has been pruned just now.
+                export = await self.runtime.aexport_run(run.id)
         self.disclosure.add_steps(turn, as_streamed(answer, export), export)
         for call in turn.open_calls():
             call.result = UNFINISHED
@@ -115,10 +118,11 @@ class Chat:
 
     async def rejoin(self, message_id: str | None) -> Watch | None:
         """The turn of this message, or else the one that is unfinished."""
+        runs = await self._runs()
         if message_id is None:
-            run_ids = _unfinished_among(await self._runs())
+            run_ids = _unfinished_among(runs)
         else:
-            run_ids = [run.id] if (run := await self._find_run(self._run_id(message_id))) else []
+            run_ids = [run.id] if (run := self._run_of(message_id, runs)) else []
         return Watch(await self.runtime.aexport_run(run_ids[0])) if run_ids else None
 
     async def cancel(self) -> None:
@@ -131,7 +135,7 @@ class Chat:
             raise malformed("A request may decide each call only once.")
         runs = await self._runs()
         unfinished = _unfinished_among(runs)
-        calls = [await self._checked_call(verdict, unfinished) for verdict in submission.verdicts]
+        calls = [await self._checked_call(verdict, runs) for verdict in submission.verdicts]
         if submission.question is not None:
             run_id = await self._ask(submission.question, runs, submission.is_regeneration)
         elif runs:
@@ -144,7 +148,7 @@ class Chat:
             await self._decide(verdict, call) if _waits_in(call, unfinished) else call
             for verdict, call in zip(submission.verdicts, calls, strict=True)
         ]
-        held += [call for call_id in submission.waiting_held if (call := await self._own_call(call_id))]
+        held += [call for call_id in submission.waiting_held if (call := await self._call_in(runs, call_id))]
         of_this_run = [call for call in held if _turn_run_of(call) == run_id]
         return Watch(await self.runtime.aexport_run(run_id), submission.steps_held, of_this_run)
 
@@ -154,19 +158,19 @@ class Chat:
 
     async def _ask(self, question: Question, runs: list[RunInfo], is_regeneration: bool) -> str:
         run_id = self._run_id(question.id)
-        is_repeated = bool(runs) and runs[0].id == run_id
-        if is_repeated:
-            # A client's "try again" is a regeneration, and a turn that has failed has no answer to replace.
-            if is_regeneration and runs[0].status != "failed":
-                raise edit_refused()
-        elif run_id in _unfinished_among(runs) and not is_regeneration:
-            return run_id  # An AG-UI page rejoins an earlier turn that `retry` has revived.
-        elif await self._find_run(run_id) is not None:
-            raise edit_refused()
-        elif _unfinished_among(runs):
+        known = self._run_of(question.id, runs)
+        if known is None and _unfinished_among(runs):
             raise RequestRefused(
                 "turn_unfinished", "The last message is still being answered. Wait for that, or cancel it."
             )
+        if known is not None:
+            # A client's "try again" is a regeneration, and a turn that has failed has no answer to replace.
+            is_past = known is not runs[0] and known.status in _ENDED
+            if is_past or (is_regeneration and known.status != "failed"):
+                raise edit_refused()
+            if known.id != run_id:  # The app's own code began it, so the browser's text is not its prompt.
+                await self._try_again(known.id)
+                return known.id
         metadata: dict[str, Any] = {**self.visitor.metadata, "user": self.visitor.user}
         try:
             return await self._worker.start(
@@ -179,23 +183,23 @@ class Chat:
         except NotFoundError:  # The id is that of a run which has been pruned or deleted.
             raise edit_refused() from None
         except InvalidRequestError as error:
-            if is_repeated:
+            if known is not None:
                 raise edit_refused() from None
             log.warning("A message to %s was refused: %s", self.name, error)
             raise malformed("The assistant cannot take this message.") from None
 
-    async def _own_call(self, call_id: str) -> Intervention | None:
+    async def _call_in(self, runs: list[RunInfo], call_id: str) -> Intervention | None:
         try:
             call = await self.runtime.aintervention(call_id)
         except NotFoundError:
             return None
-        return None if self._message_id(_turn_run_of(call)) is None else call
+        return call if any(run.id == _turn_run_of(call) for run in runs) else None
 
-    async def _checked_call(self, verdict: Verdict, unfinished: list[str]) -> Intervention:
-        call = await self._own_call(verdict.id)
+    async def _checked_call(self, verdict: Verdict, runs: list[RunInfo]) -> Intervention:
+        call = await self._call_in(runs, verdict.id)
         if call is None:
             raise RequestRefused("unknown_call", "This conversation has no such call.")
-        if not _waits_in(call, unfinished):
+        if not _waits_in(call, _unfinished_among(runs)):
             _require_agreement(verdict, call)
         elif call.tool_call.name not in self.visitor.may_approve:
             raise RequestRefused("not_allowed", "You may not decide this call. It waits for someone else.")

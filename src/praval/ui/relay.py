@@ -177,8 +177,9 @@ class TurnRelay:
     async def _end_reply(self) -> None:
         self._write(self._writer.text_ended())
         self._has_latest_reply = self._step_is_open
-        self._step_is_open = False
         steps = self._turn.steps
+        # One that was withdrawn stays open for the next reply that shows anything.
+        self._step_is_open = self._step_is_open and steps[-1].is_empty
         # A browser goes on only from a pause, so the last step that it holds has calls.
         if steps and len(steps) >= self._watch.steps_held and steps[-1].calls:
             await self._catch_up()

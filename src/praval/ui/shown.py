@@ -76,12 +76,17 @@ class ShownStep:
     text: list[str] = field(default_factory=list)
     calls: list[ShownCall] = field(default_factory=list)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.reasoning or self.text or self.calls)
+
 
 @dataclass
 class ShownTurn:
     id: str
     """That of the user's message."""
-    question: ModelMessage
+    question: ModelMessage | None
+    """A greeting has none."""
     status: TurnStatus = "running"
     steps: list[ShownStep] = field(default_factory=list)
     calls: dict[str, ShownCall] = field(default_factory=dict)

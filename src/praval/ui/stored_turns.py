@@ -8,7 +8,7 @@ from praval.models import ModelMessage
 
 
 def split_into_turns(messages: list[ModelMessage]) -> list[list[ModelMessage]]:
-    """Each begins with the user's message. Messages that were imported have no run to group them."""
+    """Each begins with the user's message, or is a greeting. Imported messages have no run to group them."""
     turns: list[list[ModelMessage]] = []
     for run_id, group in groupby(messages, lambda message: message.run_id):
         has_question = False
@@ -18,6 +18,8 @@ def split_into_turns(messages: list[ModelMessage]) -> list[list[ModelMessage]]:
                 turns.append([message])
             elif turns:
                 turns[-1].append(message)
+            elif message.role == "assistant":
+                turns.append([message])
     return turns
 
 
@@ -59,7 +61,5 @@ def _was_refused(answer: list[ModelMessage], position: int, run: RunExport | Non
         return (is_corrected or has_failed_on_it) and not was_made
     if has_failed_on_it:
         return run.response.content == reply.text  # It is empty once the run has moved past a reply.
-    reasked = {entry.step for entry in run.timeline if entry.kind == "reask"}
-    return is_corrected and any(
-        entry.kind == "step" and entry.step in reasked and entry.text == reply.text for entry in run.timeline
-    )
+    corrections = {entry.text for entry in run.timeline if entry.kind == "reask"}
+    return is_corrected and following[0].text in corrections

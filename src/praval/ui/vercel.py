@@ -162,16 +162,15 @@ def _text_id(step: ShownStep, kind: TextKind) -> str:
 
 
 def _messages_of(turn: ShownTurn) -> list[Json]:
-    question = {"id": turn.id, "role": "user", "parts": list(map(_user_part, parts_of(turn.question)))}
-    if not turn.steps:
-        return [question]
-    answer = {
-        "id": _answer_id(turn),
-        "role": "assistant",
-        "metadata": {"status": turn.status},
-        "parts": [part for step in turn.steps for part in _step_parts(step)],
-    }
-    return [question, answer]
+    messages: list[Json] = []
+    if turn.question is not None:
+        parts = list(map(_user_part, parts_of(turn.question)))
+        messages.append({"id": turn.id, "role": "user", "parts": parts})
+    if turn.steps:
+        parts = [part for step in turn.steps for part in _step_parts(step)]
+        metadata = {"status": turn.status}
+        messages.append({"id": _answer_id(turn), "role": "assistant", "metadata": metadata, "parts": parts})
+    return messages
 
 
 def _user_part(part: ContentPart) -> Json:

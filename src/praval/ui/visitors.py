@@ -75,6 +75,11 @@ def stored_name(agent_name: str, user: str, chat_id: str) -> str:
     return f"{conversation_prefix(user)}{_digest(agent_name)[:12]}:{chat_id}"
 
 
+def message_id_for(run_id: str) -> str:
+    """For a turn that the app's own code began. Its run's id may be private, and need not fit a browser."""
+    return f"run-{_digest(run_id)[:24]}"
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
