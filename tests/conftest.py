@@ -1,13 +1,21 @@
+import compileall
 import gc
 import importlib
 import os
+from pathlib import Path
 
 import pytest
 
+import praval
 from praval import ModelRuntime, Retry
 from tests.support.interfaces import Interface
 from tests.support.server import Server
 from tests.support.speakers import MODELS
+
+
+def pytest_sessionstart():
+    """Where Python writes no bytecode, each of several hundred child processes would compile the package."""
+    compileall.compile_dir(Path(praval.__file__).parent, quiet=2)
 
 
 def pytest_collection_finish():

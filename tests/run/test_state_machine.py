@@ -6,6 +6,7 @@ accepts its start. So the guarantees rest on the fold, and not on the good manne
 
 from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -356,7 +357,7 @@ class CarelessDriver(RuleBasedStateMachine):
         assert self.state != before, f"{action} had nothing to do"
 
 
-TestCarelessDriver = CarelessDriver.TestCase
+TestCarelessDriver = pytest.mark.timeout(600)(CarelessDriver.TestCase)
 TestCarelessDriver.settings = settings(
     max_examples=2000 if FULL else 100,
     stateful_step_count=40,

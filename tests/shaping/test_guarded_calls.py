@@ -184,6 +184,7 @@ async def play(seed, store):
 
 
 @pytest.mark.anyio
+@pytest.mark.timeout(600)
 async def test_every_call_that_runs_was_guarded_and_approved_as_it_is(tmp_path):
     seen = Counter()
     for seed in range(1000 if FULL else 60):
