@@ -393,8 +393,9 @@ def add_strangers(store, count):
     numbers = f"WITH RECURSIVE ns(n) AS (SELECT 1000 UNION ALL SELECT n + 1 FROM ns WHERE n < {count + 999})"
     sql(
         store,
-        f"""INSERT INTO praval_runs (number, tenant, id, status, updated, owner, outer_id) {numbers}
-        SELECT n, 't' || (n - n / 100 * 100), 'r' || n, CASE n & 3 WHEN 0 THEN 'failed' ELSE 'open' END, n,
+        f"""INSERT INTO praval_runs (number, tenant, id, status, created, updated, owner, outer_id)
+        {numbers}
+        SELECT n, 't' || (n - n / 100 * 100), 'r' || n, CASE n & 3 WHEN 0 THEN 'failed' ELSE 'open' END, n, n,
         CASE n & 3 WHEN 1 THEN 0 END, CASE n & 3 WHEN 2 THEN 'r' || (n + 1) END FROM ns""",
     )
     listings = f"INSERT INTO praval_listings {numbers} SELECT 'c' || n, n, 'pending', 0, n, 0, '{{}}' FROM ns"
