@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import anyio
 import pytest
 
-from praval import Agent, ModelRuntime, ToolContext, cli, tool
+from praval import Agent, ModelRuntime, ToolContext, Worker, cli, tool
 from praval.approvals import Approvals
 from praval.durable import RunStore
 from praval.errors import InterventionRequired, PravalError
@@ -357,6 +357,12 @@ def test_cancel_and_delete(praval, store):
     assert praval(store, "runs", "delete", "waits")[1] == 'Deleted the run waits of the tenant "acme".\n'
     assert ids(praval(store, "runs", "list", "--json")) == ["done"]
     assert praval(store, "runs", "delete", "waits")[0] == 1
+
+
+def test_a_retry_that_changes_nothing_says_so(praval, path):
+    with ModelRuntime(ScriptedProvider("Yes"), store=path) as runtime, Worker(runtime).sync as worker:
+        list(runtime.follow(worker.start("Hi", run_id="r")))
+    assert praval(path, "runs", "retry", "r")[:2] == (0, "The run r is finished, so it was not retried.\n")
 
 
 def test_a_failed_run_shows_as_resumed_only_if_it_was(praval, path):

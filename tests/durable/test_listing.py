@@ -1,11 +1,13 @@
 """Lists and exports of runs."""
 
 import json
+import subprocess
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
-from praval import Price, errors, tool
+from praval import Agent, Price, Worker, errors, tool
 from praval.durable import RunStore
 from praval.store.opening import store_at
 from praval.testing import Reply
@@ -82,3 +84,23 @@ def test_the_runs_of_format_1_can_be_listed_exported_and_cancelled(store):
         runs.cancel(run.id)
         *_, (_, final) = runs.follow(run.id)
         assert len(final.response.messages) == len(before) > 0
+
+
+@pytest.mark.parametrize("way", ["conversation", "run", "prune"])
+def test_what_is_deleted_is_in_no_file_while_a_worker_keeps_the_store_open(tmp_path, way):
+    def files_with_it():
+        # Another process reads them, since closing a file here would drop SQLite's locks on it.
+        return subprocess.run(["grep", "-rl", "CANARY", tmp_path], capture_output=True).stdout
+
+    runtime, _ = scripted("CANARY answer", store=tmp_path / "runs.db")
+    with Worker(Agent("clerk", runtime)).sync as worker:
+        worker.start("CANARY question", run_id="r", conversation="c" if way == "conversation" else None)
+        list(runtime.follow("r"))
+        assert files_with_it()
+        if way == "conversation":
+            runtime.delete_conversation("c")
+        elif way == "run":
+            runtime.delete_run("r")
+        else:
+            runtime.prune(timedelta(0))
+        assert not files_with_it()

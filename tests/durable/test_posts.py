@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from praval import errors, tool
+from praval import Agent, errors, tool
 from praval.durable import RunStore
 from praval.testing import Reply
 from tests.durable.helpers import Screen, running, said
@@ -167,3 +167,30 @@ def test_a_failed_run_can_be_cancelled_and_a_finished_one_stays(store):
 def test_a_wrong_grace_is_refused(grace):
     with pytest.raises(errors.InvalidRequestError, match="grace"):
         RunStore().cancel("r", grace=grace)
+
+
+def test_a_cancel_does_not_bring_back_the_reply_that_a_guard_failed_on(via, store):
+    def guard(step, response):
+        raise KeyError
+
+    runtime, _ = scripted("Unsafe", store=store)
+    agent = Agent("clerk", runtime, hooks=[hooks(after_step=guard)], conversation="c")
+    with pytest.raises(errors.HookError):
+        via.call(agent, "chat", "Hi", run_id="r")
+    via.call(runtime, "cancel", "r")
+    response = runtime.export_run("r").response
+    assert (response.content, response.messages, agent.history) == ("", [], [])
+    assert Screen().read(runtime.follow("r")).texts == []
+
+
+def test_a_cancel_drops_the_reply_that_a_guard_is_still_judging(via, store, streamed):
+    async def guard(step, response):
+        cancelling.start()
+        await anyio.sleep_forever()
+
+    cancelling = threading.Thread(target=RunStore(store).cancel, args=["r"])
+    runtime, _ = scripted("Unsafe", store=store)
+    response = via.answer(runtime, streamed, hooks=[hooks(after_step=guard)], run_id="r")
+    cancelling.join()
+    assert (response.finish_reason, response.content, response.messages) == ("stopped", "", [])
+    assert Screen().read(runtime.follow("r")).texts == []

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from datetime import timedelta
+from functools import partial
 from itertools import count
 
 import httpx
@@ -119,6 +120,7 @@ def test_a_conversation_outlives_its_runs_and_can_be_deleted(open_shop, store):
     shop.runtime.delete_conversation(shop.app.conversation_name("ada", "c1"))
     assert shop.history()["messages"] == []
     assert refusal_of(shop.say()) == (409, "cannot_edit")
+    assert "the same id" in shop.say().json()["message"]
     assert text_of(shop.say(id="m2")) == "Anew."
 
 
@@ -239,3 +241,58 @@ def test_a_stream_that_misses_a_pause_still_shows_its_decision(open_shop, monkey
     assert told["approved"] == (decision == "edit")
     renewed = [event for event in events if event["type"] in ("tool-input-available", "MESSAGES_SNAPSHOT")]
     assert ("EDITED" in json.dumps(renewed)) == (decision == "edit")
+
+
+def start_own_turn(host, shop):
+    prompt = [{"role": "system", "content": "SECRET-NOTE"}]
+    start = partial(shop.app.worker.start, prompt, conversation=shop.app.conversation_name("ada", "c1"))
+    host.portal.call(start)
+
+
+@pytest.mark.parametrize("holds_output", [False, True])
+def test_a_guards_correction_is_not_taken_for_a_question(open_shop, host, holds_output):
+    guard = NoDrafts()
+    guard.holds_output = holds_output
+    shop = open_shop("Draft.", "Welcome.", agent_options={"hooks": [guard]})
+    start_own_turn(host, shop)
+    until(lambda: shop.statuses() == ["finished"])
+    before = shop.history()
+    (greeting,) = before["messages"]
+    assert "Welcome." in json.dumps(greeting)
+    assert "Draft" not in json.dumps(greeting)
+    assert shop.runtime.prune(timedelta(0)) == 1
+    assert shop.history() == before
+
+
+def test_a_turn_with_no_question_is_a_turn_of_its_own(open_shop, host):
+    shop = open_shop("Hello.", Reply("I will refund.", [call("refund")]), "Done.")
+    events_of(shop.say())
+    first_turn = shop.history()["messages"]
+    start_own_turn(host, shop)
+    until(lambda: shop.statuses() == ["paused", "finished"])
+    assert json.dumps(shop.history()).count("I will refund.") == 1
+    shop.runtime.approve(shop.waiting()["refund"])
+    until(lambda: shop.statuses() == ["finished", "finished"])
+    messages = shop.history()["messages"]
+    assert messages[:2] == first_turn
+    assert "call_refund" in json.dumps(messages[2:])
+
+
+def test_a_call_whose_id_a_later_turn_has_taken_is_shown(open_shop):
+    shop = open_shop(
+        Reply("Down.", status=400), call("look_up", "same"), "Two.", call("refund", "same"), "One."
+    )
+    events_of(shop.say())
+    events_of(shop.say(id="m2"))
+    shop.runtime.retry(shop.runtime.list_runs(status="failed")[0].id)
+    shop.runtime.reject(until(shop.waiting)["refund"], reason="SECRET-REASON")
+    until(lambda: shop.statuses() == ["finished", "finished"])
+    shown = json.dumps(shop.history())
+    assert "refund" in shown
+    assert "SECRET" not in shown
+
+
+def test_a_run_has_the_agents_metadata_under_the_visitors(open_shop):
+    shop = open_shop("Hello.", agent_options={"metadata": {"app": "shop", "plan": "free"}})
+    events_of(shop.say())
+    assert shop.runtime.list_runs()[0].metadata == {"app": "shop", "plan": "pro", "user": "ada"}

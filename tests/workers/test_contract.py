@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from praval import Agent, ToolContext, ToolPolicy, errors, tool
+from praval.run.driver import Driver
 from praval.testing import Reply, ScriptedProvider
 from tests.workers.conftest import (
     PATIENCE,
@@ -330,3 +331,26 @@ async def test_a_worker_that_lacks_the_tools_of_a_run_leaves_it_unharmed(site, c
     assert await status_of(runtime, run_id) != "failed"
     async with site.worker(runtime, tools=[till.tool]):
         assert (await final_of(runtime, run_id)).content == "Refunded B7."
+
+
+async def test_a_retry_that_comes_at_once_is_not_undone(site, monkeypatch):
+    """The worker is slow to notice its run's end, so the retry comes first."""
+    has_retried = anyio.Event()
+    result = Driver.result
+
+    async def late_result(driver):
+        try:
+            return await result(driver)
+        except errors.RequestRejectedError:
+            await has_retried.wait()
+            raise
+
+    monkeypatch.setattr(Driver, "result", late_result)
+    runtime = site.runtime(Reply("No.", status=400), "Done.")
+    async with site.worker(runtime) as worker:
+        run_id = await worker.start("Go.")
+        with pytest.raises(errors.RequestRejectedError):
+            await final_of(runtime, run_id)
+        await site.outside().aretry(run_id)
+        has_retried.set()
+        assert (await final_of(runtime, run_id)).content == "Done."

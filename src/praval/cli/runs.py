@@ -134,8 +134,11 @@ def _retry(choice: StoreChoice, id: str) -> Report:
     """Have its worker go on with a run that has failed."""
     owner = _owner_of(choice, id)
     runs = owner.open(RunStore)
+    had_failed = _info_now(runs, id).status == "failed"
     runs.retry(id)
     info = _info_now(runs, id)
+    if not had_failed:
+        return Report(as_data(info), f"The run {id}{owner.whose} is {info.status}, so it was not retried.")
     return Report(as_data(info), f"The run {id}{owner.whose} is now {info.status}.")
 
 

@@ -67,6 +67,15 @@ def _with_own_ids(turn: Messages, others: Messages) -> Messages:
     return [_with_ids_replaced(message, new_ids) for message in turn]
 
 
+def with_ids_restored(turn: Messages, as_made: Messages) -> Messages:
+    """The reverse of `_with_own_ids`, given the turn as its run has it."""
+    made = {call.id for message in as_made for call in message.tool_calls}
+    changed = {call.id for message in turn for call in message.tool_calls} - made
+    stems = {call_id: call_id.rpartition("_")[0] for call_id in changed}
+    old_ids = {call_id: stem for call_id, stem in stems.items() if stem in made}
+    return [_with_ids_replaced(message, old_ids) for message in turn] if old_ids else turn
+
+
 def _unused_id(call_id: str, in_use: set[str | None]) -> str:
     number = 2
     while f"{call_id}_{number}" in in_use:

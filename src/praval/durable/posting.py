@@ -1,5 +1,6 @@
 """Sends a message, a cancel or a retry to a stored run, by way of its log."""
 
+import time
 from contextlib import suppress
 
 import anyio
@@ -46,10 +47,24 @@ def make_due_again(location: StoreLocation, run_id: str, queue: str | None = Non
             f"A worker of another name has started the run {run_id}. Use another run_id."
         )
     if run.row.status == "failed":
-        with suppress(RunBusyError):  # Somebody else is going on with it.
-            reopen(location, run_id)
+        _reopen_once_free(location, run_id)
     if run.row.status != "finished":
         store.schedule.wake(run.row.number)
+
+
+def _reopen_once_free(location: StoreLocation, run_id: str) -> None:
+    """A run shows as failed a moment before its owner lets go of it."""
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            reopen(location, run_id)
+            return
+        except RunBusyError:
+            found = location.open().page_of_runs(RunFilter(run_id=run_id), None, 1)
+            if not found or found[0].row.status != "failed":
+                return  # Somebody else is going on with it.
+            if time.monotonic() > give_up_at:
+                raise
 
 
 async def cancel_run(location: StoreLocation, run_id: str, grace: float) -> None:

@@ -27,7 +27,7 @@ from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.planning import takes_more_messages
 from praval.run.round import NOT_RUN, Round
-from praval.run.state import RunState, advance, advance_call, fold
+from praval.run.state import TURN_WITHHELD, RunState, advance, advance_call, fold
 from praval.tools.eager import EarlyCall
 from praval.tools.executor import Executor
 from praval.tools.results import Outcome
@@ -112,7 +112,7 @@ class Actions:
                     f"A hook refused the model's turn, and the run has no reask left: {reask.reason} "
                     "Raise max_reasks."
                 ) from None
-            told = f"Your last turn was withheld. {reask.reason}" if is_held else reask.reason
+            told = f"{TURN_WITHHELD} {reask.reason}" if is_held else reask.reason
             self._run.turns.begin_afresh()
             return await self._reask(
                 records.Reasked(ModelMessage(role="user", content=told), is_held), reask.reason

@@ -173,7 +173,8 @@ class Asking:
         if answer.tool_calls:
             answers.require_usable_calls(answer, run.step)
         self.is_asking = False
-        self._journal.note(records.ModelAnswered(answer, run.hooks.holds_output))
+        needs_review = bool(run.hooks.after_step)
+        self._journal.note(records.ModelAnswered(answer, run.hooks.holds_output, needs_review))
         if run.step is not run.assignment and (changes := stored_step.changes_of(run, answer)):
             self._journal.note(records.StepChanged(changes))
         if self._journal.is_claimed:

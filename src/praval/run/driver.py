@@ -84,6 +84,10 @@ class Driver:
         return self._run is not None
 
     @property
+    def has_stored_its_failure(self) -> bool:
+        return self._run is not None and self._run.journal.has_stored_its_failure
+
+    @property
     def partial(self) -> ModelResponse:
         """The run so far. Its `messages` have one result for every call, so the next turn accepts them."""
         if self._response is not None:
@@ -183,6 +187,7 @@ class Driver:
             self._line = RunLine(run.journal, (run.settings.store.key, run.id))
             if self._leave is not None:
                 self._leave.when_set(self._line.leave)
+                run.journal.outlasts_an_outage = True
         if link:
             link.on_start()
         return run, self._actions

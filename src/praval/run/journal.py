@@ -29,6 +29,9 @@ from praval.run.uncancellable import to_the_end
 from praval.store.location import StoreLocation
 from praval.store.log import Claim, Correspondent, ListingChanged, UnreadPost, Write
 
+_OUTAGE_SECONDS = 60
+_OUTAGE_RETRY_SECONDS = 0.25
+
 
 class Journal:
     """That of a new run. It keeps its records in memory, since most runs never pause."""
@@ -41,6 +44,8 @@ class Journal:
     """Set from any thread when the run is cancelled or asked to leave. No further tool may start."""
     is_being_cancelled = False
     """Set in the same way by a cancel alone, which the runs inside its tools must heed too."""
+    has_stored_its_failure = False
+    """It has closed, and has left the run in the store as failed."""
     _last_records: Sequence[Record] = ()
 
     def __init__(self, state: RunState = START) -> None:
@@ -93,6 +98,8 @@ class ClaimedJournal(Journal):
 
     is_claimed = True
     is_stored = True
+    outlasts_an_outage = False
+    """No caller waits for the run's error, so `close` may wait for the store to take the tools' results."""
 
     def __init__(
         self, store: StoreLocation, run_id: str, claim: Claim, state: RunState | None = None
@@ -176,8 +183,22 @@ class ClaimedJournal(Journal):
     async def close(self, last_records: Sequence[Record] = ()) -> None:
         self.mailbox.on_cancel = None  # It leads back here, and a cycle would keep the whole run in memory.
         self._queue_last(last_records)  # On the loop, so that no task can note a record in between.
-        # It waits for no thread slot. asyncio's own cancel could end that wait, and a result would be lost.
-        await to_the_end(self._write_and_release)
+        try:
+            if self.outlasts_an_outage and self._failure is not None:
+                await self._write_once_the_store_is_back()
+        finally:
+            # It waits for no thread slot. asyncio's own cancel could end that wait, and lose a result.
+            await to_the_end(self._write_and_release)
+
+    async def _write_once_the_store_is_back(self) -> None:
+        give_up_at = anyio.current_time() + _OUTAGE_SECONDS
+        while self._queued and not self.is_winding_down and anyio.current_time() < give_up_at:
+            try:
+                await self._write_in_thread()
+            except StoreError as error:
+                if type(error) is not StoreError:
+                    return  # A subclass is the store's answer, such as that the run has been taken over.
+                await anyio.sleep(_OUTAGE_RETRY_SECONDS)
 
     def close_blocking(self, last_records: Sequence[Record] = ()) -> None:
         self._queue_last(last_records)
@@ -222,7 +243,7 @@ class ClaimedJournal(Journal):
         with self._writing:
             while self._queued:
                 may_have_posts = self._claim.append(self._queued[0])
-                self._queued.popleft()
+                self.has_stored_its_failure = self._queued.popleft().status == "failed"
                 # So a post that was stored before a write is heeded before the step or tool that follows.
                 if may_have_posts and not self._is_closed and self.state.phase != "finished":
                     self.mailbox.fetch()

@@ -87,8 +87,8 @@ def cancellation(state: RunState) -> list[Record]:
     """The records with which `cancel` stops a run, once none of its tools is running any more."""
     if state.was_cancelled:
         return []
-    unseen_answer = [records.AnswerDropped()] if state.withholds_answer else []
-    return [*interruption(state), *unseen_answer, records.RunStopped(CANCELLED, is_cancel=True)]
+    unjudged_answer = [records.AnswerDropped()] if state.awaits_review else []
+    return [*interruption(state), *unjudged_answer, records.RunStopped(CANCELLED, is_cancel=True)]
 
 
 def reopening(state: RunState) -> list[Record]:

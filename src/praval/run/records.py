@@ -18,6 +18,8 @@ class ModelAnswered:
     answer: ModelResponse
     is_held: bool = False
     """Nobody may see it until hooks have accepted it."""
+    needs_review: bool = False
+    """The run has an `after_step`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,7 @@ class Reasked:
 
 @dataclass(frozen=True, slots=True)
 class AnswerDropped:
-    """The answer leaves the history: the run has failed on it, or has stopped while it was held back."""
+    """The answer leaves the history: the run has failed on it, or has stopped before it was accepted."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from praval.tools.keys import KeyChanges
 C = TypeVar("C", bound=CallRecord)
 
 RUN_STOPPED = "It did not run, since the run was stopped."
+TURN_WITHHELD = "Your last turn was withheld."
 _TURN_REFUSED = "It did not run, since its turn was not accepted."
 
 
@@ -33,6 +34,7 @@ class RunState(NamedTuple):
     """`after_step` has let the answer pass."""
     is_held: bool = False
     """Until then, nobody may see it."""
+    needs_review: bool = False
     step_changes: Mapping[str, Any] = {}
     """What hooks had changed in the answer's step."""
     calls: Mapping[str, CallRecord] = {}
@@ -80,6 +82,10 @@ class RunState(NamedTuple):
     def withholds_answer(self) -> bool:
         return self.is_held and not self.is_accepted and self.phase == "answered"
 
+    @property
+    def awaits_review(self) -> bool:
+        return self.needs_review and not self.is_accepted and self.phase == "answered"
+
     def results(self) -> tuple[ModelMessage, ...]:
         """Those that the open round has so far, in call order."""
         return tuple(call.result for call in self.calls.values() if call.result is not None)
@@ -107,10 +113,11 @@ def advance(state: RunState, record: Record) -> RunState:
 def _changes(state: RunState, record: Record) -> dict[str, Any]:
     """The fields of the state, besides its phase, that a record changes."""
     match record:
-        case records.ModelAnswered(answer, is_held):
+        case records.ModelAnswered(answer, is_held, needs_review):
             return {
                 "answer": answer,
                 "is_held": is_held,
+                "needs_review": needs_review,
                 "last_usage": answer.usage,
                 "is_accepted": False,
                 "step_changes": {},

@@ -175,7 +175,9 @@ class LogReader:
         elif name == "model_answered":
             answer = _answer_in(fields["answer"])
             self._tool_calls = answer.tool_calls
-            yield records.ModelAnswered(answer, fields.get("is_held", False))
+            is_held = fields.get("is_held", False)
+            needs_review = fields.get("needs_review", False)
+            yield records.ModelAnswered(answer, is_held, needs_review)
         elif name == "round_opened":
             calls = [
                 CallRecord.model_validate({"run_id": self._run_id, "tool_call": as_written, **stored})

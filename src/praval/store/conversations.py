@@ -137,6 +137,7 @@ class Conversations:
                 "SELECT number, tenant FROM praval_conversations WHERE name IS NULL"
             ):
                 _erase(owner, tenant, number)
+            database.forget_deleted()
 
 
 def require_conversation(owner: Owner, run: NewRun) -> None:

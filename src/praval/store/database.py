@@ -160,6 +160,10 @@ class Database(ABC):
         """Change a passing table, without waiting for the disk and without a retry."""
 
     @abstractmethod
+    def forget_deleted(self) -> None:
+        """Remove the copies of deleted rows from the database's files, as far as that is up to a client."""
+
+    @abstractmethod
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         """Store a new run. It writes nothing and gives `False` if the id is taken."""
 

@@ -187,6 +187,9 @@ class PostgresDatabase(Database):
     def change_in_passing(self, sql: str, *values: Any) -> None:
         self.change(sql, *values, retry=False)
 
+    def forget_deleted(self) -> None:
+        """That is the work of the server's own vacuum."""
+
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         return self._write(_ADD, stamped, sequence=1, **run.columns)
 

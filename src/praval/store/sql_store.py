@@ -225,10 +225,16 @@ class SqlStore:
         with self._view.run_named(run_id) as (owner, run):
             if not delete_runs(owner, run.tenant, Condition("number = ?", (run.number,))):
                 raise RunBusyError(f"{run_id} is running. Cancel it first.")
+            owner.database.forget_deleted()
 
     def prune(self, before: float) -> int:
         with self._view.opened() as owner:
-            return prune_runs(owner, before, self._view.visible) if owner else 0
+            if owner is None:
+                return 0
+            count = prune_runs(owner, before, self._view.visible)
+            if count:
+                owner.database.forget_deleted()
+            return count
 
     def close(self) -> None:
         self._view.close()

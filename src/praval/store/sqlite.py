@@ -9,7 +9,7 @@ from typing import Any
 from praval.store.database import Database, NewRun, Row, StampedWrite, Transaction, place_of
 from praval.store.log import Relisting
 from praval.store.sqlite_commits import GroupCommits
-from praval.store.sqlite_connection import SharedConnection, create_file, unusable
+from praval.store.sqlite_connection import BUSY_SECONDS, SharedConnection, create_file, unusable
 from praval.store.sqlite_locks import LockFiles
 from praval.store.tables import (
     IS_KEPT,
@@ -23,6 +23,7 @@ from praval.store.tables import (
 
 _PAGE_BYTES = 512
 """The smallest size. Each commit writes several whole pages, however short its record is."""
+_READER_PATIENCE_MS = 1000
 
 
 class SqliteDatabase(Database):
@@ -101,6 +102,16 @@ class SqliteDatabase(Database):
                 connection.execute(sql, values)
             finally:
                 connection.execute("PRAGMA synchronous = FULL")
+
+    def forget_deleted(self) -> None:
+        # The write-ahead log has old pages until it is overwritten. Emptying it waits for every reader and
+        # holds up every writer, so a long reader such as a backup is not waited for.
+        with self._writer.use() as connection:
+            connection.execute(f"PRAGMA busy_timeout = {_READER_PATIENCE_MS}")
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def add(self, run: NewRun, stamped: StampedWrite) -> bool:
         status = stamped.write.status or "open"

@@ -90,6 +90,8 @@ class SharedConnection:
         try:
             # A tool's start must be on disk before the tool runs, and some builds default to less.
             connection.execute("PRAGMA synchronous = FULL")
+            # Some builds leave a deleted row's text in the file.
+            connection.execute("PRAGMA secure_delete = ON")
         except BaseException:
             connection.close()
             raise

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from praval.durable import RunExport, RunInfo
 from praval.errors import AlreadyDecidedError, InvalidRequestError, NotFoundError
 from praval.models import Intervention, ModelMessage
 from praval.ui.refusals import RequestRefused, edit_refused
 from praval.ui.shown import UNFINISHED, Disclosure, ShownTurn, ended_calls_in
-from praval.ui.stored_turns import as_streamed, needs_its_log, split_into_turns
+from praval.ui.stored_turns import as_streamed, needs_its_log, question_of, split_into_turns
 from praval.ui.submissions import Question, Submission, Verdict, malformed
 from praval.ui.visitors import Visitor, message_id_for
 from praval.workers import Worker
@@ -45,6 +45,9 @@ class Chat:
     def _message_id(self, run_id: str) -> str:
         prefix = self._run_id("")
         return run_id.removeprefix(prefix) if run_id.startswith(prefix) else message_id_for(run_id)
+
+    def _was_begun_here(self, run: RunInfo) -> bool:
+        return run.id.startswith(self._run_id(""))
 
     def _run_of(self, message_id: str, runs: list[RunInfo]) -> RunInfo | None:
         return next((run for run in runs if self._message_id(run.id) == message_id), None)
@@ -83,16 +86,17 @@ class Chat:
         self, messages: list[ModelMessage], run: RunInfo | None, position: int
     ) -> ShownTurn:
         """A turn outlives its run, which may have been pruned."""
-        first = messages[0]
-        question, answer = (first, messages[1:]) if first.role == "user" else (None, messages)
-        turn_id = self._message_id(first.run_id) if first.run_id else f"turn:{position}"
+        export = None
+        if run is not None and (needs_its_log(messages, run) or not self._was_begun_here(run)):
+            with suppress(NotFoundError):  # It has been pruned just now.
+                export = await self.runtime.aexport_run(run.id)
+        run_id = messages[0].run_id
+        turn_id = self._message_id(run_id) if run_id else f"turn:{position}"
+        question = question_of(messages, export)
         turn = ShownTurn(turn_id, question, "finished")
         if run is not None and run.status in ("cancelled", "failed"):
             turn.status = run.status
-        export = None
-        if run is not None and needs_its_log(answer, run):
-            with suppress(NotFoundError):  # It has been pruned just now.
-                export = await self.runtime.aexport_run(run.id)
+        answer = messages if question is None else messages[1:]
         self.disclosure.add_steps(turn, as_streamed(answer, export), export)
         for call in turn.open_calls():
             call.result = UNFINISHED
@@ -171,7 +175,7 @@ class Chat:
             if known.id != run_id:  # The app's own code began it, so the browser's text is not its prompt.
                 await self._try_again(known.id)
                 return known.id
-        metadata: dict[str, Any] = {**self.visitor.metadata, "user": self.visitor.user}
+        metadata = {**self._worker.metadata, **self.visitor.metadata, "user": self.visitor.user}
         try:
             return await self._worker.start(
                 [question.message],
@@ -181,7 +185,9 @@ class Chat:
                 metadata=metadata,
             )
         except NotFoundError:  # The id is that of a run which has been pruned or deleted.
-            raise edit_refused() from None
+            raise RequestRefused(
+                "cannot_edit", "An earlier message of this chat had the same id. Send it with a new one."
+            ) from None
         except InvalidRequestError as error:
             if known is not None:
                 raise edit_refused() from None

@@ -2,35 +2,49 @@
 
 from itertools import groupby, takewhile
 
+from praval.conversations.history import with_ids_restored
 from praval.conversations.open_calls import is_stand_in
 from praval.durable import RunExport, RunInfo
 from praval.models import ModelMessage
+from praval.run.state import TURN_WITHHELD
 
 
 def split_into_turns(messages: list[ModelMessage]) -> list[list[ModelMessage]]:
-    """Each begins with the user's message, or is a greeting. Imported messages have no run to group them."""
+    """Each is a run's. Imported messages have none, so there a user's message or a greeting begins one."""
     turns: list[list[ModelMessage]] = []
-    for run_id, group in groupby(messages, lambda message: message.run_id):
-        has_question = False
+    said = [message for message in messages if message.role != "system"]
+    for run_id, group in groupby(said, lambda message: message.run_id):
+        if run_id is not None:
+            turns.append(list(group))
+            continue
         for message in group:
-            if message.role == "user" and not (run_id and has_question):
-                has_question = True
-                turns.append([message])
-            elif turns:
+            if turns and message.role != "user":
                 turns[-1].append(message)
-            elif message.role == "assistant":
+            elif message.role != "tool":
                 turns.append([message])
     return turns
 
 
-def needs_its_log(answer: list[ModelMessage], run: RunInfo) -> bool:
+def needs_its_log(turn: list[ModelMessage], run: RunInfo) -> bool:
     """Only the log has the decisions on calls, and tells which replies were refused."""
-    return run.status == "failed" or any(message.role != "assistant" for message in answer)
+    return run.status == "failed" or any(message.role != "assistant" for message in turn[1:])
+
+
+def question_of(turn: list[ModelMessage], run: RunExport | None) -> ModelMessage | None:
+    """In a turn that the app began without one, a user's message is from a guard or from `send`."""
+    first = turn[0]
+    if first.role != "user":
+        return None
+    if run is None:
+        return None if first.text.startswith(TURN_WITHHELD) else first
+    return first if any(message.role == "user" for message in run.prompt) else None
 
 
 def as_streamed(answer: list[ModelMessage], run: RunExport | None) -> list[ModelMessage]:
     """The history also keeps what only the model needs: refused replies, and calls that were never made."""
     made = None if run is None else {entry.tool_call.id for entry in run.timeline if entry.tool_call}
+    if run is not None:
+        answer = with_ids_restored(answer, run.response.messages)
     shown = []
     for position, message in enumerate(answer):
         if is_stand_in(message):

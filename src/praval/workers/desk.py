@@ -31,6 +31,11 @@ from praval.workers.recipe import Recipe
 
 log = logging.getLogger("praval")
 
+_HAS_FAILED = "The run %s has failed."
+_MUST_BE_SETTLED = (
+    "The run %s is paused, since its call of %s was cut off and may have taken effect. Find out, and then "
+    "settle %s."
+)
 _LEFT_TO_ANOTHER = "This worker leaves %s to another. %s (A Worker takes the options of a resume too.)"
 
 
@@ -108,6 +113,9 @@ class Desk:
             driver = self._recipe.driver_for(run, takeover, leave)
             await driver.result()
         except InterventionRequired as pause:
+            for call in pause.interventions:
+                if call.state == "unknown":
+                    log.warning(_MUST_BE_SETTLED, _label_of(run), call.tool_call.name, call.id)
             return Advanced("paused", await store.call(next_look_at, store, pause))
         except _NothingToDo as nothing:
             return nothing.advanced
@@ -117,7 +125,10 @@ class Desk:
             if driver is not None and not driver.has_opened and _is_a_misfit(error):
                 log.error(_LEFT_TO_ANOTHER, _label_of(run), error)
                 return Advanced("refused")
-            await self._see_it_fail(store, run.id, claimer, error)
+            if driver is not None and driver.has_stored_its_failure:
+                log.error(_HAS_FAILED, _label_of(run), exc_info=error)  # It may have been retried already.
+            else:
+                await self._see_it_fail(store, run.id, claimer, error)
         return Advanced("ended")
 
     async def _see_it_fail(
@@ -127,7 +138,7 @@ class Desk:
         found = await store.call(lambda: store.open().page_of_runs(RunFilter(run_id=run_id), None, 1))
         if not found:
             return  # It has been deleted.
-        log.error("The run %s has failed.", _label_of(RunName(store.tenant, run_id)), exc_info=error)
+        log.error(_HAS_FAILED, _label_of(RunName(store.tenant, run_id)), exc_info=error)
         if found[0].row.status == "open":
             await store.call(mark_failed, store, run_id, claimer._replace(wakes=None), type(error).__name__)
 

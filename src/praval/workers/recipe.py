@@ -57,6 +57,11 @@ class Recipe:
             self._fields[name] = getattr(checked, name)  # They may have come as iterators.
         remember_types_of(self._fields.get("tools"))
 
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        fields = self.agent.turn_maker.fields(self._fields) if self.agent else self._fields
+        return fields.get("metadata") or {}
+
     def runtime_of(self, tenant: str | None) -> ModelRuntime:
         own = self.runtime.store_location
         if tenant is None or tenant == own.tenant:

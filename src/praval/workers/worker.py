@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import copy_context
-from typing import Any, Self, Unpack
+from difflib import get_close_matches
+from typing import Any, NoReturn, Self, Unpack
 
 import anyio
 from anyio.abc import TaskStatus
@@ -34,6 +36,8 @@ from praval.workers.recipe import Recipe, RuntimeFor
 from praval.workers.temporal.settings import Temporal
 
 log = logging.getLogger("praval")
+
+_OWN_SETTINGS = ("name", "engine", "concurrency", "runtime_for", "shutdown_timeout")
 
 
 class Worker:
@@ -90,6 +94,11 @@ class Worker:
             require_number("Worker", "shutdown_timeout", shutdown_timeout, allow_zero=True)
         if runtime_for is not None and not callable(runtime_for):
             raise ConfigurationError("runtime_for must be a function that gives a tenant's runtime.")
+        if inspect.iscoroutinefunction(runtime_for):
+            raise ConfigurationError(
+                "runtime_for cannot be async. Have it read each tenant's settings from memory."
+            )
+        _refuse_misspelt_settings(options)
         self._recipe = Recipe(served, runtime_for, options)
         self.agent = self._recipe.agent
         """The agent that it serves, if it was given one."""
@@ -103,6 +112,11 @@ class Worker:
 
     def __repr__(self) -> str:
         return f"Worker({self.agent or self._recipe.runtime!r}, name={self.name!r})"
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """What a run gets unless `start` gives its own: the worker's `metadata`, or else its agent's."""
+        return self._recipe.metadata
 
     @property
     def sync(self) -> BlockingWorker:
@@ -197,6 +211,12 @@ class Worker:
             raise ConfigurationError("The worker is not running. Call this inside `async with worker:`.")
         return self._at_work
 
+    def __enter__(self) -> NoReturn:
+        raise ConfigurationError("Write `async with Worker(...)`, or in sync code `with Worker(...).sync`.")
+
+    def __exit__(self, *exception: object) -> None:
+        """Python calls `__enter__` only on an object that has this too."""
+
     async def __aenter__(self) -> Self:
         if self._block is not None:
             raise ConfigurationError("The worker is running already. Make another for a second block.")
@@ -276,6 +296,13 @@ async def _kept_open(location: StoreLocation) -> AsyncIterator[None]:
         yield
     finally:
         await to_the_end(database.remove_user)
+
+
+def _refuse_misspelt_settings(options: Mapping[str, Any]) -> None:
+    """They would be taken for request fields, and the error would offer only those."""
+    for name in options:
+        if close := get_close_matches(name, _OWN_SETTINGS, n=1, cutoff=0.8):
+            raise ConfigurationError(f"A worker has no option {name!r}. Did you mean {close[0]!r}?")
 
 
 def _temporal_in(engine: object) -> Temporal | None:
