@@ -14,7 +14,7 @@ from tests.support.speakers import MODELS
 
 
 def pytest_sessionstart():
-    """Where Python writes no bytecode, each of several hundred child processes would compile the package."""
+    """Where Python writes no bytecode, each child process would compile the package."""
     compileall.compile_dir(Path(praval.__file__).parent, quiet=2)
 
 

@@ -162,7 +162,8 @@ async def test_a_store_on_sqlite_is_refused(tmp_path):
 async def test_a_server_that_is_not_there_is_named_at_entry(site, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     address = f"127.0.0.1:{free_port()}"
-    with pytest.raises(errors.ConfigurationError, match=f"{address}.* Check that the server") as refusal:
+    told = f"{address}, in the namespace 'default'. Check that the server is up"
+    with pytest.raises(errors.ConfigurationError, match=told) as refusal:
         async with site.worker(site.runtime(), engine=Temporal(address, api_key=SecretStr(KEY))):
             pass
     assert KEY.encode() not in pickle.dumps(refusal.value)

@@ -90,10 +90,10 @@ def export_of_run(location: StoreLocation, run_id: str) -> RunExport:
 
 def delete_run(location: StoreLocation, run_id: str) -> None:
     """A turn joins its conversation first, or the model would never learn what its tools have done."""
-    for run in location.open().page_of_runs(RunFilter(run_id=run_id), None, 1):
-        if run.conversation is not None:
-            with suppress(DamagedRecord):  # Deleting the run is the cure for that.
-                StoredConversation(location, run.conversation).read()
+    run = location.open().listed_run(run_id)
+    if run is not None and run.conversation is not None:
+        with suppress(DamagedRecord):  # Deleting the run is the cure for that.
+            StoredConversation(location, run.conversation).read()
     location.open().delete(run_id)
 
 

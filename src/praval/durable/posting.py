@@ -11,14 +11,13 @@ from praval.run.inbox import Sendable, user_message
 from praval.run.line import waits_for_its_reader
 from praval.run.records import CancelPosted, MessagePosted
 from praval.run.stored_form import text_of
-from praval.store.catalogue import RunFilter
 from praval.store.location import StoreLocation
 from praval.store.log import Claimer, ListingChanged
 from praval.store.view import not_found
 
 _LOOK_SECONDS = 0.05
 _PATIENCE_SECONDS = 5
-"""How long an owner gets, beyond its tools' grace, before the cancel is left for it in the log."""
+"""How long an owner gets to let go of a run: before a retry, or beyond its tools' grace at a cancel."""
 
 
 def post_message(location: StoreLocation, run_id: str, message: Sendable) -> None:
@@ -34,10 +33,9 @@ def post_message(location: StoreLocation, run_id: str, message: Sendable) -> Non
 def make_due_again(location: StoreLocation, run_id: str, queue: str | None = None) -> None:
     """For a worker's run, which is reopened if it has failed. It must be of the `queue`, if given."""
     store = location.open()
-    found = store.page_of_runs(RunFilter(run_id=run_id), None, 1)
-    if not found:
+    run = store.listed_run(run_id)
+    if run is None:
         raise not_found("run", run_id)
-    [run] = found
     if run.worker is None:
         raise InvalidRequestError(
             f"No worker has started the run {run_id}. Make the same call again, or resume it."
@@ -60,8 +58,8 @@ def _reopen_once_free(location: StoreLocation, run_id: str) -> None:
             reopen(location, run_id)
             return
         except RunBusyError:
-            found = location.open().page_of_runs(RunFilter(run_id=run_id), None, 1)
-            if not found or found[0].row.status != "failed":
+            run = location.open().listed_run(run_id)
+            if run is None or run.row.status != "failed":
                 return  # Somebody else is going on with it.
             if time.monotonic() > give_up_at:
                 raise

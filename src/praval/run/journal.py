@@ -45,7 +45,7 @@ class Journal:
     is_being_cancelled = False
     """Set in the same way by a cancel alone, which the runs inside its tools must heed too."""
     has_stored_its_failure = False
-    """It has closed, and has left the run in the store as failed."""
+    """Its latest write has marked the run as failed."""
     _last_records: Sequence[Record] = ()
 
     def __init__(self, state: RunState = START) -> None:
@@ -243,7 +243,8 @@ class ClaimedJournal(Journal):
         with self._writing:
             while self._queued:
                 may_have_posts = self._claim.append(self._queued[0])
-                self.has_stored_its_failure = self._queued.popleft().status == "failed"
+                written = self._queued.popleft()
+                self.has_stored_its_failure = written.status == "failed"
                 # So a post that was stored before a write is heeded before the step or tool that follows.
                 if may_have_posts and not self._is_closed and self.state.phase != "finished":
                     self.mailbox.fetch()

@@ -102,6 +102,9 @@ class Store(Protocol):
     def page_of_runs(self, wanted: RunFilter, before: int | None, size: int | None) -> list[ListedRun]:
         """Newest first, some of the runs whose number is below `before`. It is empty after the last."""
 
+    def listed_run(self, run_id: str) -> ListedRun | None:
+        """One run as a page has it, or `None` if the store lacks it."""
+
     def tenants(self) -> list[str | None]:
         """Those that have an open or a failed run, in order of name, with `None` first."""
 

@@ -217,6 +217,10 @@ class SqlStore:
     def page_of_runs(self, wanted: RunFilter, before: int | None, size: int | None) -> list[ListedRun]:
         return page_of_runs(self._view, wanted, before, size)
 
+    def listed_run(self, run_id: str) -> ListedRun | None:
+        found = self.page_of_runs(RunFilter(run_id=run_id), None, 1)
+        return found[0] if found else None
+
     def tenants(self) -> list[str | None]:
         query = f"SELECT DISTINCT tenant FROM praval_runs WHERE {self._view.visible.sql} AND status IN (?, ?)"
         return [tenant or None for (tenant,) in sorted(self._visible_rows(query, "open", "failed"))]

@@ -43,11 +43,12 @@ class Chat:
         return f"{self.name}:{message_id}"
 
     def _message_id(self, run_id: str) -> str:
-        prefix = self._run_id("")
-        return run_id.removeprefix(prefix) if run_id.startswith(prefix) else message_id_for(run_id)
+        if self._was_begun_here(run_id):
+            return run_id.removeprefix(self._run_id(""))
+        return message_id_for(run_id)
 
-    def _was_begun_here(self, run: RunInfo) -> bool:
-        return run.id.startswith(self._run_id(""))
+    def _was_begun_here(self, run_id: str) -> bool:
+        return run_id.startswith(self._run_id(""))
 
     def _run_of(self, message_id: str, runs: list[RunInfo]) -> RunInfo | None:
         return next((run for run in runs if self._message_id(run.id) == message_id), None)
@@ -87,7 +88,7 @@ class Chat:
     ) -> ShownTurn:
         """A turn outlives its run, which may have been pruned."""
         export = None
-        if run is not None and (needs_its_log(messages, run) or not self._was_begun_here(run)):
+        if run is not None and (needs_its_log(messages, run) or not self._was_begun_here(run.id)):
             with suppress(NotFoundError):  # It has been pruned just now.
                 export = await self.runtime.aexport_run(run.id)
         run_id = messages[0].run_id

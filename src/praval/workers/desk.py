@@ -21,7 +21,6 @@ from praval.run.resuming import Takeover
 from praval.run.state import RunState
 from praval.run.stored_form import DamagedRecord
 from praval.run.stored_request import read_request
-from praval.store.catalogue import RunFilter
 from praval.store.location import StoreLocation
 from praval.store.log import Claimer, RunName
 from praval.store.schedule import DueRun, queue_of
@@ -135,11 +134,11 @@ class Desk:
         self, store: StoreLocation, run_id: str, claimer: Claimer, error: Exception
     ) -> None:
         """A run marks itself as failed, unless it never opened or the store was away just then."""
-        found = await store.call(lambda: store.open().page_of_runs(RunFilter(run_id=run_id), None, 1))
-        if not found:
+        run = await store.call(lambda: store.open().listed_run(run_id))
+        if run is None:
             return  # It has been deleted.
         log.error(_HAS_FAILED, _label_of(RunName(store.tenant, run_id)), exc_info=error)
-        if found[0].row.status == "open":
+        if run.row.status == "open":
             await store.call(mark_failed, store, run_id, claimer._replace(wakes=None), type(error).__name__)
 
 
