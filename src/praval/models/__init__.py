@@ -8,10 +8,13 @@ from praval.models.costs import AttemptRecord, Price
 from praval.models.event_reader import event_from_json
 from praval.models.events import (
     ApprovalRequiredEvent,
+    CitationEvent,
     CompactionEvent,
     DeltaEvent,
     DowngradeEvent,
     FinalEvent,
+    HostedCallEvent,
+    MediaEvent,
     ModelEvent,
     PartialEvent,
     ReasoningDeltaEvent,
@@ -21,12 +24,22 @@ from praval.models.events import (
     ToolCallEvent,
     ToolProgressEvent,
     ToolResultEvent,
+    UnknownContentEvent,
     UsageEvent,
 )
 from praval.models.hooks import Hooks, Reask, Stop, ToolResult
+from praval.models.hosted_tools import (
+    CodeExecution,
+    FileSearch,
+    HostedTool,
+    ImageGeneration,
+    WebFetch,
+    WebSearch,
+)
 from praval.models.interventions import Decision, Intervention
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
 from praval.models.options import CacheSetting, CommonOptions, ReasoningLevel, RequestOptions, ResumeOptions
+from praval.models.outputs import Citation, HostedCall, Logprob, UnknownContent
 from praval.models.request import ModelRequest, ToolSpec
 from praval.models.response import (
     Downgrade,
@@ -50,6 +63,9 @@ __all__ = [
     "Breaker",
     "Budget",
     "CacheSetting",
+    "Citation",
+    "CitationEvent",
+    "CodeExecution",
     "CommonOptions",
     "Compaction",
     "CompactionEvent",
@@ -59,12 +75,19 @@ __all__ = [
     "Downgrade",
     "DowngradeEvent",
     "Embeddings",
+    "FileSearch",
     "FinalEvent",
     "FinishReason",
     "Hooks",
+    "HostedCall",
+    "HostedCallEvent",
+    "HostedTool",
+    "ImageGeneration",
     "Intervention",
     "Limits",
+    "Logprob",
     "MapResult",
+    "MediaEvent",
     "MediaSource",
     "ModelEvent",
     "ModelMessage",
@@ -99,7 +122,11 @@ __all__ = [
     "ToolResultEvent",
     "ToolSpec",
     "Transcript",
+    "UnknownContent",
+    "UnknownContentEvent",
     "Usage",
     "UsageEvent",
+    "WebFetch",
+    "WebSearch",
     "event_from_json",
 ]

@@ -9,7 +9,7 @@ Fields = dict[str, Any]
 
 CACHE_CURE = "caching is a setting of the request here; remove the cache mark and set prompt_cache=True"
 
-_OWN_TYPES = ("text", "image", "file", "audio")
+_OWN_TYPES = ("text", "image", "file", "audio", "citation", "hosted_call", "logprobs", "unknown_content")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 # These say where a text came from. A model is not shown them.
 _ABOUT_A_TEXT = ("annotations", "citations", "logprobs", "parsed", "parsed_output")

@@ -1,4 +1,4 @@
-"""The parts of a message: text, images, files and audio."""
+"""The parts of a message: text, media, and what else a model gave with its text."""
 
 import base64
 import os
@@ -11,18 +11,31 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_serial
 from praval.errors import InvalidRequestError
 from praval.models._foreign_parts import fields_of, own_part
 from praval.models._media_types import canonical_type, type_from_name, type_from_signature
+from praval.models._pickles import with_newer_fields
 from praval.models._validation import describe
+from praval.models.outputs import Citation, HostedCall, Logprob, UnknownContent
 
 MAX_PART_BYTES = 128 * 2**20
 
 MediaSource = bytes | bytearray | memoryview | os.PathLike[str] | str
 """Bytes, a `pathlib.Path`, or a string that is a URL or a data URL. A string is never a path."""
 
+MEDIA_TYPES = ("image", "file", "audio")
+OUTPUT_TYPES = ("citation", "hosted_call", "logprobs", "unknown_content")
+"""Only an assistant's message has these. Each holds its value in the field of the same name."""
+
+
+def _left_out_if_unset() -> Any:
+    """A part of text or media is dumped without these fields, which say nothing about it."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
 
 class ContentPart(BaseModel):
     """One part of a message: text, an image, a file or audio. Make one with `image`, `file` or `audio`.
 
-    Media has either `data`, which is base64 in JSON, or a `url`. One part may hold 128 MiB.
+    Media has `data`, which is base64 in JSON, or a `url`, or the `file_id` of an upload. One part may hold
+    128 MiB. An assistant's message may also have parts of the types `citation`, `hosted_call`, `logprobs`
+    and `unknown_content`, each with its value in the field of that name.
 
     Example:
         ```python
@@ -33,7 +46,7 @@ class ContentPart(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    type: Literal["text", "image", "file", "audio"]
+    type: Literal["text", "image", "file", "audio", "citation", "hosted_call", "logprobs", "unknown_content"]
     text: str | None = None
     data: bytes | None = Field(default=None, repr=False)
     url: str | None = None
@@ -41,6 +54,17 @@ class ContentPart(BaseModel):
     filename: str | None = None
     detail: str | None = None
     """How finely OpenAI should look at an image."""
+    file_id: str | None = _left_out_if_unset()
+    """The provider's name for a file that was uploaded to it."""
+    held_by: str | None = _left_out_if_unset()
+    """Who holds that file. Nobody else is sent its id."""
+    citation: Citation | None = _left_out_if_unset()
+    hosted_call: HostedCall | None = _left_out_if_unset()
+    logprobs: tuple[Logprob, ...] | None = _left_out_if_unset()
+    unknown_content: UnknownContent | None = _left_out_if_unset()
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_newer_fields(self, state))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -173,9 +197,11 @@ class ContentPart(BaseModel):
         if fields.get("type") == "text":
             if fields.get("text") is None or fields.get("data") or fields.get("url"):
                 raise ValueError("a text part needs `text` and takes no `data` or `url`")
-        elif fields.get("type") in ("image", "file", "audio"):
+        elif fields.get("type") in MEDIA_TYPES:
             _settle_source(fields)
             _settle_type(fields)
+        elif fields.get("type") in OUTPUT_TYPES and fields.keys() != {"type", fields["type"]}:
+            raise ValueError(f"a part of type {fields['type']!r} needs `{fields['type']}`, and nothing else")
         return fields
 
     @field_serializer("data")
@@ -198,13 +224,15 @@ def read_file(path: Path) -> bytes:
 
 
 def _settle_source(fields: dict[str, Any]) -> None:
-    """Leave media with either bytes in `data` or an http(s) address in `url`."""
-    has_data = fields.get("data") is not None
+    """Leave media with bytes in `data`, an address in `url`, or the id of an upload."""
     url = fields.get("url")
-    has_one_source = has_data != (url is not None)
-    if not has_one_source or fields.get("text") is not None:
+    sources = [name for name in ("data", "url", "file_id") if fields.get(name) is not None]
+    if len(sources) != 1 or fields.get("text") is not None:
         raise ValueError(f"a part of type {fields['type']!r} needs either `data` or `url`, and no `text`")
-    if has_data:
+    if sources == ["file_id"]:
+        if not fields.get("held_by"):
+            raise ValueError("a `file_id` needs `held_by`; use the part that `upload` gave")
+    elif sources == ["data"]:
         fields["data"] = _as_bytes(fields["data"])
     elif not isinstance(url, str):
         raise ValueError(f"give bytes, a Path or a URL, not {type(url).__name__}")
@@ -212,9 +240,9 @@ def _settle_source(fields: dict[str, Any]) -> None:
         _unpack_data_url(fields, url)
     else:
         address = urlsplit(url)
-        if address.scheme not in ("http", "https") or not address.netloc:
+        if address.scheme not in ("http", "https", "gs", "s3") or not address.netloc:
             raise ValueError(
-                "a string must be an http(s) URL or a data URL, and is never read as a path; "
+                "a string must be an http(s), gs or s3 URL or a data URL, and is never read as a path; "
                 "for a local file pass pathlib.Path(...)"
             )
 

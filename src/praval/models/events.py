@@ -17,6 +17,7 @@ from praval.models._strict_json import read_object, write_object
 from praval.models.content import ContentPart
 from praval.models.interventions import Intervention
 from praval.models.messages import ToolCall
+from praval.models.outputs import Citation, HostedCall, UnknownContent
 from praval.models.response import ModelResponse, Parsed
 from praval.models.usage import Usage
 
@@ -64,7 +65,9 @@ def _dumped(value: Any) -> Any:
     """Our models in pydantic's Python mode, since its JSON mode turns infinity into null."""
     if isinstance(value, list):
         return [_dumped(item) for item in value]
-    if isinstance(value, ContentPart | Intervention | ToolCall | Usage):
+    if isinstance(
+        value, ContentPart | Intervention | ToolCall | Usage | Citation | HostedCall | UnknownContent
+    ):
         return value.model_dump()
     return value
 
@@ -93,6 +96,38 @@ class ReasoningDeltaEvent(_Event):
 
     delta: str
     type: Literal["reasoning_delta"] = field(default="reasoning_delta", init=False)
+
+
+@dataclass(slots=True)
+class CitationEvent(_Event):
+    """A source of text that has streamed. Its offsets count from the start of this turn's text."""
+
+    citation: Citation
+    type: Literal["citation"] = field(default="citation", init=False)
+
+
+@dataclass(slots=True)
+class MediaEvent(_Event):
+    """A whole image, or other media, that the model has made."""
+
+    media: ContentPart
+    type: Literal["media"] = field(default="media", init=False)
+
+
+@dataclass(slots=True)
+class HostedCallEvent(_Event):
+    """The provider has run a tool of its own, and this is the call with its result."""
+
+    hosted_call: HostedCall
+    type: Literal["hosted_call"] = field(default="hosted_call", init=False)
+
+
+@dataclass(slots=True)
+class UnknownContentEvent(_Event):
+    """The reply held something that Praval has no class for. It is kept in the turn's message."""
+
+    unknown_content: UnknownContent
+    type: Literal["unknown_content"] = field(default="unknown_content", init=False)
 
 
 @dataclass(slots=True)
@@ -279,6 +314,10 @@ ModelEvent = (
     StartEvent
     | DeltaEvent
     | ReasoningDeltaEvent
+    | CitationEvent
+    | MediaEvent
+    | HostedCallEvent
+    | UnknownContentEvent
     | ToolCallDeltaEvent
     | ToolCallEvent
     | ToolProgressEvent

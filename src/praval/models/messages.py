@@ -23,7 +23,8 @@ from praval.models._foreign_messages import Draft, HistoryReader, gemini_signatu
 from praval.models._foreign_parts import CACHE_CURE, fields_of
 from praval.models._pickles import with_newer_fields
 from praval.models._validation import describe
-from praval.models.content import ContentPart
+from praval.models.content import MEDIA_TYPES, ContentPart
+from praval.models.outputs import Citation, HostedCall, Logprob, UnknownContent
 
 
 class ToolCall(BaseModel):
@@ -184,10 +185,34 @@ class ModelMessage(BaseModel):
 
     @property
     def media(self) -> list[ContentPart]:
-        """The parts that are not text."""
+        """Its images, files and audio."""
         if isinstance(self.content, str):
             return []
-        return [part for part in self.content if part.type != "text"]
+        return [part for part in self.content if part.type in MEDIA_TYPES]
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources of an assistant's turn. Their offsets are in its `text`."""
+        return [part.citation for part in self._parts if part.citation]
+
+    @property
+    def hosted_calls(self) -> list[HostedCall]:
+        """What the provider did during an assistant's turn."""
+        return [part.hosted_call for part in self._parts if part.hosted_call]
+
+    @property
+    def logprobs(self) -> list[Logprob]:
+        """Those of the tokens of an assistant's turn, if they were asked for."""
+        return [logprob for part in self._parts for logprob in part.logprobs or ()]
+
+    @property
+    def unknown_content(self) -> list[UnknownContent]:
+        """What an assistant's turn held that Praval has no class for."""
+        return [part.unknown_content for part in self._parts if part.unknown_content]
+
+    @property
+    def _parts(self) -> Sequence[ContentPart]:
+        return () if isinstance(self.content, str) else self.content
 
     def items_for(self, provider: str) -> list[dict[str, Any]] | None:
         """The provider's own record of this turn, if it wrote the turn and nobody has edited it since."""
@@ -269,7 +294,7 @@ def _validated(draft: Draft) -> ModelMessage:
     """The draft as a message, with a lone text as a string and its signatures kept."""
     message = _PLAIN_MESSAGE.validate_python(draft.fields)
     changes: dict[str, Any] = {}
-    if len(message.content) <= 1 and not message.media:
+    if isinstance(message.content, list) and [part.type for part in message.content] in ([], ["text"]):
         changes["content"] = message.text
     if draft.signed_by:
         checksum = checksum_of(message.text, message.tool_calls)

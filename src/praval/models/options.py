@@ -25,7 +25,8 @@ class SharedOptions(TypedDict, total=False):
 
     # Not a narrower type, since mypy takes a list of two different functions for a list of objects.
     tools: Iterable[object]
-    """Functions and `@tool`s, which the runtime runs, and `ToolSpec`s or dicts, whose calls you answer."""
+    """Functions and `@tool`s, which the runtime runs; `ToolSpec`s or dicts, whose calls you answer; and
+    hosted tools such as `WebSearch()`, which the provider runs."""
     tool_choice: str | Mapping[str, Any] | None
     """`"auto"`, `"none"`, `"required"`, or the name of the one tool to call."""
     max_tool_rounds: int
@@ -59,6 +60,12 @@ class SharedOptions(TypedDict, total=False):
     """Texts that end the answer."""
     max_output_tokens: int | None
     """The most tokens that one turn may have."""
+    logprobs: bool | None
+    """Give each token of the answer with its probability, in `response.logprobs`."""
+    top_logprobs: int | None
+    """Also give this many of the likeliest tokens at each place, up to 20. It implies `logprobs`."""
+    cite_documents: bool | None
+    """Have the answer cite the attached documents, in `response.citations`."""
     capabilities: Mapping[str, Any] | BaseModel | None
     """What the model can do, in place of what its profile says: a dict or a `Capabilities`."""
     provider_options: Mapping[str, Mapping[str, Any]] | None

@@ -22,6 +22,7 @@ from praval.models._pickles import with_newer_fields
 from praval.models._validation import describe
 from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.models.compaction import Compaction
+from praval.models.hosted_tools import HostedTool
 from praval.models.messages import ModelMessage, read_history
 from praval.models.names import checked_name
 from praval.models.options import CacheSetting, ReasoningLevel, RequestOptions
@@ -50,7 +51,7 @@ class ToolSpec:
     )
 
 
-ToolLike = ToolSpec | Callable[..., Any] | Mapping[str, Any]
+ToolLike = ToolSpec | HostedTool | Callable[..., Any] | Mapping[str, Any]
 """Anything that may stand in `tools`."""
 
 Messages = str | Iterable[ModelMessage | Mapping[str, Any] | BaseModel]
@@ -99,6 +100,9 @@ class ModelRequest(BaseModel):
     seed: int | None = None
     stop: list[str] | None = None
     max_output_tokens: int | None = Field(default=None, gt=0)
+    logprobs: Literal[True] | None = None
+    top_logprobs: int | None = Field(default=None, ge=0, le=20)
+    cite_documents: Literal[True] | None = None
     prompt_cache: CacheSetting | Literal["auto", False] | None = None
     max_tool_rounds: int = Field(default=20, ge=0)
     max_reasks: int = Field(default=1, ge=0)
@@ -211,6 +215,11 @@ class ModelRequest(BaseModel):
             return [stop]
         return stop or None
 
+    @field_validator("logprobs", "cite_documents", mode="before")
+    @classmethod
+    def _off_is_unset(cls, switch: Any) -> Any:
+        return None if switch is False else switch
+
     @field_validator("prompt_cache", mode="before")
     @classmethod
     def _cache_from_bool(cls, cache: Any) -> Any:
@@ -249,6 +258,8 @@ def _read_foreign_shapes(fields: dict[str, Any]) -> tuple[dict[str, Any], list[s
 
 def _as_tools(tool: Any) -> list[Any]:
     """One dict may declare several functions, as Gemini's do."""
-    if isinstance(tool, ToolSpec) or callable(tool):
+    if isinstance(tool, type) and issubclass(tool, HostedTool):
+        raise ValueError(f"{tool.__name__} is a class. Pass {tool.__name__}(), with the brackets")
+    if isinstance(tool, ToolSpec | HostedTool) or callable(tool):
         return [tool]
     return [ToolSpec(**function) for function in functions_in(tool)]

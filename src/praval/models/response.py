@@ -9,8 +9,10 @@ from typing_extensions import TypeVar
 
 from praval.errors import PravalError
 from praval.models._pickles import with_newer_fields
+from praval.models.content import ContentPart
 from praval.models.costs import AttemptRecord, total
 from praval.models.messages import ModelMessage, ToolCall
+from praval.models.outputs import Citation, HostedCall, Logprob, UnknownContent
 from praval.models.usage import UNREPORTED, Usage
 
 FinishReason = Literal[
@@ -60,6 +62,16 @@ class ModelResponse(BaseModel, Generic[Parsed]):
     answer: in a `partial`, and when `finish_reason` is `paused`, `stopped` or `tool_calls`."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
     """The calls that wait for a result."""
+    citations: list[Citation] = Field(default_factory=list)
+    """The sources of all the run's turns. Only those of the last have offsets, which are in `content`."""
+    media: list[ContentPart] = Field(default_factory=list)
+    """The images and other media that the model made, in all the run's turns."""
+    hosted_calls: list[HostedCall] = Field(default_factory=list)
+    """What the provider did in all the run's turns, such as searches."""
+    logprobs: list[Logprob] = Field(default_factory=list, repr=False)
+    """One for each token of `content`, if they were asked for."""
+    unknown_content: list[UnknownContent] = Field(default_factory=list)
+    """What the run's replies held that Praval has no class for."""
     usage: Usage = UNREPORTED
     """The tokens of all the run's attempts."""
     finish_reason: FinishReason = "stop"

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import CacheSetting, ModelRequest, Price, ReasoningLevel
 from praval.models._validation import describe, suggest
+from praval.models.hosted_tools import HostedToolName
 
 SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed")
 PARAMETERS = (*SAMPLING, "stop", "max_output_tokens", "reasoning", "prompt_cache")
@@ -19,6 +20,9 @@ FEATURES = (
     "response_schema",
     "explicit_reasoning",
     "reasoning_budget",
+    "hosted_tools",
+    "logprobs",
+    "cite_documents",
 )
 """The words of `unsupported_combinations`. `reasoning` holds when the model will reason, asked or not."""
 
@@ -75,6 +79,12 @@ class Capabilities(BaseModel):
     """It can call tools."""
     tool_choices: OneOrMore[ToolChoiceKind] = get_args(ToolChoiceKind)
     """The values of `tool_choice` that it takes. `named` stands for the name of a tool."""
+    hosted_tools: OneOrMore[HostedToolName] = ()
+    """The tools that its provider can run for it, such as `web_search`."""
+    document_citations: bool = False
+    """It can cite attached documents, as `cite_documents` asks."""
+    logprobs: bool = False
+    """It can give the probabilities of its tokens."""
 
     structured_output: bool = False
     """It can be held to a `response_schema`."""
@@ -112,6 +122,8 @@ class Capabilities(BaseModel):
     """The MIME types that it takes, in which `*` stands for anything."""
     media_by_url: OneOrMore[Literal["image", "file", "audio"]] = ("image",)
     """The kinds of media that the provider fetches from a URL. Praval itself never does."""
+    buckets: OneOrMore[Literal["gs", "s3"]] = ()
+    """The cloud storage that the provider reads media from, by the scheme of its URLs."""
     max_media_bytes: int | None = Field(default=None, gt=0)
     """The size of the largest part that it takes."""
 

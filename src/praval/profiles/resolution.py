@@ -22,7 +22,11 @@ Row = Mapping[str, Any]
 
 _BUILT_IN_LAYERS: tuple[Layer, ...] = ("provider", "model", "endpoint", "local preset")
 # The end of a name that only picks one release of a model.
-_SNAPSHOT = re.compile(r"(-\d{4}-?\d\d-?\d\d|-\d{3}|-preview.*|:latest)$")
+_SNAPSHOT = re.compile(r"([-@]\d{4}-?\d\d-?\d\d|-\d{3}|-preview.*|:latest)$")
+_CLOUDS = ("bedrock", "bedrock-mantle", "vertex")
+"""Each serves other vendors' models, and has a data file for what differs there."""
+# As in "us.anthropic.claude-haiku-4-5-20251001-v1:0".
+_NAME_ON_AWS = re.compile(r"(?:[a-z-]+\.){1,2}(.+?)(?:-v\d+(?::\d+)?|-\d+:\d+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +133,7 @@ def resolve(target: Target, registered: Iterable[Row], declared: Row | None = No
 
     `declared` is what an adapter says of itself, and takes the place of the provider's rows.
     """
-    built_in = _matching(built_in_rows(target.table), target) if target.table else []
+    built_in = [row for table in _tables_of(target) for row in _matching(built_in_rows(table), target)]
     built_in.sort(key=lambda row: _BUILT_IN_LAYERS.index(_layer_of(row)))
 
     layers: list[tuple[Layer, Row]] = []
@@ -150,6 +154,20 @@ def resolve(target: Target, registered: Iterable[Row], declared: Row | None = No
             values[name] = row[name]
             origins[name] = origin
     return Explanation(target, Capabilities.model_validate(values), origins)
+
+
+def _tables_of(target: Target) -> list[str]:
+    tables = [target.table] if target.table else []
+    if target.like in _CLOUDS and target.like != target.table:
+        tables.append(target.like)
+    return tables
+
+
+def vendors_name(target: Target) -> str:
+    """The model's name as its maker has it, without the region, the maker and the version that AWS adds."""
+    is_on_aws = target.like in ("bedrock", "bedrock-mantle")
+    on_aws = _NAME_ON_AWS.fullmatch(target.model.rpartition("/")[2]) if is_on_aws else None
+    return on_aws[1] if on_aws else target.model
 
 
 @cache
@@ -173,7 +191,8 @@ def _layer_of(row: Row) -> Layer:
 def _matching(rows: Iterable[Row], target: Target) -> list[Row]:
     """The rows whose selectors all match the target."""
     model = target.model.lower()
-    base = model.split(":")[1] if model.startswith("ft:") else model  # A fine-tune is like its base.
+    # A fine-tune is like its base.
+    base = model.split(":")[1] if model.startswith("ft:") else vendors_name(target).lower()
     family = _SNAPSHOT.sub("", base)
     return [
         row

@@ -79,7 +79,7 @@ class Address:
 
     def url(self, path: str) -> str:
         """A `path` that begins with "^" starts above the version, where llama-server keeps /props."""
-        root = re.sub("/(v1|api)$", "", self.path) if path.startswith("^") else self.path
+        root = re.sub("/(v1|v1beta|v1alpha|api)$", "", self.path) if path.startswith("^") else self.path
         url = f"{self.origin}{root}{path.removeprefix('^')}"
         if not self._query:
             return url

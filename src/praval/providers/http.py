@@ -43,7 +43,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError
 _FAILURES = (ProviderError, TooLarge, *_MALFORMED)
 
 
-class _Encoded(NamedTuple):
+class Encoded(NamedTuple):
     """A request as it goes on the wire, at each of its attempts."""
 
     outgoing: Outgoing
@@ -101,7 +101,7 @@ class HttpAdapter(ModelAdapter):
     async def aclose(self) -> None:
         await self._clients.aclose()
 
-    def _encode(self, checked: CheckedRequest) -> _Encoded:
+    def _encode(self, checked: CheckedRequest) -> Encoded:
         try:
             outgoing = self._endpoint.codec.encode(checked, self._recipient)
         except PravalError:
@@ -111,22 +111,25 @@ class HttpAdapter(ModelAdapter):
         options = checked.request.provider_options
         return self._with_body(outgoing, options.get(self.name) if options else None)
 
-    def _encode_job(self, request: JobRequest) -> _Encoded:
+    def _encode_job(self, request: JobRequest) -> Encoded:
         return self._with_body(request.job.outgoing, request.provider_options)
 
-    def _with_body(self, outgoing: Outgoing, options: dict[str, Any] | None) -> _Encoded:
+    def _with_body(self, outgoing: Outgoing, options: dict[str, Any] | None) -> Encoded:
         credentials = self._endpoint.credentials
         # The caller's own client may bring a key that we cannot see.
         if credentials.are_missing and not self._clients.callers_own:
             raise ConfigurationError(credentials.advice)
         if outgoing.payload is None:
-            return _Encoded(outgoing, None)
-        payload = _merged(outgoing.payload, options) if options else outgoing.payload
+            return Encoded(outgoing, outgoing.body)
+        payload = outgoing.payload
+        if options:
+            payload = _merged(payload, options)
+            outgoing = replace(outgoing, payload=payload)
         try:
             body = Body.form(payload) if outgoing.form else Body.json(payload)
         except _MALFORMED as error:
             raise _unwritable(error) from None
-        return _Encoded(outgoing, body)
+        return Encoded(outgoing, body)
 
     def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
         prepared = attempt.prepared
@@ -137,7 +140,7 @@ class HttpAdapter(ModelAdapter):
         return self._converse(prepared.checked, prepared.encoded, attempt, timer)
 
     async def _converse(
-        self, checked: CheckedRequest, encoded: _Encoded, attempt: Attempt, timer: Timer
+        self, checked: CheckedRequest, encoded: Encoded, attempt: Attempt, timer: Timer
     ) -> Steps:
         endpoint = self._endpoint
         turn = attempt.turn
@@ -188,13 +191,13 @@ class HttpAdapter(ModelAdapter):
                 turn.lose_bill()
             await reply.aclose()
 
-    async def _fill_from_job(self, job: Job, encoded: _Encoded, attempt: Attempt, timer: Timer) -> Steps:
+    async def _fill_from_job(self, job: Job, encoded: Encoded, attempt: Attempt, timer: Timer) -> Steps:
         if attempt.awaits_key:
             await self._get_key(attempt, timer)
         attempt.turn.finish_job(await self._result_of(job, encoded, attempt, timer))
         yield
 
-    async def _result_of(self, job: Job, encoded: _Encoded, attempt: Attempt, timer: Timer) -> Any:
+    async def _result_of(self, job: Job, encoded: Encoded, attempt: Attempt, timer: Timer) -> Any:
         turn = attempt.turn
         reply = await self._open(encoded, attempt, timer)
         turn.reply_began(reply.headers, always_names_a_reason=False)
@@ -237,7 +240,7 @@ class HttpAdapter(ModelAdapter):
             attempt.credentials = await function.ask(timer)
         attempt.awaits_key = False
 
-    async def _open(self, encoded: _Encoded, attempt: Attempt, timer: Timer) -> HttpReply:
+    async def _open(self, encoded: Encoded, attempt: Attempt, timer: Timer) -> HttpReply:
         outgoing, body = encoded
         endpoint = self._endpoint
         use_proxy = not self._clients.callers_own

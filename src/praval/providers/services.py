@@ -10,7 +10,9 @@ from praval.wire.openai_chat.dialect import ChatDialect
 class Service(NamedTuple):
     """One provider: its protocol, its table of profiles, and where its address and key are found."""
 
-    protocol: Literal["chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat"]
+    protocol: Literal[
+        "chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat", "converse"
+    ]
     """Its name, on which profiles select with their key `endpoint`."""
     table: str
     base_url: str | None
@@ -131,6 +133,8 @@ SERVICES = {
         "https://api.together.xyz/v1", "TOGETHER_API_KEY", ChatDialect(reasoning_form="switch")
     ),
     "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY"),
+    "xai-responses": Service("responses", "hosted", "https://api.x.ai/v1", ("XAI_API_KEY",)),
+    "bedrock": Service("converse", "bedrock", None, ("AWS_BEARER_TOKEN_BEDROCK",)),
     "ollama": Service(
         "ollama_chat",
         "local",

@@ -1,8 +1,9 @@
 """What an encoder is given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from praval.models import ModelRequest
+from praval.models import HostedTool, ModelRequest
 from praval.profiles import Capabilities
 from praval.profiles.dialogue import Dialogue
 from praval.schemas.nodes import WireSchema
@@ -21,3 +22,5 @@ class CheckedRequest:
     earlier: Turn | None = None
     promised_stream: bool = False
     """The caller asked for the stream, so a whole reply in its place is a downgrade."""
+    hosted_tools: Sequence[HostedTool] = ()
+    """They have been taken out of the request's `tools`, which are functions alone."""

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from praval._json import Json
 from praval.profiles import Target
+from praval.transport.body import Body
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
 
@@ -18,6 +19,8 @@ class Recipient(NamedTuple):
     tag: str
     """The `provider` of the `ProviderState` that this destination writes, and may be sent again."""
     dialect: ChatDialect
+    provider: str = ""
+    """The built-in provider that it is, or is like."""
 
 
 def recipient_for(target: Target, dialect: ChatDialect) -> Recipient:
@@ -25,7 +28,7 @@ def recipient_for(target: Target, dialect: ChatDialect) -> Recipient:
     if target.provider == "openai-compatible":
         # One name stands for any number of vendors here, so the host tells them apart.
         tag = f"{target.provider}@{urlsplit(target.address or '').hostname}"
-    return Recipient(target.model, tag, dialect)
+    return Recipient(target.model, tag, dialect, target.like or target.provider)
 
 
 @dataclass(slots=True)
@@ -40,6 +43,8 @@ class Outgoing:
     form: bool = False
     """The payload goes as multipart form data, and not as JSON."""
     headers: Mapping[str, str] = field(default_factory=dict)
+    body: Body | None = None
+    """Sent as it is, in place of a payload."""
 
 
 class Job(NamedTuple):

@@ -9,9 +9,15 @@ from praval._json import dumps_whole, mend, whole_characters
 from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
 from praval.models import (
     AttemptRecord,
+    Citation,
+    CitationEvent,
+    ContentPart,
     DeltaEvent,
     Downgrade,
     FinishReason,
+    HostedCall,
+    HostedCallEvent,
+    MediaEvent,
     ModelEvent,
     ModelMessage,
     ModelResponse,
@@ -19,12 +25,15 @@ from praval.models import (
     ReasoningDeltaEvent,
     ToolCall,
     ToolCallDeltaEvent,
+    UnknownContent,
+    UnknownContentEvent,
     Usage,
 )
 from praval.models.bill import PLAIN, UNREADABLE
 from praval.models.messages import checksum_of
 from praval.models.usage import UNREPORTED
 from praval.profiles.dialogue import Dialogue
+from praval.wire.extras import Extras, without_offsets
 from praval.wire.finish_reasons import failure_meant_by, finish_reason_of, says_calls_follow
 from praval.wire.pieces import OpenCall, Pieces
 from praval.wire.repeated_calls import RepeatedCalls, replaces_placeholder
@@ -62,6 +71,9 @@ class Turn:
     _needs_reason: str | None = None
     """Why this turn is not whole unless it names a finish reason."""
     _taken_ids: set[str] | None = None
+    _extras: Extras | None = None
+    _measured = (0, 0)
+    """How many pieces of the text have been measured, and their characters."""
 
     def __init__(
         self,
@@ -99,6 +111,24 @@ class Turn:
         """How many pieces have arrived. A server sends at least a token in each."""
         return sum(len(pieces.parts) for pieces in (self.text, self.reasoning, *self.calls))
 
+    @property
+    def text_length(self) -> int:
+        """The characters of the text so far, which is where a citation of what comes next starts."""
+        pieces, length = self._measured
+        length += sum(map(len, self.text.parts[pieces:]))
+        self._measured = (len(self.text.parts), length)
+        return length
+
+    @property
+    def extras(self) -> Extras:
+        if self._extras is None:
+            self._extras = Extras()
+        return self._extras
+
+    @property
+    def has_extras(self) -> bool:
+        return self._extras is not None and any(self._extras.fields().values())
+
     @cached_property
     def _repeats(self) -> RepeatedCalls:
         return RepeatedCalls()
@@ -130,6 +160,8 @@ class Turn:
         self.reasoning.parts.append(str(earlier.reasoning))
         self.calls = list(earlier.calls)
         self.items = list(earlier.items)
+        if earlier.has_extras:
+            self._extras = Extras(**earlier.extras.fields())
 
     def add_text(self, piece: str) -> None:
         """This runs for every token, so its usual path must stay short."""
@@ -154,6 +186,32 @@ class Turn:
         if piece := self.reasoning.whole(piece):
             self.reasoning.parts.append(piece)
             self.events.append(ReasoningDeltaEvent(piece))
+
+    def add_citation(self, citation: Citation) -> None:
+        """Its offsets are in the turn's text. If they lie outside what has arrived, it loses them."""
+        start = citation.start
+        end = citation.end
+        if start is None or end is None or not 0 <= start <= end <= self.text_length:
+            citation = without_offsets(citation)
+        citation = Citation(**mend(dict(citation)))
+        self.extras.citations.append(citation)
+        self.events.append(CitationEvent(citation))
+
+    def add_media(self, part: ContentPart) -> None:
+        self.extras.media.append(part)
+        self.events.append(MediaEvent(part))
+
+    def add_hosted_call(self, call: HostedCall) -> None:
+        """Once for each call: when its result has come, or else when the reply has ended."""
+        call = HostedCall(**mend(dict(call)))
+        self.extras.hosted_calls.append(call)
+        self.events.append(HostedCallEvent(call))
+
+    def add_unknown(self, kind: object, data: Any) -> None:
+        """Keep content that no decoder knows. `kind` is the provider's word for it."""
+        unknown = UnknownContent(kind=mend(str(kind)), data=mend(data))
+        self.extras.unknown_content.append(unknown)
+        self.events.append(UnknownContentEvent(unknown))
 
     def open_call(self, id: str | None, name: str) -> OpenCall:
         """The id is kept unless it is missing or already used in this conversation."""
@@ -203,6 +261,7 @@ class Turn:
         """For a wrapper that has rewritten the text after streaming it. No event says so."""
         self.text = Pieces()
         self.text.parts.append(mend(text))
+        self._measured = (0, 0)
 
     def take_details(self, response: ModelResponse) -> None:
         """Take all but the output from the response of a user's adapter."""
@@ -283,7 +342,7 @@ class Turn:
             # A call with no arguments yet may have been cut after its name, unless the server counted it.
             have_begun = self.usage.complete or all(any(call.parts) for call in self.calls)
             return have_begun and all(call.closed().malformed_arguments is None for call in self.calls)
-        if self.text.parts or self.refusal:
+        if self.text.parts or self.refusal or (self._extras and self._extras.media):
             return True
         if self.think_tags and self.think_tags.never_closed:
             return True  # What was taken for reasoning will turn out to be the answer.
@@ -341,6 +400,7 @@ class Turn:
         text = str(self.text)
         reasoning = str(self.reasoning)
         refusal = mend(self.refusal) if self.refusal else None
+        extras = self._extras
         if failed:
             begun = [call.closed() for call in self.calls if any(call.parts)]
             calls = [call for call in begun if call.malformed_arguments is None]
@@ -351,9 +411,10 @@ class Turn:
             if self.items and finish in ("stop", "tool_calls"):
                 checksum = checksum_of(text, calls)
                 state = ProviderState(provider=self._tag, items=mend(self.items), checksum=checksum)
+            said = text or refusal or ""
             message = ModelMessage(
                 role="assistant",
-                content=text or refusal or "",
+                content=said if extras is None else extras.content_with(said),
                 tool_calls=calls,
                 reasoning=reasoning,
                 provider_state=state,
@@ -373,6 +434,7 @@ class Turn:
             id=self.id,
             messages=messages,
             attempts=records,
+            **({} if extras is None else extras.fields()),
         )
 
     def _finish_reason(self, *, failed: bool) -> FinishReason:
