@@ -1,7 +1,10 @@
 """Recorded provider traffic, which is kept outside the repository."""
 
+import base64
+import itertools
 import json
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -9,10 +12,16 @@ import pytest
 from tests.support.server import Response
 
 FOLDER = Path(os.environ.get("PRAVAL_TEST_WIRE") or Path(__file__).parents[3] / "shared" / "wire")
-ALL = {
-    f"{path.parent.name}/{path.stem}": json.loads(path.read_bytes())
-    for path in sorted(FOLDER.glob("*/*.json"))
-}
+
+
+def _recordings_in(folder):
+    paths = sorted(folder.glob("*/*.json"))
+    return {f"{path.parent.name}/{path.stem}": json.loads(path.read_bytes()) for path in paths}
+
+
+ALL = _recordings_in(FOLDER)
+MORE = _recordings_in(FOLDER.with_name("wire-more"))
+"""Those of hosted tools, token counts and the clouds."""
 
 PROVIDERS = {
     "openai-chat": "openai-chat",
@@ -43,4 +52,16 @@ def model_of(recording):
 def replay(recording, chunks=None):
     response = recording["response"]
     headers = {name: value for name, value in response["headers"].items() if name != "retry-after"}
-    return Response([response["body"].encode()] if chunks is None else chunks, response["status"], headers)
+    return Response([body_of(recording)] if chunks is None else chunks, response["status"], headers)
+
+
+def body_of(recording):
+    response = recording["response"]
+    return response["body"].encode() if "body" in response else base64.b64decode(response["body_base64"])
+
+
+def in_random_pieces(recording, seed):
+    body = body_of(recording)
+    rng = random.Random(seed)
+    cuts = sorted(rng.sample(range(len(body)), min(len(body), rng.choice([3, 30, 300]))))
+    return replay(recording, [body[start:end] for start, end in itertools.pairwise([0, *cuts, len(body)])])

@@ -4,14 +4,13 @@ import base64
 import hashlib
 import itertools
 import json
-import random
 import re
 
 import pytest
 
 from praval import ContentPart, ModelMessage, Retry, errors
 from tests.support.interfaces import SYNC, Interface
-from tests.support.recordings import ALL, model_of, names, needs_recordings, replay
+from tests.support.recordings import ALL, in_random_pieces, model_of, names, needs_recordings, replay
 from tests.support.server import Response
 from tests.support.speakers import say
 
@@ -71,10 +70,9 @@ def test_exchange(server, connect, name):
 
 @pytest.mark.parametrize("name", names())
 def test_exchange_in_random_pieces(server, connect, name):
-    recording, rng = ALL[name], random.Random(name)
-    body, runtime = recording["response"]["body"].encode(), connect(model_of(recording), **AS_RECORDED)
-    cuts = sorted(rng.sample(range(len(body)), min(len(body), rng.choice([3, 30, 300]))))
-    server.default = replay(recording, [body[a:b] for a, b in itertools.pairwise([0, *cuts, len(body)])])
+    recording = ALL[name]
+    runtime = connect(model_of(recording), **AS_RECORDED)
+    server.default = in_random_pieces(recording, name)
     # On trio, each HTTP chunk reaches the parser by itself.
     check(recording, lambda: Interface("trio").answer(runtime, recording["stream"]))
 
