@@ -9,8 +9,13 @@ import pytest
 import praval
 from praval import ModelRuntime, Retry
 from tests.support.interfaces import Interface
+from tests.support.no_clouds import shut_out_the_clouds
 from tests.support.server import Server
 from tests.support.speakers import MODELS
+
+
+def pytest_configure():
+    shut_out_the_clouds()
 
 
 def pytest_sessionstart():
