@@ -9,7 +9,7 @@ from praval.models import Downgrade
 from praval.providers.http_reply import HttpReply
 from praval.providers.timing import Timer
 from praval.transport.documents import DONE, CutShort, holds_error, values_in, without_padding
-from praval.transport.framing import FIELDS, Lines, ServerSentEvents
+from praval.transport.framing import FIELDS, Framing, Lines, ServerSentEvents
 from praval.wire.decoder import Decoder
 from praval.wire.stray_events import ErrorBody, unless_error
 
@@ -17,7 +17,9 @@ _TELLING_BYTES = len(b"event:")
 _LONGEST_COMMENT = 2**16
 
 
-async def open_body(reply: HttpReply, timer: Timer, asked: type[Lines] | None) -> tuple[bytes, Lines | None]:
+async def open_body(
+    reply: HttpReply, timer: Timer, asked: type[Framing] | None
+) -> tuple[bytes, Framing | None]:
     """Gives the first bytes and their framing, which is `None` for a body that must be read whole.
 
     `asked` is the framing of the stream that was asked for, if any. Content types are too often wrong to use.
@@ -67,7 +69,7 @@ def feed(events: Iterable[Any], decoder: Decoder, timer: Timer) -> bool:
 
 
 def decode_rest(
-    framing: Lines, decoder: Decoder, reply: HttpReply, timer: Timer, broke_off: ProviderError | None
+    framing: Framing, decoder: Decoder, reply: HttpReply, timer: Timer, broke_off: ProviderError | None
 ) -> None:
     """Deal with what a stream held besides events, and with an end that came too early."""
     if framing.foreign and decoder.started:

@@ -21,21 +21,42 @@ class TooLarge(Exception):
     """One event has passed `MAX_EVENT_BYTES`."""
 
 
-class Lines:
+class Damaged(Exception):
+    """A binary frame has failed a check. The message names what was sent, to follow "The server sent"."""
+
+
+class Framing:
+    """Cuts the bytes of one stream into events, wherever its chunks happen to end."""
+
+    __slots__ = ("foreign",)
+
+    def __init__(self) -> None:
+        self.foreign = bytearray()
+        """The text that was no event: often the whole of a reply that did not stream."""
+
+    def feed(self, chunk: bytes) -> Iterator[Any]:
+        """The events that `chunk`, which is not empty, completes."""
+        raise NotImplementedError
+
+    def flush(self) -> Iterator[Any]:
+        """The events that only the end of the body completes."""
+        raise NotImplementedError
+
+
+class Lines(Framing):
     """One JSON value to a line.
 
     Only CR, LF and CRLF end a line. Bytes stay bytes until then, so a character may be cut anywhere.
     """
 
-    __slots__ = ("_after_cr", "_held", "_started", "foreign")
+    __slots__ = ("_after_cr", "_held", "_started")
 
     def __init__(self) -> None:
+        super().__init__()
         self._held = bytearray()
         """The start of a line whose end has not arrived."""
         self._after_cr = False
         self._started = False
-        self.foreign = bytearray()
-        """The text that was no event: often the whole of a reply that did not stream."""
 
     def _lines(self, chunk: bytes) -> list[bytes]:
         """The lines that `chunk` completes, without their ends."""
@@ -126,7 +147,7 @@ class ServerSentEvents(Lines):
                     data = line[5:]
                     name = b""
                 else:
-                    _extend(self._more, b"\n" + line[5:], len(data))
+                    extend(self._more, b"\n" + line[5:], len(data))
             elif line.startswith(b"event:"):
                 if name and data is not None:  # Here too.
                     yield from self._event(data, name)
@@ -142,7 +163,7 @@ class ServerSentEvents(Lines):
             return field
         if field.rstrip() == b"[DONE]":
             return b"data:" + field
-        _extend(self.foreign, line + b"\n", 0)
+        extend(self.foreign, line + b"\n", 0)
         return b":"
 
     def _event(self, data: bytes, name: bytes) -> Iterator[Any]:
@@ -179,7 +200,7 @@ def _stands_alone(data: bytes) -> bool:
     return True
 
 
-def _extend(buffer: bytearray, line: bytes, besides: int) -> None:
+def extend(buffer: bytearray, line: bytes, besides: int) -> None:
     """Append within the limit. `besides` is how much of the same event is held elsewhere."""
     if besides + len(buffer) + len(line) > MAX_EVENT_BYTES:
         raise TooLarge

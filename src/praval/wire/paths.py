@@ -32,6 +32,7 @@ PROTOCOL_PATHS = {
     "generate_content": ProtocolPaths("/models/.*", own_parameters=("alt",)),
     "cohere_chat": ProtocolPaths(),
     "ollama_chat": ProtocolPaths(None, ("/api/(chat|generate|embed|embeddings|tags)$",), fixed_root="/api"),
+    "converse": ProtocolPaths("/model/.*", ("/model/.+/(converse|converse-stream|invoke)$",)),
 }
 
 PROVIDERS_BY_OPERATION = {

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from praval.transport.framing import Lines, ServerSentEvents
+from praval.transport.event_stream import EventStream
+from praval.transport.framing import Framing, Lines, ServerSentEvents
 from praval.wire.anthropic import reply as anthropic_reply
 from praval.wire.anthropic import request as anthropic_request
+from praval.wire.bedrock import reply as bedrock_reply
+from praval.wire.bedrock import request as bedrock_request
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
 from praval.wire.cohere import reply as cohere_reply
@@ -25,7 +28,7 @@ class Codec(NamedTuple):
     """How one protocol writes a request, cuts a streamed reply into events, and reads those."""
 
     encode: Callable[[CheckedRequest, Recipient], Outgoing]
-    Framing: type[Lines]
+    Framing: type[Framing]
     Decoder: type[Decoder]
 
 
@@ -36,5 +39,6 @@ CODECS = {
     "generate_content": Codec(gemini_request.encode, ServerSentEvents, gemini_reply.GeminiDecoder),
     "cohere_chat": Codec(cohere_request.encode, ServerSentEvents, cohere_reply.CohereDecoder),
     "ollama_chat": Codec(ollama_request.encode, Lines, ollama_reply.OllamaDecoder),
+    "converse": Codec(bedrock_request.encode, EventStream, bedrock_reply.ConverseDecoder),
 }
 """By the name that a profile gives as its `endpoint`."""
