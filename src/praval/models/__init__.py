@@ -53,6 +53,7 @@ from praval.models.response import (
 from praval.models.settings import Breaker, Budget, Limits, Retry, Telemetry, Timeouts
 from praval.models.spending import Spending
 from praval.models.step import Step
+from praval.models.token_count import TokenCount
 from praval.models.usage import Usage
 
 __all__ = [
@@ -114,6 +115,7 @@ __all__ = [
     "Telemetry",
     "TextAdapter",
     "Timeouts",
+    "TokenCount",
     "ToolCall",
     "ToolCallDeltaEvent",
     "ToolCallEvent",

@@ -21,6 +21,7 @@ MediaSource = bytes | bytearray | memoryview | os.PathLike[str] | str
 """Bytes, a `pathlib.Path`, or a string that is a URL or a data URL. A string is never a path."""
 
 MEDIA_TYPES = ("image", "file", "audio")
+_BUCKET_SCHEMES = ("gs", "s3")
 OUTPUT_TYPES = ("citation", "hosted_call", "logprobs", "unknown_content")
 """Only an assistant's message has these. Each holds its value in the field of the same name."""
 
@@ -65,6 +66,11 @@ class ContentPart(BaseModel):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(with_newer_fields(self, state))
+
+    @property
+    def bucket_scheme(self) -> str | None:
+        """`"gs"` or `"s3"`, for media that lies in cloud storage."""
+        return _bucket_scheme(self.url)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -230,7 +236,7 @@ def _settle_source(fields: dict[str, Any]) -> None:
     if len(sources) != 1 or fields.get("text") is not None:
         raise ValueError(f"a part of type {fields['type']!r} needs either `data` or `url`, and no `text`")
     if sources == ["file_id"]:
-        if not fields.get("held_by"):
+        if not (fields["file_id"] and fields.get("held_by")):
             raise ValueError("a `file_id` needs `held_by`; use the part that `upload` gave")
     elif sources == ["data"]:
         fields["data"] = _as_bytes(fields["data"])
@@ -238,13 +244,22 @@ def _settle_source(fields: dict[str, Any]) -> None:
         raise ValueError(f"give bytes, a Path or a URL, not {type(url).__name__}")
     elif url[:5].lower() == "data:":
         _unpack_data_url(fields, url)
+    elif scheme := _bucket_scheme(url):
+        bucket, _, name = url.partition("://")[2].partition("/")
+        if not (bucket and name) or name.endswith("/"):
+            raise ValueError(f"the URL must name one object, as in {scheme}://bucket/report.pdf")
     else:
         address = urlsplit(url)
-        if address.scheme not in ("http", "https", "gs", "s3") or not address.netloc:
+        if address.scheme not in ("http", "https") or not address.netloc:
             raise ValueError(
                 "a string must be an http(s), gs or s3 URL or a data URL, and is never read as a path; "
                 "for a local file pass pathlib.Path(...)"
             )
+
+
+def _bucket_scheme(url: str | None) -> str | None:
+    scheme, is_url, _ = (url or "").partition("://")
+    return scheme if is_url and scheme in _BUCKET_SCHEMES else None
 
 
 def _unpack_data_url(fields: dict[str, Any], url: str) -> None:
@@ -280,11 +295,14 @@ def _settle_type(fields: dict[str, Any]) -> None:
         raise ValueError(f"the data is {found}, not {declared}; correct `mime_type` or leave it out")
 
     # Content outranks the name, since files are often saved under the wrong extension.
-    name = str(fields.get("filename") or urlsplit(fields.get("url") or "").path)
-    mime_type = declared or found or type_from_name(name, kind)
+    url = fields.get("url") or ""
+    is_in_a_bucket = _bucket_scheme(url) is not None
+    path = url if is_in_a_bucket else urlsplit(url).path  # An object's name may hold "?" and "#".
+    mime_type = declared or found or type_from_name(str(fields.get("filename") or path), kind)
     fields["mime_type"] = mime_type
+    needs_a_type = bool(data) or is_in_a_bucket  # A web server tells the type itself, and a bucket does not.
     if mime_type is None:
-        if data:
+        if needs_a_type:
             raise ValueError(f"cannot tell what kind of {kind} this is; pass `mime_type`")
         return
 
@@ -293,6 +311,6 @@ def _settle_type(fields: dict[str, Any]) -> None:
         if family in ("image", "audio"):
             fields["type"] = family
     elif family != kind:
-        if data or declared:
+        if needs_a_type or declared:
             raise ValueError(f"{mime_type} is not {kind}; use ContentPart.file or correct `mime_type`")
         fields["mime_type"] = None  # The URL of an image may well end in .php.

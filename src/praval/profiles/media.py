@@ -1,19 +1,45 @@
 """Which media a model can be shown, and what it is told in place of the rest."""
 
+import hashlib
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
 from praval.errors import InvalidRequestError
 from praval.models import ContentPart, ModelMessage
+from praval.models.content import MEDIA_TYPES
 from praval.profiles.findings import lacking
-from praval.profiles.resolution import Explanation
+from praval.profiles.resolution import Explanation, Target
+
+_PLAIN_ROOT = r"(/v\d\w*)?"
+
+
+def holder_of(target: Target) -> str:
+    """The `held_by` of what is uploaded there, such as `openai@api.openai.com`. No model is part of it."""
+    if target.address is None:
+        return target.provider
+    address = urlsplit(target.address)
+    holder = f"{target.table}@{address.netloc}"
+    if re.fullmatch(_PLAIN_ROOT, address.path):
+        return holder
+    # A gateway's path may choose an account, and may be a secret.
+    return f"{holder}/{hashlib.sha256(address.path.encode()).hexdigest()[:12]}"
 
 
 def media_problems(part: ContentPart, profile: Explanation) -> Iterator[str]:
     """Why a model that takes this kind of media cannot take this part."""
     capabilities = profile.capabilities
     model = profile.target
-    if part.url and part.type not in capabilities.media_by_url:
+    if part.file_id:
+        yield from _upload_problems(part, model)
+    elif scheme := part.bucket_scheme:
+        if scheme not in capabilities.buckets:
+            yield (
+                f"{model} reads nothing from {scheme}://, and Praval never downloads it; "
+                "pass bytes or a Path, or choose a model whose `buckets` has that scheme."
+            )
+    elif part.url and part.type not in capabilities.media_by_url:
         yield f"{model} takes no {part.type} by URL, and Praval never downloads one; pass bytes or a Path."
     elif part.url and model.endpoint == "messages" and is_text_file(part):
         yield f"{model} takes no {part.mime_type} by URL; pass bytes or a Path."
@@ -25,6 +51,16 @@ def media_problems(part: ContentPart, profile: Explanation) -> Iterator[str]:
         yield f"it has {len(part.data):,} bytes and {model} takes at most {limit:,}; shrink or split it."
 
 
+def _upload_problems(part: ContentPart, model: Target) -> Iterator[str]:
+    if part.held_by != holder_of(model):
+        yield (
+            f"it was uploaded to {part.held_by!r}, and its id is not sent to {model} at "
+            f"{holder_of(model)!r}; upload the file there too, or pass bytes or a Path."
+        )
+    elif model.endpoint == "chat" and part.type != "file":
+        yield f"{model} takes no {part.type} by its id; use the 'openai:' provider, or pass bytes or a Path."
+
+
 def user_media_problems(messages: list[ModelMessage], profile: Explanation) -> list[str]:
     """Why the model cannot be shown what the user has attached."""
     problems = []
@@ -32,7 +68,7 @@ def user_media_problems(messages: list[ModelMessage], profile: Explanation) -> l
         if message.role != "user" or isinstance(message.content, str):
             continue
         for position, part in enumerate(message.content):
-            if part.type == "text":
+            if part.type not in MEDIA_TYPES:
                 continue
             where = f"messages[{index}].content[{position}]"
             capability = f"{part.type}_input"

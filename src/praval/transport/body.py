@@ -2,17 +2,22 @@
 
 import base64
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from praval._json import dumps, loads
+from praval.transport.disk import Extent
 
 _SLICE = 3 * 2**16  # A multiple of 3, so that the base64 of slices can be joined.
 _SMALL_BODY = 2**18
 """Up to this size a body is joined and sent in one write. Larger copies make the allocator map new pages."""
 _SMALL_MEDIA = 2**19
 """Up to this size, media that is sent again is held as base64. Larger media is never held twice."""
+_READ_AT_ONCE = 2**20
+"""Of a file. Each read is a trip to a thread, so it is larger than a slice."""
+_ESCAPES_IN_A_HEADER = {code: f"%{code:02X}" for code in (*range(32), 127, ord('"'), ord("\\"))}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -21,7 +26,7 @@ class Upload:
 
     filename: str
     mime_type: str
-    data: bytes
+    data: bytes | Extent
 
 
 class Base64:
@@ -126,11 +131,11 @@ class Body:
     def json(cls, payload: Any) -> Self:
         return cls(_json_pieces(payload), "application/json")
 
-    @classmethod
-    def form(cls, fields: Mapping[str, Any]) -> Self:
-        """Multipart form data. Field names and file names are ours, never a user's."""
+    @staticmethod
+    def form(fields: Mapping[str, Any]) -> "Body":
+        """Multipart form data."""
         boundary = os.urandom(16).hex()
-        pieces: list[Piece] = []
+        pieces: list[bytes | Extent] = []
         for name, value in fields.items():
             if isinstance(value, list):
                 for item in value:
@@ -138,19 +143,42 @@ class Body:
             else:
                 pieces += _form_field(name, value, boundary)
         pieces.append(f"--{boundary}--\r\n".encode())
-        return cls(pieces, f"multipart/form-data; boundary={boundary}")
+        content_type = f"multipart/form-data; boundary={boundary}"
+        in_memory: list[Piece] = [piece for piece in pieces if isinstance(piece, bytes)]
+        if len(in_memory) < len(pieces):
+            return BodyFromDisk(pieces, content_type)
+        return Body(in_memory, content_type)
 
     def slices(self) -> Iterator[bytes]:
         return _slices(self._pieces)
 
-    def __aiter__(self) -> "_Slices":
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return _Slices(self.slices())
 
 
-def _form_field(name: str, value: Any, boundary: str) -> list[bytes]:
+class BodyFromDisk(Body):
+    """Its files are read as it is sent, each time. `slices` is for a record of it, and leaves them out."""
+
+    __slots__ = ("_sent",)
+
+    def __init__(self, pieces: list[bytes | Extent], content_type: str) -> None:
+        shown: list[Piece] = [
+            piece if isinstance(piece, bytes) else b"[%d bytes of a file]" % len(piece) for piece in pieces
+        ]
+        super().__init__(shown, content_type)
+        self._sent = pieces
+        self.size = sum(map(len, pieces))
+        self.whole = None
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return _Reads(self._sent)
+
+
+def _form_field(name: str, value: Any, boundary: str) -> list[bytes | Extent]:
     head = f"--{boundary}\r\nContent-Disposition: form-data; name={dumps(name).decode()}"
     if isinstance(value, Upload):
-        head += f'; filename="{value.filename}"\r\nContent-Type: {value.mime_type}'
+        filename = value.filename.translate(_ESCAPES_IN_A_HEADER)
+        head += f'; filename="{filename}"\r\nContent-Type: {value.mime_type}'
         data = value.data
     elif isinstance(value, str):
         data = value.encode(errors="replace")
@@ -195,3 +223,21 @@ class _Slices:
         for data in self._slices:
             return data
         raise StopAsyncIteration
+
+
+class _Reads:
+    """As `_Slices`, for pieces of which some are on disk."""
+
+    def __init__(self, pieces: list[bytes | Extent]) -> None:
+        self._waiting: deque[bytes | Extent] = deque()
+        for piece in pieces:
+            self._waiting += [piece] if isinstance(piece, bytes) else piece.cut(_READ_AT_ONCE)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._waiting:
+            raise StopAsyncIteration
+        piece = self._waiting.popleft()
+        return piece if isinstance(piece, bytes) else await piece.read()

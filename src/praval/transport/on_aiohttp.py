@@ -15,6 +15,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from praval._concurrency import HangUp
+from praval.errors import InvalidRequestError
 from praval.transport.compression import decompressed
 from praval.transport.exchange import (
     IDLE_CONNECTION_SECONDS,
@@ -255,6 +256,8 @@ class _Socket(socket.socket):
 
 
 def _failure_to_send(error: Exception, grant: _Grant) -> Exception:
+    if isinstance(error.__cause__, InvalidRequestError):
+        return InvalidRequestError(error.__cause__.problems)  # The body's file could not be read.
     complaint = error.message if isinstance(error, aiohttp.ClientResponseError) else ""
     if any(words in complaint for words in _HEADER_COMPLAINTS):
         return UnreadableReply.for_its_headers()

@@ -45,6 +45,8 @@ class Outgoing:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Body | None = None
     """Sent as it is, in place of a payload."""
+    method: str | None = None
+    """For a request that is neither a GET nor a POST."""
 
 
 class Job(NamedTuple):
