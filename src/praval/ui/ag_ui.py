@@ -9,9 +9,10 @@ from praval.models import ContentPart
 from praval.models.response import FinishReason
 from praval.ui.chat_app import KEEP_ALIVE, MAX_BODY_BYTES, ChatApp, FrontEnd, Identify
 from praval.ui.chats import Chat, Watch
+from praval.ui.outputs import OUTPUT_KINDS, base64_of
 from praval.ui.refusals import ShownFailure
 from praval.ui.relay import TextKind
-from praval.ui.shown import Disclosure, ShownCall, ShownStep, ShownTurn, base64_of
+from praval.ui.shown import Disclosure, ShownCall, ShownStep, ShownTurn, parts_of
 from praval.ui.submissions import (
     MOST_DECISIONS,
     MOST_PARTS,
@@ -56,7 +57,7 @@ def app(
         identify: A function, sync or async, from Starlette's request to a `Visitor`, or to `None` for 401.
         path: Where runs are posted. `{path}/{threadId}` gives a thread's messages, and
             `{path}/{threadId}/cancel` ends its turn.
-        tool_results: Whether the browser sees the text of results and of tools' errors.
+        tool_results: Whether the browser sees the text of results and of tools' errors, and sources' quotes.
         reasoning: Whether it sees the model's reasoning.
         tool_progress: Whether it sees what tools give to `context.progress`.
         max_body_bytes: A larger request is refused.
@@ -78,6 +79,7 @@ def app(
         writer_for=_AgUiWriter,
         messages_of=_messages_of,
         has_stream_route=False,
+        echoes_media=False,
         stream_headers={},
         closing=b"",
     )
@@ -171,16 +173,26 @@ def _messages_of(turn: ShownTurn) -> list[Json]:
     messages: list[Json] = []
     if turn.question is not None:
         content = turn.question.content
-        shown = content if isinstance(content, str) else list(map(_user_part, content))
+        shown = content if isinstance(content, str) else list(map(_user_part, parts_of(turn.question)))
         messages.append({"id": turn.id, "role": "user", "content": shown})
     for step in turn.steps:
         if step.reasoning:
             messages.append(_reasoning_message(turn, step))
-        if step.text or step.calls:
-            messages.append(_assistant_message(turn, step))
+        reply = [_assistant_message(turn, step)] if step.text or step.calls else []
         ended = [call for call in step.calls if call.result is not None]
-        messages += [{"id": _result_id(turn, call), **_result_fields(call)} for call in ended]
+        reply += [{"id": _result_id(turn, call), **_result_fields(call)} for call in ended]
+        activities = [{"id": id, "role": "activity", **fields} for id, fields in _activities(turn, step)]
+        # As in a stream, where text comes before the activities, and a client keeps results by their calls.
+        messages += reply + activities if step.text else activities + reply
     return messages
+
+
+def _activities(turn: ShownTurn, step: ShownStep) -> list[tuple[str, Json]]:
+    """A client neither runs an activity, as it might a tool call, nor sends it back."""
+    return [
+        (f"{turn.id}:output:{step.number}:{place}", {"activityType": output.kind, "content": output.fields})
+        for place, output in enumerate(step.outputs, 1)
+    ]
 
 
 def _user_part(part: ContentPart) -> Json:
@@ -263,7 +275,9 @@ class _AgUiWriter:
         # A client keeps all its reasoning unless a snapshot has some, so an empty message clears it.
         if self._client_has_reasoning and not any(message["role"] == "reasoning" for message in messages):
             messages.append(_reasoning_message(turn, next_step))
-        return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
+        # Without this, a client would keep void activities, or drop those of the page's own.
+        metadata = {"@ag-ui/client": {"authoritativeActivityTypes": OUTPUT_KINDS}}
+        return {"type": "MESSAGES_SNAPSHOT", "messages": messages, "metadata": metadata}
 
     def step_began(self, turn: ShownTurn) -> list[Json]:
         return []
@@ -292,6 +306,10 @@ class _AgUiWriter:
         self._open_text = None
         types = ["TEXT_MESSAGE_END"] if kind == "text" else ["REASONING_MESSAGE_END", "REASONING_END"]
         return [{"type": type, "messageId": message_id} for type in types]
+
+    def outputs_came(self, turn: ShownTurn) -> list[Json]:
+        activities = _activities(turn, turn.steps[-1])
+        return [{"type": "ACTIVITY_SNAPSHOT", "messageId": id, **fields} for id, fields in activities]
 
     def call_made(self, turn: ShownTurn, call: ShownCall) -> list[Json]:
         parent = _message_id(turn, turn.steps[-1])

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
@@ -17,12 +18,13 @@ from starlette.routing import Route
 from praval._json import Json, dumps
 from praval.agent import Agent
 from praval.errors import ConfigurationError, StoreError
+from praval.ui.bodies import read_body, require_json, require_within
 from praval.ui.chats import Chat, Watch
 from praval.ui.refusals import RequestRefused
 from praval.ui.relay import TurnRelay, TurnWriter
 from praval.ui.shown import Disclosure, ShownTurn
 from praval.ui.sse import ServerEvents
-from praval.ui.submissions import Submission, checked_id, read_body, require_json
+from praval.ui.submissions import Submission, checked_id
 from praval.ui.visitors import Visitor, stored_name
 from praval.workers import Worker
 
@@ -45,6 +47,8 @@ class FrontEnd(NamedTuple):
     """It also gets the body of the request, which is empty for a GET."""
     messages_of: Callable[[ShownTurn], list[Json]]
     has_stream_route: bool
+    echoes_media: bool
+    """Whether the client posts generated media back with each request."""
     stream_headers: Mapping[str, str]
     closing: bytes
 
@@ -154,12 +158,20 @@ class ChatApp(Starlette):
 
     async def _post(self, request: Request) -> Response:
         visitor = await self._visitor_of(request)
-        body = await read_body(request, self._max_body_bytes)
+        echoed_bytes = partial(self._media_bytes_in, visitor) if self._front_end.echoes_media else None
+        body = await read_body(request, self._max_body_bytes, echoed_bytes)
         submission = self._front_end.read(body)
+        if submission.question is not None:
+            require_within(submission.question, self._max_body_bytes)
         chat = self._chat(visitor, submission.chat_id)
         async with self._alone_in(chat):
             watch = await chat.submit(submission)
         return self._stream(chat, watch, body)
+
+    async def _media_bytes_in(self, visitor: Visitor, chat_id: str) -> int:
+        turns = await self._chat(visitor, chat_id).history()
+        outputs = [output for turn in turns for step in turn.steps for output in step.outputs]
+        return sum(len(output.fields["url"]) for output in outputs if output.kind == "media")
 
     async def _history(self, request: Request) -> Response:
         chat = await self._chat_in_path(request)

@@ -11,6 +11,7 @@ from praval.errors import PravalError, StoreError
 from praval.models import Intervention, ModelEvent, ModelMessage, ToolCall
 from praval.models.response import FinishReason
 from praval.ui.chats import Chat, Watch
+from praval.ui.outputs import outputs_of
 from praval.ui.refusals import ShownFailure, shown_failure
 from praval.ui.shown import (
     UNFINISHED,
@@ -21,6 +22,7 @@ from praval.ui.shown import (
     ended_calls_in,
     tells_of_a_decision,
 )
+from praval.wire.extras import Extras
 
 log = logging.getLogger("praval")
 
@@ -40,6 +42,9 @@ class TurnWriter(Protocol):
     def text_came(self, turn: ShownTurn, kind: TextKind, delta: str) -> list[Json]: ...
 
     def text_ended(self) -> list[Json]: ...
+
+    def outputs_came(self, turn: ShownTurn) -> list[Json]:
+        """The last step has got all its `outputs`."""
 
     async def step_withdrawn(self, turn: ShownTurn) -> list[Json]:
         """The last step is empty again, and the next reply goes into it."""
@@ -77,6 +82,8 @@ class TurnRelay:
         self._has_latest_reply = False
         """Whether the last step is the model's latest reply. A reply that shows nothing has no step."""
         self._inner_calls: set[str] = set()
+        self._extras = Extras()
+        """Those of the latest reply. They wait for its end, since a source comes with all its citations."""
         self._note_decisions(watch.run)
 
     async def run(self, send: Callable[[list[Json]], Awaitable[None]]) -> None:
@@ -115,6 +122,14 @@ class TurnRelay:
             self._add_text("reasoning", event.delta)
         elif event.type == "reasoning_delta":
             self._has_latest_reply = self._step_is_open
+        elif event.type == "hosted_call":
+            self._extras.hosted_calls.append(event.hosted_call)
+        elif event.type == "media":
+            self._extras.media.append(event.media)
+        elif event.type == "citation":
+            self._extras.citations.append(event.citation)
+        elif event.type == "unknown_content":
+            self._extras.unknown_content.append(event.unknown_content)
         elif event.type == "tool_call":
             await self._add_call(event.tool_call)
         elif event.type == "usage":
@@ -167,7 +182,19 @@ class TurnRelay:
         pieces.append(delta)
         self._write(self._writer.text_came(self._turn, kind, delta))
 
+    def _show_outputs(self) -> None:
+        extras = self._extras
+        if extras == Extras():
+            return
+        self._extras = Extras()
+        self._open_step()
+        step = self._turn.steps[-1]
+        step.outputs = outputs_of(extras, "".join(step.text), with_results=self._chat.disclosure.tool_results)
+        self._write(self._writer.text_ended())
+        self._write(self._writer.outputs_came(self._turn))
+
     async def _add_call(self, made: ToolCall) -> None:
+        self._show_outputs()
         self._open_step()
         call = self._turn.add_call(made.id, made)
         self._write(self._writer.text_ended())
@@ -175,6 +202,7 @@ class TurnRelay:
         await self._show_decision(call, self._approvals.get(call.id))
 
     async def _end_reply(self) -> None:
+        self._show_outputs()
         self._write(self._writer.text_ended())
         self._has_latest_reply = self._step_is_open
         steps = self._turn.steps
@@ -185,6 +213,7 @@ class TurnRelay:
             await self._catch_up()
 
     async def _withdraw(self) -> None:
+        self._extras = Extras()
         if not self._has_latest_reply:
             return
         step = self._turn.steps[-1]
@@ -192,6 +221,7 @@ class TurnRelay:
             del self._turn.calls[call.id]
         step.reasoning.clear()
         step.text.clear()
+        step.outputs.clear()
         step.calls.clear()
         self._step_is_open = True
         self._write(self._writer.text_ended())

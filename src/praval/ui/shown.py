@@ -4,7 +4,6 @@ A turn is a user's message and its answer. An answer has a step for each reply o
 anything. What the visitor may not see is left out here, so that no protocol can let it through.
 """
 
-import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,6 +13,7 @@ from praval._json import Json
 from praval.durable import RunExport
 from praval.models import ContentPart, Intervention, ModelMessage, ToolCall
 from praval.run.state import RUN_STOPPED
+from praval.ui.outputs import DID_NOT_SUCCEED, ShownOutput, is_in_reach, outputs_of
 from praval.ui.visitors import Visitor
 
 TurnStatus = Literal["running", "paused", "finished", "cancelled", "failed"]
@@ -44,8 +44,7 @@ class ShownResult(NamedTuple):
 
 
 UNFINISHED = ShownResult("failed", "The turn ended before this call did.")
-# It must be true of a call that never ran, too.
-_UNSUCCESSFUL = ShownResult("failed", "The call did not succeed.")
+_UNSUCCESSFUL = ShownResult("failed", DID_NOT_SUCCEED)
 
 
 @dataclass
@@ -74,11 +73,13 @@ class ShownStep:
     number: int
     reasoning: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
+    outputs: list[ShownOutput] = field(default_factory=list)
+    """Hosted calls are among these, and never among `calls`, so nothing can wait for or decide one."""
     calls: list[ShownCall] = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.reasoning or self.text or self.calls)
+        return not (self.reasoning or self.text or self.outputs or self.calls)
 
 
 @dataclass
@@ -150,9 +151,11 @@ class Disclosure:
 
     def _add_reply(self, turn: ShownTurn, reply: ModelMessage, approvals: dict[str, ShownApproval]) -> None:
         reasoning = reply.reasoning if self.reasoning else ""
-        if not (reasoning or reply.text or reply.tool_calls):
+        outputs = outputs_of(reply, reply.text, with_results=self.tool_results)
+        if not (reasoning or reply.text or outputs or reply.tool_calls):
             return
         step = turn.add_step()
+        step.outputs = outputs
         if reasoning:
             step.reasoning.append(reasoning)
         if reply.text:
@@ -197,10 +200,11 @@ def ended_calls_in(run: RunExport) -> set[str]:
 
 
 def parts_of(message: ModelMessage) -> list[ContentPart]:
+    """Those of a user's message. Media that a browser cannot fetch is only named."""
     if isinstance(message.content, str):
         return [ContentPart.from_text(message.content)]
-    return message.content
+    return [part if part.type == "text" or is_in_reach(part) else _named(part) for part in message.content]
 
 
-def base64_of(part: ContentPart) -> str:
-    return base64.b64encode(part.data or b"").decode()
+def _named(media: ContentPart) -> ContentPart:
+    return ContentPart.from_text(f"({media.filename or media.type})")

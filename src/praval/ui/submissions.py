@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from starlette.requests import ClientDisconnect, Request
-
-from praval._json import MAX_DEPTH, Json, loads, whole_characters
+from praval._json import whole_characters
 from praval.errors import InvalidRequestError
 from praval.models import ContentPart, ModelMessage
 from praval.ui.refusals import RequestRefused
@@ -53,41 +51,6 @@ class Submission:
     """The interventions that it shows as waiting. It must be told how those end."""
     adds_to_its_answer: bool = False
     """The browser puts what comes into the answer that has the verdicts, so no other turn will do."""
-
-
-def require_json(request: Request) -> None:
-    """A form on another site cannot send this type, so a cookie alone starts and cancels nothing."""
-    media_type = request.headers.get("content-type", "").partition(";")[0]
-    if media_type.strip().lower() != "application/json":
-        raise RequestRefused("not_json", "Send the request with Content-Type: application/json.")
-
-
-async def read_body(request: Request, max_bytes: int) -> Json:
-    require_json(request)
-    data = await _limited_bytes(request, max_bytes)
-    try:
-        body = loads(data)
-    except ValueError:
-        raise malformed(f"The body must be JSON with at most {MAX_DEPTH} levels of nesting.") from None
-    if not isinstance(body, dict):
-        raise malformed("The body must be a JSON object.")
-    return body
-
-
-async def _limited_bytes(request: Request, max_bytes: int) -> bytes:
-    too_large = RequestRefused("too_large", f"The request is over the limit of {max_bytes:,} bytes.")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and float(declared) > max_bytes:
-        raise too_large
-    data = bytearray()
-    try:
-        async for chunk in request.stream():
-            data += chunk
-            if len(data) > max_bytes:
-                raise too_large
-    except ClientDisconnect:
-        raise malformed("The body ended early.") from None
-    return bytes(data)
 
 
 def malformed(message: str) -> RequestRefused:

@@ -8,6 +8,7 @@ from praval.models import ContentPart
 from praval.models.response import FinishReason
 from praval.ui.chat_app import KEEP_ALIVE, MAX_BODY_BYTES, ChatApp, FrontEnd, Identify
 from praval.ui.chats import Watch
+from praval.ui.outputs import file_fields
 from praval.ui.refusals import ShownFailure
 from praval.ui.relay import TextKind
 from praval.ui.shown import (
@@ -16,7 +17,6 @@ from praval.ui.shown import (
     ShownCall,
     ShownStep,
     ShownTurn,
-    base64_of,
     parts_of,
     shown_id_of,
 )
@@ -34,6 +34,7 @@ from praval.ui.submissions import (
     text_part,
     verdict_of,
 )
+from praval.ui.vercel_outputs import output_chunks, output_parts
 from praval.workers import Worker
 
 __all__ = ["app"]
@@ -66,7 +67,7 @@ def app(
         identify: A function, sync or async, from Starlette's request to a `Visitor`, or to `None` for 401.
         path: Where messages are posted. `{path}/{id}` gives a chat's messages, `{path}/{id}/stream`
             rejoins its turn, and `{path}/{id}/cancel` ends that.
-        tool_results: Whether the browser sees the text of results and of tools' errors.
+        tool_results: Whether the browser sees the text of results and of tools' errors, and sources' quotes.
         reasoning: Whether it sees the model's reasoning.
         tool_progress: Whether it sees what tools give to `context.progress`.
         max_body_bytes: A larger request is refused.
@@ -88,6 +89,7 @@ def app(
         writer_for=lambda chat, watch, body: _ChunkWriter(watch),
         messages_of=_messages_of,
         has_stream_route=True,
+        echoes_media=True,
         stream_headers={"x-vercel-ai-ui-message-stream": "v1"},
         closing=b"data: [DONE]\n\n",
     )
@@ -176,11 +178,7 @@ def _messages_of(turn: ShownTurn) -> list[Json]:
 def _user_part(part: ContentPart) -> Json:
     if part.text is not None:
         return {"type": "text", "text": part.text}
-    url = part.url or f"data:{part.mime_type};base64,{base64_of(part)}"
-    file = {"type": "file", "mediaType": part.mime_type or "application/octet-stream", "url": url}
-    if part.filename is not None:
-        file["filename"] = part.filename
-    return file
+    return {"type": "file", **file_fields(part)}
 
 
 def _step_parts(step: ShownStep) -> list[Json]:
@@ -190,7 +188,7 @@ def _step_parts(step: ShownStep) -> list[Json]:
         parts.append({"type": "reasoning", "id": _text_id(step, "reasoning"), "text": text, "state": "done"})
     if step.text:
         parts.append({"type": "text", "text": "".join(step.text), "state": "done"})
-    return parts + [_tool_part(call) for call in step.calls]
+    return parts + output_parts(step) + [_tool_part(call) for call in step.calls]
 
 
 def _tool_part(call: ShownCall) -> Json:
@@ -266,6 +264,9 @@ class _ChunkWriter:
         kind, text_id = self._open_text
         self._open_text = None
         return [{"type": f"{kind}-end", "id": text_id}]
+
+    def outputs_came(self, turn: ShownTurn) -> list[Json]:
+        return output_chunks(turn.steps[-1])
 
     async def step_withdrawn(self, turn: ShownTurn) -> list[Json]:
         return [{"type": "reset-step"}]
