@@ -3,15 +3,27 @@
 import asyncio
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 import click
 
 from praval import ModelMessage, ModelRuntime
-from praval.cli.options import attachment, model_options, runtime_from, with_attachments
+from praval.cli.footnotes import Footnotes
+from praval.cli.media import prepare_folder
+from praval.cli.options import (
+    attachment,
+    media_dir_option,
+    model_options,
+    runtime_from,
+    search_option,
+    web_search_on,
+    with_attachments,
+)
 from praval.cli.terminal import AnswerWriter, json_line, note, write
 from praval.models import ModelEvent
 from praval.models.content import MAX_PART_BYTES
+from praval.runtime.stream import EventStream
 
 _SECONDS_BEFORE_REMINDER = 2
 
@@ -21,6 +33,8 @@ _SECONDS_BEFORE_REMINDER = 2
 @model_options
 @click.option("-s", "--system", help="A system message.")
 @click.option("-a", "--attach", multiple=True, metavar="FILE", help="An image, document or audio file.")
+@search_option
+@media_dir_option
 @click.option("--temperature", type=float)
 @click.option("--max-output-tokens", type=int)
 @click.option("--json", "as_json", is_flag=True, help="Print one event to a line.")
@@ -28,6 +42,8 @@ def command(
     prompt: tuple[str, ...],
     system: str | None,
     attach: tuple[str, ...],
+    search: bool,
+    media_dir: Path | None,
     temperature: float | None,
     max_output_tokens: int | None,
     as_json: bool,
@@ -42,8 +58,13 @@ def command(
     if system:
         messages.append(ModelMessage(role="system", content=system))
     messages.append(ModelMessage(role="user", content=with_attachments(text, map(attachment, attach))))
-    settings = {"temperature": temperature, "max_output_tokens": max_output_tokens}
-    asyncio.run(_answer(runtime_from(**model), messages, settings, as_json))
+    runtime = runtime_from(**model)
+    settings: dict[str, Any] = {"temperature": temperature, "max_output_tokens": max_output_tokens}
+    if search:
+        settings["tools"] = [web_search_on(runtime)]
+    if media_dir:
+        prepare_folder(media_dir)
+    asyncio.run(_answer(runtime, messages, settings, as_json, media_dir))
 
 
 def _piped_input() -> str:
@@ -65,8 +86,11 @@ def _piped_input() -> str:
         raise click.ClickException("Standard input is not UTF-8 text. Convert it, or use --attach.") from None
 
 
-async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings: Any, as_json: bool) -> None:
+async def _answer(
+    runtime: ModelRuntime, messages: list[ModelMessage], settings: Any, as_json: bool, media_dir: Path | None
+) -> None:
     answer = AnswerWriter()
+    footnotes = Footnotes(media_dir or Path())
     try:
         async with runtime, runtime.astream(messages, **settings) as stream:
             # Events that arrived together are written together, which saves a system call for each token.
@@ -75,15 +99,32 @@ async def _answer(runtime: ModelRuntime, messages: list[ModelMessage], settings:
                     write("".join(map(json_line, events)))
                 else:
                     answer.write("".join(event.delta for event in events if event.type == "delta"))
-                    _note_changes(events)
-            stream.driver.whole_text()  # This raises if the answer was cut or refused.
+                # JSON has all of it already, so there files are made only on request.
+                if media_dir or not as_json:
+                    _take_note_of(events, footnotes)
+            if stream.partial.media and not stream.partial.content.strip() and not as_json:
+                footnotes.write_places()
+            _require_whole_answer(stream, as_json)
     finally:
         answer.end_line()
+        footnotes.tell()
 
 
-def _note_changes(events: list[ModelEvent]) -> None:
+def _require_whole_answer(stream: EventStream, as_json: bool) -> None:
+    response = stream.partial
+    if response.finish_reason != "stop":
+        stream.driver.whole_text()  # This raises unless it was cut by the user's own limit.
+    elif response.unknown_content and not (response.content.strip() or response.media or as_json):
+        raise click.ClickException("The answer has only content of an unknown kind. To see it, add --json.")
+
+
+def _take_note_of(events: list[ModelEvent], footnotes: Footnotes) -> None:
     for event in events:
+        if event.type == "delta":
+            continue
         if event.type == "retry" and event.kind == "retry":
             note(f"Trying again in {event.delay:.1f} s: {event.error}")
         elif event.type == "downgrade":
             note(f"Downgrade ({event.action}): {event.reason}")
+        else:
+            footnotes.take(event)

@@ -12,8 +12,20 @@ from typing import Any
 import click
 
 from praval import Agent, Compaction, ContentPart
-from praval.cli.options import attachment, json_object, model_options, runtime_from, with_attachments
+from praval.cli.footnotes import Footnotes
+from praval.cli.media import prepare_folder
+from praval.cli.options import (
+    attachment,
+    json_object,
+    media_dir_option,
+    model_options,
+    runtime_from,
+    search_option,
+    web_search_on,
+    with_attachments,
+)
 from praval.cli.terminal import AnswerWriter, note, shown_call
+from praval.cli.transcript import hosted_text
 from praval.conversations.files import locked
 from praval.errors import ConfigurationError, PravalError
 from praval.models import Intervention, ModelEvent, ModelResponse
@@ -32,10 +44,18 @@ _LONGEST_RESULT_SHOWN = 200
 @click.option(
     "--history", type=click.Path(dir_okay=False, path_type=Path), help="Keep the conversation here."
 )
+@search_option
+@media_dir_option
 @click.option("--mcp", multiple=True, metavar="COMMAND|URL", help="Offer the tools of an MCP server.")
 @click.option("--trust-tools", is_flag=True, help="Run tools without asking.")
 def command(
-    system: str | None, history: Path | None, mcp: tuple[str, ...], trust_tools: bool, **model: Any
+    system: str | None,
+    history: Path | None,
+    search: bool,
+    media_dir: Path | None,
+    mcp: tuple[str, ...],
+    trust_tools: bool,
+    **model: Any,
 ) -> None:
     """Talk with a model. Ctrl-C stops one answer."""
     if sys.stdin.isatty():
@@ -48,7 +68,8 @@ def command(
         # Approvals are answered on the spot, so the conversation need not stay in the user's store.
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         runtime = stack.enter_context(runtime_from(**model, store=Path(folder, "runs.sqlite3")))
-        agent = Agent("chat", runtime, system_message=system, compaction=Compaction())
+        hosted = [web_search_on(runtime)] if search else []
+        agent = Agent("chat", runtime, system_message=system, tools=hosted, compaction=Compaction())
         for target in mcp:
             server = stack.enter_context(_mcp_server(target, requires_approval=not trust_tools))
             agent.tools += server.tools
@@ -57,7 +78,9 @@ def command(
             raise click.ClickException(" ".join(problems) + " Here, --allow opts in.")
         if history and history.exists():
             agent.load(history)
-        _Chat(agent, history).run()
+        if media_dir:
+            prepare_folder(media_dir)
+        _Chat(agent, history, media_dir or Path()).run()
 
 
 def _lock(history: Path, stack: ExitStack) -> None:
@@ -97,9 +120,10 @@ def _ask(prompt: str) -> str:
 class _Chat:
     """Reads the user's lines, and saves the conversation after each."""
 
-    def __init__(self, agent: Agent, history: Path | None) -> None:
+    def __init__(self, agent: Agent, history: Path | None, media_dir: Path) -> None:
         self._agent = agent
         self._history = history
+        self._media_dir = media_dir
         self._attachments: list[ContentPart] = []
         self._is_unsaved = False
 
@@ -158,11 +182,15 @@ class _Chat:
     def _answer(self, text: str) -> None:
         content = with_attachments(text, self._attachments)
         self._attachments.clear()
-        response = _show(self._agent.stream(content))
-        while response.finish_reason == "paused":
-            for waiting in self._agent.pending(response.run_id):
-                self._decide(waiting)
-            response = _show(self._agent.resume_stream(response.run_id))
+        footnotes = Footnotes(self._media_dir)
+        try:
+            response = _show(self._agent.stream(content), footnotes)
+            while response.finish_reason == "paused":
+                for waiting in self._agent.pending(response.run_id):
+                    self._decide(waiting)
+                response = _show(self._agent.resume_stream(response.run_id), footnotes)
+        finally:
+            footnotes.tell()
         self._sum_up(response)
 
     def _decide(self, waiting: Intervention) -> None:
@@ -200,7 +228,7 @@ class _Chat:
         note(f"[{'; '.join(facts)}]")
 
 
-def _show(events: SyncEventStream) -> ModelResponse:
+def _show(events: SyncEventStream, footnotes: Footnotes) -> ModelResponse:
     """Write a stream's text, with notes on what else happens, and give its response."""
     answer = AnswerWriter()
     try:
@@ -211,6 +239,8 @@ def _show(events: SyncEventStream) -> ModelResponse:
                 elif status := _status_of(event):
                     answer.end_line()
                     note(f"[{status}]")
+                else:
+                    footnotes.take(event)
     finally:
         answer.end_line()
     return events.partial
@@ -222,6 +252,8 @@ def _status_of(event: ModelEvent) -> str | None:
         result = event.content if isinstance(event.content, str) else "(media)"
         verb = "failed" if event.is_error else "gave"
         return f"{event.tool_call.name} {verb}: {result[:_LONGEST_RESULT_SHOWN]}"
+    if event.type == "hosted_call":
+        return hosted_text(event.hosted_call)
     if event.type == "retry":
         return f"{event.kind}: {event.error}"
     if event.type == "downgrade" and event.setting != "compaction":

@@ -8,12 +8,16 @@ from praval.cli.transcript import (
     abridged,
     call_text,
     counted,
+    hosted_text,
     indented,
     labelled,
+    media_text,
+    source_lines,
     spending,
     text_of,
+    unknown_text,
 )
-from praval.models import Intervention, ModelEvent, ModelResponse
+from praval.models import Citation, Intervention, ModelEvent, ModelResponse
 
 _LABELS_OF_TEXT = {"delta": "model", "reasoning_delta": "reasoning"}
 _LONGEST_QUOTE = 40
@@ -27,15 +31,21 @@ class LiveTranscript:
         self._line_is_open = False
         self._text_of_turn: list[str] = []
         self._turn_has_ended = False
+        self._citations: list[Citation] = []
+        """They wait for the end of their turn, so that each source has one line."""
 
     def show(self, event: ModelEvent) -> None:
         if event.type == "delta" or event.type == "reasoning_delta":
             self._stream(_LABELS_OF_TEXT[event.type], event.delta)
+        elif event.type == "citation":
+            self._citations.append(event.citation)
         elif event.type == "usage":
             if self._turn_has_ended:  # This turn had no text.
                 self._text_of_turn.clear()
             self._turn_has_ended = True
             self.end_text()
+            write("".join(f"{line}\n" for line in source_lines(self._citations)))
+            self._citations.clear()
         elif event.type == "retry" and event.kind == "reask":
             self._withdraw(event.error)
         else:
@@ -74,6 +84,7 @@ class LiveTranscript:
         """What has scrolled by cannot be erased, so this says where the void text began."""
         void = "".join(self._text_of_turn).strip()
         self._text_of_turn.clear()
+        self._citations.clear()
         self._turn_has_ended = True
         what = "The model's last turn is void."
         if void:
@@ -86,6 +97,12 @@ def _lines_of(event: ModelEvent) -> list[tuple[str, str]]:
     """The label and the text of each line that an event deserves."""
     if event.type == "tool_call":
         return [("call", call_text(event.tool_call))]
+    if event.type == "hosted_call":
+        return [("hosted", hosted_text(event.hosted_call))]
+    if event.type == "media":
+        return [("media", media_text(event.media))]
+    if event.type == "unknown_content":
+        return [("unknown", unknown_text(event.unknown_content))]
     if event.type == "tool_progress":
         return [("progress", f"{event.tool_call.name}: {abridged(shown(event.value))}")]
     if event.type == "tool_result":

@@ -29,6 +29,7 @@ from praval.errors import (
 from praval.models import MapResult, ModelResponse
 from praval.policies.budget import NO_KNOWN_PRICE
 from praval.runtime.mapping import as_row_error
+from praval.wire import extras
 
 _NO_ROW_CAN_SUCCEED = (AuthenticationError, BudgetExceededError, ConfigurationError)
 _ANSWER_FIELDS = {"content", "parsed", "refusal", "tool_calls", "finish_reason", "provider", "model", "usage"}
@@ -218,7 +219,9 @@ class _Mapper:
 
     def _succeed(self, line: Line, response: ModelResponse) -> None:
         try:
-            fields = response.model_dump(mode="json", include=_ANSWER_FIELDS)
+            # Media is inside the row, so that no kill can leave one without the other.
+            given = {name for name in extras.NAMES if getattr(response, name)}
+            fields = response.model_dump(mode="json", include=_ANSWER_FIELDS | given)
             self._results.add(line, fields, response.cost)
         except ValueError as problem:
             error = PravalError(f"The answer cannot be written as JSON ({problem}).")

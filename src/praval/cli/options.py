@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from praval import ContentPart, ModelRuntime
+from praval import ContentPart, ModelRuntime, WebSearch
 from praval._json import loads
 from praval.cli.terminal import note
 from praval.models._media_types import type_from_name, type_from_signature
@@ -24,6 +24,13 @@ base_url_option = click.option(
     "--base-url", metavar="URL", help="The server's address. PRAVAL_API_KEY is its key."
 )
 config_option = click.option("--config", metavar="FILE", help="A TOML file of profiles and providers.")
+search_option = click.option("--search", is_flag=True, help="Let the model search the web.")
+media_dir_option = click.option(
+    "--media-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Where to save what the model makes, such as images. Default: the current folder.",
+)
 
 
 def model_options(command: F) -> F:
@@ -56,6 +63,18 @@ def runtime_from(
         capabilities=dict.fromkeys(allow, True),
         **more,
     )
+
+
+def web_search_on(runtime: ModelRuntime) -> WebSearch:
+    """The tool that `--search` stands for. A model without it is refused before anything is sent."""
+    explanation = runtime.explain()
+    if WebSearch.name not in explanation["hosted_tools"].value:
+        target = explanation.target
+        raise click.ClickException(
+            f"{target.provider}:{target.model} has no web search. Leave out --search, or choose a model "
+            "for which `praval explain` lists web_search under hosted_tools."
+        )
+    return WebSearch()
 
 
 def attachment(source: str) -> ContentPart:

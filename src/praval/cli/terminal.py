@@ -24,7 +24,11 @@ def one_line(text: str) -> str:
 
 def shown(value: Any, indent: int | None = None) -> str:
     """JSON for a person to judge: it also spells out what is invisible or poses as a line break."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return visible(json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def visible(text: str) -> str:
+    """The text with all that is invisible spelled out, as must be in an address that a person will trust."""
     return "".join(mark if mark.isprintable() or mark == "\n" else _escaped(mark) for mark in text)
 
 

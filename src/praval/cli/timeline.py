@@ -12,6 +12,7 @@ from praval.cli.transcript import (
     indented,
     label_of,
     labelled,
+    output_lines,
     spending,
     text_of,
 )
@@ -37,9 +38,9 @@ def status_of(info: RunInfo) -> str:
 def described(export: RunExport, *, in_full: bool) -> str:
     """Unless it is `in_full`, long arguments, results and system messages are abridged."""
     longest = None if in_full else LONGEST_DETAIL
-    return "\n\n".join(
-        "\n".join(lines) for lines in (_heading(export), _story(export, longest), _totals(export))
-    )
+    outputs = output_lines(export.response, longest)
+    sections = (_heading(export), _story(export, longest), outputs, _totals(export))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _heading(export: RunExport) -> list[str]:

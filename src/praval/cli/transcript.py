@@ -4,10 +4,22 @@ Text never reaches the margin, so nothing that a user, a model or a tool wrote c
 """
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
-from praval.cli.terminal import printable, shown
-from praval.models import ContentPart, ModelMessage, ToolCall, Usage
+from praval.cli.terminal import printable, shown, visible
+from praval.models import (
+    Citation,
+    ContentPart,
+    HostedCall,
+    ModelMessage,
+    ModelResponse,
+    ToolCall,
+    UnknownContent,
+    Usage,
+)
+from praval.models.content import OUTPUT_TYPES
+from praval.models.sources import sources_of
 
 LABEL_WIDTH = 11
 LONGEST_DETAIL = 200
@@ -38,11 +50,45 @@ def text_of(content: str | list[ContentPart]) -> str:
     """Media are only named."""
     if isinstance(content, str):
         return content
-    return "\n".join(part.text or "" if part.type == "text" else f"({part.type})" for part in content)
+    said = [part for part in content if part.type not in OUTPUT_TYPES]
+    return "\n".join(part.text or "" if part.type == "text" else f"({part.type})" for part in said)
 
 
 def call_text(call: ToolCall, longest: int | None = LONGEST_DETAIL) -> str:
     return f"{call.name} {abridged(shown(call.arguments), longest)}"
+
+
+def hosted_text(call: HostedCall, longest: int | None = LONGEST_DETAIL) -> str:
+    """Its result is given only in full, or if it is an error."""
+    text = f"{visible(call.name)} {abridged(shown(call.arguments), longest)}"
+    if call.is_error:
+        return f"{text} failed: {abridged(shown(call.result), longest)}"
+    if longest is None and call.result is not None:
+        return f"{text} gave: {shown(call.result)}"
+    return text
+
+
+def media_text(media: ContentPart) -> str:
+    where = counted(len(media.data), "byte") if media.data is not None else media.url or media.file_id
+    return visible(f"{media.mime_type or media.type}, {where}")
+
+
+def unknown_text(piece: UnknownContent, longest: int | None = LONGEST_DETAIL) -> str:
+    return f"{visible(piece.kind)} {abridged(shown(piece.data), longest)}"
+
+
+def source_lines(citations: Iterable[Citation]) -> list[str]:
+    return [labelled("source", visible(str(source))) for source in sources_of(citations)]
+
+
+def output_lines(reply: ModelMessage | ModelResponse, longest: int | None) -> list[str]:
+    """All that a model gave besides its text and its calls."""
+    return [
+        *(labelled("hosted", hosted_text(call, longest)) for call in reply.hosted_calls),
+        *(labelled("media", media_text(media)) for media in reply.media),
+        *source_lines(reply.citations),
+        *(labelled("unknown", unknown_text(piece, longest)) for piece in reply.unknown_content),
+    ]
 
 
 def label_of(message: ModelMessage) -> str:
@@ -53,8 +99,11 @@ def label_of(message: ModelMessage) -> str:
 
 def message_lines(message: ModelMessage) -> list[str]:
     """A message in full."""
-    text = text_of(message.content or "")
-    lines = [labelled("call", call_text(call, None)) for call in message.tool_calls]
+    if message.role != "assistant":
+        return [labelled(label_of(message), text_of(message.content))]
+    text = message.text
+    lines = output_lines(message, None)
+    lines += [labelled("call", call_text(call, None)) for call in message.tool_calls]
     if text or not lines:
         lines.insert(0, labelled(label_of(message), text))
     return lines
