@@ -15,7 +15,8 @@ from praval._background import SYNC_CALLS
 from praval._portal import Stay
 from praval.errors import ConfigurationError, HandlerError, ReefError, ReefTimeoutError, ToolError
 from praval.models.settings import require_positive, require_redis
-from praval.reef.carrier import Carrier
+from praval.reef.answers import AgentAnswer, tool_result_of, value_of, whole_of
+from praval.reef.carrier import Answer, Carrier
 from praval.reef.handlers import Handler, OnFailure, Subscriber, new_spore, own_name
 from praval.reef.home import Home
 from praval.reef.in_process import InProcess
@@ -130,7 +131,7 @@ class Reef:
     async def serve(
         self, agent: Servable, *, channels: Collection[str] = (), concurrency: int = 1
     ) -> Subscription:
-        """Subscribe an agent under its name. Each message is a turn, and the reply is the answer's text.
+        """Subscribe an agent under its name. Each message is a turn, and the reply is its answer.
 
         A turn that a tool asks for is a run inside that tool. Its usage and trace join the asker's. In one
         process, the asker's budgets and cancels hold for it too, and its pause pauses the asker.
@@ -209,13 +210,33 @@ class Reef:
         """Send a message and wait up to `timeout` for its reply. The other arguments are those of `send`.
 
         Returns:
-            What the handler returned, as a JSON value.
+            What the handler returned, as a JSON value. A served agent gives its text, with any sources.
 
         Raises:
-            HandlerError: The handler raised.
+            HandlerError: The handler raised, or a served agent answered with media, which only `ask` gives.
             InterventionRequired: Only inside a tool: an agent that is served in this process has paused.
             ReefTimeoutError: No reply came in time. The handler may still run.
         """
+        return value_of(await self._reply_of(to, payload, sender, timeout), to)
+
+    async def ask(
+        self, to: str, payload: Any, *, sender: str | None = None, timeout: float | None = 60
+    ) -> AgentAnswer:
+        """Send a served agent a request, and get all of its answer. The arguments are those of `request`.
+
+        Returns:
+            The answer's `content`, `citations`, `media` and `unknown_content`.
+
+        Raises:
+            HandlerError: The agent gave no whole answer, or one of more than 16 MiB.
+            ReefTimeoutError: No reply came in time. The agent may still run.
+
+        Example:
+            [picture] = (await reef.ask("painter", "Draw an otter.")).media
+        """
+        return whole_of(await self._reply_of(to, payload, sender, timeout), to)
+
+    async def _reply_of(self, to: str, payload: Any, sender: str | None, timeout: float | None) -> Answer:
         spore = new_spore(_checked(to), write_payload(payload), sender, reply_to=os.urandom(12).hex())
         with anyio.move_on_after(timeout):
             answer = await self._home.run(partial(self._carrier.request, spore))
@@ -225,7 +246,7 @@ class Reef:
                 raise answer["pause"]
             if "error" in answer:
                 raise HandlerError(f"{to} could not answer. {answer['error']}")
-            return answer["value"]
+            return answer
         raise ReefTimeoutError(
             f"{to} did not reply in {timeout:g} s. Check that it has subscribed, or wait longer."
         )
@@ -263,7 +284,7 @@ class Reef:
             if call := current_outer_call():
                 call.is_reentrant = True  # Only a served agent can pause it, and that goes on from its log.
             try:
-                return await self.request(agent, message, timeout=timeout)
+                return tool_result_of(await self._reply_of(agent, message, None, timeout), agent)
             except ReefTimeoutError as error:
                 raise OutcomeUnknown(
                     f"{agent} has not replied, and may still act: outcome unknown."
@@ -299,6 +320,7 @@ class BlockingReef:
         self.send = self._blocking(reef.send)
         self.broadcast = self._blocking(reef.broadcast)
         self.request = self._blocking(reef.request)
+        self.ask = self._blocking(reef.ask)
         self.wait_until_quiet = self._blocking(reef.wait_until_quiet)
         self.failures = self._blocking(reef.failures)
         self.tool_for = reef.tool_for

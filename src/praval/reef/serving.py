@@ -7,10 +7,11 @@ from typing import Any, Protocol, Self
 
 from praval._json import dumps
 from praval._type_adapters import adapter_for
-from praval.errors import InterventionRequired, PravalError, ToolError
+from praval.errors import InterventionRequired, PravalError, ReefError, ToolError
 from praval.models import AttemptRecord, ModelResponse
 from praval.policies.budget import Account
 from praval.policies.budget.stored import StoredAccount
+from praval.reef.answers import reply_for
 from praval.reef.carrier import Answer, Carrier
 from praval.reef.handlers import OnFailure, Subscriber
 from praval.reef.spore import Spore
@@ -34,7 +35,7 @@ class Servable(Protocol):
 
 
 class AgentSubscriber(Subscriber):
-    """Each message is one turn of the agent, and the reply is the text of its answer."""
+    """Each message is one turn of the agent, and the reply is its answer."""
 
     def __init__(self, agent: Servable, carrier: Carrier, on_failure: OnFailure | None) -> None:
         super().__init__(agent.name, self._take_turn, carrier, on_failure)
@@ -58,8 +59,14 @@ class AgentSubscriber(Subscriber):
                 raise
             return {"error": "The call that asked is over."}
         if response.finish_reason != "stop":
-            raise _NoWholeAnswer(response)
-        return {"value": response.content, **self._bill_for(spore, response)}
+            reason = f"It gave no whole answer: its turn ended with {response.finish_reason!r}."
+            raise _NoWholeAnswer(reason, response)
+        if not spore.reply_to:
+            return {}
+        try:
+            return {**reply_for(response), **self._bill_for(spore, response)}
+        except ReefError as error:
+            raise _NoWholeAnswer(f"Its answer cannot be sent. {error}", response) from None
 
     def _agent_for(self, sender: OuterCall | None) -> Servable:
         """One tenant's run must neither read another's conversation nor add to it."""
@@ -95,8 +102,8 @@ class AgentSubscriber(Subscriber):
 class _NoWholeAnswer(ToolError):
     """A cut or refused answer must not pass for a whole one."""
 
-    def __init__(self, response: ModelResponse) -> None:
-        super().__init__(f"It gave no whole answer: its turn ended with {response.finish_reason!r}.")
+    def __init__(self, reason: str, response: ModelResponse) -> None:
+        super().__init__(reason)
         self.partial = response
 
 
