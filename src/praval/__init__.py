@@ -30,6 +30,7 @@ from praval.models import (
     WebSearch,
 )
 from praval.profiles import Profile
+from praval.providers.clouds.options import AWS, Entra, GoogleCloud
 from praval.providers.registry import register_provider
 from praval.runtime.mapping import MapResults
 from praval.runtime.model_runtime import ModelRuntime
@@ -63,14 +64,17 @@ else:
 
 
 __all__ = [
+    "AWS",
     "Agent",
     "Breaker",
     "Budget",
     "CodeExecution",
     "Compaction",
     "ContentPart",
+    "Entra",
     "EventStream",
     "FileSearch",
+    "GoogleCloud",
     "Hooks",
     "HttpClient",
     "ImageGeneration",

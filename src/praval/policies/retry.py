@@ -10,6 +10,7 @@ from praval.models import Adapter, Retry, RetryEvent
 from praval.policies.policy import Policy
 from praval.providers.attempt import Items, Progress, is_output
 from praval.providers.faults import STALE_CONNECTION
+from praval.providers.key_function import KeySource
 from praval.providers.prepared import Prepared, RenewedKey
 from praval.providers.timing import Deadline, Timer
 
@@ -19,8 +20,6 @@ MAX_STALE_CONNECTIONS = 20
 """Our own pools are emptied at the first. A caller's httpx client keeps this many by default."""
 _MAX_PACING_REFUSALS = 50
 _MAX_DOUBLINGS = 32
-_NOT_ABOUT_THE_KEY = (403, 407)
-"""A missing permission, and a proxy's login. A bad key is mostly 401, but 400 on Gemini and xAI."""
 
 
 class RetryPolicy(Policy):
@@ -51,7 +50,7 @@ class RetryPolicy(Policy):
             except ProviderError as error:
                 if has_output and prepared.options.stream:
                     raise  # The caller would see the start of the answer twice.
-                failures = failures or _Failures(self._retry, deadline, self.info.has_key_function)
+                failures = failures or _Failures(self._retry, deadline, self._key_source)
                 if failures.calls_for_a_new_key(error):
                     next_request = await self._with_new_key(prepared, latest, error, deadline)
                     delay: float | None = 0.0
@@ -65,25 +64,29 @@ class RetryPolicy(Policy):
             yield [RetryEvent("retry", failures.total + 1, delay, reason, self.name, self.model)]
             await self.adapter.wait_to_retry(delay)
 
+    @property
+    def _key_source(self) -> KeySource | None:
+        return self.info.endpoint.key_function if self.info.endpoint else None
+
     async def _with_new_key(
         self, prepared: Prepared, refused: Progress | None, refusal: ProviderError, deadline: Deadline
     ) -> Prepared:
-        """Ask the key function once more. Without another key, this raises the `refusal`."""
-        function = self.info.endpoint.key_function if self.info.endpoint else None
+        """Ask for a key once more. Without another key, this raises the `refusal`."""
+        function = self._key_source
         attempt = refused.leading() if refused else None
         old = attempt.key_sent() if attempt else None
         if function is None or old is None:
             raise refusal
         try:
             with closing(Timer(deadline)) as timer:
-                new = await function.ask(timer)
+                new = await function.ask_again(old, timer)
         except PravalError as error:
             outcome = f"Asking for another key failed. {error}"
         else:
             if new.identity != old.identity:
                 return replace(prepared, options=replace(prepared.options, renewed=RenewedKey(function, new)))
             # It would be refused again, and some providers lock an account for that.
-            outcome = "The api_key function was asked again, and gave the same key."
+            outcome = f"{function.name} was asked again, and gave the same key."
         refusal.args = (f"{refusal} {outcome}",)
         raise refusal.with_traceback(None)
 
@@ -91,8 +94,8 @@ class RetryPolicy(Policy):
 class _Failures:
     """Counts the failures of one request, and says what wait each calls for."""
 
-    def __init__(self, retry: Retry, deadline: Deadline, has_key_function: bool) -> None:
-        self._has_key_function = has_key_function
+    def __init__(self, retry: Retry, deadline: Deadline, key_source: KeySource | None) -> None:
+        self._key_source = key_source
         self._retry = retry
         self._deadline = deadline
         self.total = 0
@@ -104,8 +107,9 @@ class _Failures:
 
     def calls_for_a_new_key(self, error: ProviderError) -> bool:
         """Once for each request, and without using up one of `Retry.attempts`."""
-        is_bad_key = isinstance(error, AuthenticationError) and error.status not in _NOT_ABOUT_THE_KEY
-        if not is_bad_key or not self._has_key_function or self._has_renewed_key:
+        if self._key_source is None or self._has_renewed_key:
+            return False
+        if not isinstance(error, AuthenticationError) or not self._key_source.is_refused_by(error):
             return False
         self._has_renewed_key = True
         self.total += 1

@@ -6,7 +6,9 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from praval._secrets import REDACTED, revealed
 from praval.errors import ConfigurationError
-from praval.providers.api_paths import locate_api
+from praval.providers.api_paths import locate_api, located_at
+from praval.providers.clouds.google_places import UNKNOWN_PROJECT
+from praval.providers.clouds.places import is_on_azure, place_of
 from praval.providers.pasted import url_from, variable
 from praval.providers.services import Service
 from praval.transport.proxies import proxy_for
@@ -23,11 +25,14 @@ _CREDENTIAL_PARAMETER = (
 class Address:
     """The root of an API: `base_url`, or else the one in the environment, or else the provider's own."""
 
-    def __init__(self, name: str, service: Service, base_url: object) -> None:
+    def __init__(self, name: str, service: Service, base_url: object, cloud: object = None) -> None:
         default = url_from(service.base_url, f"The base_url of {name}") if service.base_url else None
         configured = _from_environment(service)
         given = url_from(base_url, "base_url") if base_url else None
         url = given or configured or default
+        place = place_of(name, service, cloud, given or configured or (default if service.cloud else None))
+        if url is None and place is not None:
+            url = urlsplit(place.origin)
         if url is None:
             also = f", or set {service.base_url_env}" if service.base_url_env else ""
             raise ConfigurationError(f"{name} has no default address. Pass base_url{also}.")
@@ -39,15 +44,25 @@ class Address:
         port = f":{url.port}" if url.port else ""
         self.origin = f"{url.scheme}://{host}{port}"
 
-        api = locate_api(self.origin, url.path, url.query, service)
+        if place is None:
+            api = locate_api(self.origin, url.path, url.query, service)
+        else:
+            api = located_at(place.root, url.query, service)
         self.path = quote(api.root, _URL_MARKS, errors="replace")
         self._query = quote(api.query, _URL_MARKS, errors="replace")
         self.path_advice = api.advice
         """What to say if the server does not know the path."""
 
+        self.lacks_project = place is not None and UNKNOWN_PROJECT in self.path
+        """Only the credentials can say which project of Google Cloud the path is to name."""
+
+        self.is_the_clouds_own = place.is_the_clouds_own if place else is_on_azure(url)
+        self.takes_cloud_credentials = self.is_the_clouds_own or _same_origin(url, configured)
+        """Those that a cloud's SDK finds on this machine are meant for this address."""
         self.is_default = _same_origin(url, default)
         is_usual = self.is_default or _same_origin(url, configured)
         is_vendors = url.scheme == "https" and f".{self.host}".endswith(service.key_hosts)
+        is_vendors = is_vendors or (place is not None and place.is_the_clouds_own)
         self.is_home = is_vendors or (is_usual and (service.key_is_configured or not service.local))
         """A key from the environment is meant for this address. It is sent to no other."""
 

@@ -40,6 +40,11 @@ def locate_api(origin: str, path: str, query: str, service: Service) -> ApiLocat
     return ApiLocation(root, query, _advice_for_404(origin, root, operation, query, service))
 
 
+def located_at(root: str, query: str, service: Service) -> ApiLocation:
+    """For a cloud, which has worked out the root by its own rules."""
+    return ApiLocation(root, _without(PROTOCOL_PATHS[service.protocol].own_parameters, query), "")
+
+
 def _split(path: str, service: Service) -> tuple[str, str]:
     """The root, and the operation that was pasted after it, if any."""
     path = re.sub(r"(?<!:)/{2,}", "/", path).rstrip("/")  # Some proxies take a whole URL in their path.

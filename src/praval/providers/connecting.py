@@ -11,6 +11,8 @@ from praval.profiles.capabilities import DowngradeMode, checked_override
 from praval.profiles.config import Config, load_config
 from praval.providers.access import Access, ApiKey
 from praval.providers.adapter import AdapterSettings, BaseAdapter
+from praval.providers.clouds.login import Logins
+from praval.providers.clouds.options import Cloud
 from praval.providers.registry import adapter_named, require_provider
 from praval.transport.clients import Clients, HttpClient
 
@@ -21,6 +23,7 @@ def connect(
     base_url: str | None = None,
     api_key: ApiKey | None = None,
     headers: Mapping[str, str] | None = None,
+    cloud: Cloud | None = None,
     http_client: HttpClient | None = None,
     capabilities: Mapping[str, Any] | Capabilities | None = None,
     downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
@@ -41,6 +44,7 @@ def connect(
         api_key: In place of the key in the provider's environment variable. It may be a function, sync or
             async, which is asked before each request.
         headers: Sent with every request.
+        cloud: `AWS(...)`, `GoogleCloud(...)` or `Entra(...)`: the account and the place of a cloud's model.
         http_client: An httpx or httpx2 `AsyncClient` to send through. It is never closed for you.
         capabilities: What the model can do, over what its profile says.
         downgrade: What to do about a setting that the model cannot take, in place of refusing it.
@@ -68,7 +72,7 @@ def connect(
     override = override_from(capabilities, downgrade, price)
     settings = settings_from(file, profiles, override, timeouts, Clients(http_client))
     require_known_providers(settings, file)
-    return adapter_named(model, Access(base_url, api_key, headers), settings, file)
+    return adapter_named(model, Access(base_url, api_key, headers, cloud), settings, file, Logins())
 
 
 def override_from(

@@ -13,6 +13,8 @@ from praval.providers.pasted import headers_from, key_from, variable
 from praval.providers.services import Service
 from praval.transport.exchange import HttpRequest, SecretHeaders
 
+KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+
 _HEADERS_THAT_NAME_NOBODY = {"user-agent", "accept-encoding"}
 _HEADERS_OF_THE_BODY = ("content-type", "content-length")
 
@@ -51,8 +53,9 @@ class StaticCredentials:
         if address.is_home:
             self._headers.update(_headers_in_the_environment(service))
         if key:
-            is_bearer = service.key_header == "authorization"
-            self._headers[service.key_header] = f"Bearer {key}" if is_bearer else key
+            is_token = api_key is None and _variable_with_a_key(service) == service.token_env
+            header = "authorization" if is_token else service.key_header
+            self._headers[header] = f"Bearer {key}" if header == "authorization" else key
         login = base64.b64encode(address.login.encode()).decode()
         if login:
             self._headers.setdefault("authorization", f"Basic {login}")
@@ -61,6 +64,8 @@ class StaticCredentials:
             self._headers.pop(header, None)  # Only the body knows these.
 
         self._address = address
+        self.project: str | None = None
+        """The project of Google Cloud that the key belongs to, if that is known."""
         self.secret_values = [key, login, *own_headers.values(), *address.secret_parts]
         self.secrets = Secrets(self.secret_values)
         self.is_anonymous = self._headers.keys() <= _HEADERS_THAT_NAME_NOBODY
@@ -75,6 +80,10 @@ class StaticCredentials:
 
     async def headers_for(self, request: HttpRequest) -> Mapping[str, str]:
         return self._headers
+
+    def add_header(self, name: str, value: str) -> None:
+        """One that is no secret, and that gives way to the caller's own. Call this before the first use."""
+        self._headers.setdefault(name, value)
 
 
 def credentials_before_a_key(
@@ -103,8 +112,13 @@ def _key_for(service: Service, address: Address, api_key: object) -> str:
     return ""
 
 
+def has_key_in_environment(service: Service) -> bool:
+    return _variable_with_a_key(service) is not None
+
+
 def _variable_with_a_key(service: Service) -> str | None:
-    return next((name for name in service.key_env if variable(name)), None)
+    names = filter(None, (service.token_env, *service.key_env))
+    return next((name for name in names if variable(name)), None)
 
 
 def _needs_no_key(service: Service) -> bool:
@@ -115,9 +129,15 @@ def _advice_without_a_key(name: str, service: Service, address: Address) -> str:
     key_variable = _variable_with_a_key(service)
     if key_variable and not address.is_home and not _needs_no_key(service):
         return f"{key_variable} is not sent to {address.host}; pass api_key= to send a key there."
+    if service.cloud and not service.is_azure and not address.takes_cloud_credentials:
+        return (
+            f"This machine's cloud credentials are not sent to {address.host}. To send some there, pass "
+            f"them in cloud={service.cloud.__name__}(...), or pass api_key=."
+        )
+    entra = " For Entra, pass cloud=Entra()." if service.is_azure else ""
     if address.is_home and service.key_env:
-        return f"No key is set for {name}. Set {service.key_env[0]} or pass api_key=."
-    return f"No key is set for {name}. Pass api_key=."
+        return f"No key is set for {name}. Set {service.key_env[0]} or pass api_key=.{entra}"
+    return f"No key is set for {name}. Pass api_key=.{entra}"
 
 
 def _headers_in_the_environment(service: Service) -> dict[str, str]:

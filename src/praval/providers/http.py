@@ -19,12 +19,12 @@ from praval.profiles import Explanation, Target
 from praval.providers.adapter import AdapterSettings
 from praval.providers.attempt import Attempt
 from praval.providers.capture import WireCapture
+from praval.providers.clouds.google_places import in_project
 from praval.providers.endpoint import Endpoint
 from praval.providers.http_reply import HttpReply
 from praval.providers.model_adapter import ModelAdapter, Steps
 from praval.providers.prepared import JobRequest
 from praval.providers.reading import decode_rest, decode_unstreamed, feed, json_values, open_body
-from praval.providers.services import is_vendors_host
 from praval.providers.timing import Timer
 from praval.schemas.nodes import Unfit
 from praval.transport.body import Body, items_in
@@ -60,6 +60,9 @@ class HttpAdapter(ModelAdapter):
         endpoint: Endpoint,
         resolved: Explanation | None = None,
     ) -> None:
+        clients = settings.clients or Clients()
+        if clients.callers_own:
+            endpoint = endpoint.for_callers_client()
         secrets = endpoint.credentials.secrets
         destination = endpoint.address.destination
         super().__init__(
@@ -67,14 +70,14 @@ class HttpAdapter(ModelAdapter):
         )
         self._target = target
         self._endpoint = endpoint
-        self._clients = settings.clients or Clients()
+        self._clients = clients
         if endpoint.key_function is not None:
             self._clients.keep_cookies_apart()  # Its keys may be those of several callers.
         self._recipient = recipient_for(target, endpoint.service.dialect)
         self._state_tag = self._recipient.tag
         # Only a gateway may leave out the finish reason of a whole answer.
         is_known_server = target.local_preset not in (None, "openai-compatible")
-        self._always_names_a_reason = is_known_server or is_vendors_host(endpoint.address.host)
+        self._always_names_a_reason = is_known_server or endpoint.is_vendors
 
     def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "HttpAdapter":
         return HttpAdapter(self._target, settings, self._endpoint, resolved)
@@ -93,7 +96,13 @@ class HttpAdapter(ModelAdapter):
         """Another model at the same endpoint. Of the overrides, all but `downgrade` describe this one."""
         override = {name: value for name, value in self._settings.override.items() if name == "downgrade"}
         settings = replace(self._settings, override=override)
-        return HttpAdapter(replace(self._target, model=model), settings, self._endpoint)
+        endpoint = self._endpoint.for_model(model)
+        service = endpoint.service
+        address = endpoint.address.shown("")
+        target = replace(
+            self._target, model=model, endpoint=service.protocol, table=service.table, address=address
+        )
+        return HttpAdapter(target, settings, endpoint)
 
     def for_jobs(self, model: str | None) -> "HttpAdapter":
         return self if model is None else self.for_model(model.removeprefix(f"{self.name}:"))
@@ -245,6 +254,10 @@ class HttpAdapter(ModelAdapter):
         endpoint = self._endpoint
         use_proxy = not self._clients.callers_own
         request = endpoint.request_for(outgoing, body, timer.timeouts.connect, use_proxy=use_proxy)
+        if endpoint.address.lacks_project:
+            request.url = in_project(
+                request.url, attempt.credentials.project if attempt.credentials else None
+            )
         client = await self._clients.on(timer.loop)
         credentials = attempt.credentials or endpoint.credentials
         start_capture = partial(self._start_capture, attempt) if self._settings.captures_wire else None

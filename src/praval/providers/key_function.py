@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 import anyio
@@ -18,7 +18,28 @@ from praval.providers.timing import Timer
 MAX_THREADS = 32
 """For each loop and sync function, so that one that hangs holds up no other."""
 
+_NOT_ABOUT_THE_KEY = (403, 407)
+"""A missing permission, and a proxy's login. A bad key is mostly 401, but 400 on Gemini and xAI."""
+
 _slots: "WeakValueDictionary[Hashable, anyio.Semaphore]" = WeakValueDictionary()
+
+
+class KeySource(Protocol):
+    """What gives each attempt its credentials: the user's function, or a cloud's SDK."""
+
+    name: str
+    """As it begins a sentence."""
+    identity: Hashable
+    """The same for sources that name the same caller."""
+
+    async def ask(self, timer: Timer) -> StaticCredentials:
+        """The credentials of this moment. The wait counts against the timeouts of `timer`."""
+
+    async def ask_again(self, refused: StaticCredentials, timer: Timer) -> StaticCredentials:
+        """Others than those that a server has refused, if there are any."""
+
+    def is_refused_by(self, error: AuthenticationError) -> bool:
+        """Whether other credentials of the same caller might have been taken."""
 
 
 class KeyFunction:
@@ -26,6 +47,8 @@ class KeyFunction:
 
     `credentials_with` gives all that is sent with a key, and `secrets` is told of every key.
     """
+
+    name = "The api_key function"
 
     def __init__(
         self,
@@ -42,12 +65,11 @@ class KeyFunction:
         """The same wherever the same function is given."""
 
     async def ask(self, timer: Timer) -> StaticCredentials:
-        """The credentials of this moment. The wait counts against the timeouts of `timer`."""
         try:
             with timer.waiting():
                 given = await self._call(timer)
         except Expired:
-            failure: PravalError = timer.timed_out("The api_key function")
+            failure: PravalError = timer.timed_out(self.name)
         except BaseException as error:
             if not is_own_failure(error):
                 raise
@@ -57,6 +79,12 @@ class KeyFunction:
             self._secrets.remember(key)
             return self._credentials_with(key)
         raise failure  # Out here, so that the function's error, which may hold a secret, is not its context.
+
+    async def ask_again(self, refused: StaticCredentials, timer: Timer) -> StaticCredentials:
+        return await self.ask(timer)
+
+    def is_refused_by(self, error: AuthenticationError) -> bool:
+        return error.status not in _NOT_ABOUT_THE_KEY
 
     async def _call(self, timer: Timer) -> object:
         if self._is_async:

@@ -15,6 +15,7 @@ from praval.providers.access import Access
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.address import Address, destination_of
 from praval.providers.bridge import Bridge, declared_by_wrappers
+from praval.providers.clouds.login import Logins
 from praval.providers.embedded import EmbeddedAdapter
 from praval.providers.endpoint import endpoint_at
 from praval.providers.http import HttpAdapter
@@ -68,17 +69,21 @@ def split_name(model: str) -> tuple[str, str]:
     return name, model_name
 
 
-def adapter_named(model: str, access: Access, settings: AdapterSettings, config: Config) -> BaseAdapter:
+def adapter_named(
+    model: str, access: Access, settings: AdapterSettings, config: Config, logins: Logins
+) -> BaseAdapter:
     """The adapter for a `"provider:model"` string."""
     name, model_name = split_name(model)
     if name in SERVICES or name in config.providers:
         like, service = _service(name, config)
-        endpoint = endpoint_at(Address(name, service, access.base_url), name, service, access)
+        service = service.for_model(model_name)
+        address = Address(name, service, access.base_url, access.cloud)
+        endpoint = endpoint_at(address, name, service, access, logins)
         preset = like if service.local else None
-        address = endpoint.address.shown("")
-        target = Target(name, model_name, service.protocol, preset, service.table, like, address)
+        target = Target(name, model_name, service.protocol, preset, service.table, like, address.shown(""))
         return HttpAdapter(target, settings, endpoint)
 
+    refuse_unused(name, cloud=access.cloud)
     if name == "embedded":
         refuse_unused(
             "an embedded model", base_url=access.base_url, api_key=access.api_key, headers=access.headers
@@ -140,14 +145,15 @@ def _service(name: str, config: Config) -> tuple[str, Service]:
     service = SERVICES[like]
     if "base_url" in row:
         # The vendor's key variable is meant for the vendor, so another address must name its own.
-        service = service._replace(base_url=row["base_url"], base_url_env=None, key_env=(), header_env=())
+        service = service._replace(base_url=row["base_url"], base_url_env=None, header_env=())
+        service = service._replace(key_env=(), token_env=None)
     if "api_key_env" in row:
         if not re.fullmatch(_NAME_OF_A_VARIABLE, row["api_key_env"]):
             raise ConfigurationError(
                 f"api_key_env of [provider.{name}] must be the name of an environment variable, such as "
                 "MY_API_KEY, and not the key itself."
             )
-        service = service._replace(key_env=(row["api_key_env"],), key_is_configured=True)
+        service = service._replace(key_env=(row["api_key_env"],), token_env=None, key_is_configured=True)
     return like, service
 
 

@@ -1,18 +1,22 @@
 """The HTTP providers, as rows of data."""
 
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from praval.providers.clouds.options import AWS, Cloud, Entra, GoogleCloud
 from praval.wire.openai_chat.dialect import ChatDialect
+
+ProtocolName = Literal[
+    "chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat", "converse"
+]
 
 
 class Service(NamedTuple):
     """One provider: its protocol, its table of profiles, and where its address and key are found."""
 
-    protocol: Literal[
-        "chat", "responses", "messages", "generate_content", "cohere_chat", "ollama_chat", "converse"
-    ]
+    protocol: ProtocolName
     """Its name, on which profiles select with their key `endpoint`."""
     table: str
     base_url: str | None
@@ -31,12 +35,45 @@ class Service(NamedTuple):
     """Each header with the environment variable that holds its value."""
     port_of_a_bare_host: int | None = None
     """Set if `base_url_env` may hold only a host or a port, as OLLAMA_HOST does."""
-    is_azure: bool = False
     dialect: ChatDialect = ChatDialect()
+    cloud: type[Cloud] | None = None
+    """What `cloud=` takes, if the provider is in a cloud whose SDK can sign in."""
+    token_env: str | None = None
+    """A variable with a bearer token, which is taken before those of `key_env`."""
+    variants: tuple["Variant", ...] = ()
+    """For a provider that speaks several protocols. The first that matches the model counts."""
+    root_by_model: str = ""
+    """What the root of the API ends in, as the model's variant has it."""
+
+    @property
+    def is_azure(self) -> bool:
+        return self.cloud is Entra
 
     @property
     def local(self) -> bool:
         return self.table == "local"
+
+    def for_model(self, model: str) -> "Service":
+        """The provider as it serves this model."""
+        for variant in self.variants:
+            if fnmatchcase(model.lower(), variant.models):
+                return self._replace(
+                    protocol=variant.protocol,
+                    table=variant.table,
+                    root_by_model=variant.root,
+                    base_url_env=None if self.base_url else variant.base_url_env,
+                )
+        return self
+
+
+class Variant(NamedTuple):
+    """How a cloud serves the models whose ids match a pattern."""
+
+    models: str
+    protocol: ProtocolName
+    table: str
+    root: str
+    base_url_env: str
 
 
 _OPENAI_CHAT = ChatDialect(max_tokens_field="max_completion_tokens", call_id_pattern=r".{1,40}")
@@ -64,8 +101,9 @@ def _azure(protocol: Literal["chat", "responses"]) -> Service:
         "AZURE_OPENAI_ENDPOINT",
         key_header="api-key",
         bare_path="/openai/v1",
-        is_azure=True,
         dialect=_OPENAI_CHAT,
+        cloud=Entra,
+        token_env="AZURE_OPENAI_AD_TOKEN",
     )
 
 
@@ -77,6 +115,19 @@ def _local(port: int | None) -> Service:
     base_url = f"http://127.0.0.1:{port}" if port else None
     return Service("chat", "local", base_url, bare_path="/v1")
 
+
+_MANTLE_URL = "AWS_BEDROCK_BASE_URL"
+_ON_MANTLE = (
+    Variant("*anthropic.*", "messages", "anthropic", "/anthropic/v1", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
+    Variant("*openai.gpt-oss-safeguard*", "chat", "bedrock-mantle", "/v1", _MANTLE_URL),
+    Variant("*openai.gpt-oss*", "responses", "openai", "/v1", _MANTLE_URL),
+    Variant("*openai.*", "responses", "openai", "/openai/v1", _MANTLE_URL),
+    Variant("*", "chat", "bedrock-mantle", "/v1", _MANTLE_URL),
+)
+_ON_VERTEX = (
+    Variant("claude*", "messages", "anthropic", "/publishers/anthropic", "ANTHROPIC_VERTEX_BASE_URL"),
+    Variant("*", "generate_content", "gemini", "/publishers/google", "GOOGLE_VERTEX_BASE_URL"),
+)
 
 SERVICES = {
     "openai": _openai("responses"),
@@ -134,7 +185,18 @@ SERVICES = {
     ),
     "xai": _hosted("https://api.x.ai/v1", "XAI_API_KEY"),
     "xai-responses": Service("responses", "hosted", "https://api.x.ai/v1", ("XAI_API_KEY",)),
-    "bedrock": Service("converse", "bedrock", None, ("AWS_BEARER_TOKEN_BEDROCK",)),
+    "bedrock": Service(
+        "converse",
+        "bedrock",
+        None,
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        cloud=AWS,
+    ),
+    "bedrock-mantle": Service(
+        "chat", "bedrock-mantle", None, ("AWS_BEARER_TOKEN_BEDROCK",), cloud=AWS, variants=_ON_MANTLE
+    ),
+    "vertex": Service("generate_content", "gemini", None, cloud=GoogleCloud, variants=_ON_VERTEX),
     "ollama": Service(
         "ollama_chat",
         "local",
@@ -150,7 +212,7 @@ SERVICES = {
     "openai-compatible": _local(None),
 }
 
-_AZURES_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+AZURES_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
 @lru_cache(maxsize=256)
@@ -160,4 +222,4 @@ def is_vendors_host(host: str) -> bool:
         service.base_url for service in SERVICES.values() if service.base_url and not service.local
     ]
     hosts = [f".{urlsplit(url).hostname}" for url in vendors_urls]
-    return f".{host}".endswith((*hosts, *_AZURES_HOSTS))
+    return f".{host}".endswith((*hosts, *AZURES_HOSTS))

@@ -14,6 +14,7 @@ from praval.profiles.config import Config, load_config
 from praval.providers.access import Access, AccessOptions
 from praval.providers.adapter import BaseAdapter
 from praval.providers.address import destination_of
+from praval.providers.clouds.login import Logins
 from praval.providers.connecting import require_known_providers, settings_from
 from praval.providers.http import HttpAdapter
 from praval.providers.registry import adapter_named, bridged, is_ours, refuse_unused, split_name
@@ -46,7 +47,7 @@ class Binding:
 
 
 class Family:
-    """The config file, the connections, and what has been learned about each model with each key."""
+    """The config file, the connections, the logins, and what is known of each model with each key."""
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Family:
     ) -> None:
         self.config = load_config(config)
         self.clients = Clients(http_client)
+        self._logins = Logins()
         self._settings = settings_from(self.config, profiles, {}, None, self.clients)
         self._settings_for_connected = self._settings
         if config is None:
@@ -84,9 +86,11 @@ class Family:
             settings = replace(settings, is_fallback=True)
         if isinstance(model, str):
             require_known_providers(settings, self.config)
-            adapter = adapter_named(model, access, settings, self.config)
+            adapter = adapter_named(model, access, settings, self.config, self._logins)
             return Binding(model, adapter, access, split_name(model) if _is_direct(adapter) else object())
-        refuse_unused("an adapter object", base_url=access.base_url, headers=access.headers)
+        refuse_unused(
+            "an adapter object", base_url=access.base_url, headers=access.headers, cloud=access.cloud
+        )
         if is_ours(model):
             refuse_unused("an adapter from connect(), which takes it itself", api_key=access.api_key)
         elif callable(access.api_key):

@@ -32,6 +32,7 @@ from praval.models.any_hooks import AnyHooks, checked_hooks
 from praval.profiles import Capabilities, Explanation, Profile
 from praval.profiles.capabilities import DowngradeMode
 from praval.providers.access import ApiKey
+from praval.providers.clouds.options import Cloud
 from praval.providers.connecting import require_type
 from praval.runtime.assembly import Assembly
 from praval.runtime.budget_methods import BudgetMethods
@@ -87,6 +88,8 @@ class ModelRuntime(
         api_key: The key, in place of the one in the provider's environment variable. It may be a function,
             sync or async, which is asked before each attempt.
         headers: More HTTP headers for every request.
+        cloud: `AWS(...)`, `GoogleCloud(...)` or `Entra(...)`: the account and the place of a cloud's model,
+            in place of those that the cloud's SDK would find.
         capabilities: What the model can do, in place of what its profile says.
         downgrade: Whether to `"drop"` or `"emulate"` a setting that the model cannot take. By default such
             a request is refused.
@@ -132,6 +135,7 @@ class ModelRuntime(
         base_url: str | None = None,
         api_key: ApiKey | None = None,
         headers: Mapping[str, str] | None = None,
+        cloud: Cloud | None = None,
         capabilities: Mapping[str, Any] | Capabilities | None = None,
         downgrade: DowngradeMode | Sequence[DowngradeMode] | None = None,
         profiles: Sequence[Profile] = (),
@@ -156,6 +160,7 @@ class ModelRuntime(
             base_url=base_url,
             api_key=api_key,
             headers=headers,
+            cloud=cloud,
             capabilities=capabilities,
             downgrade=downgrade,
             retry=retry,
@@ -176,8 +181,8 @@ class ModelRuntime(
         """A runtime like this one with some options changed, cheap enough to make for each request.
 
         It uses this runtime's connections, needs no closing, and counts in this runtime's `usage` and `cost`.
-        The key and the headers do not follow it to another provider or address, and `capabilities` and
-        `price` do not follow it to another model.
+        The key, the headers and `cloud` do not follow it to another provider or `base_url`, and
+        `capabilities` and `price` do not follow it to another model.
 
         Args:
             **options: `model`, and any option of `ModelRuntime` but `config`, `profiles` and `http_client`.

@@ -1,0 +1,38 @@
+"""Entra's tokens, from azure-identity."""
+
+from azure.core.exceptions import ServiceRequestError, ServiceResponseError
+from azure.identity import DefaultAzureCredential
+
+from praval.errors import PravalError
+from praval.providers.clouds.grant import Grant, sign_in_failure
+from praval.providers.clouds.options import Entra
+
+_EARLY_SECONDS = 295
+"""azure-identity gives its cached token until a little before this."""
+
+
+class EntraSource:
+    """The caller's credential, or the default chain."""
+
+    def __init__(self, cloud: Entra) -> None:
+        self._cloud = cloud
+        self._credential = cloud.credential
+
+    def fetch(self, *, anew: bool) -> Grant:
+        # A credential has no way to forget a token, so one of ours is replaced.
+        if self._credential is None or (anew and self._cloud.credential is None):
+            self._credential = DefaultAzureCredential()
+        token = self._credential.get_token(self._cloud.scope)
+        return Grant(token.token, token.expires_on - _EARLY_SECONDS, token.expires_on)
+
+    def failure_for(self, error: BaseException) -> PravalError:
+        self._credential = self._cloud.credential  # The next call sees what the user has mended by then.
+        cure = (
+            "Run `az login`, check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or pass "
+            "cloud=Entra(credential). To use a key instead, set AZURE_OPENAI_API_KEY or pass api_key=."
+        )
+        return sign_in_failure("azure-identity", error, _may_pass, cure)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, ServiceRequestError | ServiceResponseError)

@@ -1,0 +1,1 @@
+"""What Vertex does differently from Gemini's and Anthropic's own APIs."""
