@@ -3,6 +3,7 @@
 from typing import Any
 
 from praval._json import Json, mend
+from praval.models import Downgrade
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 
@@ -53,6 +54,12 @@ class Decoder:
             self.turn.id = mend(id)
         if model and isinstance(model, str):
             self.turn.model = mend(model)
+
+    def note_missing_logprobs(self) -> None:
+        """Some hosts take `logprobs` for every model, and give them only for some."""
+        turn = self.turn
+        if self.checked.request.logprobs and turn.text.parts and not turn.extras.logprobs:
+            turn.note_downgrade(Downgrade(setting="logprobs", action="drop", reason="The reply had none."))
 
     def finish_without_reason(self) -> None:
         """Let the turn judge from what it holds whether it is whole."""

@@ -6,6 +6,7 @@ from praval.models import ModelMessage
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
+from praval.wire.logprobs import logprobs_asked
 from praval.wire.openai_chat.request import function_tools
 from praval.wire.writing import result_text, same_names, settings, written_messages, written_tools
 
@@ -29,6 +30,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         options["num_ctx"] = checked.capabilities.context_window
     if options:
         payload["options"] = options
+    if request.logprobs:
+        payload |= logprobs_asked(request)
     if request.tools:
         payload["tools"] = written_tools(checked.dialogue, function_tools)
     if checked.schema:

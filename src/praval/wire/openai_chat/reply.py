@@ -10,30 +10,33 @@ from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import is_named, says_calls_follow, says_unfinished
+from praval.wire.logprobs import logprobs_in
 from praval.wire.openai_chat.billing import chat_bill, chat_usage
 from praval.wire.openai_chat.call_fragments import CallAssembler, function_in
+from praval.wire.openai_chat.other_output import USUAL_FIELDS, OtherOutput
 from praval.wire.openai_chat.reasoning import ReasoningReader
 from praval.wire.openai_chat.streamed_messages import OUTPUT_FIELDS, unclear_messages, without_repeats
+from praval.wire.set_aside import only_unknown_content
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
 _FIELDS_OF_A_CHUNK = {
     *("id", "object", "created", "model", "provider", "system_fingerprint", "service_tier", "obfuscation"),
     *("choices", "usage", "timings", "error", "prompt_filter_results", "x_groq"),
+    *("citations", "search_results"),
 }
 _TEXT_ALONE = {"role", "content"}
-_RARE_FIELDS = {"images", "audio", "refusal", "extra_content", "executed_tools"}
 
 
 class ChatDecoder(Decoder):
-    """Reads the first choice. A stream's `delta` and a whole reply's `message` have the same fields."""
+    """The first choice is the answer. A stream's `delta` and a whole reply's `message` have one form."""
+
+    _other: OtherOutput | None = None
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
         self._reasoning = ReasoningReader(turn)
         self._assembler: CallAssembler | None = None
-        self._has_other_content = False
-        """The reply held media, or parts that we do not know."""
 
         # Gemini's signatures come in `extra_content`, on the message or on a call, and must go back there.
         self._extra_content: Json | None = None
@@ -54,6 +57,7 @@ class ChatDecoder(Decoder):
         if turn.id is None:
             self.note_identity(data.get("id"), data.get("model"))
             self._note_service_tier(data)
+            self._read_listed_sources(data)
 
         choices = data.get("choices")
         if not choices:
@@ -62,6 +66,7 @@ class ChatDecoder(Decoder):
         for choice in choices:
             index = choice.get("index")
             if index and index != "0":
+                self._other_output().set_aside.add("choice", choice, index)
                 continue
             delta = choice.get("delta")
             if delta:
@@ -70,11 +75,14 @@ class ChatDecoder(Decoder):
                     turn.add_text(text)  # Nearly every chunk is text alone.
                 else:
                     self._read_message(delta, streamed=True)
+            if choice.get("logprobs"):
+                self._read_logprobs(choice["logprobs"])
             if "message" in choice:
                 self._read_streamed_message(choice["message"] or {}, delta or {})
             if choice.get("finish_reason") or "error" in choice or "content_filter_results" in choice:
                 self._note_finish(choice)
                 self._note_usage(data, choice.get("usage"))
+                self._read_listed_sources(data)
 
         if data.get("usage"):
             self._note_usage(data, data["usage"])
@@ -93,11 +101,11 @@ class ChatDecoder(Decoder):
             self._remove_repeated_prefill(message)
         self._read_message(message, streamed=False)
         self._note_finish(choice)
-
-        if other_choices and not turn.calls and says_calls_follow(turn.raw_finish):
-            # Some gateways to Claude make a choice of each content block.
-            for other in other_choices:
-                self._read_message({"tool_calls": other["message"].get("tool_calls")}, streamed=False)
+        self._read_listed_sources(data)
+        if logprobs := choice.get("logprobs"):
+            self._read_logprobs(logprobs)
+        if other_choices:
+            self._read_other_choices(other_choices)
 
         # A lone chunk may be the first of a stream that broke off, but a message shows its own end.
         if turn.finish is None and choice.get("message") and data.get("object") != "chat.completion.chunk":
@@ -108,6 +116,8 @@ class ChatDecoder(Decoder):
         self.ended = True
         if turn.finish is not None:
             return
+        if self._other:
+            self._other.end_audio()
         if self._pieces_at_early_usage == turn.pieces:
             # No output followed that usage, so it was the final one.
             self._pieces_at_early_usage = None
@@ -122,10 +132,9 @@ class ChatDecoder(Decoder):
             raise unclear_messages(turn)  # More followed, so that message was not the whole answer.
         if turn.calls:
             self._finish_calls()
-        elif self._has_other_content and self._stopped_without_a_word():
-            turn.failure = InvalidResponseError(
-                f"{turn.provider} answered with media or other content alone, which chat cannot return."
-            )
+        if self._other:
+            self._finish_other_output(self._other)
+        self.note_missing_logprobs()
         self._add_items_for_replay()
 
     def count_usage(self) -> None:
@@ -152,14 +161,19 @@ class ChatDecoder(Decoder):
         elif function := message.get("function_call"):  # The form that preceded `tool_calls`.
             self._read_call({"function": function}, streamed)
 
-        if not _RARE_FIELDS.isdisjoint(message):
-            self._read_rare_fields(message)
+        if not message.keys() <= USUAL_FIELDS:
+            for name, value in message.items():
+                if value and name not in USUAL_FIELDS:  # Hosts send many fields that are always empty.
+                    self._read_rare_fields(message)
+                    break
+
+    def _other_output(self) -> OtherOutput:
+        if self._other is None:
+            self._other = OtherOutput(self.turn, self.checked)
+        return self._other
 
     def _read_rare_fields(self, message: Json) -> None:
-        if not message.get("content"):
-            audio = message.get("audio") or {}
-            if message.get("images") or audio.get("data"):
-                self._has_other_content = True
+        self._other_output().read_fields(message)
         if refusal := message.get("refusal"):
             self.turn.refusal += refusal
         if extra_content := message.get("extra_content"):
@@ -177,8 +191,29 @@ class ChatDecoder(Decoder):
             elif kind == "refusal":
                 self.turn.refusal += part["refusal"]
             else:
-                self._has_other_content = True
-                self.turn.note_unrecognised(f"a content part of the type {kind!r}")
+                self._other_output().read_part(part)
+
+    def _read_logprobs(self, logprobs: Json) -> None:
+        if entries := logprobs.get("content"):
+            self.turn.extras.logprobs += logprobs_in(entries)
+        elif logprobs.get("tokens"):  # The form of the older Completions API, which Together has kept.
+            pairs = zip(logprobs["tokens"], logprobs["token_logprobs"], strict=True)
+            self.turn.extras.logprobs += logprobs_in(
+                {"token": token, "logprob": value} for token, value in pairs
+            )
+
+    def _read_listed_sources(self, data: Json) -> None:
+        if "citations" in data or "search_results" in data:
+            self._other_output().sources.read_list(data)
+
+    def _read_other_choices(self, choices: list[Json]) -> None:
+        # Some gateways to Claude make a choice of each content block.
+        holds_the_calls = not self.turn.calls and says_calls_follow(self.turn.raw_finish)
+        for choice in choices:
+            if holds_the_calls:
+                self._read_message({"tool_calls": choice["message"].get("tool_calls")}, streamed=False)
+            if not holds_the_calls or choice["message"].get("content"):
+                self.turn.add_unknown("choice", choice)
 
     def _read_call(self, entry: Json, streamed: bool) -> None:
         name, arguments = function_in(entry)
@@ -214,6 +249,7 @@ class ChatDecoder(Decoder):
 
     def _read_chunk_without_choices(self, data: Json) -> None:
         """Such a chunk normally holds the usage. One with fields that we do not know may be an error."""
+        self._read_listed_sources(data)
         filled = {name: value for name, value in data.items() if value}
         if filled.keys() - _FIELDS_OF_A_CHUNK or data.get("object") == "error":
             pass_over(filled, self.turn)
@@ -263,8 +299,12 @@ class ChatDecoder(Decoder):
         if extras.get("error"):
             self.turn.failure = failure_from(200, {"error": extras["error"]}, {}, self.turn.provider)
 
-    def _stopped_without_a_word(self) -> bool:
-        return self.turn.finish == "stop" and not (self.turn.size or self.turn.refusal)
+    def _finish_other_output(self, other: OtherOutput) -> None:
+        turn = self.turn
+        other.finish()
+        gave_nothing = not (turn.size or turn.calls or turn.refusal or turn.extras.media)
+        if other.has_unreadable_part and turn.finish == "stop" and gave_nothing:
+            turn.failure = only_unknown_content(turn)
 
     def _finish_calls(self) -> None:
         turn = self.turn

@@ -8,6 +8,7 @@ from praval.profiles.media import is_text_file
 from praval.transport.body import Base64
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
+from praval.wire.logprobs import logprobs_asked
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.think_tags import CLOSE, OPEN
 from praval.wire.writing import (
@@ -41,6 +42,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         "messages": written_messages(checked.dialogue, _messages, id_pattern, recipient),
         **settings(request, names),
     }
+    if request.logprobs:
+        payload |= logprobs_asked(request)
     if checked.stream:
         payload["stream"] = True
         if dialect.asks_for_usage:
@@ -160,6 +163,8 @@ def _part(part: ContentPart) -> Json:
     if part.type == "audio":
         kind = (part.mime_type or "").removeprefix("audio/").replace("mpeg", "mp3")
         return {"type": "input_audio", "input_audio": {"data": Base64(part.data or b""), "format": kind}}
+    if part.file_id:
+        return {"type": "file", "file": {"file_id": part.file_id}}
     if part.data and is_text_file(part):  # This API's files are PDF only.
         return {"type": "text", "text": f"{filename_of(part)}:\n{part.decoded()}"}
     return {"type": "file", "file": {"filename": filename_of(part), "file_data": url_of(part)}}
