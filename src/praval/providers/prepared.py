@@ -111,7 +111,10 @@ class Prepared:
 
 def _size_of_messages(messages: Sequence[ModelMessage]) -> int:
     """In bytes, with what is not text counted as the bytes of as many tokens."""
-    written = [[m.text, m.tool_calls] if m.tool_calls else m.text for m in messages]
+    written: list[object] = [[m.text, m.tool_calls] if m.tool_calls else m.text for m in messages]
+    for message in messages:
+        if message.provider_state and message.hosted_calls:
+            written.append(message.provider_state.items)  # The results of those calls are replayed from it.
     media = sum(len(message.media) for message in messages)
     other_tokens = len(messages) * _TOKENS_PER_MESSAGE + media * _TOKENS_PER_MEDIA_PART
     return len(dumps(written, repr)) + other_tokens * BYTES_PER_TOKEN

@@ -13,9 +13,10 @@ from praval._portal import Latch
 from praval.errors import BudgetExceededError
 from praval.models import AttemptRecord, Budget
 from praval.policies.budget.allowance import allowance_of
-from praval.policies.budget.amounts import Standing
+from praval.policies.budget.amounts import Amount, Standing
 from praval.policies.budget.forecast import Estimate, Forecast, output_limit_of
 from praval.policies.budget.hold import Hold
+from praval.policies.budget.hosted import hosted_use_of
 from praval.providers.prepared import Prepared
 
 STUCK_SECONDS = 5.0
@@ -58,7 +59,7 @@ class Account(ABC):
         self.is_priced = is_priced
         self.is_used_up = False
         """It was when a request last asked."""
-        self._forecasts: dict[tuple[str, str], Forecast] = {}
+        self._forecasts: dict[tuple[str, str, Amount], Forecast] = {}
         self._room: WaitingRoom | None = None
         self._stuck: Standing | None = None
         self._stuck_at = 0.0
@@ -87,11 +88,12 @@ class Account(ABC):
             self._forecast_for(hold.prepared).learn_length(records[0])
 
     def _forecast_for(self, prepared: Prepared) -> Forecast:
-        model = (prepared.target.provider, prepared.target.model)
-        forecast = self._forecasts.get(model)
+        """Requests with hosted tools say nothing of the others, so they have forecasts of their own."""
+        kind = (prepared.target.provider, prepared.target.model, hosted_use_of(prepared))
+        forecast = self._forecasts.get(kind)
         if forecast is None:
             forecast = Forecast(self.allowance, is_priced=self.is_priced)
-            self._forecasts[model] = forecast
+            self._forecasts[kind] = forecast
         return forecast
 
     @abstractmethod

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from praval.models import AttemptRecord
 from praval.policies.budget.allowance import Allowance
 from praval.policies.budget.amounts import Amount, nanodollars
+from praval.policies.budget.hosted import hosted_use_of
 from praval.policies.budget.prices import Rates, is_by_the_token, rates_for
 from praval.policies.budget.sizes import size_of
 from praval.providers.prepared import Prepared
@@ -43,7 +44,7 @@ class Estimate(NamedTuple):
 
 
 def ceiling_of(prepared: Prepared, *, is_priced: bool) -> Amount:
-    """More than any request to this model can use. It is known without a look at the request."""
+    """More than a request without hosted tools can use. It is known without a look at the request."""
     window = prepared.capabilities.context_window or _LARGEST_WINDOW
     output = prepared.capabilities.output_limit or window
     if not is_priced:
@@ -94,9 +95,14 @@ class Forecast:
 
     def estimate(self, prepared: Prepared) -> Estimate:
         size = size_of(prepared)
+        hosted = hosted_use_of(prepared)
         window = prepared.capabilities.context_window or math.inf
+        if hosted.tokens:
+            window = math.inf  # The model reads its context again after each use, and all of that is billed.
+        # Requests that search least end first, so what they teach never lowers the guess for hosted tools.
+        added = max(self._added.most(_GUESSED_ADDED_INPUT), hosted.tokens)
         # A token has at least one byte. Earlier prompts are no guide, since the next may be all digits.
-        most_input = int(min(size * BYTES_PER_TOKEN + self._added.most(_GUESSED_ADDED_INPUT), window)) + 1
+        most_input = int(min(size * BYTES_PER_TOKEN + added, window)) + 1
         likely_input = int(min(size * self._ratio.usual + self._added.usual, most_input))
         rates = None
         if self._is_priced:
@@ -119,6 +125,7 @@ class Forecast:
         else:
             most_cost = 0
             likely_cost = 0
+        most_cost += hosted.cost
         if self._rate is not None:
             most_cost = max(most_cost, math.ceil(most * self._rate.most()))
             likely_cost = max(likely_cost, math.ceil(likely * self._rate.usual))

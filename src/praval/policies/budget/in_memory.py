@@ -13,6 +13,7 @@ from praval.policies.budget.account import Account
 from praval.policies.budget.amounts import Amount, Charge, Standing, nanodollars, period_at
 from praval.policies.budget.forecast import ceiling_of
 from praval.policies.budget.hold import Hold
+from praval.policies.budget.hosted import hosted_use_of
 from praval.policies.budget.prices import cost_at_most
 from praval.policies.ledger import Ledger
 from praval.profiles import Capabilities
@@ -102,6 +103,8 @@ class MemoryAccount(Account):
             if self._ceiling is not _BOUNDLESS and hold.prepared.capabilities is not self._ceiling_covers:
                 self._raise_ceiling(hold.prepared)
             self._unestimated.add(hold)
+            if hosted_use_of(hold.prepared).tokens:
+                self._estimate_holds()  # No ceiling covers it.
             return True
 
     def _surely_has_room(self) -> bool:
