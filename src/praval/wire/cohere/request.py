@@ -1,13 +1,18 @@
 """Requests of Cohere v2 chat."""
 
+from itertools import chain
+
 from praval._json import Json
-from praval.models import ModelMessage, ToolCall, ToolSpec
+from praval.errors import CapabilityError
+from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
+from praval.profiles.media import is_text_file
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
 from praval.wire.cohere.names import cohere_names
 from praval.wire.openai_chat.request import content_of, function_call
 from praval.wire.writing import (
     ANY_ID,
+    filename_of,
     function_of,
     result_text,
     same_names,
@@ -29,12 +34,21 @@ _SETTINGS = {
 def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     names = checked.dialogue.tools.once(cohere_names)
+    cites = bool(request.cite_documents)
     payload = {
         "model": recipient.model,
-        "messages": written_messages(checked.dialogue, _messages, names, recipient.tag),
+        "messages": written_messages(checked.dialogue, _messages, names, recipient.tag, cites),
         "stream": checked.stream,
         **settings(request, _SETTINGS),
     }
+    if cites and (documents := list(chain.from_iterable(checked.dialogue.map(_documents)))):
+        payload["documents"] = [
+            {"id": str(position), "data": data} for position, data in enumerate(documents)
+        ]
+    if request.top_logprobs:
+        raise CapabilityError("Cohere gives no alternatives to a token. Set logprobs=True, not top_logprobs.")
+    if request.logprobs:
+        payload["logprobs"] = True
     if request.tools:
         payload["tools"] = written_tools(checked.dialogue, _tools, names)
     if request.tool_choice in ("required", "none"):
@@ -61,7 +75,26 @@ def _tools(tools: list[ToolSpec], names: dict[str, str]) -> list[Json]:
     return entries
 
 
-def _messages(messages: list[ModelMessage], names: dict[str, str], tag: str) -> list[Json]:
+def _documents(messages: list[ModelMessage]) -> list[Json]:
+    """Cohere cites only what is in `documents`, so the attached text files move there."""
+    media = [part for message in messages if message.role == "user" for part in message.media]
+    files = filter(is_text_file, media)
+    return [{"title": filename_of(part), "text": part.decoded()} for part in files]
+
+
+def _naming_its_documents(message: ModelMessage) -> ModelMessage:
+    if message.role != "user" or isinstance(message.content, str):
+        return message
+    content = [
+        ContentPart.from_text(f"\n[Attached document: {filename_of(part)}]\n") if is_text_file(part) else part
+        for part in message.content
+    ]
+    return message.model_copy(update={"content": content})
+
+
+def _messages(messages: list[ModelMessage], names: dict[str, str], tag: str, cites: bool) -> list[Json]:
+    if cites:
+        messages = [_naming_its_documents(message) for message in messages]
     return [_message(message, names, tag) for message in messages]
 
 

@@ -1,12 +1,12 @@
 """Decode Gemini generateContent replies."""
 
 from praval._json import Json
-from praval.errors import InvalidResponseError
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
+from praval.wire.gemini.other_output import USUAL_FIELDS, OtherOutput
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
@@ -14,13 +14,21 @@ _FIELDS_OF_A_CHUNK = {
     *("candidates", "promptFeedback", "usageMetadata"),
     *("responseId", "modelVersion", "createTime", "error"),
 }
-_BILLED_GROUNDING = ("webSearchQueries", "imageSearchQueries", "groundingChunks")
+_USUAL_FIELDS_OF_A_CANDIDATE = {
+    "content",
+    "index",
+    "finishReason",
+    "finishMessage",
+    "safetyRatings",
+    "avgLogprobs",
+}
 
 
 class GeminiDecoder(Decoder):
-    """Reads the first candidate. Each chunk of a stream has the shape of a whole reply."""
+    """The first candidate is the answer. Each chunk of a stream has the shape of a whole reply."""
 
     linger = 0.5  # There is no end marker, and usage normally comes with the finish reason.
+    _other: OtherOutput | None = None
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
@@ -30,7 +38,7 @@ class GeminiDecoder(Decoder):
         self._usage: Json | None = None
         self._usage_is_current = False
         """The usage came with the latest part of the answer, or after it."""
-        self._grounding: Json = {}
+        self._characters_of_earlier_attempts = turn.text_length if turn.text.parts else 0
         self._items_of_earlier_attempts = len(turn.items)
 
     def event(self, data: Json) -> None:
@@ -52,13 +60,18 @@ class GeminiDecoder(Decoder):
             self._read_chunk_without_candidates(data)
             return
         candidate = candidates[0]
-        if candidate.get("index"):
-            return
+        if len(candidates) > 1 or candidate.get("index"):
+            candidate = self._first_of(candidates)
         content = candidate.get("content") or {}
         for part in content.get("parts") or ():
-            self._read_part(part)
-        if "groundingMetadata" in candidate:
-            self._note_grounding(candidate["groundingMetadata"] or {})
+            text = part.get("text")
+            if text and len(part) == 1 and not self._loose_text_is_thought:
+                turn.add_text(text)  # Nearly every part is text alone.
+                self._loose_text.append(text)
+            else:
+                self._read_part(part)
+        if not _USUAL_FIELDS_OF_A_CANDIDATE.issuperset(candidate):
+            self._other_output().read_candidate(candidate)
         reason = candidate.get("finishReason")
         if reason and is_named(reason):
             self._note_finish(str(reason), candidate)
@@ -70,7 +83,9 @@ class GeminiDecoder(Decoder):
     def saw_end_marker(self) -> None:
         turn = self.turn
         self.ended = True
-        if turn.finish is None and turn.size:
+        if self._other:
+            self._other.end_audio()
+        if turn.finish is None and (turn.size or turn.extras.media):
             if self._usage:  # The turn needs it to tell whether the output limit was reached.
                 note_usage(turn, gemini_usage, self._usage, is_final=self._usage_is_current)
             self.finish_without_reason()
@@ -78,11 +93,13 @@ class GeminiDecoder(Decoder):
     def finish(self) -> None:
         turn = self.turn
         self._join_loose_text()
-        said_nothing = turn.finish == "stop" and not (turn.text.parts or turn.calls)
-        if said_nothing and any("inlineData" in part for part in turn.items):
-            turn.failure = InvalidResponseError("Gemini answered with media alone, which chat cannot return.")
-        # Text alone can be written again from the message itself.
-        if not turn.continuation and all(part.keys() == {"text"} for part in turn.items):
+        if self._other:
+            self._other.finish(self._characters_of_earlier_attempts)
+        self.note_missing_logprobs()
+        # Text alone can be written again from the message. But a message with sources and no items would be
+        # taken for another provider's, and its sources would be written into its text.
+        is_text_alone = all(part.keys() == {"text"} for part in turn.items) and not turn.has_extras
+        if is_text_alone and not turn.continuation:
             turn.items.clear()
 
     def count_usage(self) -> None:
@@ -91,7 +108,23 @@ class GeminiDecoder(Decoder):
             is_final = self._usage_is_current and turn.finish is not None
             note_usage(turn, gemini_usage, self._usage, is_final=is_final)
         parts = turn.items[self._items_of_earlier_attempts :]  # The others have been paid for.
-        turn.bill = gemini_bill(self._usage, turn.headers, turn.model, self._grounding, parts)
+        grounding = self._other.grounding.lists if self._other else None
+        turn.bill = gemini_bill(self._usage, turn.headers, turn.model, grounding, parts)
+
+    def _other_output(self) -> OtherOutput:
+        if self._other is None:
+            self._other = OtherOutput(self.turn)
+        return self._other
+
+    def _first_of(self, candidates: list[Json]) -> Json:
+        """Set the other candidates aside. A chunk that has only those gives an empty one."""
+        first = None
+        for position, candidate in enumerate(candidates):
+            if first is None and not candidate.get("index"):
+                first = candidate
+            else:
+                self._other_output().set_aside.add("candidate", candidate, candidate.get("index") or position)
+        return first or {}
 
     def _add_partial_usage(self, usage: Json) -> None:
         """A usage that leaves out the prompt adds to the earlier one, and does not replace it."""
@@ -115,19 +148,21 @@ class GeminiDecoder(Decoder):
         elif text:
             self.turn.add_text(text)
 
-        if text is None or part.get("thoughtSignature") or part.get("functionCall"):
-            self._keep_as_it_came(part)
+        given = {name: value for name, value in part.items() if value is not None}
+        if not USUAL_FIELDS.issuperset(given):
+            self._keep_as_it_came(self._other_output().read_part(given) or {})
+        elif text is None or part.get("thoughtSignature") or part.get("functionCall"):
+            self._keep_as_it_came(given)
         elif text:
             if is_thought != self._loose_text_is_thought:
                 self._join_loose_text()
                 self._loose_text_is_thought = is_thought
             self._loose_text.append(text)
 
-    def _keep_as_it_came(self, part: Json) -> None:
+    def _keep_as_it_came(self, item: Json) -> None:
         """A signature holds only for the very part that it came on, so such a part is joined to no other."""
         turn = self.turn
         self._join_loose_text()
-        item = {name: value for name, value in part.items() if value is not None}
         if item:
             turn.items.append(item)
         if function := item.get("functionCall"):
@@ -142,10 +177,6 @@ class GeminiDecoder(Decoder):
             item["thought"] = True
         self.turn.items.append(item)
         self._loose_text = []
-
-    def _note_grounding(self, grounding: Json) -> None:
-        for name in _BILLED_GROUNDING:
-            self._grounding.setdefault(name, []).extend(grounding.get(name) or ())
 
     def _note_finish(self, reason: str, candidate: Json) -> None:
         turn = self.turn

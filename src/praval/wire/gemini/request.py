@@ -10,6 +10,7 @@ from praval.profiles.history import parts_of
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
+from praval.wire.gemini.hosted_tools import is_taken_back
 from praval.wire.writing import function_of, settings, written_messages, written_tools
 
 _SETTINGS = {
@@ -38,14 +39,14 @@ def model_path(model: str) -> str:
 def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     dialogue = checked.dialogue
-    payload: Json = {"contents": _all_contents(dialogue, recipient.tag)}
+    payload: Json = {"contents": _all_contents(dialogue, recipient)}
     if system := list(chain.from_iterable(dialogue.map(_system_parts))):
         payload["systemInstruction"] = {"parts": system}
     if config := _generation_config(checked):
         payload["generationConfig"] = config
     if request.tools:
         payload["tools"] = [{"functionDeclarations": written_tools(dialogue, _declarations)}]
-    if request.tool_choice:
+    if request.tools and request.tool_choice:
         payload["toolConfig"] = {"functionCallingConfig": _calling_config(request.tool_choice)}
     if checked.earlier:
         payload["continuationToken"] = checked.earlier.continuation
@@ -60,6 +61,10 @@ def _generation_config(checked: CheckedRequest) -> Json:
         config["responseJsonSchema"] = checked.schema.schema
     if checked.request.reasoning is not None:
         config["thinkingConfig"] = _thinking_config(checked.request.reasoning)
+    if checked.request.logprobs:
+        config["responseLogprobs"] = True
+    if checked.request.top_logprobs:
+        config["logprobs"] = checked.request.top_logprobs
     return config
 
 
@@ -87,16 +92,16 @@ def _system_parts(messages: list[ModelMessage]) -> list[Json]:
     return [{"text": message.text} for message in messages if message.role == "system" and message.text]
 
 
-def _all_contents(dialogue: Dialogue, tag: str) -> list[Json | Written]:
+def _all_contents(dialogue: Dialogue, recipient: Recipient) -> list[Json | Written]:
     """Gemini takes calls only in a turn that follows the user's, so the user must speak first."""
-    contents = written_messages(dialogue, _contents, tag)
+    contents = written_messages(dialogue, _contents, recipient)
     speakers = (message.role for message in dialogue.messages if message.role != "system")
     if next(speakers, None) == "assistant":
         contents.insert(0, {"role": "user", "parts": [{"text": "."}]})
     return contents
 
 
-def _contents(messages: list[ModelMessage], tag: str) -> list[Json]:
+def _contents(messages: list[ModelMessage], recipient: Recipient) -> list[Json]:
     contents: list[Json] = []
     calls: list[ToolCall] = []
     results: dict[str | None, ModelMessage] = {}
@@ -108,7 +113,7 @@ def _contents(messages: list[ModelMessage], tag: str) -> list[Json]:
         elif message.role == "assistant":
             calls = message.tool_calls
             results = {}
-            _add_model_turn(_model_parts(message, tag), contents)
+            _add_model_turn(_model_parts(message, recipient), contents)
         elif message.role == "user":
             contents.append({"role": "user", "parts": _parts(message)})
     return contents
@@ -118,19 +123,36 @@ def _add_model_turn(parts: list[Json], contents: list[Json]) -> None:
     """The model's turns in a row become one, since Gemini refuses calls after its own turn."""
     if contents and contents[-1]["role"] == "model":
         contents[-1]["parts"] += parts
-    else:
+    elif parts:
         contents.append({"role": "model", "parts": parts})
 
 
-def _model_parts(message: ModelMessage, tag: str) -> list[Json]:
-    if own := message.items_for(tag):
-        calls = iter(message.tool_calls)
-        parts = [part | _function_call(next(calls)) if "functionCall" in part else part for part in own]
+def _model_parts(message: ModelMessage, recipient: Recipient) -> list[Json]:
+    if own := message.items_for(recipient.tag):
+        parts = _replayed(own, message, recipient)
     else:
         parts = [*_parts(message), *map(_function_call, message.tool_calls)]
     if message.tool_calls:
         first_call = next(part for part in parts if "functionCall" in part)
         first_call.setdefault("thoughtSignature", _UNSIGNED_CALL)
+    return parts
+
+
+def _replayed(items: list[Json], message: ModelMessage, recipient: Recipient) -> list[Json]:
+    """Gemini's own parts, with the calls and the bytes that the message holds for them."""
+    calls = iter(message.tool_calls)
+    media = message.media
+    parts = []
+    for item in items:
+        position = item.get("inlineData")
+        if "functionCall" in item:
+            parts.append(item | _function_call(next(calls)))
+        elif isinstance(position, int):
+            if position < len(media):  # The caller may have taken an image out, to save tokens.
+                signature = {name: value for name, value in item.items() if name != "inlineData"}
+                parts.append(signature | _part(media[position]))
+        elif is_taken_back(item, recipient):
+            parts.append(item)
     return parts
 
 
@@ -164,5 +186,5 @@ def _part(part: ContentPart) -> Json:
         return {"text": part.text}
     typed = {"mimeType": part.mime_type} if part.mime_type else {}
     if part.data is None:
-        return {"fileData": {"fileUri": part.url, **typed}}
+        return {"fileData": {"fileUri": part.file_id or part.url, **typed}}
     return {"inlineData": {**typed, "data": Base64(part.data)}}

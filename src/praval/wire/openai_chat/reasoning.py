@@ -33,12 +33,17 @@ class ReasoningReader:
         self._chunks: list[_ThinkingChunk] = []
 
     def read_fields(self, message: Json, *, streamed: bool) -> None:
-        field = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+        field = "reasoning_content"
         text = message.get(field)
+        if not text:
+            field = "reasoning"
+            text = message.get(field)
         if text and isinstance(text, str):
             self._field = field
             self._turn.add_reasoning(text)
-        for detail in message.get("reasoning_details") or ():
+        if "reasoning_details" not in message:
+            return
+        for detail in message["reasoning_details"] or ():
             self._add_detail(detail, streamed)
             if not text:  # Where there are both, they say the same.
                 self._turn.add_reasoning(detail.get("text") or detail.get("summary") or "")

@@ -138,7 +138,10 @@ class ChatDecoder(Decoder):
         self._add_items_for_replay()
 
     def count_usage(self) -> None:
-        bill = chat_bill(self._usage, self._service_tier, self._hosted_tool)
+        # OpenAI's search models charge for each search, and neither the usage nor the price list has that.
+        is_a_search_model = "-search-" in self.turn.model
+        hosted_tool = "web_search" if is_a_search_model else self._hosted_tool
+        bill = chat_bill(self._usage, self._service_tier, hosted_tool)
         if self._pieces_at_early_usage is not None:
             bill = replace(bill, stated=None)  # The cost that was stated is for a part of the answer.
         self.turn.bill = bill
@@ -147,7 +150,8 @@ class ChatDecoder(Decoder):
 
     def _read_message(self, message: Json, *, streamed: bool) -> None:
         """Read a whole reply's `message`, or a `delta` of a stream."""
-        self._reasoning.read_fields(message, streamed=streamed)
+        if "reasoning" in message or "reasoning_content" in message or "reasoning_details" in message:
+            self._reasoning.read_fields(message, streamed=streamed)
 
         content = message.get("content")
         if isinstance(content, list):
@@ -161,11 +165,10 @@ class ChatDecoder(Decoder):
         elif function := message.get("function_call"):  # The form that preceded `tool_calls`.
             self._read_call({"function": function}, streamed)
 
-        if not message.keys() <= USUAL_FIELDS:
-            for name, value in message.items():
-                if value and name not in USUAL_FIELDS:  # Hosts send many fields that are always empty.
-                    self._read_rare_fields(message)
-                    break
+        for name in message:
+            if name not in USUAL_FIELDS and message[name]:  # Hosts send many fields that are always empty.
+                self._read_rare_fields(message)
+                break
 
     def _other_output(self) -> OtherOutput:
         if self._other is None:
