@@ -20,6 +20,10 @@ _LISTED_AS = {
     "azure-responses": "azure",
     "gemini": "google",
     "xai": "x-ai",
+    "xai-responses": "x-ai",
+    "bedrock": "aws",
+    "bedrock-mantle": "aws",
+    "vertex": "google",
 }
 # The list's name for the rate of each unit that is not plain text.
 _RATE_OF = {
@@ -36,6 +40,8 @@ _RATE_OF = {
 _REGIONAL_PREMIUM = Decimal("1.1")
 _TWELVE_HOUR_WRITE_FACTOR = 2
 _BEFORE_OPENAIS_PREMIUM = re.compile(r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|text-|whisper|tts|gpt-audio")
+# Vertex asks it outside its global location, from Claude 4.5 and Gemini 3 on (litellm 1.115's list).
+_WITH_VERTEX_PREMIUM = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])|gemini-([3-9]|helium)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +101,19 @@ def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) 
     region = context.pop("region", None)
     if provider == "groq" and context.get("service_tier") == "flex":
         del context["service_tier"]  # Groq's flex tier has higher limits, at the same price.
-    found = _first_listed(provider, _names_to_try(models), context, time)
+    location = context.pop("location", None)
+    names = _names_to_try(models)
+    if provider == "aws":
+        names = _names_on_aws(models)
+        region = None  # The id says where the model runs, and the list has a row for each.
+    found = _first_listed(provider, names, context, time)
     if found is None or region not in (None, "us", "eu"):
         return None
     if context and not _lists_terms(found, context, time):
         return None
-    has_premium = region and not _BEFORE_OPENAIS_PREMIUM.match(found.model.id)
+    has_premium = bool(region) and not _BEFORE_OPENAIS_PREMIUM.match(found.model.id)
+    if location:
+        has_premium = _WITH_VERTEX_PREMIUM.match(found.model.id) is not None
     return ListedPrice(found, _REGIONAL_PREMIUM if has_premium else Decimal(1))
 
 
@@ -127,6 +140,13 @@ def _names_to_try(models: tuple[str, ...]) -> tuple[str, ...]:
     is_snapshot = re.fullmatch(rf"(.*/)?{family}([-@]\d{{3}}[\d-]*)?", answered, re.IGNORECASE)
     is_label = not re.search(r"[\d/]", answered)  # A gateway's word, such as "default", names no model.
     return models if is_snapshot or is_label else (answered,)
+
+
+def _names_on_aws(models: tuple[str, ...]) -> tuple[str, ...]:
+    """The id that was asked for comes first, since a reply leaves out the prefix that decides the price."""
+    ids = [model.rpartition("/")[2] for model in reversed(models)]  # An ARN ends in the id.
+    # Mantle's names for the open models lack the version under which they are listed.
+    return tuple(f"{id}-1:0" if re.search(r"gpt-oss-\d+b$", id) else id for id in ids)
 
 
 def _lists_terms(found: PriceCalculation, context: Terms, time: datetime) -> bool:

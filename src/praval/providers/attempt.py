@@ -24,6 +24,7 @@ from praval.profiles.signatures import stamped
 from praval.providers.capture import WireCapture
 from praval.providers.charges import bill_of, charged_usage, reported_usage
 from praval.providers.credentials import StaticCredentials
+from praval.providers.option_secrets import secrets_in_options
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.wire.turn import Turn
@@ -108,10 +109,11 @@ class Attempt(Progress):
         return self.credentials
 
     def secrets(self, of_the_adapter: Secrets) -> Secrets:
-        """With its own key, which the adapter may have forgotten by now."""
-        if self.credentials is None:
-            return of_the_adapter
-        return of_the_adapter.joined(self.credentials.secret_values)
+        """With its own key, which the adapter may have forgotten by now, and any that its body carries."""
+        own = list(secrets_in_options(self.prepared.given.provider_options))
+        if self.credentials is not None:
+            own += self.credentials.secret_values
+        return of_the_adapter.joined(own) if own else of_the_adapter
 
     def downgrades(self) -> list[Downgrade]:
         """Those that were known beforehand, and those that only the reply brought about."""

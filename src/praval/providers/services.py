@@ -122,6 +122,8 @@ _ON_MANTLE = (
     Variant("*openai.gpt-oss-safeguard*", "chat", "bedrock-mantle", "/v1", _MANTLE_URL),
     Variant("*openai.gpt-oss*", "responses", "openai", "/v1", _MANTLE_URL),
     Variant("*openai.*", "responses", "openai", "/openai/v1", _MANTLE_URL),
+    Variant("*xai.*", "chat", "bedrock-mantle", "/openai/v1", _MANTLE_URL),
+    Variant("*google.gemma-4*", "chat", "bedrock-mantle", "/openai/v1", _MANTLE_URL),
     Variant("*", "chat", "bedrock-mantle", "/v1", _MANTLE_URL),
 )
 _ON_VERTEX = (

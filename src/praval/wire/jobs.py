@@ -17,6 +17,7 @@ from praval.wire.openai_chat import audio as openai_audio
 from praval.wire.openai_chat import embeddings as openai_embeddings
 from praval.wire.openai_chat.audio import transcription_job
 from praval.wire.openai_chat.dialect import ChatDialect
+from praval.wire.vertex import embeddings as vertex_embeddings
 
 __all__ = ["checks_before_embedding", "embedding_job", "speech_job", "transcription_job"]
 
@@ -29,6 +30,8 @@ _OWN_EMBEDDINGS = {
 
 def embedding_job(order: EmbeddingOrder, target: Target, dialect: ChatDialect) -> Job:
     """A job that gives one vector for each of the order's texts."""
+    if target.like == "vertex":
+        return vertex_embeddings.embedding_job(order)
     if write_job := _OWN_EMBEDDINGS.get(target.endpoint):
         return write_job(order)
     return openai_embeddings.embedding_job(order, dialect, knows_base64=target.table == "openai")
@@ -36,7 +39,7 @@ def embedding_job(order: EmbeddingOrder, target: Target, dialect: ChatDialect) -
 
 def checks_before_embedding(texts: Sequence[str], target: Target, window: int | None) -> Iterable[Job]:
     """Jobs to run first, each of which raises if the provider would silently cut one of the texts."""
-    if target.endpoint == "generate_content" and window:
+    if target.endpoint == "generate_content" and target.like != "vertex" and window:
         return gemini_embeddings.length_checks(target.model, texts, window)
     return ()
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from praval.models.bill import PLAIN, Bill, terms_of
 from praval.profiles import Target
 
-_PROVIDERS_THAT_STATE_COSTS = ("openrouter", "xai")
+_PROVIDERS_THAT_STATE_COSTS = ("openrouter", "xai", "xai-responses")
 _HOSTS_THAT_STATE_COSTS = ("openrouter.ai", "api.x.ai")
 _REGION_OF_HOST = {
     "us.api.openai.com": "us",
@@ -28,11 +28,14 @@ def request_bill(target: Target, options: dict[str, Any] | None) -> Bill:
     region = _region_of(target.address)
     # The search models of Chat Completions add a fee that neither the reply nor the price list gives.
     is_search_model = target.table == "openai" and "-search-" in target.model
-    if not (options or region or is_search_model):
+    is_at_a_location = target.like == "vertex" and "/locations/global/" not in (target.address or "")
+    if not (options or region or is_search_model or is_at_a_location):
         return PLAIN
     options = options or {}
     tier = options.get("service_tier") or options.get("serviceTier")
     terms = terms_of(tier, options.get("speed"), region or options.get("inference_geo"))
+    if is_at_a_location:
+        terms["location"] = "regional"  # It is apart from `region`, which a reply may overrule.
     if is_search_model or "web_search_options" in options:
         return Bill(terms=terms, unpriced="Web search")
     return Bill(terms=terms)

@@ -1,9 +1,6 @@
 """Gemini's speech."""
 
 import base64
-import io
-import re
-import wave
 from typing import Any
 
 from praval._json import Json
@@ -11,9 +8,8 @@ from praval.wire.audio import Audio, SpeechOrder, unfinished_speech
 from praval.wire.codec import Job, Outgoing
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
 from praval.wire.gemini.request import model_path
+from praval.wire.generated import as_wav, is_bare_samples
 from praval.wire.turn import Turn
-
-_USUAL_SAMPLE_RATE = 24_000
 
 
 def speech_job(order: SpeechOrder, *, instructions_in_text: bool) -> Job:
@@ -46,18 +42,6 @@ def _read_speech(data: Any, turn: Turn) -> Audio:
     blobs = [part["inlineData"] for part in candidate["content"]["parts"] if "inlineData" in part]
     media_type = blobs[0]["mimeType"]
     audio = b"".join(base64.b64decode(blob["data"], altchars=b"-_") for blob in blobs)
-    if re.search("l16|pcm", media_type, re.IGNORECASE):
-        return _as_wav(audio, media_type), "audio/wav"
+    if is_bare_samples(media_type):
+        return as_wav(audio, media_type), "audio/wav"
     return audio, media_type
-
-
-def _as_wav(samples: bytes, media_type: str) -> bytes:
-    """Put a header before bare 16-bit samples, which no player could open without one."""
-    stated_rate = re.search(r"rate=(\d+)", media_type)
-    file = io.BytesIO()
-    with wave.open(file, "wb") as writer:
-        writer.setnchannels(1)
-        writer.setsampwidth(2)
-        writer.setframerate(int(stated_rate[1]) if stated_rate else _USUAL_SAMPLE_RATE)
-        writer.writeframes(samples)
-    return file.getvalue()

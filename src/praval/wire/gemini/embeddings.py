@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from praval._json import Json
 from praval.errors import ContextWindowError
 from praval.models import Usage
 from praval.wire.codec import Job, Outgoing
@@ -15,8 +16,7 @@ from praval.wire.turn import Turn
 def embedding_job(order: EmbeddingOrder) -> Job:
     model = model_path(order.model)
     settings = {"model": model, **order.dimensions_as("outputDimensionality")}
-    if order.purpose:
-        settings["taskType"] = f"RETRIEVAL_{order.purpose.upper()}"
+    settings |= task_type_as("taskType", order)
     requests = [{**settings, "content": {"parts": [{"text": text}]}} for text in order.texts]
 
     def read(data: Any, turn: Turn) -> Vectors:
@@ -24,6 +24,11 @@ def embedding_job(order: EmbeddingOrder) -> Job:
         return order.accept(vectors, count(data.get("usageMetadata"), "promptTokenCount"), turn)
 
     return Job(Outgoing(f"/{model}:batchEmbedContents", {"requests": requests}), read)
+
+
+def task_type_as(field: str, order: EmbeddingOrder) -> Json:
+    """The payload's entry for the order's purpose, unless its texts say that already."""
+    return {field: f"RETRIEVAL_{order.purpose.upper()}"} if order.purpose else {}
 
 
 def length_checks(model: str, texts: Iterable[str], window: int) -> Iterator[Job]:
