@@ -72,11 +72,19 @@ def user_media_problems(messages: list[ModelMessage], profile: Explanation) -> l
                 continue
             where = f"messages[{index}].content[{position}]"
             capability = f"{part.type}_input"
-            if getattr(profile.capabilities, capability):
+            if _may_go_to_a_container(part, profile):
+                problems += [f"{where}: {problem}" for problem in _upload_problems(part, profile.target)]
+            elif getattr(profile.capabilities, capability):
                 problems += [f"{where}: {problem}" for problem in media_problems(part, profile)]
             else:
                 problems.append(f"{where}: {lacking(profile, capability, f'{part.type} input')}.")
     return problems
+
+
+def _may_go_to_a_container(part: ContentPart, profile: Explanation) -> bool:
+    """Anthropic's code execution reads an upload of any type. The encoder knows whether it is offered."""
+    runs_code = "code_execution" in profile.capabilities.hosted_tools
+    return part.file_id is not None and profile.target.endpoint == "messages" and runs_code
 
 
 def can_be_shown(part: ContentPart, profile: Explanation) -> bool:
