@@ -148,3 +148,24 @@ def a_tool_choice_needs_tools(sent):
     xAI: "A tool_choice was set on the request but no tools were specified". vLLM: "`tools` must be set".
     """
     return bool(sent.get("tools")) or sent.get("tool_choice", "none") in ("none", "NONE")
+
+
+@rule(*CHAT, "deepseek", "cerebras", "llama-cpp")
+def top_logprobs_need_logprobs(sent):
+    """openai 3.77 types/chat/completion_create_params.py, whose words the others repeat."""
+    return sent.get("top_logprobs") is None or sent.get("logprobs") is True
+
+
+@rule(*CHAT)
+def only_search_models_search(sent):
+    """pydantic-ai profiles/openai.py, openai_chat_supports_web_search."""
+    return "web_search_options" not in sent.body or "search" in sent.model
+
+
+@rule(*HOSTS)
+def other_tools_are_the_hosts_own(sent):
+    """Groq's guide to built-in tools, which only gpt-oss has; OpenRouter's guide to server tools."""
+    kinds = {tool["type"] for tool in sent.get("tools", ())} - {"function"}
+    if sent.service == "groq" and sent.model_is("openai/gpt-oss*"):
+        return kinds <= {"browser_search", "code_interpreter"}
+    return all(sent.service == "openrouter" and kind.startswith("openrouter:") for kind in kinds)

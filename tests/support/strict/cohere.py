@@ -4,7 +4,7 @@
 """
 
 from tests.support.strict import chat, openai, schemas
-from tests.support.strict.rules import AtMost, Between, all_match, rule, settings
+from tests.support.strict.rules import AtMost, Between, all_match, distinct, rule, settings
 
 settings(
     "cohere 7.4 v2/raw_client.py",
@@ -89,3 +89,17 @@ def properties_are_typed(sent):
 def only_vision_models_see(sent):
     """litellm 1.115 model_prices_and_context_window_backup.json, supports_vision."""
     return all(part["type"] != "image_url" for part in chat.parts(sent))
+
+
+@rule("cohere")
+def no_response_format_beside_documents(sent):
+    """cohere 7.4 types/response_format_v2.py."""
+    return not (sent.get("documents") and sent.get("response_format"))
+
+
+@rule("cohere")
+def document_ids_differ(sent):
+    """cohere 7.4 types/document.py: an id is unique."""
+    return distinct(
+        each["id"] for each in sent.get("documents", ()) if isinstance(each, dict) and "id" in each
+    )

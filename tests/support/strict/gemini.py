@@ -192,3 +192,69 @@ def a_calling_config_needs_tools(sent):
 def no_schema_beside_functions(sent):
     """pydantic-ai models/google.py: they go together from Gemini 3 on."""
     return not (declarations(sent) and sent.get("generationConfig.responseMimeType") == "application/json")
+
+
+_BUILT_IN = {"googleSearch", "urlContext", "codeExecution", "fileSearch"}
+_SHOWS_CALLS = "toolConfig.includeServerSideToolInvocations"
+
+
+def built_in_tools(sent):
+    return {name for tool in tools(sent) for name in tool} & _BUILT_IN
+
+
+def steps(sent):
+    """The calls of Gemini's own tools, and their responses."""
+    return [part[kind] for part in parts(sent) for kind in ("toolCall", "toolResponse") if kind in part]
+
+
+def may_be_on_vertex(sent):
+    """The Gemini API takes a key in a header of its own. A recording has no headers."""
+    return "x-goog-api-key" not in sent.headers
+
+
+@rule("gemini:gemini-2*")
+def built_in_tools_stand_alone(sent):
+    """pydantic-ai models/google.py: they go with functions from Gemini 3 on."""
+    return not (built_in_tools(sent) and declarations(sent))
+
+
+@rule("gemini:gemini-2*")
+def older_models_show_no_calls(sent):
+    """pydantic-ai models/google.py: "Tool call context circulation is not enabled"."""
+    return not (sent.get(_SHOWS_CALLS) or steps(sent))
+
+
+@rule(*models("gemini", *_SIGNING))
+def mixed_tools_show_their_calls(sent):
+    """pydantic-ai models/google.py: the Gemini API requires it, and Vertex ignores it."""
+    is_mixed = built_in_tools(sent) and declarations(sent)
+    return not is_mixed or may_be_on_vertex(sent) or bool(sent.get(_SHOWS_CALLS))
+
+
+@rule("gemini")
+def media_processing_is_not_replayed(sent):
+    """pydantic-ai models/google.py, _replays_native_part: it is a 400."""
+    return all(step.get("toolType") != "MEDIA_PROCESSING" for step in steps(sent))
+
+
+@rule("gemini")
+def some_settings_are_for_vertex(sent):
+    """google-genai 3.12 types.py: GoogleSearch.exclude_domains and ImageConfig.image_output_options."""
+    excludes = any("excludeDomains" in tool.get("googleSearch", {}) for tool in tools(sent))
+    return may_be_on_vertex(sent) or not (
+        excludes or sent.get("generationConfig.imageConfig.imageOutputOptions")
+    )
+
+
+@rule("gemini")
+def only_image_models_draw(sent):
+    """pydantic-ai profiles/google.py, supports_image_output and supports_tools."""
+    if sent.model_is("*image*", "*nano-banana*"):
+        return not declarations(sent)
+    return "IMAGE" not in sent.get("generationConfig.responseModalities", ())
+
+
+@rule("gemini")
+def top_logprobs_need_logprobs(sent):
+    """google-genai 3.12 types.py, GenerationConfig.logprobs."""
+    return not sent.get("generationConfig.logprobs") or bool(sent.get("generationConfig.responseLogprobs"))

@@ -10,7 +10,7 @@ from praval.profiles.history import parts_of
 from praval.transport.body import Base64, Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
-from praval.wire.gemini.hosted_tools import is_taken_back
+from praval.wire.gemini.hosted_tools import add_hosted_tools, is_taken_back
 from praval.wire.writing import function_of, settings, written_messages, written_tools
 
 _SETTINGS = {
@@ -48,6 +48,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         payload["tools"] = [{"functionDeclarations": written_tools(dialogue, _declarations)}]
     if request.tools and request.tool_choice:
         payload["toolConfig"] = {"functionCallingConfig": _calling_config(request.tool_choice)}
+    if checked.hosted_tools:
+        add_hosted_tools(payload, checked, recipient)
     if checked.earlier:
         payload["continuationToken"] = checked.earlier.continuation
     method = "streamGenerateContent?alt=sse" if checked.stream else "generateContent"

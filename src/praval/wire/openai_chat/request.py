@@ -10,6 +10,7 @@ from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
 from praval.wire.logprobs import logprobs_asked
 from praval.wire.openai_chat.dialect import ChatDialect
+from praval.wire.openai_chat.hosted_tools import add_hosted_tools
 from praval.wire.think_tags import CLOSE, OPEN
 from praval.wire.writing import (
     ANY_ID,
@@ -54,6 +55,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         payload["tool_choice"] = request.tool_choice
     elif request.tool_choice:
         payload["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
+    if checked.hosted_tools:
+        add_hosted_tools(payload, checked, recipient)
     if schema := checked.schema:
         described = {"name": schema_name(schema.schema), "schema": schema.schema, "strict": schema.strict}
         payload["response_format"] = {"type": "json_schema", "json_schema": described}
