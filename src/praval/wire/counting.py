@@ -49,7 +49,7 @@ def counting_for(chat: Outgoing, target: Target, *, has_media: bool) -> Counting
         case "openai", "responses":
             job = _job("/responses/input_tokens", _only(payload, _RESPONSES_FIELDS), chat, "input_tokens")
             return Counting(job, _only(payload, ["prompt"]))
-        case "anthropic", "messages":
+        case "anthropic" | "bedrock-mantle", "messages":
             job = _job("/messages/count_tokens", _only(payload, _MESSAGES_FIELDS), chat, "input_tokens")
             return Counting(job, {})
         case "vertex", "messages":
