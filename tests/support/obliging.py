@@ -5,6 +5,7 @@ import json
 
 from praval.models import ToolCall
 from praval.testing import Reply
+from tests.files.services import obliging_answer
 from tests.support.server import Response, as_json
 from tests.support.speakers import say
 
@@ -32,6 +33,8 @@ def find(value, *keys):
 
 def oblige(request):
     """Calls each offered tool once, then answers in words or to the schema."""
+    if (answer := obliging_answer(request)) is not None:
+        return answer
     if "transcriptions" in request.path:
         return as_json({"text": "Good morning."})
     body = request.json

@@ -60,7 +60,10 @@ def _digest_after(digest: str, messages: Messages) -> str:
     # Saved histories hold these digests, so a change here would void their summaries.
     for message in messages:
         calls = [[call.id, call.name, call.arguments] for call in message.tool_calls]
-        media = [[part.url, part.filename, sha256(part.data or b"").hexdigest()] for part in message.media]
+        media = [
+            [part.url or part.file_id, part.filename, sha256(part.data or b"").hexdigest()]
+            for part in message.media
+        ]
         said = [message.role, message.name, message.text, message.tool_call_id, message.is_error]
         digest = sha256(dumps([digest, said, calls, media], repr)).hexdigest()
     return digest

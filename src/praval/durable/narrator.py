@@ -15,6 +15,7 @@ from praval.run.records import Record
 from praval.run.state import RunState
 from praval.run.stored_form import LogReader
 from praval.store.tails import News
+from praval.wire.extras import extra_events_for
 
 Told = tuple[str, ModelEvent]
 """An event, after the cursor from which a reader would go on just behind it."""
@@ -67,6 +68,7 @@ class Narrator:
         events = retelling.events_of(record, before, self.state)
         if turn is not None:
             self._tell_the_rest_of(turn)
+            events = extra_events_for(turn) + events
         for event in events[cursor.events :]:
             cursor.events += 1
             self.tell(event)

@@ -11,7 +11,7 @@ from functools import partial
 from operator import is_
 from typing import Generic, TypeVar, TypeVarTuple
 
-from praval.models import ModelMessage, ToolSpec
+from praval.models import HostedTool, ModelMessage, ToolSpec
 from praval.profiles.sections import Messages, Section, sections_of
 
 Result = TypeVar("Result")
@@ -44,16 +44,18 @@ class Dialogue:
     is forgotten with the request, until it comes a second time and `is_remembered`.
     """
 
-    def __init__(self, messages: Messages, tools: Section[ToolSpec], *, is_remembered: bool) -> None:
+    def __init__(self, messages: Messages, *, is_remembered: bool) -> None:
         self.messages = messages
-        self.tools = tools
+        self.tools = _NO_TOOLS
+        self.hosted_tools: Sequence[HostedTool] = ()
         self.is_remembered = is_remembered
         self.sections = sections_of(messages) if is_remembered and messages else [Section(messages)]
         self._call_ids: frozenset[str] | None = None
 
-    def offer(self, tools: Section[ToolSpec]) -> None:
+    def offer(self, tools: Section[ToolSpec], hosted_tools: Sequence[HostedTool]) -> None:
         """Set the tools, once they have been checked and put in the model's dialect."""
         self.tools = tools
+        self.hosted_tools = hosted_tools
 
     def map(self, function: Callable[[Messages, *Args], Result], *args: *Args) -> list[Result]:
         """`Section.once` for each section in turn."""
@@ -75,7 +77,9 @@ class Dialogue:
         return self.with_messages(messages)
 
     def with_messages(self, messages: Messages) -> "Dialogue":
-        return Dialogue(messages, self.tools, is_remembered=self.is_remembered)
+        dialogue = Dialogue(messages, is_remembered=self.is_remembered)
+        dialogue.offer(self.tools, self.hosted_tools)
+        return dialogue
 
     @property
     def call_ids(self) -> frozenset[str]:
@@ -96,7 +100,7 @@ def dialogue_of(messages: Messages) -> Dialogue:
         was_met = any(id(before) in _MET and id(answer) in _MET for before, answer in landmarks)
         for message in landmarks[0]:
             _MET[id(message)] = weakref.ref(message, partial(_MET.pop, id(message)))
-    return Dialogue(messages, _NO_TOOLS, is_remembered=was_met)
+    return Dialogue(messages, is_remembered=was_met)
 
 
 def _landmarks_in(messages: Messages) -> list[tuple[ModelMessage, ModelMessage]]:

@@ -1,9 +1,10 @@
 """What the checks of a request have found, and the request as they have changed it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from praval.errors import CapabilityError, InvalidRequestError
-from praval.models import Downgrade, ModelRequest
+from praval.models import Downgrade, HostedTool, ModelRequest
 from praval.profiles.capabilities import SAMPLING
 from praval.profiles.resolution import Explanation
 
@@ -16,6 +17,8 @@ class Findings:
     def __init__(self, request: ModelRequest, profile: Explanation) -> None:
         self.request = request
         self.profile = profile
+        self.hosted_tools: Sequence[HostedTool] = ()
+        """The check of the tools moves them here, out of `request`."""
         self.invalid: list[str] = []
         """What no model could take."""
         self.unsupported: list[str] = []
@@ -78,6 +81,8 @@ class Findings:
                 return request.tool_choice not in (None, "auto", "none")
             case "tools":
                 return bool(request.tools)
+            case "hosted_tools":
+                return bool(self.hosted_tools)
         return getattr(request, feature) is not None
 
 

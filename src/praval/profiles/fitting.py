@@ -15,6 +15,7 @@ from praval.profiles.history import TOOL_NAME, History, is_blank, parts_of
 from praval.profiles.media import can_be_shown, described, with_notes_for
 from praval.profiles.resolution import Explanation, Target
 from praval.profiles.sections import Messages
+from praval.profiles.shown_outputs import with_outputs_shown
 from praval.profiles.signatures import used_hosted_tools, without_foreign_state, without_stale_thinking
 
 _NO_ANSWER = ModelMessage(role="assistant", content="(no answer)")
@@ -46,6 +47,9 @@ def fit(
             dialogue = dialogue.rewritten(_without_unseen_media, profile)
     if "state" in traits:
         dialogue = without_foreign_state(dialogue, target, capabilities)
+    if "outputs" in traits:
+        dialogue, unseen = with_outputs_shown(dialogue, profile)
+        downgrades += unseen
     if history.call_count > 0 and not capabilities.tools:
         dialogue = dialogue.rewritten(_with_calls_as_text)
         reason = f"{target} is not known to support tools, so earlier calls and results are shown as text."

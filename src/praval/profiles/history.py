@@ -6,6 +6,7 @@ from typing import Literal
 
 from praval._json import flaw_in, may_be_flawed
 from praval.models import ContentPart, ModelMessage
+from praval.models.content import OUTPUT_TYPES
 from praval.profiles.dialogue import Dialogue
 from praval.profiles.sections import Messages
 
@@ -19,6 +20,7 @@ Trait = Literal[
     "names",  # A message names its speaker.
     "odd_names",  # A call has a name that no tool could have.
     "odd_numbers",  # A call's arguments may hold infinity or NaN.
+    "outputs",  # A turn has media, sources or the like beside its text.
     "state",  # A turn has its provider's own record.
     "tool_media",
     "user_media",
@@ -136,23 +138,29 @@ class _Reader:
             self._traits.add("blanks")
 
     def _note_parts(self, index: int, message: ModelMessage) -> None:
-        if not message.text.strip() and not message.media:
+        if not (message.text.strip() or message.media or message.hosted_calls):
             self._note_blank(index, message)
         for position, part in enumerate(message.content):
             if not isinstance(part, ContentPart) or part.type == "text":
                 continue
-            if message.role == "user":
+            where = f"messages[{index}].content[{position}]"
+            if message.role == "assistant":
+                self._traits.add("outputs")
+            elif part.type in OUTPUT_TYPES:
+                self._problems.append(f"{where} is {part.type}, which only an assistant has; remove it.")
+            elif message.role == "user":
                 self._traits.add("user_media")
             elif message.role == "tool":
                 self._traits.add("tool_media")
             else:
-                where = f"messages[{index}].content[{position}]"
                 self._problems.append(f"{where} is {part.type}; move it to a user or tool message.")
 
 
 def is_blank(message: ModelMessage) -> bool:
     """An answer or a system text that says nothing. An empty tool result is still an answer to its call."""
-    return message.role in ("assistant", "system") and not message.tool_calls and not message.text.strip()
+    if message.role not in ("assistant", "system") or message.tool_calls:
+        return False
+    return not (message.text.strip() or message.media or message.hosted_calls)
 
 
 def parts_of(message: ModelMessage) -> list[ContentPart]:

@@ -3,16 +3,17 @@
 import marshal
 from typing import NamedTuple
 
-from praval.models import ToolSpec
+from praval.models import HostedTool, ToolSpec
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.history import TOOL_NAME
-from praval.profiles.resolution import Target
+from praval.profiles.resolution import Explanation, Target
 from praval.profiles.sections import Section
 from praval.schemas.dialects import ToolDialect, for_tool, tool_dialect_of
 from praval.schemas.nodes import Unfit, has_type
 
 _UNUSABLE = (Unfit, TypeError, ValueError, AttributeError, LookupError, RecursionError)
 _MOST_OFFERS = 64
+_CAN_FORCE_A_HOSTED_CALL = ("responses", "messages", "adapter")
 
 
 class _Offer(NamedTuple):
@@ -28,14 +29,50 @@ _OFFERS: dict[tuple[bytes, ToolDialect], _Offer] = {}
 
 
 def check_tools(findings: Findings) -> Section[ToolSpec]:
-    """Gives the tools in the model's dialect, and puts those in the request."""
-    offer = _offer_for(findings.request.tools, findings.profile.target)
+    """Gives the functions in the model's dialect, and puts those alone in the request."""
+    functions = findings.request.tools
+    hosted = [tool for tool in functions if isinstance(tool, HostedTool)]
+    if hosted:
+        functions = [tool for tool in functions if not isinstance(tool, HostedTool)]
+    offer = _offer_for(functions, findings.profile.target)
     findings.reject(*offer.problems)
     findings.change(tools=list(offer.tools.items))
+    # Some providers apply "none" to functions alone.
+    if hosted and findings.request.tool_choice != "none":
+        _check_hosted(findings, hosted, offer.names)
     _check_choice(findings, offer.names)
     if offer.names and not findings.profile.capabilities.tools:
         findings.refuse(f"{lacking(findings.profile, 'tools', 'tools')}.")
     return offer.tools
+
+
+def _check_hosted(findings: Findings, hosted: list[HostedTool], function_names: set[str]) -> None:
+    profile = findings.profile
+    names = set(function_names)
+    for tool in hosted:
+        if tool.name in names:
+            findings.reject(
+                f"Two tools are named {tool.name!r}, and one is {type(tool).__name__}; "
+                "rename or remove the other."
+            )
+        names.add(tool.name)
+        if tool.name not in profile.capabilities.hosted_tools:
+            findings.refuse(_lacking_hosted(profile, tool))
+    findings.hosted_tools = hosted
+
+
+def _lacking_hosted(profile: Explanation, tool: HostedTool) -> str:
+    target = profile.target
+    problem = f"{target} is not known to have {type(tool).__name__}"
+    if target.provider == "xai":
+        return f"{problem}; use the 'xai-responses:' provider for xAI's hosted tools."
+    if target.provider == "openai-chat":
+        return f"{problem}; use the 'openai:' provider for OpenAI's hosted tools."
+    opted_in = [*profile.capabilities.hosted_tools, tool.name]
+    return (
+        f"{problem} (set by the {profile['hosted_tools'].layer}); choose another model or, if it has, "
+        f"opt in with a profile or capabilities={{'hosted_tools': {opted_in}}}."
+    )
 
 
 def _offer_for(tools: list[ToolSpec], target: Target) -> _Offer:
@@ -98,15 +135,24 @@ def _check_choice(findings: Findings, names: set[str]) -> None:
         return
     mode = choice if choice in ("auto", "none", "required") else "named"
     honoured = findings.profile.capabilities.tool_choices
+    target = findings.profile.target
+    hosted_names = [tool.name for tool in findings.hosted_tools]
     if not names and mode in ("auto", "none"):
         findings.change(tool_choice=None)
-    elif not names or (mode == "named" and choice not in names):
+    elif choice in hosted_names:
+        findings.reject(
+            f"tool_choice cannot name the hosted tool {choice!r}; offer it alone, with 'required'."
+        )
+    elif (
+        mode == "required" and hosted_names and not names and target.endpoint not in _CAN_FORCE_A_HOSTED_CALL
+    ):
+        findings.refuse(f"{target} cannot be made to use a hosted tool; remove tool_choice.")
+    elif not (names or hosted_names) or (mode == "named" and choice not in names):
         findings.reject(
             f"tool_choice={choice!r} fits none of the request's tools ({', '.join(sorted(names))}); "
             "use 'auto', 'none', 'required' or a tool's name."
         )
     elif mode not in honoured:
         findings.refuse(
-            f"{findings.profile.target} does not honour a {mode!r} tool_choice; "
-            f"use one of: {', '.join(honoured)}."
+            f"{target} does not honour a {mode!r} tool_choice; use one of: {', '.join(honoured)}."
         )

@@ -17,6 +17,7 @@ def check_parameters(findings: Findings) -> None:
     for name, (low, high) in capabilities.parameter_ranges.items():
         _check_range(findings, name, low, high)
 
+    _check_outputs(findings)
     request = findings.request
     limit = capabilities.output_limit
     if limit and (request.max_output_tokens or 0) > limit:
@@ -26,6 +27,16 @@ def check_parameters(findings: Findings) -> None:
     options = (request.provider_options or {}).get(target.provider, {})
     for name in options.keys() & _OWNED_OPTIONS:
         findings.reject(f"provider_options may not set {name!r}, which the runtime writes; remove it.")
+
+
+def _check_outputs(findings: Findings) -> None:
+    profile = findings.profile
+    if findings.request.top_logprobs is not None:
+        findings.change(logprobs=True)
+    if findings.request.logprobs and not profile.capabilities.logprobs:
+        findings.refuse(f"{lacking(profile, 'logprobs', 'logprobs')}.")
+    if findings.request.cite_documents and not profile.capabilities.document_citations:
+        findings.refuse(f"{lacking(profile, 'document_citations', 'cite_documents')}.")
 
 
 def _check_absent(findings: Findings, names: tuple[str, ...], verb: str) -> None:

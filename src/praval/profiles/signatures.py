@@ -25,7 +25,9 @@ def issuer_of(target: Target) -> int | None:
         return None
     # Each Azure resource has its own keys, and a gateway may tell resources apart by the path alone.
     is_azure = (target.like or "").startswith("azure")
-    place = target.address if is_azure else urlsplit(target.address).hostname
+    # These serve several protocols at one host, each under a path of its own.
+    has_many_vendors = target.like in ("vertex", "bedrock-mantle")
+    place = target.address if is_azure or has_many_vendors else urlsplit(target.address).hostname
     # A host of Chat Completions serves many vendors' models, which know nothing of each other.
     model = target.model.lower() if target.endpoint == "chat" else None
     return zlib.crc32(dumps([place, model]))
@@ -117,8 +119,11 @@ class _Link(NamedTuple):
 
 def _chain_of(dialogue: Dialogue, request: ModelRequest, target: Target) -> list[_Link]:
     options = (request.provider_options or {}).get(target.provider, {})
-    preamble = dumps([options.get("tools"), options.get("system")], repr)
-    checksum = dialogue.tools.once(_preamble_checksum, preamble)
+    preamble = [options.get("tools"), options.get("system")]
+    preamble += [[tool.name, tool.options] for tool in dialogue.hosted_tools]
+    if request.cite_documents:
+        preamble.append("cite_documents")
+    checksum = dialogue.tools.once(_preamble_checksum, dumps(preamble, repr))
     chain = []
     for section in dialogue.sections:
         link = section.once(_link, checksum)
@@ -150,7 +155,7 @@ def _extended(checksum: int, message: ModelMessage, *, thinks: bool) -> int:
     said = [message.role, message.text, message.tool_calls, message.tool_call_id, message.is_error, thinks]
     checksum = zlib.crc32(dumps(said, repr), checksum)
     for part in message.media:
-        checksum = zlib.crc32(part.data or dumps(part.url), checksum)
+        checksum = zlib.crc32(part.data or dumps(part.url or part.file_id), checksum)
     return checksum
 
 

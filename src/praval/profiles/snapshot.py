@@ -12,7 +12,7 @@ from typing import Any
 
 from praval.models import ContentPart, ModelMessage, ProviderState, ToolCall
 
-_IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes, ContentPart})
+_IMMUTABLE = frozenset({str, int, float, bool, type(None), bytes})
 
 
 class Snapshot:
@@ -56,6 +56,9 @@ def snapshot_of(messages: Sequence[ModelMessage]) -> Snapshot | None:
         elif kind is dict:
             containers += (value, value.values())  # The view follows the dict as it changes.
             waiting += value.values()
+        elif kind is ContentPart:
+            if call := value.hosted_call:
+                waiting += (call.arguments, call.result)
         elif kind is ToolCall:
             waiting.append(value.arguments)
         elif kind is ProviderState:

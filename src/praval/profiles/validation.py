@@ -15,14 +15,14 @@ from praval.profiles.resolution import Explanation
 from praval.schemas.dialects import count_parameters, for_answer
 from praval.schemas.nodes import Unfit, WireSchema
 
-_NEED_A_TURN = ("messages", "generate_content", "cohere_chat")
+_NEED_A_TURN = ("messages", "generate_content", "cohere_chat", "converse")
 _NO_SETTINGS = {"messages"}
 
 
 class Review(Findings):
     """The checks of one request for one model, in their order.
 
-    The request's tools must already be `ToolSpec`s, and its response schema a JSON Schema. After `run`,
+    The request's tools must be `ToolSpec`s or hosted, and its response schema a JSON Schema. After `run`,
     `request` has its defaults applied, its downgrades made and its history fitted.
     """
 
@@ -41,7 +41,8 @@ class Review(Findings):
         self._check_streaming(has_stream_path)
         history = self._check_history()
         if self.request.tools or self.request.tool_choice:
-            self.dialogue.offer(check_tools(self))
+            functions = check_tools(self)
+            self.dialogue.offer(functions, self.hosted_tools)
         if self.request.model_fields_set != _NO_SETTINGS:
             check_parameters(self)
         if self.request.reasoning is not None:

@@ -20,6 +20,7 @@ from praval._secrets import Secrets
 from praval.errors import InvalidRequestError, PravalError
 from praval.models import (
     FinalEvent,
+    HostedTool,
     ModelEvent,
     ModelRequest,
     ModelResponse,
@@ -153,7 +154,7 @@ class BaseAdapter(ABC):
         """Get one turn of the model. No tool is run, and a structured answer is not parsed.
 
         Args:
-            request: Its `tools` must be `ToolSpec`s, and its `response_schema` a JSON Schema.
+            request: Its `tools` must be `ToolSpec`s or hosted, and its `response_schema` a JSON Schema.
 
         Returns:
             The turn, with its `usage`, `cost` and `downgrades`.
@@ -251,7 +252,7 @@ def _require_plain(request: object) -> None:
         raise InvalidRequestError(
             f"An adapter takes a ModelRequest, not {type(request).__name__}. Pass ModelRequest(messages=...)."
         )
-    if not all(isinstance(tool, ToolSpec) for tool in request.tools):
+    if not all(isinstance(tool, ToolSpec | HostedTool) for tool in request.tools):
         raise InvalidRequestError(
             "An adapter runs no tools. Describe each as a ToolSpec, or give the functions to a ModelRuntime."
         )

@@ -63,13 +63,14 @@ class Bridge(ModelAdapter):
             await self._adapter.aclose()
 
     def _encode(self, checked: CheckedRequest) -> None:
-        self._innermost.require_fit(checked.request, str(self.info.profile.target))
+        self._innermost.require_fit(checked.with_all_tools(), str(self.info.profile.target))
 
     def _fill(self, attempt: Attempt, timer: Timer) -> Steps:
         checked = attempt.prepared.checked
         assert checked is not None
         stream = checked.stream or not self._innermost.can_invoke
-        return read_answer(self._innermost, checked.request, AnswerReader(attempt.turn), timer, stream=stream)
+        reader = AnswerReader(attempt.turn)
+        return read_answer(self._innermost, checked.with_all_tools(), reader, timer, stream=stream)
 
 
 async def read_answer(

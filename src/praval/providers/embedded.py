@@ -73,7 +73,7 @@ class EmbeddedAdapter(ModelAdapter):
     def _encode(self, checked: CheckedRequest) -> None:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
             raise ConfigurationError.missing_extra("An embedded model", "embedded")
-        request = checked.request
+        request = checked.with_all_tools()
         if request.tools or any(message.media or message.tool_calls for message in request.messages):
             raise CapabilityError(
                 "Embedded models take no tools or media. Serve the model with Ollama instead."

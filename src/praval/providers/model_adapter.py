@@ -159,6 +159,7 @@ class ModelAdapter(BaseAdapter):
             schema=review.schema,
             earlier=options.earlier,
             promised_stream=review.stream,
+            hosted_tools=review.hosted_tools,
         )
         encoded = self._encode(checked)
         return Prepared(request, options, target, capabilities, checked, review.downgrades, encoded)

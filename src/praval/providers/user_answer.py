@@ -16,6 +16,7 @@ from praval.models import (
 )
 from praval.providers.attempt import downgrade_in
 from praval.providers.open_streams import bound
+from praval.wire.extras import Extras, extras_of, without_offsets
 from praval.wire.pieces import OpenCall
 from praval.wire.turn import Turn
 
@@ -91,6 +92,14 @@ class AnswerReader:
                     self._take_arguments(event)
                 case "tool_call":
                     self._take_call(event.tool_call)
+                case "citation":
+                    turn.add_citation(event.citation)
+                case "media":
+                    turn.add_media(event.media)
+                case "hosted_call":
+                    turn.add_hosted_call(event.hosted_call)
+                case "unknown_content":
+                    turn.add_unknown(event.unknown_content.kind, event.unknown_content.data)
                 case "usage":
                     turn.usage = event.usage
                 case "downgrade":
@@ -115,6 +124,11 @@ class AnswerReader:
         if response.tool_calls or response.attempts:
             self._settle_calls(response.tool_calls)
         turn.take_details(response)
+        given = Extras(**extras_of(response))
+        if given != Extras() or (response.attempts and turn.has_extras):
+            self._settle_extras(given, response)
+        if response.messages and len(response.messages[-1].media) != len(given.media):
+            turn.items = []  # The provider's record would bring back what a wrapper has taken out.
 
     def finish(self) -> None:
         """A stream that simply ends counts as whole."""
@@ -126,6 +140,14 @@ class AnswerReader:
         """The calls that came in events, in order, under the adapter's own ids."""
         ids = {opened: id for id, calls in self._calls.items() for opened in calls}
         return [opened.closed().model_copy(update={"id": ids[opened]}) for opened in self.turn.calls]
+
+    def _settle_extras(self, given: Extras, response: ModelResponse) -> None:
+        """Offsets and tokens are those of the text as the model wrote it, which a wrapper may have edited."""
+        written = response.messages[-1].text if response.messages else response.content
+        if str(self.turn.text) != written:
+            given.citations = list(map(without_offsets, given.citations))
+            given.logprobs = []
+        self.turn.replace_extras(given)
 
     def _take_arguments(self, event: ToolCallDeltaEvent) -> None:
         if event.id not in self._arriving:

@@ -5,11 +5,12 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from praval.errors import ConfigurationError
-from praval.models import Adapter, DeltaEvent, FinalEvent, ModelEvent, ModelRequest, ModelResponse
+from praval.models import Adapter, FinalEvent, ModelEvent, ModelRequest, ModelResponse
 from praval.providers.adapter import ENCLOSURE
 from praval.providers.open_streams import closed_with_its_reader
 from praval.providers.user_adapter import UserAdapter
 from praval.providers.user_answer import AnswerReader, events_in, note_streamed, response_in
+from praval.wire.extras import events_for
 from praval.wire.turn import Turn
 
 _ASYNC_FORMS = {"invoke": "ainvoke", "generate": "ainvoke", "stream": "astream"}
@@ -134,8 +135,8 @@ async def _emulated_events(adapter: UserAdapter, request: ModelRequest) -> _Even
     """A runtime comes here only if it may emulate a stream, and has then reported that."""
     response = await _response(adapter, request)
     note_streamed(response.content)
-    if response.content:
-        yield DeltaEvent(response.content)
+    for event in events_for(response):
+        yield event
     yield FinalEvent(response)
 
 

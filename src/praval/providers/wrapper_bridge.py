@@ -67,7 +67,7 @@ class WrapperBridge(BaseAdapter):
             think_tags = "off"
         else:
             # The wrapper may call a user's adapter without us, so both must be done above it.
-            request = checked.request
+            request = checked.with_all_tools()
             think_tags = checked.capabilities.think_tags
         options = replace(prepared.options, prefer_stream=False)
         turn = Turn(self.name, self.model, self.name, think_tags, checked.dialogue, options.reserve_id)

@@ -77,13 +77,14 @@ def require_usable_calls(answer: ModelResponse, assignment: Assignment) -> None:
                     f"The arguments of a call to {call.name!r} are not a JSON object, or hold a number that "
                     f"is not finite or more than {MAX_ARGUMENT_DEPTH} levels of nesting."
                 )
-    check_handed_over(answer, assignment.request.tools, assignment.tools)
+    check_handed_over(answer, assignment.specs, assignment.tools)
 
 
 def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
     """The response's text. Raises where a bare string would hide that it is not a whole answer."""
     reason = response.finish_reason
     if reason == "stop" or (reason == "length" and was_cut_by_own_limit):
+        _require_words(response)
         return response.content
     message = (
         f"{response.provider}:{response.model} gave no whole answer: it ended with {reason!r} "
@@ -96,6 +97,18 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
     elif response.tool_calls:
         message += " Use `invoke`, or an agent's `generate`, and answer the response's `tool_calls`."
     error = IncompleteAnswerError(message)
+    error.partial = response
+    raise error
+
+
+def _require_words(response: ModelResponse) -> None:
+    if not (response.media or response.unknown_content) or response.content.strip():
+        return
+    field = "media" if response.media else "unknown_content"
+    error = IncompleteAnswerError(
+        f"{response.provider}:{response.model} answered with {field.replace('_', ' ')} and no text. It is in "
+        f"this error's `partial.{field}`. Use `invoke`, or an agent's `generate`, to get it as a response."
+    )
     error.partial = response
     raise error
 

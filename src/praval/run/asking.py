@@ -7,7 +7,6 @@ from anyio.abc import TaskGroup
 from praval.errors import ContextWindowError
 from praval.models import (
     Compaction,
-    DeltaEvent,
     FinalEvent,
     ModelEvent,
     ModelRequest,
@@ -24,8 +23,9 @@ from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.step_hooks import StepHooks, answered_step
 from praval.tools.eager import EagerCalls
+from praval.wire.extras import EVENT_TYPES, events_for
 
-_OUTPUT = ("delta", "reasoning_delta", "tool_call_delta", "partial")
+_OUTPUT = ("delta", "reasoning_delta", "tool_call_delta", "partial", *EVENT_TYPES)
 
 
 class Asking:
@@ -208,8 +208,8 @@ class Asking:
         output = self._held_output
         self._held_output = []
         was_held_in_an_earlier_process = self._step is None and self._run.hooks.holds_output
-        if was_held_in_an_earlier_process and answer.content:
-            output = [DeltaEvent(answer.content)]
+        if was_held_in_an_earlier_process:
+            output = events_for(answer)
         await self._step_hooks.after(step, answer, state.attempts)
         return output
 

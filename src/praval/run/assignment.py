@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from praval.models import ModelMessage, ModelRequest, ToolSpec
+from praval.errors import InvalidRequestError
+from praval.models import HostedTool, ModelMessage, ModelRequest, ToolSpec
 from praval.run import writable
 from praval.run.structured import Output
 from praval.tools import Tool, ToolPolicy
+from praval.tools.policy import listed
 from praval.tools.toolbox import Offer
 
 
@@ -16,16 +18,21 @@ class Assignment:
     """A run has one that never changes, and hooks may make another for a step."""
 
     request: ModelRequest
-    """With its tools as `ToolSpec`s, and its response schema as a JSON Schema."""
+    """With its functions as `ToolSpec`s, and its response schema as a JSON Schema."""
     tools: dict[str, Tool[Any]]
     """Those that we run ourselves, by name."""
     runs_calls: bool
     """False if every call goes back to the caller unchecked."""
     output: Output | None
 
+    @property
+    def specs(self) -> list[ToolSpec]:
+        """Of the tools that the model may ask us to call, which no hosted tool is."""
+        return [tool for tool in self.request.tools if isinstance(tool, ToolSpec)]
+
     def offer(self) -> Offer:
         request = self.request
-        return Offer(self.tools, request.tools, request.metadata or {}, request.deps)
+        return Offer(self.tools, self.specs, request.metadata or {}, request.deps)
 
     def for_step(self, request: ModelRequest, policy: ToolPolicy) -> "Assignment":
         """`request` is one of this assignment's, as hooks have left it. Raises `InvalidRequestError`."""
@@ -78,13 +85,17 @@ def assignment_for(request: ModelRequest, policy: ToolPolicy) -> Assignment:
 
 def _permitted(
     offered: Iterable[Any], policy: ToolPolicy, known: Mapping[str, Tool[Any]]
-) -> tuple[dict[str, Tool[Any]], list[ToolSpec]]:
+) -> tuple[dict[str, Tool[Any]], list[ToolSpec | HostedTool]]:
     """A `ToolSpec` that has the name of a `known` tool stands for that tool."""
     tools: dict[str, Tool[Any]] = {}
-    specs: list[ToolSpec] = []
+    specs: list[ToolSpec | HostedTool] = []
     for given in offered:
-        tool = given if isinstance(given, ToolSpec | Tool) else Tool(given)
+        tool = given if isinstance(given, ToolSpec | Tool | HostedTool) else Tool(given)
         if not policy.permits(tool.name):
+            continue
+        if isinstance(tool, HostedTool):
+            _require_no_approval(tool, policy)
+            specs.append(tool)
             continue
         if isinstance(tool, Tool):
             tools[tool.name] = tool
@@ -92,3 +103,12 @@ def _permitted(
             tools[tool.name] = known[tool.name]
         specs.append(writable.sendable_spec(tool.spec if isinstance(tool, Tool) else tool))
     return tools, specs
+
+
+def _require_no_approval(tool: HostedTool, policy: ToolPolicy) -> None:
+    names = policy.requires_approval
+    if not callable(names) and listed(tool.name, names):
+        raise InvalidRequestError(
+            f"The tool policy requires approval for {tool.name!r}, but the provider runs "
+            f"{type(tool).__name__} without asking. Remove the tool, or name only others in requires_approval."
+        )

@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 from praval._concurrency import task_group
 from praval._portal import Latch
 from praval.errors import InterventionRequired, PravalError, RunBusyError
-from praval.models import DeltaEvent, FinalEvent, ModelEvent, ModelResponse, StartEvent
+from praval.models import FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers
 from praval.run.actions import Actions
 from praval.run.agent_link import AgentLink, Ending
@@ -23,6 +23,7 @@ from praval.run.planning import Action, next_action
 from praval.run.responses import is_an_exchange, response_of
 from praval.run.resuming import StoredRun
 from praval.run.state import START
+from praval.wire.extras import events_for
 
 _STREAMING_ACTIONS = {
     "ask_model": Actions.ask_model,
@@ -289,4 +290,4 @@ def _stored_text_of(run: OpenRun) -> list[ModelEvent]:
     if not run.replays_answer or state.answer is None or state.withholds_answer:
         return []
     is_the_last = state.phase == "finished" or not state.answer.tool_calls
-    return [DeltaEvent(state.answer.content)] if is_the_last and state.answer.content else []
+    return events_for(state.answer) if is_the_last else []

@@ -270,7 +270,7 @@ def _require_choice(choice: str | None, answer: ModelResponse) -> None:
     if choice == "none":
         obeyed = not called
     elif choice == "required":
-        obeyed = bool(called)
+        obeyed = bool(called or answer.hosted_calls)
     else:
         obeyed = set(called) == {choice}
     if obeyed or answer.finish_reason in ("refusal", "content_filter"):

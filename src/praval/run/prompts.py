@@ -19,5 +19,5 @@ def digest_of(request: ModelRequest, origin: Origin) -> str:
 
 
 def _essence(message: ModelMessage) -> list[Any]:
-    media = [part.url or sha256(part.data or b"").hexdigest() for part in message.media]
+    media = [part.url or part.file_id or sha256(part.data or b"").hexdigest() for part in message.media]
     return [message.role, message.text, message.tool_calls, message.tool_call_id, media]

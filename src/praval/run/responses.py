@@ -7,6 +7,7 @@ from praval.models import ModelEvent, ModelMessage, ModelResponse, ToolCall, Too
 from praval.models.interventions import CallRecord, CallState
 from praval.run.records import CallDropped, CallFinished
 from praval.run.state import RUN_STOPPED, RunState
+from praval.wire.extras import extras_of_run
 
 _NOT_STARTED = "Interrupted before it started. It did not run."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown. It may or may not have taken effect."
@@ -22,7 +23,7 @@ _STAND_INS: dict[CallState, str] = {
 
 
 def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any) -> ModelResponse:
-    """The run's last `turn`, with the messages, attempts and downgrades of all its turns."""
+    """The run's last `turn`, with the messages, attempts, downgrades, sources and media of all its turns."""
     attempts = state.attempts
     usage = attempts[0].usage if len(attempts) == 1 else Usage.sum(attempt.usage for attempt in attempts)
     totals: dict[str, Any] = {
@@ -35,6 +36,8 @@ def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any
     totals |= fields
     if (state.sent or state.unanswered or state.refused) and turn.finish_reason != "paused":
         _set_undelivered_apart(state, totals)
+    if len(state.messages) > len(turn.messages):
+        totals |= extras_of_run(state.messages, turn)
     return turn.model_copy(update=totals)
 
 

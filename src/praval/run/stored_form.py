@@ -15,6 +15,7 @@ from praval.run.moves import IllegalMove
 from praval.run.records import Record
 from praval.run.state import START, RunState, advance, advance_call
 from praval.store.log import Listing, Relisting, Status, Version, Write
+from praval.wire.extras import extras_of
 
 # These names are in users' stores, so they stay as they are when a class is renamed.
 _KINDS: dict[str, type] = {
@@ -196,7 +197,8 @@ def _answer_in(stored: dict[str, Any]) -> ModelResponse:
 
 def _as_in_message(answer: ModelResponse) -> dict[str, Any]:
     message = answer.messages[-1]
-    return {"content": message.text, "reasoning": message.reasoning, "tool_calls": list(message.tool_calls)}
+    said = {"content": message.text, "reasoning": message.reasoning, "tool_calls": list(message.tool_calls)}
+    return said if isinstance(message.content, str) else said | extras_of(message)
 
 
 @cache

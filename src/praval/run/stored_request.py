@@ -186,7 +186,7 @@ class StoredRequest:
         return given
 
     def _with_external_tools(self, given: list[Any]) -> list[Any]:
-        """A `ToolSpec` has no code, so it need not be passed again."""
+        """A `ToolSpec` or a hosted tool has no code, so it need not be passed again."""
         names = {getattr(tool, "name", None) for tool in given}
         external = [tool for tool in self._stored["tools"] if tool["external"] and tool["name"] not in names]
         return given + [spec_in(tool) for tool in external]
@@ -194,14 +194,16 @@ class StoredRequest:
     def _with_own_tools(self, assignment: Assignment) -> Assignment:
         """With just the tools that the run had. Raises if one of them is missing or has changed."""
         own = [tool for tool in self._stored["tools"] if not tool["external"]]
-        problems = []
-        for stored in own:
-            change = change_in(assignment.tools.get(stored["name"]), stored)
-            if change is not None:
-                problems.append(
-                    f"The tool {stored['name']!r} {change}. Resume with the run's own tools, or with "
-                    "accept_changed_tools=True. The run is unharmed."
-                )
+        changes = {stored["name"]: change_in(assignment.tools.get(stored["name"]), stored) for stored in own}
+        for stored in self._stored["tools"]:
+            if "hosted" in stored and spec_in(stored) not in assignment.request.tools:
+                changes[stored["name"]] = "is denied, or has other options than it had"
+        problems = [
+            f"The tool {name!r} {change}. Resume with the run's own tools, or with "
+            "accept_changed_tools=True. The run is unharmed."
+            for name, change in changes.items()
+            if change is not None
+        ]
         if problems:
             raise InvalidRequestError(problems)
         # The model sees its tools as it did before, since some providers sign everything before a turn.

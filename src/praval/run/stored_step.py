@@ -33,7 +33,7 @@ def changes_of(run: OpenRun, answer: ModelResponse) -> dict[str, Any]:
         changes["tools"] = [
             stored_tool(spec, step.tools.get(spec.name))
             | {"is_the_runs": _is_same_code(step.tools.get(spec.name), own.tools.get(spec.name))}
-            for spec in step.request.tools
+            for spec in step.specs
             if spec.name in called
         ]
     return changes

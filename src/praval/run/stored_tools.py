@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from praval._json import dumps_whole, loads_whole
-from praval.models import ToolSpec
+from praval.models import HostedTool, ToolSpec
+from praval.models.hosted_tools import HOSTED_TOOLS
 from praval.run.writable import sendable_spec
 from praval.schemas.finite import finite_schema
 from praval.schemas.nodes import Schema, rewrite
@@ -12,7 +13,9 @@ from praval.tools import Tool
 from praval.tools.mcp import RemoteTool
 
 
-def stored_tool(spec: ToolSpec, tool: Tool[Any] | None) -> dict[str, Any]:
+def stored_tool(spec: ToolSpec | HostedTool, tool: Tool[Any] | None) -> dict[str, Any]:
+    if isinstance(spec, HostedTool):
+        return {"name": spec.name, "hosted": spec.options, "parameters": {}, "external": True}
     stored: dict[str, Any] = {
         "name": spec.name,
         "description": spec.description,
@@ -39,7 +42,9 @@ def change_in(given: Tool[Any] | None, stored: dict[str, Any]) -> str | None:
     return None
 
 
-def spec_in(stored: dict[str, Any]) -> ToolSpec:
+def spec_in(stored: dict[str, Any]) -> ToolSpec | HostedTool:
+    if "hosted" in stored:
+        return HOSTED_TOOLS[stored["name"]](**stored["hosted"])
     return sendable_spec(ToolSpec(stored["name"], stored["description"], stored["parameters"]))
 
 

@@ -75,10 +75,13 @@ class Runs:
         stored = StoredRun(self._settings, run_id, fields, link, stream=False, takeover=takeover)
         return Driver(stored, link, leave)
 
+    def first_request(self, prompt: Prompt, fields: Mapping[str, Any]) -> ModelRequest:
+        """What a new run would ask the model first, before hooks and compaction."""
+        return assignment_for(self._request(prompt, fields), self._settings.tool_policy).request
+
     def explain(self, prompt: Prompt, fields: Mapping[str, Any], *, stream: bool) -> Explanation:
         """The model's profile, with what would be refused or changed in a new run."""
-        assignment = assignment_for(self._request(prompt, fields), self._settings.tool_policy)
-        review = self._assembly.route.review(assignment.request, stream=stream)
+        review = self._assembly.route.review(self.first_request(prompt, fields), stream=stream)
         problems = (*review.invalid, *review.unsupported)
         return replace(review.profile, problems=problems, downgrades=tuple(review.downgrades))
 

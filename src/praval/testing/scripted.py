@@ -10,21 +10,41 @@ import anyio
 
 from praval.errors import IncompleteStreamError, PravalError
 from praval.models import (
+    Citation,
+    CitationEvent,
+    ContentPart,
     DeltaEvent,
     FinalEvent,
     FinishReason,
+    HostedCall,
+    HostedCallEvent,
+    Logprob,
+    MediaEvent,
     ModelEvent,
     ModelRequest,
     ModelResponse,
     ReasoningDeltaEvent,
     ToolCall,
     ToolCallEvent,
+    UnknownContent,
+    UnknownContentEvent,
     Usage,
 )
+from praval.models.hosted_tools import HOSTED_TOOLS
 from praval.providers.faults import FAULT_OF_THE_TEST, known_failure
+from praval.wire.extras import extras_of
 from praval.wire.failures import failure_from
 
-_EVERYTHING = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
+_EVERYTHING = (
+    "tools",
+    "structured_output",
+    "reasoning",
+    "image_input",
+    "file_input",
+    "audio_input",
+    "logprobs",
+    "document_citations",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,11 @@ class Reply:
     cut: bool = False
     delay: float = 0.0
     """Seconds before each piece of text."""
+    citations: Sequence[Citation] = ()
+    media: Sequence[ContentPart] = ()
+    hosted_calls: Sequence[HostedCall] = ()
+    logprobs: Sequence[Logprob] = ()
+    unknown_content: Sequence[UnknownContent] = ()
 
     @property
     def pieces(self) -> list[str]:
@@ -78,6 +103,7 @@ class ScriptedProvider:
         self._repeats = repeat
         self.model = model
         self.capabilities: dict[str, Any] = dict.fromkeys(_EVERYTHING, True)
+        self.capabilities["hosted_tools"] = tuple(HOSTED_TOOLS)
         self.steps = deque(steps)
         self.requests: list[ModelRequest] = []
         """Every request so far, in order."""
@@ -95,11 +121,19 @@ class ScriptedProvider:
             raise failure_from(reply.status, reply.text, {}, self.name)
         if reply.reasoning:
             yield ReasoningDeltaEvent(reply.reasoning)
+        for hosted_call in reply.hosted_calls:
+            yield HostedCallEvent(hosted_call)
         for call in reply.tool_calls:
             yield ToolCallEvent(call)
         for piece in reply.pieces:
             await anyio.sleep(reply.delay)
             yield DeltaEvent(piece)
+        for part in reply.media:
+            yield MediaEvent(part)
+        for citation in reply.citations:
+            yield CitationEvent(citation)
+        for unknown in reply.unknown_content:
+            yield UnknownContentEvent(unknown)
         if reply.cut:
             raise IncompleteStreamError("The script cut this answer.")
         yield FinalEvent(
@@ -109,6 +143,7 @@ class ScriptedProvider:
                 tool_calls=list(reply.tool_calls),
                 finish_reason=reply.finish_reason,
                 usage=Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+                **extras_of(reply),
             )
         )
 

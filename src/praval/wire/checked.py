@@ -24,3 +24,9 @@ class CheckedRequest:
     """The caller asked for the stream, so a whole reply in its place is a downgrade."""
     hosted_tools: Sequence[HostedTool] = ()
     """They have been taken out of the request's `tools`, which are functions alone."""
+
+    def with_all_tools(self) -> ModelRequest:
+        """The request as a user's adapter is given it."""
+        if not self.hosted_tools:
+            return self.request
+        return self.request.model_copy(update={"tools": [*self.request.tools, *self.hosted_tools]})

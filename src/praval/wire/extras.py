@@ -4,7 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from praval.models import Citation, ContentPart, HostedCall, Logprob, ModelMessage, UnknownContent
+from praval.models import (
+    Citation,
+    CitationEvent,
+    ContentPart,
+    DeltaEvent,
+    HostedCall,
+    HostedCallEvent,
+    Logprob,
+    MediaEvent,
+    ModelEvent,
+    ModelMessage,
+    ModelResponse,
+    UnknownContent,
+    UnknownContentEvent,
+)
 
 
 @dataclass(slots=True)
@@ -37,6 +51,7 @@ class Extras:
 
 
 NAMES = ("citations", "media", "hosted_calls", "logprobs", "unknown_content")
+EVENT_TYPES = ("citation", "media", "hosted_call", "unknown_content")
 
 
 def extras_of(holder: object) -> dict[str, Any]:
@@ -44,22 +59,46 @@ def extras_of(holder: object) -> dict[str, Any]:
     return {name: list(getattr(holder, name)) for name in NAMES}
 
 
-def extras_of_run(messages: Sequence[ModelMessage], last: ModelMessage | None) -> dict[str, Any]:
-    """Those of all the assistant's turns, as fields of a response whose text is that of `last`."""
+def events_for(turn: ModelResponse) -> list[ModelEvent]:
+    """Those that tell the text and the extras of a turn which is already whole."""
+    text = [DeltaEvent(turn.content)] if turn.content else []
+    return [*text, *extra_events_for(turn)]
+
+
+def extra_events_for(turn: ModelResponse) -> list[ModelEvent]:
+    return [
+        *map(HostedCallEvent, turn.hosted_calls),
+        *map(MediaEvent, turn.media),
+        *map(CitationEvent, turn.citations),
+        *map(UnknownContentEvent, turn.unknown_content),
+    ]
+
+
+def extras_of_run(messages: Sequence[ModelMessage], last: ModelResponse) -> dict[str, Any]:
+    """The fields of the `last` turn that earlier turns among a run's `messages` add to."""
+    own = last.messages[-1] if last.messages else None
     turns = [one for one in messages if type(one.content) is list and one.role == "assistant"]
-    if not turns:
+    earlier = [turn for turn in turns if turn is not own]
+    if not earlier:
         return {}
     extras = Extras()
-    for turn in turns:
+    for turn in earlier:
+        extras.citations += map(without_offsets, turn.citations)
         extras.media += turn.media
         extras.hosted_calls += turn.hosted_calls
         extras.unknown_content += turn.unknown_content
-        if turn is last:
-            extras.citations += turn.citations
-            extras.logprobs += turn.logprobs
-        else:
-            extras.citations += map(without_offsets, turn.citations)
-    return extras.fields()
+    return {
+        "citations": extras.citations + last.citations,
+        "media": extras.media + last.media,
+        "hosted_calls": _each_once(extras.hosted_calls + last.hosted_calls),
+        "unknown_content": extras.unknown_content + last.unknown_content,
+    }
+
+
+def _each_once(calls: list[HostedCall]) -> list[HostedCall]:
+    """A call that was still running when its turn ended comes again, with its result, in the next."""
+    answered = {call.id for call in calls if call.id and call.result is not None}
+    return [call for call in calls if call.result is not None or call.id not in answered]
 
 
 def without_offsets(citation: Citation) -> Citation:

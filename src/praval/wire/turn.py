@@ -9,44 +9,34 @@ from praval._json import dumps_whole, mend, whole_characters
 from praval.errors import IncompleteStreamError, InvalidResponseError, ProviderError
 from praval.models import (
     AttemptRecord,
-    Citation,
-    CitationEvent,
-    ContentPart,
     DeltaEvent,
     Downgrade,
     FinishReason,
-    HostedCall,
-    HostedCallEvent,
-    MediaEvent,
-    ModelEvent,
     ModelMessage,
     ModelResponse,
     ProviderState,
-    ReasoningDeltaEvent,
     ToolCall,
     ToolCallDeltaEvent,
-    UnknownContent,
-    UnknownContentEvent,
     Usage,
 )
 from praval.models.bill import PLAIN, UNREADABLE
 from praval.models.messages import checksum_of
 from praval.models.usage import UNREPORTED
 from praval.profiles.dialogue import Dialogue
-from praval.wire.extras import Extras, without_offsets
+from praval.wire.extras import Extras
 from praval.wire.finish_reasons import failure_meant_by, finish_reason_of, says_calls_follow
-from praval.wire.pieces import OpenCall, Pieces
+from praval.wire.pieces import OpenCall
 from praval.wire.repeated_calls import RepeatedCalls, replaces_placeholder
-from praval.wire.think_tags import ThinkTags
+from praval.wire.turn_output import TurnOutput
 
 BYTES_PER_TOKEN = 4
 
 
-class Turn:
+class Turn(TurnOutput):
     """What the model has written so far, and what its reply has said about it.
 
     Decoders fill it piece by piece. It holds the rules that they share: ids that are unique in the
-    conversation, surrogate pairs, think tags, and that only a finished turn enters the history.
+    conversation, and that only a finished turn enters the history.
     """
 
     # Few turns change these, so they cost nothing until one does.
@@ -71,9 +61,6 @@ class Turn:
     _needs_reason: str | None = None
     """Why this turn is not whole unless it names a finish reason."""
     _taken_ids: set[str] | None = None
-    _extras: Extras | None = None
-    _measured = (0, 0)
-    """How many pieces of the text have been measured, and their characters."""
 
     def __init__(
         self,
@@ -85,21 +72,15 @@ class Turn:
         reserve_id: Callable[[str], bool] | None = None,
     ) -> None:
         """`reserve_id` takes an id for this turn, unless a turn that runs beside it has that id."""
+        super().__init__(think_tags)
         self.provider = provider
         self.model = model
         self._tag = tag
         self._history = history
         self._reserve_id = reserve_id
-        self.events: list[ModelEvent] = []
-        """What has happened since they were last taken."""
-        self.text = Pieces()
-        self.reasoning = Pieces()
         self.calls: list[OpenCall] = []
         self.items: list[dict[str, Any]] = []
         """The provider's own record, kept only if it holds more than the text and the calls."""
-        self.think_tags = None if think_tags == "off" else ThinkTags(closing=think_tags == "closing")
-        self._is_plain = self.think_tags is None
-        """No tag or half of a surrogate pair is awaited, so ASCII text can pass unexamined."""
 
     @property
     def size(self) -> int:
@@ -111,32 +92,9 @@ class Turn:
         """How many pieces have arrived. A server sends at least a token in each."""
         return sum(len(pieces.parts) for pieces in (self.text, self.reasoning, *self.calls))
 
-    @property
-    def text_length(self) -> int:
-        """The characters of the text so far, which is where a citation of what comes next starts."""
-        pieces, length = self._measured
-        length += sum(map(len, self.text.parts[pieces:]))
-        self._measured = (len(self.text.parts), length)
-        return length
-
-    @property
-    def extras(self) -> Extras:
-        if self._extras is None:
-            self._extras = Extras()
-        return self._extras
-
-    @property
-    def has_extras(self) -> bool:
-        return self._extras is not None and any(self._extras.fields().values())
-
     @cached_property
     def _repeats(self) -> RepeatedCalls:
         return RepeatedCalls()
-
-    def take_events(self) -> list[ModelEvent]:
-        events = self.events
-        self.events = []
-        return events
 
     def reply_began(self, headers: Mapping[str, str], *, always_names_a_reason: bool) -> None:
         self.headers = headers
@@ -162,56 +120,6 @@ class Turn:
         self.items = list(earlier.items)
         if earlier.has_extras:
             self._extras = Extras(**earlier.extras.fields())
-
-    def add_text(self, piece: str) -> None:
-        """This runs for every token, so its usual path must stay short."""
-        if not (self._is_plain and piece.isascii()):
-            piece = self._answer_in(piece)
-        if piece:
-            self.text.parts.append(piece)
-            self.events.append(DeltaEvent(piece))
-
-    def _answer_in(self, piece: str) -> str:
-        """The part of a piece that is whole characters, and that is outside any think tags."""
-        piece = self.text.whole(piece)
-        tags = self.think_tags
-        if tags is not None and not tags.done:
-            reasoning, piece = tags.split(piece, reasoned=bool(self.reasoning.parts))
-            if reasoning:
-                self.add_reasoning(reasoning)
-        self._is_plain = not self.text.half and (tags is None or tags.done)
-        return piece
-
-    def add_reasoning(self, piece: str) -> None:
-        if piece := self.reasoning.whole(piece):
-            self.reasoning.parts.append(piece)
-            self.events.append(ReasoningDeltaEvent(piece))
-
-    def add_citation(self, citation: Citation) -> None:
-        """Its offsets are in the turn's text. If they lie outside what has arrived, it loses them."""
-        start = citation.start
-        end = citation.end
-        if start is None or end is None or not 0 <= start <= end <= self.text_length:
-            citation = without_offsets(citation)
-        citation = Citation(**mend(dict(citation)))
-        self.extras.citations.append(citation)
-        self.events.append(CitationEvent(citation))
-
-    def add_media(self, part: ContentPart) -> None:
-        self.extras.media.append(part)
-        self.events.append(MediaEvent(part))
-
-    def add_hosted_call(self, call: HostedCall) -> None:
-        """Once for each call: when its result has come, or else when the reply has ended."""
-        call = HostedCall(**mend(dict(call)))
-        self.extras.hosted_calls.append(call)
-        self.events.append(HostedCallEvent(call))
-
-    def add_unknown(self, kind: object, data: Any) -> None:
-        """Keep content that no decoder knows. `kind` is the provider's word for it."""
-        unknown = UnknownContent(kind=mend(str(kind)), data=mend(data))
-        self.extras.unknown_content.append(unknown)
-        self.events.append(UnknownContentEvent(unknown))
 
     def open_call(self, id: str | None, name: str) -> OpenCall:
         """The id is kept unless it is missing or already used in this conversation."""
@@ -256,12 +164,6 @@ class Turn:
             opened = OpenCall(id, whole_characters(call.name))
             opened.parts.append(whole_characters(_written(call.malformed_arguments or call.arguments)))
             self.calls.append(opened)
-
-    def replace_text(self, text: str) -> None:
-        """For a wrapper that has rewritten the text after streaming it. No event says so."""
-        self.text = Pieces()
-        self.text.parts.append(mend(text))
-        self._measured = (0, 0)
 
     def take_details(self, response: ModelResponse) -> None:
         """Take all but the output from the response of a user's adapter."""
