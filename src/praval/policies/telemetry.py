@@ -247,6 +247,11 @@ def _message(message: ModelMessage) -> Attributes:
     parts: list[Attributes] = []
     if message.reasoning:
         parts.append({"type": "reasoning", "content": message.reasoning})
+    for call in message.hosted_calls:
+        asked = {"type": call.name, "arguments": call.arguments}
+        parts.append(
+            {"type": "server_tool_call", "id": call.id, "name": call.name, "server_tool_call": asked}
+        )
     if message.role == "tool":
         parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": message.text})
     elif message.text:

@@ -137,15 +137,14 @@ def _check_choice(findings: Findings, names: set[str]) -> None:
     honoured = findings.profile.capabilities.tool_choices
     target = findings.profile.target
     hosted_names = [tool.name for tool in findings.hosted_tools]
+    can_force_hosted = target.endpoint in _CAN_FORCE_A_HOSTED_CALL
     if not names and mode in ("auto", "none"):
         findings.change(tool_choice=None)
     elif choice in hosted_names:
         findings.reject(
             f"tool_choice cannot name the hosted tool {choice!r}; offer it alone, with 'required'."
         )
-    elif (
-        mode == "required" and hosted_names and not names and target.endpoint not in _CAN_FORCE_A_HOSTED_CALL
-    ):
+    elif mode == "required" and hosted_names and not (names or can_force_hosted):
         findings.refuse(f"{target} cannot be made to use a hosted tool; remove tool_choice.")
     elif not (names or hosted_names) or (mode == "named" and choice not in names):
         findings.reject(

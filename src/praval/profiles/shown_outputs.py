@@ -55,9 +55,8 @@ def _downgrades(messages: Messages, profile: Explanation) -> list[Downgrade]:
             downgrades.append(Downgrade(setting="hosted_calls", action="emulate", reason=reason))
         for part in message.media:
             if not can_be_shown(part, profile):
-                reason = (
-                    f"{profile.target} cannot be shown earlier media ({described(part)}), and is told so."
-                )
+                what = described(part)
+                reason = f"{profile.target} cannot be shown earlier media ({what}), and is told so."
                 downgrades.append(Downgrade(setting="media", action="drop", reason=reason))
     return downgrades
 
@@ -85,14 +84,7 @@ def _handing_back(media: list[ContentPart]) -> ModelMessage:
 
 
 def _as_text(message: ModelMessage, profile: Explanation) -> ModelMessage:
-    paragraphs = [*map(note_of_call, message.hosted_calls), message.text]
-    for part in message.media:
-        unseen = "" if can_be_shown(part, profile) else ", which you cannot be shown"
-        paragraphs.append(f"[Made {described(part)}{unseen}]")
-    if sources := sources_of(message.citations):
-        paragraphs.append("\n".join(["[Sources]", *map(str, sources)]))
-    text = "\n\n".join(filter(None, paragraphs))
-
+    text = in_words(message, [part for part in message.media if not can_be_shown(part, profile)])
     state = message.provider_state
     is_unedited = state is not None and message.items_for(state.provider) is not None
     if state is not None and is_unedited and profile.target.endpoint not in _REPLAY_WHOLE_TURNS:
@@ -103,16 +95,46 @@ def _as_text(message: ModelMessage, profile: Explanation) -> ModelMessage:
     return message.model_copy(update={"content": text, "provider_state": state})
 
 
-def note_of_call(call: HostedCall) -> str:
-    """The result stays JSON, so that a page's words cannot pass for the model's own."""
-    note = f"[The provider ran {call.name} with {dumps(call.arguments).decode()}"
+def only_in_words(message: ModelMessage, longest_result: int = MAX_RESULT_CHARACTERS) -> ModelMessage:
+    """The turn without its media, and without the provider's record, which would bring all of it back."""
+    text = in_words(message, message.media, longest_result)
+    return message.model_copy(update={"content": text, "provider_state": None})
+
+
+def in_words(
+    message: ModelMessage, unseen: list[ContentPart], longest_result: int = MAX_RESULT_CHARACTERS
+) -> str:
+    """A turn's text between notes of all else in it. `unseen` is the media that will not be sent."""
+    paragraphs = [_note_of_call(call, longest_result) for call in message.hosted_calls]
+    paragraphs.append(message.text)
+    for part in message.media:
+        remark = ", which you cannot be shown" if part in unseen else ""
+        paragraphs.append(f"[Made {described(part)}{remark}]")
+    if message.citations:
+        paragraphs.append(f"[Sources]\n{list_of_sources(message)}")
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def list_of_sources(message: ModelMessage) -> str:
+    return "\n".join(map(str, sources_of(message.citations)))
+
+
+def _note_of_call(call: HostedCall, longest_result: int) -> str:
+    note = f"The provider ran {call.name} with {_as_json(call.arguments, longest_result)}"
+    if result := written_result(call, longest_result):
+        return f"[{note}. {'Error' if call.is_error else 'Result'}: {result}]"
+    return f"[{note}, and it failed]" if call.is_error else f"[{note}]"
+
+
+def written_result(call: HostedCall, longest: int = MAX_RESULT_CHARACTERS) -> str:
+    """It stays JSON, so that a page's words cannot pass for the model's own."""
     result = call.result
     if isinstance(result, dict):
         # Google's markup for a page, which says nothing to a model.
         result = {name: value for name, value in result.items() if name != "search_suggestions"}
-    if result in (None, {}, []):
-        return f"{note}, and it failed]" if call.is_error else f"{note}]"
-    written = dumps(result, repr).decode()
-    if len(written) > MAX_RESULT_CHARACTERS:
-        written = f"{written[:MAX_RESULT_CHARACTERS]} (cut)"
-    return f"{note}. {'Error' if call.is_error else 'Result'}: {written}]"
+    return "" if result in (None, {}, []) else _as_json(result, longest)
+
+
+def _as_json(value: object, longest: int) -> str:
+    written = dumps(value, repr).decode()
+    return written if len(written) <= longest else f"{written[:longest]} (cut)"

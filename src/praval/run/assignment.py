@@ -110,5 +110,5 @@ def _require_no_approval(tool: HostedTool, policy: ToolPolicy) -> None:
     if not callable(names) and listed(tool.name, names):
         raise InvalidRequestError(
             f"The tool policy requires approval for {tool.name!r}, but the provider runs "
-            f"{type(tool).__name__} without asking. Remove the tool, or name only others in requires_approval."
+            f"{type(tool).__name__} without asking. Remove the tool, or narrow requires_approval."
         )

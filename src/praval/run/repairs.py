@@ -11,6 +11,7 @@ from typing import NamedTuple
 from praval.errors import PravalError, ProviderError
 from praval.models import Downgrade, ModelMessage, ModelRequest
 from praval.profiles.media import with_notes_for
+from praval.profiles.shown_outputs import only_in_words
 from praval.profiles.signatures import with_state
 from praval.wire.causes import is_moderation
 
@@ -33,6 +34,14 @@ def _without_tool_media(message: ModelMessage) -> ModelMessage:
     return with_notes_for(message, message.media) if message.role == "tool" and message.media else message
 
 
+def _without_hosted_state(message: ModelMessage) -> ModelMessage:
+    return _without_state(message) if message.hosted_calls or message.unknown_content else message
+
+
+def _without_made_media(message: ModelMessage) -> ModelMessage:
+    return only_in_words(message) if message.role == "assistant" and message.media else message
+
+
 _REPAIRS = (
     _Repair(
         r"signature|encrypted.content|thinking.{0,30}block|reasoning.{0,10}item|item with id",
@@ -46,6 +55,18 @@ _REPAIRS = (
         "tool_result",
         "The provider refused a request with media that a tool returned. "
         "The model is told what it cannot be shown.",
+    ),
+    _Repair(
+        r"container|encrypted|server.tool|tool.result|tool.use.id|_call\b|\btag\b",
+        _without_hosted_state,
+        "provider_state",
+        "The provider refused its own record of earlier hosted calls, which are now shown as text.",
+    ),
+    _Repair(
+        r"image|media|audio|inline.?data|content must be",
+        _without_made_media,
+        "media",
+        "The provider refused a request with media that a model made. The model is told what that was.",
     ),
 )
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from praval._json import mend
 from praval.errors import ToolError
 from praval.models import ContentPart
+from praval.models.content import OUTPUT_TYPES
 from praval.tools.iterators import IteratorReader
 from praval.tools.writing import as_text
 
@@ -87,7 +88,10 @@ def _as_content(value: Any, reader: IteratorReader) -> Content:
         return [ContentPart.from_text(text), *media] if media else text
     parts = []
     for item in items:
-        if isinstance(item, ContentPart):
+        if isinstance(item, ContentPart) and item.type in OUTPUT_TYPES:
+            # Only an assistant's message may have such a part.
+            parts.append(ContentPart.from_text(as_text(getattr(item, item.type), reader, media)))
+        elif isinstance(item, ContentPart):
             parts.append(item)
         else:
             parts.append(ContentPart.from_text(as_text(item, reader, media)))

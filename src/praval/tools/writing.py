@@ -13,7 +13,7 @@ from praval.models import ContentPart
 from praval.tools.iterators import IteratorReader
 
 _SERIALIZER = SchemaSerializer(core_schema.any_schema(), {"ser_json_inf_nan": "constants"})
-_FIELDS_OF_A_PART = frozenset(ContentPart.model_fields)
+_FIELDS_OF_EVERY_PART = frozenset(ContentPart.from_text("").model_dump())
 
 
 def as_text(value: Any, reader: IteratorReader, media: list[ContentPart]) -> str:
@@ -50,7 +50,7 @@ def _without_media(plain: Any, media: list[ContentPart]) -> Any:
         return [_without_media(item, media) for item in plain]
     if not isinstance(plain, dict):
         return plain
-    if plain.keys() == _FIELDS_OF_A_PART and plain["data"]:
+    if plain.keys() >= _FIELDS_OF_EVERY_PART and (plain["data"] or plain.get("file_id")):
         with suppress(ValueError):
             media.append(ContentPart.model_validate(plain))
             return f"[attachment {len(media)}]"

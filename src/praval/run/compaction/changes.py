@@ -42,6 +42,8 @@ def calls_cut(history: Messages, before: Outline, after: Outline) -> list[str]:
             shorter = shortening.cut(message, cut.size)
             if message.tool_call_id is not None and shorter is not message:
                 ids.append(message.tool_call_id)
+            if message.role == "assistant" and shorter.content is not message.content:
+                ids += [call.id or call.name for call in message.hosted_calls]
             calls = zip(message.tool_calls, shorter.tool_calls, strict=True)
             ids += [call.id for call, shown in calls if shown is not call]
     return list(dict.fromkeys(ids))

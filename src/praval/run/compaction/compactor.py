@@ -149,7 +149,7 @@ class Compactor:
         """A resumed run has the usage of its last turn, whose prompt was all that came before that turn."""
         usage = self._journal.state.last_usage
         answers = [at for at, message in enumerate(in_view.messages) if message.role == "assistant"]
-        if usage is not None and answers:
+        if usage is not None and answers and not in_view.messages[answers[-1]].hosted_calls:
             prompt = in_view.model_copy(update={"messages": in_view.messages[: answers[-1]]})
             self._gauge.note_usage(usage, estimate_of(prompt), self._gauge.window_of(route, in_view))
 

@@ -48,6 +48,8 @@ class Gauge:
         self.scale = Scale.of(self.measure)
 
     def note_answer(self, answer: ModelResponse, window: Window) -> None:
+        if answer.hosted_calls:
+            return  # Its input is the sum of several passes, each with the results so far.
         reasoning = answer.usage.reasoning_tokens or estimate_of_text(answer.reasoning)
         self.note_usage(answer.usage, self.estimate, window, reasoning if answer.tool_calls else 0)
         window.learn_from_answer(answer.usage.input_tokens)

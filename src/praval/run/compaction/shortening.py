@@ -5,7 +5,8 @@ from typing import Any
 from praval._json import dumps
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.media import described
-from praval.run.compaction.sizes import bytes_in, estimate_of_media
+from praval.profiles.shown_outputs import only_in_words
+from praval.run.compaction.sizes import bytes_in, estimate_of_media, estimate_of_message, estimate_of_parts
 from praval.wire.turn import BYTES_PER_TOKEN
 
 SHORT = 200
@@ -16,7 +17,7 @@ _NOTE_BYTES = 100
 def cleared(message: ModelMessage) -> ModelMessage:
     """The form of an old message: a long result is a note, and long arguments are cut short."""
     if message.role != "tool":
-        return _with_arguments_cut(message, SHORT)
+        return _turn_cut(message, SHORT)
     if bytes_in(message.text) <= SHORT and not message.media:
         return message
     held = "; ".join([f"{len(message.text):,} characters", *map(described, message.media)])
@@ -26,7 +27,7 @@ def cleared(message: ModelMessage) -> ModelMessage:
 def cut(message: ModelMessage, size: int) -> ModelMessage:
     """With a result, or each argument of a call, cut to `size` bytes."""
     if message.role != "tool":
-        return _with_arguments_cut(message, size)
+        return _turn_cut(message, size)
     text = cut_text(message.text, size)
     spare = size - bytes_in(text)
     shown: list[ContentPart] = []
@@ -56,7 +57,15 @@ def cut_text(text: str, size: int) -> str:
     return f"{start}\n[Cut to fit the context window: {missing:,} characters are left out here.]\n{end}"
 
 
-def _with_arguments_cut(message: ModelMessage, size: int) -> ModelMessage:
+def _turn_cut(message: ModelMessage, size: int) -> ModelMessage:
+    if message.role == "assistant" and estimate_of_parts(message) * BYTES_PER_TOKEN > size:
+        shorter = only_in_words(message, size)
+        if estimate_of_message(shorter) < estimate_of_message(message):
+            message = shorter
+    return with_arguments_cut(message, size)
+
+
+def with_arguments_cut(message: ModelMessage, size: int) -> ModelMessage:
     calls = [_call_cut(call, size) for call in message.tool_calls]
     if all(new is old for new, old in zip(calls, message.tool_calls, strict=True)):
         return message

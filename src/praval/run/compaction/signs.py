@@ -32,8 +32,8 @@ def was_cut_silently(
     counted = answer.usage.input_tokens
     if not _may_cut_silently(route) or counted < SMALLEST_WINDOW:
         return False
-    if any(message.media for message in sent.messages):
-        return False  # What media counts for differs too much between models.
+    if any(message.media or message.hosted_calls for message in sent.messages):
+        return False  # What these count for differs too much between models.
     if _are_too_few(counted, sent.messages, share=0.4):
         return True
     # A prompt can also shrink because a template drops old reasoning, or tools give way to a schema.
@@ -79,6 +79,8 @@ def filled_the_window(answer: ModelResponse, route: Route, window: Window) -> bo
         return False
     if "context" in (answer.raw_finish_reason or ""):
         return True
+    if answer.hosted_calls:
+        return False  # Its usage is the sum of several passes.
     if window.tokens and usage.total_tokens >= window.tokens * 0.98:
         return True
     if route.target.local_preset is None and not _may_cut_silently(route):

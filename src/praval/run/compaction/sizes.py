@@ -8,6 +8,7 @@ from praval.models import ContentPart, ModelMessage, ModelRequest
 from praval.models.compaction import Measure
 from praval.profiles.media import is_text_file
 from praval.profiles.sections import sections_of
+from praval.profiles.shown_outputs import in_words
 from praval.wire.turn import BYTES_PER_TOKEN
 
 _TOKENS_PER_MESSAGE = 4
@@ -37,9 +38,20 @@ def estimate_of_media(part: ContentPart) -> int:
     return max(_TOKENS_PER_ATTACHMENT, len(part.data) // _BYTES_PER_TOKEN_OF[part.type])
 
 
+def estimate_of_parts(message: ModelMessage) -> int:
+    """Of its media, and of its hosted calls in the form that they are sent in again."""
+    tokens = sum(map(estimate_of_media, message.media))
+    if not message.hosted_calls:
+        return tokens
+    state = message.provider_state
+    size = len(dumps(state.items, repr)) if state else bytes_in(in_words(message, []))
+    return tokens + max(size - bytes_in(message.text), 0) // BYTES_PER_TOKEN
+
+
 def estimate_of_message(message: ModelMessage) -> int:
     tokens = _TOKENS_PER_MESSAGE + estimate_of_text(message.text)
-    tokens += sum(map(estimate_of_media, message.media))
+    if not isinstance(message.content, str):
+        tokens += estimate_of_parts(message)
     for call in message.tool_calls:
         tokens += _TOKENS_PER_CALL + len(dumps(call.arguments, repr)) // BYTES_PER_TOKEN
     return tokens

@@ -25,7 +25,7 @@ _HIGHEST_OUTPUT_LIMIT = 16_000
 """Well above a summary's length, since reasoning counts too."""
 _USABLE_SHARE = 0.85
 _MOST_OVERFLOWS = 4
-_OPTIONS_FOR_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig")
+_OPTIONS_FOR_TOOLS = ("tools", "tool_choice", "parallel_tool_calls", "toolConfig", "mcp_servers")
 
 
 class SummaryFailed(Exception):

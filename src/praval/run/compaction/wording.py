@@ -7,9 +7,10 @@ that their own text cannot close, and never into system text.
 import re
 
 from praval._json import dumps
-from praval.models import ModelMessage
+from praval.models import HostedCall, ModelMessage
 from praval.profiles.media import described
-from praval.run.compaction.shortening import cut
+from praval.profiles.shown_outputs import list_of_sources, written_result
+from praval.run.compaction.shortening import cut, cut_text, with_arguments_cut
 
 _INSTRUCTIONS = (
     "You summarise a conversation for an assistant that will go on with it and cannot see it any more. "
@@ -28,17 +29,28 @@ def _tagged(tag: str, text: str) -> str:
 def transcript_of(message: ModelMessage) -> str:
     if message.role == "system":
         return ""  # It stays in the prompt.
-    message = cut(message, _LONGEST_RESULT)
+    shorten = cut if message.role == "tool" else with_arguments_cut
+    message = shorten(message, _LONGEST_RESULT)
     lines = [message.text, *(f"[Attachment: {described(part)}]" for part in message.media)]
     said = "\n".join(filter(None, lines))
     if message.role == "tool":
         return _tagged("error" if message.is_error else "result", said)
     if message.name:
         said = f"{message.name}: {said}"
-    entries = [_tagged(message.role, said)] if said else []
+    entries = [_transcript_of_hosted(call) for call in message.hosted_calls]
+    if said:
+        entries.append(_tagged(message.role, said))
+    if message.citations:
+        entries.append(_tagged("result", f"Sources:\n{list_of_sources(message)}"))
     for call in message.tool_calls:
         entries.append(_tagged("call", f"{call.name} {dumps(call.arguments, repr).decode()}"))
     return "".join(entries)
+
+
+def _transcript_of_hosted(call: HostedCall) -> str:
+    asked = cut_text(f"{call.name} {dumps(call.arguments, repr).decode()}", _LONGEST_RESULT)
+    result = written_result(call, _LONGEST_RESULT)
+    return _tagged("call", asked) + _tagged("error" if call.is_error else "result", result)
 
 
 def transcript_of_summary(summary: str) -> str:
