@@ -21,7 +21,7 @@ def caches_on_request(request: ModelRequest, profile: Explanation) -> bool:
 
 def _must_be_asked(profile: Explanation) -> bool:
     target = profile.target
-    if target.endpoint == "messages":
+    if target.endpoint in ("messages", "converse"):
         return True
     # A router's row, a user's profile or an adapter itself has to say that it takes the setting.
     is_declared = profile.origins["prompt_cache"].source != "default"
@@ -34,5 +34,5 @@ def is_routed_to_claude(model: str) -> bool:
 
 def _has_mark(value: Any) -> bool:
     if isinstance(value, dict):
-        return "cache_control" in value or any(map(_has_mark, value.values()))
+        return "cache_control" in value or "cachePoint" in value or any(map(_has_mark, value.values()))
     return isinstance(value, list | tuple) and any(map(_has_mark, value))

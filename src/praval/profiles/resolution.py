@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from praval.models import Downgrade
+from praval.profiles.aws_names import aws_name
 from praval.profiles.capabilities import SELECTORS, Capabilities
 
 Layer = Literal[
@@ -25,8 +26,6 @@ _BUILT_IN_LAYERS: tuple[Layer, ...] = ("provider", "model", "endpoint", "local p
 _SNAPSHOT = re.compile(r"([-@]\d{4}-?\d\d-?\d\d|-\d{3}|-preview.*|:latest)$")
 _CLOUDS = ("bedrock", "bedrock-mantle", "vertex")
 """Each serves other vendors' models, and has a data file for what differs there."""
-# As in "us.anthropic.claude-haiku-4-5-20251001-v1:0".
-_NAME_ON_AWS = re.compile(r"(?:[a-z-]+\.){1,2}(.+?)(?:-v\d+(?::\d+)?|-\d+:\d+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,14 +159,22 @@ def _tables_of(target: Target) -> list[str]:
     tables = [target.table] if target.table else []
     if target.like in _CLOUDS and target.like != target.table:
         tables.append(target.like)
+    if target.endpoint == "converse" and is_claude(target):
+        tables.append("anthropic")
     return tables
+
+
+def is_claude(target: Target) -> bool:
+    """Whether Anthropic's rules hold for the request, on its own protocol or behind Bedrock's."""
+    if target.endpoint == "converse":
+        return aws_name(target.model).maker == "anthropic"
+    return target.endpoint == "messages"
 
 
 def vendors_name(target: Target) -> str:
     """The model's name as its maker has it, without the region, the maker and the version that AWS adds."""
     is_on_aws = target.like in ("bedrock", "bedrock-mantle")
-    on_aws = _NAME_ON_AWS.fullmatch(target.model.rpartition("/")[2]) if is_on_aws else None
-    return on_aws[1] if on_aws else target.model
+    return aws_name(target.model).name if is_on_aws else target.model
 
 
 @cache

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from praval._json import loads
-from praval.transport.framing import Damaged, Framing, extend
+from praval.errors import InvalidResponseError
+from praval.transport.framing import Framing, extend
 
 MAX_HEADER_BYTES = 128 * 2**10
 MAX_PAYLOAD_BYTES = 24 * 2**20
@@ -50,7 +51,7 @@ class EventStream(Framing):
         self._started = False
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
-        """The events that `chunk` completes. Raises `Damaged` at a frame that fails a check."""
+        """The events that `chunk` completes. Raises `InvalidResponseError` at a damaged frame."""
         if not self._started:
             if self.foreign or chunk[0] > _GREATEST_FIRST_BYTE:
                 extend(self.foreign, chunk, 0)  # It is text, since no frame is that long.
@@ -70,17 +71,17 @@ class EventStream(Framing):
         while len(chunk) - start >= _PRELUDE.size:
             length, headers_length, checksum = _PRELUDE.unpack_from(chunk, start)
             if crc32(chunk[start : start + _LENGTHS_BYTES]) != checksum:
-                raise Damaged("a frame whose length does not match its checksum")
+                raise _damaged("a frame whose length does not match its checksum")
             payload_length = length - headers_length - _OVERHEAD
             if headers_length > MAX_HEADER_BYTES or not 0 <= payload_length <= MAX_PAYLOAD_BYTES:
-                raise Damaged("a frame outside the limits, which are 128 KiB of headers and 24 MiB of data")
+                raise _damaged("a frame outside the limits, which are 128 KiB of headers and 24 MiB of data")
             if len(chunk) - start < length:
                 awaited = length
                 break
             payload_end = start + length - _CHECKSUM.size
             payload_start = payload_end - payload_length
             if crc32(chunk[start:payload_end]) != _CHECKSUM.unpack_from(chunk, payload_end)[0]:
-                raise Damaged("a frame that does not match its checksum")
+                raise _damaged("a frame that does not match its checksum")
             heading = _heading_of(chunk[start + _PRELUDE.size : payload_start])
             payload = chunk[payload_start:payload_end]
             start += length
@@ -125,10 +126,10 @@ def _text_headers(written: bytes) -> dict[str, str]:
         elif kind in _FIXED_SIZES:
             size = _FIXED_SIZES[kind]
         else:
-            raise Damaged("a frame with a header of no known type")
+            raise _damaged("a frame with a header of no known type")
         end = value_start + size
         if end > len(written):
-            raise Damaged("a frame with a header that is cut short")
+            raise _damaged("a frame with a header that is cut short")
         if kind == _STRING:
             name = written[start + 1 : name_end].decode(errors="replace")
             headers[name] = written[value_start:end].decode(errors="replace")
@@ -145,3 +146,12 @@ def _failure(heading: _Heading, payload: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         fields = {"message": heading.message or payload.decode(errors="replace") or heading.name}
     return {"error": fields | {"type": heading.name}}
+
+
+def _damaged(what: str) -> InvalidResponseError:
+    return InvalidResponseError(
+        f"The stream held {what}. What came before it is in `partial`. Try again; if it recurs, check "
+        "whether a proxy alters binary replies.",
+        code="damaged_frame",
+        retryable=True,
+    )

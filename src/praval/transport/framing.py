@@ -21,10 +21,6 @@ class TooLarge(Exception):
     """One event has passed `MAX_EVENT_BYTES`."""
 
 
-class Damaged(Exception):
-    """A binary frame has failed a check. The message names what was sent, to follow "The server sent"."""
-
-
 class Framing:
     """Cuts the bytes of one stream into events, wherever its chunks happen to end."""
 

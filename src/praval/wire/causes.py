@@ -180,6 +180,7 @@ _WORDS_FOR_A_LONG_PROMPT = (
     ("Together and TGI", r"inputs.? tokens (\+|and) .?max_new_tokens|inputs.? must have less than"),
     ("vLLM", r"longer than the maximum model length|context length is only"),
     ("vLLM, which subtracts the prompt from the window", r"max_tokens must be at least 1, got -"),
+    ("Bedrock, of an embedding input", r"expected maxlength: \d+, actual"),
     ("Cerebras", r"current length is \d+ while limit is"),
     ("Cohere", r"too many tokens(?!,? please wait| processed)"),
     ("Mistral, of an embedding input", r"tokens, exceeding max \d+ tokens"),
@@ -237,6 +238,17 @@ _OTHERS = (
         names=("api_key_invalid", "invalid_api_key"),
         words=r"api key (not valid|expired)|(incorrect|invalid) api key",
     ),
+    Cause(
+        ProviderUnavailableError,
+        "botocore 1.45: the model is still being loaded, or has failed on this request",
+        names=("modelnotreadyexception", "modelerrorexception", "modelstreamerrorexception"),
+    ),
+    Cause(ProviderUnavailableError, "botocore 1.45, ModelErrorException", (424,), provider="bedrock"),
+    Cause(
+        RateLimitError,
+        "botocore 1.45: it comes as 400, and the request may be sent again later",
+        names=("servicequotaexceededexception",),
+    ),
     Cause(AuthenticationError, "cohere 7.4, InvalidTokenError", (498,), provider="cohere"),
     Cause(ProviderUnavailableError, "Groq's flex tier is full; Gemini gave the request up", (498, 499)),
     Cause(
@@ -280,16 +292,20 @@ CAUSES = (*_OUT_OF_QUOTA, *_TOO_LONG, *_OTHERS, *_UNSTATED_CAUSES, *_BY_STATUS)
 
 _NAMES_BY_STATUS = {
     400: "invalid_request_error invalid_argument failed_precondition badrequesterror invalid_prompt "
-    "content_filter content_policy_violation",
+    "content_filter content_policy_violation validationexception",
     401: "authentication_error invalid_api_key unauthenticated",
-    403: "permission_error permission_denied",
-    404: "not_found_error model_not_found not_found",
+    403: "permission_error permission_denied accessdeniedexception",
+    404: "not_found_error model_not_found not_found resourcenotfoundexception",
+    408: "modeltimeoutexception",
     413: "request_too_large",
+    424: "modelerrorexception modelstreamerrorexception",
     429: "rate_limit_error rate_limit_exceeded rate_limit_reached_error too_many_requests "
-    "too_many_requests_error resource_exhausted",
+    "too_many_requests_error resource_exhausted throttlingexception modelnotreadyexception",
     498: "capacity_exceeded",
-    500: "api_error server_error internal internal_error internal_server_error internalservererror",
-    503: "service_unavailable service_unavailable_error server_is_overloaded unavailable unavailable_error",
+    500: "api_error server_error internal internal_error internal_server_error internalservererror "
+    "internalserverexception internalfailure internalerror",
+    503: "service_unavailable service_unavailable_error server_is_overloaded unavailable unavailable_error "
+    "serviceunavailableexception",
     504: "timeout_error deadline_exceeded",
     529: "overloaded overloaded_error",
 }

@@ -9,6 +9,7 @@ from praval.wire.openai_chat.errors import names_in_metadata
 
 _MOST_LAYERS = 4
 _LABEL_FIELDS = ("code", "type", "status", "error_type")
+_MESSAGE_FIELDS = ("message", "detail", "msg", "Message")
 
 
 class Complaint:
@@ -95,6 +96,8 @@ def _wrapped_in(layer: Json) -> Any:
     for field in ("error", "detail"):
         if isinstance(layer.get(field), dict):
             return layer[field]
+    if layer.get("originalMessage"):  # Bedrock passes on what the model's own server said.
+        return layer["originalMessage"]
     return layer["message"] if _is_json(layer.get("message")) else None
 
 
@@ -110,7 +113,7 @@ def _is_json(message: Any) -> bool:
 
 def _message_of(layer: Json) -> str:
     """A layer that has no message is shown whole, so that nothing the server said is lost."""
-    message = layer.get("message") or layer.get("detail") or layer.get("msg") or layer
+    message = next(filter(None, map(layer.get, _MESSAGE_FIELDS)), layer)
     return message if isinstance(message, str) else dumps(message, str).decode()
 
 

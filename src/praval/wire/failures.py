@@ -24,7 +24,7 @@ _START_OF_ECHO = r"""['"]input['"]: ?|input_value="""
 
 
 def request_id_in(headers: Mapping[str, str]) -> str | None:
-    return headers.get("x-request-id") or headers.get("request-id")
+    return headers.get("x-request-id") or headers.get("request-id") or headers.get("x-amzn-requestid")
 
 
 def failure_from(
@@ -32,6 +32,8 @@ def failure_from(
 ) -> ProviderError:
     """The error that a reply means. `body` is its bytes, text or parsed JSON. `where` begins the message."""
     complaint = Complaint(body)
+    if name_on_aws := headers.get("x-amzn-errortype"):
+        complaint.labels.insert(0, name_on_aws.partition(":")[0])  # An address may follow the name.
     text = complaint.text
     opening = f"{where} answered HTTP {status}"
     if status < 300:

@@ -25,6 +25,7 @@ _FILTERED = ("content_filter", "content_filtered", "guardrail_intervened", "sens
 _UNUSABLE = (
     *("malformed_function_call", "unexpected_tool_call", "too_many_tool_calls"),
     *("missing_thought_signature", "malformed_response", "schema_enforcement_failed"),
+    *("malformed_model_output", "malformed_tool_use"),
 )
 _BROKEN = ("error", "failed", "abort", "network_error", "insufficient_system_resource")
 _FAILURES: dict[str, type[ProviderError]] = {

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from praval.profiles import Capabilities, Target
 from praval.wire.audio import SpeechOrder
+from praval.wire.bedrock import embeddings as bedrock_embeddings
 from praval.wire.codec import Job
 from praval.wire.cohere import embeddings as cohere_embeddings
 from praval.wire.embeddings import EmbeddingOrder
@@ -25,6 +26,7 @@ _OWN_EMBEDDINGS = {
     "generate_content": gemini_embeddings.embedding_job,
     "cohere_chat": cohere_embeddings.embedding_job,
     "ollama_chat": ollama_embeddings.embedding_job,
+    "converse": bedrock_embeddings.embedding_job,
 }
 
 

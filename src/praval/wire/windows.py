@@ -23,6 +23,7 @@ _STATEMENTS = (
     ("Mistral", r"contains PROMPT tokens.{0,40} model with WINDOW maximum"),
     ("Cerebras", r"current length is PROMPT while limit is WINDOW"),
     ("Cohere", r"the limit for this model is WINDOW"),
+    ("Titan on Bedrock", r"max input tokens: WINDOW, request input token count: PROMPT"),
     ("Moonshot", r"model token limit: WINDOW"),
     ("GitHub Copilot", r"token count of PROMPT exceeds the limit of WINDOW"),
 )
