@@ -70,6 +70,15 @@ def test_logprobs_in_the_older_form_are_read_unasked(server, connect):
     assert connect("together:m").invoke("Hi").logprobs == [Logprob("H", -1.0), Logprob("i", -2.0)]
 
 
+def test_llama_server_gives_just_what_was_asked_for(server, connect):
+    said = {"token": "Hi", "logprob": -1}
+    entries = [said | {"top_logprobs": [said]}, {"token": "", "logprob": -2, "bytes": []}]
+    server.queue(reply(False, {"content": "Hi"}, logprobs={"content": entries}))
+    server.routes["/props"] = as_json({})
+    assert connect("llama-cpp:m").invoke("Hi", logprobs=True).logprobs == [Logprob("Hi", -1.0)]
+    assert server.sent_json["top_logprobs"] == 1
+
+
 def test_a_host_that_ignores_logprobs_is_reported(server, connect, streamed):
     server.queue(reply(streamed, {"content": "Hi"}))
     response = SYNC.answer(connect("openrouter:m"), streamed, logprobs=True)
@@ -261,7 +270,6 @@ def test_openais_search_models_take_options_and_no_tools(server, connect):
         ("groq:qwen/qwen3-32b", {"tools": [WebSearch()]}, "(?i)web_?search"),
         ("xai:grok-4.7", {"tools": [WebSearch()]}, "(?i)web_?search"),
         ("xai:grok-4.7", {"tools": [WebFetch()], "capabilities": {"hosted_tools": "web_fetch"}}, "WebFetch"),
-        ("groq:groq/compound", {"tools": [WebSearch()], "tool_choice": "none"}, "cannot stop"),
         ("groq:qwen/qwen3-32b", {"logprobs": True}, "logprobs"),
     ],
 )

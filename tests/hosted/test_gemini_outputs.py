@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pytest
 
+from praval.errors import IncompleteStreamError
 from praval.models import Citation, Logprob
 from tests.support.interfaces import SYNC
 from tests.support.server import Response, as_json, sse
@@ -209,3 +210,30 @@ def test_a_second_candidate_is_kept_apart(server, connect, streamed):
     response = SYNC.answer(connect(MODEL), streamed)
     assert (response.content, response.finish_reason) == ("One", "stop")
     assert [(one.kind, one.data) for one in response.unknown_content] == [("candidate", second)]
+
+
+@pytest.mark.slow
+def test_a_large_image_fits_in_one_event(server, connect):
+    large = PNG + bytes(24 * 2**20)
+    server.queue(reply(True, [picture(large)]))
+    [image] = SYNC.stream(connect("gemini:gemini-3-pro-image")).response.media
+    assert image.data == large
+
+
+def test_a_retry_keeps_nothing_of_the_attempt_that_failed(server, connect, via):
+    parts = [
+        picture(),
+        {"toolCall": {"toolType": "URL_CONTEXT"}},
+        {"toolResponse": {"toolType": "URL_CONTEXT"}},
+    ]
+    server.queue(reply(False, parts, finishReason="ERROR"), reply(False, [{"text": "So."}]))
+    response = via.invoke(connect(MODEL))
+    assert (response.content, response.media, response.hosted_calls) == ("So.", [], [])
+
+
+def test_a_cut_stream_leaves_its_image_in_the_partial(server, connect, via):
+    server.queue(Response([sse(gemini_chunk([picture()]))], end="drop"))
+    error = via.stream(connect(MODEL)).error
+    assert isinstance(error, IncompleteStreamError)
+    assert [part.data for part in error.partial.media] == [PNG]
+    assert len(server.requests) == 1

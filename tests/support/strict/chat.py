@@ -165,7 +165,7 @@ def only_search_models_search(sent):
 @rule(*HOSTS)
 def other_tools_are_the_hosts_own(sent):
     """Groq's guide to built-in tools, which only gpt-oss has; OpenRouter's guide to server tools."""
-    kinds = {tool["type"] for tool in sent.get("tools", ())} - {"function"}
+    kinds = {tool.get("type", "function") for tool in sent.get("tools", ())} - {"function"}
     if sent.service == "groq" and sent.model_is("openai/gpt-oss*"):
         return kinds <= {"browser_search", "code_interpreter"}
     return all(sent.service == "openrouter" and kind.startswith("openrouter:") for kind in kinds)

@@ -10,23 +10,19 @@ from praval.wire.hosted import require_options
 
 
 def add_hosted_tools(payload: Json, checked: CheckedRequest, recipient: Recipient) -> None:
-    request = checked.request
-    # Its calling modes hold for functions alone, so "none" is said by leaving the other tools out.
-    may_use_them = request.tool_choice != "none"
     entries = []
     for tool in checked.hosted_tools:
         if isinstance(tool, ImageGeneration):
-            config = _image_settings(tool, recipient) if may_use_them else {"responseModalities": ["TEXT"]}
-            payload.setdefault("generationConfig", {}).update(config)
+            payload.setdefault("generationConfig", {}).update(_image_settings(tool, recipient))
         else:
             entries.append(_entry(tool, recipient))
-    if not (entries and may_use_them):
+    if not entries:
         return
     payload["tools"] = [*entries, *payload.get("tools", ())]
     if shows_its_calls(recipient):
         # Gemini refuses its own tools beside functions without this. The mode is then left to it, unless
         # a call is forced.
-        tool_config = {} if request.tool_choice == "auto" else payload.get("toolConfig", {})
+        tool_config = {} if checked.request.tool_choice == "auto" else payload.get("toolConfig", {})
         payload["toolConfig"] = tool_config | {"includeServerSideToolInvocations": True}
 
 

@@ -15,7 +15,7 @@ USUAL_FIELDS = {"text", "thought", "thoughtSignature", "functionCall"}
 _SETTINGS_OF_A_PART = ("mediaResolution", "mediaProcessing")
 
 
-class OtherOutput:
+class OtherGeminiOutput:
     """Reads media, hosted calls, sources and logprobs, and keeps what is unknown."""
 
     def __init__(self, turn: Turn) -> None:

@@ -6,7 +6,7 @@ from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.gemini.billing import gemini_bill, gemini_usage
-from praval.wire.gemini.other_output import USUAL_FIELDS, OtherOutput
+from praval.wire.gemini.other_output import USUAL_FIELDS, OtherGeminiOutput
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
@@ -28,7 +28,7 @@ class GeminiDecoder(Decoder):
     """The first candidate is the answer. Each chunk of a stream has the shape of a whole reply."""
 
     linger = 0.5  # There is no end marker, and usage normally comes with the finish reason.
-    _other: OtherOutput | None = None
+    _other: OtherGeminiOutput | None = None
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
@@ -111,9 +111,9 @@ class GeminiDecoder(Decoder):
         grounding = self._other.grounding.lists if self._other else None
         turn.bill = gemini_bill(self._usage, turn.headers, turn.model, grounding, parts)
 
-    def _other_output(self) -> OtherOutput:
+    def _other_output(self) -> OtherGeminiOutput:
         if self._other is None:
-            self._other = OtherOutput(self.turn)
+            self._other = OtherGeminiOutput(self.turn)
         return self._other
 
     def _first_of(self, candidates: list[Json]) -> Json:

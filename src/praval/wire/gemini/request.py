@@ -46,7 +46,7 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         payload["generationConfig"] = config
     if request.tools:
         payload["tools"] = [{"functionDeclarations": written_tools(dialogue, _declarations)}]
-    if request.tools and request.tool_choice:
+    if request.tool_choice:
         payload["toolConfig"] = {"functionCallingConfig": _calling_config(request.tool_choice)}
     if checked.hosted_tools:
         add_hosted_tools(payload, checked, recipient)

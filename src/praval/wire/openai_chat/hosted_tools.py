@@ -41,11 +41,6 @@ def add_hosted_tools(payload: Json, checked: CheckedRequest, recipient: Recipien
                 f"Chat Completions has no way to ask {recipient.tag} for {type(tool).__name__}. Remove it, "
                 "or use a provider that speaks Responses, such as 'openai:' or 'xai-responses:'."
             )
-        elif checked.request.tool_choice == "none":
-            raise CapabilityError(
-                f"{recipient.model} searches by itself, and tool_choice='none' cannot stop that. "
-                "Choose another model."
-            )
         elif is_compound:
             payload["search_settings"] = _renamed_options(tool, _ON_COMPOUND, recipient)
         else:

@@ -20,7 +20,7 @@ _KNOWN_FIELDS = {
 }
 
 
-class OtherOutput:
+class OtherChatOutput:
     """Reads sources, media and hosted calls, and keeps what is unknown."""
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:

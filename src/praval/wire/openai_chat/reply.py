@@ -10,10 +10,10 @@ from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import is_named, says_calls_follow, says_unfinished
-from praval.wire.logprobs import logprobs_in
 from praval.wire.openai_chat.billing import chat_bill, chat_usage
 from praval.wire.openai_chat.call_fragments import CallAssembler, function_in
-from praval.wire.openai_chat.other_output import USUAL_FIELDS, OtherOutput
+from praval.wire.openai_chat.logprobs import chat_logprobs
+from praval.wire.openai_chat.other_output import USUAL_FIELDS, OtherChatOutput
 from praval.wire.openai_chat.reasoning import ReasoningReader
 from praval.wire.openai_chat.streamed_messages import OUTPUT_FIELDS, unclear_messages, without_repeats
 from praval.wire.set_aside import only_unknown_content
@@ -31,7 +31,7 @@ _TEXT_ALONE = {"role", "content"}
 class ChatDecoder(Decoder):
     """The first choice is the answer. A stream's `delta` and a whole reply's `message` have one form."""
 
-    _other: OtherOutput | None = None
+    _other: OtherChatOutput | None = None
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
@@ -75,8 +75,8 @@ class ChatDecoder(Decoder):
                     turn.add_text(text)  # Nearly every chunk is text alone.
                 else:
                     self._read_message(delta, streamed=True)
-            if choice.get("logprobs"):
-                self._read_logprobs(choice["logprobs"])
+            if logprobs := choice.get("logprobs"):
+                turn.extras.logprobs += chat_logprobs(logprobs, self.checked.request)
             if "message" in choice:
                 self._read_streamed_message(choice["message"] or {}, delta or {})
             if choice.get("finish_reason") or "error" in choice or "content_filter_results" in choice:
@@ -84,8 +84,8 @@ class ChatDecoder(Decoder):
                 self._note_usage(data, choice.get("usage"))
                 self._read_listed_sources(data)
 
-        if data.get("usage"):
-            self._note_usage(data, data["usage"])
+        if usage := data.get("usage"):
+            self._note_usage(data, usage)
         if "x_groq" in data:
             self._read_groq_extras(data)
 
@@ -103,7 +103,7 @@ class ChatDecoder(Decoder):
         self._note_finish(choice)
         self._read_listed_sources(data)
         if logprobs := choice.get("logprobs"):
-            self._read_logprobs(logprobs)
+            turn.extras.logprobs += chat_logprobs(logprobs, self.checked.request)
         if other_choices:
             self._read_other_choices(other_choices)
 
@@ -170,9 +170,9 @@ class ChatDecoder(Decoder):
                 self._read_rare_fields(message)
                 break
 
-    def _other_output(self) -> OtherOutput:
+    def _other_output(self) -> OtherChatOutput:
         if self._other is None:
-            self._other = OtherOutput(self.turn, self.checked)
+            self._other = OtherChatOutput(self.turn, self.checked)
         return self._other
 
     def _read_rare_fields(self, message: Json) -> None:
@@ -195,15 +195,6 @@ class ChatDecoder(Decoder):
                 self.turn.refusal += part["refusal"]
             else:
                 self._other_output().read_part(part)
-
-    def _read_logprobs(self, logprobs: Json) -> None:
-        if entries := logprobs.get("content"):
-            self.turn.extras.logprobs += logprobs_in(entries)
-        elif logprobs.get("tokens"):  # The form of the older Completions API, which Together has kept.
-            pairs = zip(logprobs["tokens"], logprobs["token_logprobs"], strict=True)
-            self.turn.extras.logprobs += logprobs_in(
-                {"token": token, "logprob": value} for token, value in pairs
-            )
 
     def _read_listed_sources(self, data: Json) -> None:
         if "citations" in data or "search_results" in data:
@@ -302,7 +293,7 @@ class ChatDecoder(Decoder):
         if extras.get("error"):
             self.turn.failure = failure_from(200, {"error": extras["error"]}, {}, self.turn.provider)
 
-    def _finish_other_output(self, other: OtherOutput) -> None:
+    def _finish_other_output(self, other: OtherChatOutput) -> None:
         turn = self.turn
         other.finish()
         gave_nothing = not (turn.size or turn.calls or turn.refusal or turn.extras.media)

@@ -45,6 +45,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     }
     if request.logprobs:
         payload |= logprobs_asked(request)
+        if recipient.provider == "llama-cpp" and not request.top_logprobs:
+            payload["top_logprobs"] = 1  # It gives 20 by default, and for 0 no logprobs at all.
     if checked.stream:
         payload["stream"] = True
         if dialect.asks_for_usage:
