@@ -130,7 +130,9 @@ class AttemptRecord:
 
     def _cost_of_pass(self, one: ModelPass) -> Decimal | None:
         tariff = self.tariff if one.model is None else Tariff(self.tariff.provider, (one.model,))
-        return tariff.cost(billed_tokens(one.usage) | one.units, one.terms, self.started_at)
+        # A region may be known from the request's address alone, and holds for every pass.
+        region = {name: value for name, value in self.bill.terms.items() if name == "region"}
+        return tariff.cost(billed_tokens(one.usage) | one.units, region | one.terms, self.started_at)
 
     def _cost_of_fees(self) -> Decimal | None:
         if not self.bill.fees:

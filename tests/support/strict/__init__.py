@@ -7,7 +7,18 @@ Each names its source. Words in quotation marks are the service's own error, as 
     server.default = StrictService("anthropic", Reply(tool_calls=[...]), "Done.")
 """
 
-from tests.support.strict import anthropic, chat, cohere, gemini, hosts, local, openai, responses, shapes
+from tests.support.strict import (
+    anthropic,
+    chat,
+    cohere,
+    gemini,
+    hosted_tools,
+    hosts,
+    local,
+    openai,
+    responses,
+    shapes,
+)
 from tests.support.strict.rules import RULES, Sent, broken_rules
 from tests.support.strict.service import SERVICES, StrictService
 
@@ -21,6 +32,7 @@ __all__ = [
     "chat",
     "cohere",
     "gemini",
+    "hosted_tools",
     "hosts",
     "local",
     "openai",

@@ -1,5 +1,6 @@
 """For each rule, a request that breaks it."""
 
+from tests.support.strict import hosted_breaches
 from tests.support.strict.anthropic import thinking_signature
 from tests.support.strict.openai import RESPONSES
 from tests.support.strict.rules import AtMost, Between, Sent
@@ -330,5 +331,6 @@ _BY_FILE = {
     "gemini": _gemini(),
     "anthropic": _anthropic(),
     "shapes": _shapes(),
+    "hosted_tools": hosted_breaches.breaches(to),
 }
 BREACHES = {f"{file}.{name}": sent for file, breaches in _BY_FILE.items() for name, sent in breaches.items()}

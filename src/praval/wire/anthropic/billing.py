@@ -28,12 +28,13 @@ def anthropic_usage(usage: Json) -> Usage:
 
 @unknown_if_malformed
 def anthropic_bill(
-    usage: Json, blocks: Sequence[Json], refusal: Json | None, model: str, *, long_cache: bool
+    usage: Json, blocks: Sequence[Json], refusal: Json | None, model: str, *, long_cache: bool, is_final: bool
 ) -> Bill:
     """What decides the price of a message with these content `blocks`.
 
     `refusal` is the `stop_details` of a turn that was refused, and `model` is the one that answered.
-    `long_cache` says that the request asked for the cache's longer lifetime.
+    `long_cache` says that the request asked for the cache's longer lifetime. A usage that is not `is_final`
+    has not counted the searches yet.
     """
     terms = terms_of(usage.get("service_tier"), usage.get("speed"), usage.get("inference_geo"))
     stated = stated_cost(usage)
@@ -49,10 +50,11 @@ def anthropic_bill(
             stated = "0"
 
     hosted_tools = [str(block.get("name")) for block in blocks if block.get("type") == "server_tool_use"]
-    if counted := usage.get("server_tool_use"):
+    counted = usage.get("server_tool_use")
+    if counted and is_final:
         searches = count(counted, "web_search_requests")
     else:
-        searches = hosted_tools.count("web_search")
+        searches = max(hosted_tools.count("web_search"), count(counted, "web_search_requests"))
     # A container is billed by the hour, except beside the web tools.
     runs_code = any(name.endswith("code_execution") for name in hosted_tools)
     uses_web = searches > 0 or "web_fetch" in hosted_tools or "web_search" in hosted_tools

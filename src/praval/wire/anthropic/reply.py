@@ -1,29 +1,38 @@
 """Decode Anthropic Messages replies."""
 
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from praval._json import Json, loads
 from praval.wire.anthropic.billing import anthropic_bill, anthropic_usage
+from praval.wire.anthropic.blocks import CALLS, THINKING
+from praval.wire.anthropic.outputs import BlockReporter
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.finish_reasons import is_named
 from praval.wire.pieces import OpenCall
+from praval.wire.set_aside import SetAside
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _BLOCK_OF_DELTA = {"text_delta": "text", "thinking_delta": "thinking"}
+_PLAIN_BLOCKS = ("text", "tool_use", "fallback", *THINKING)
 
 
 class _Block:
     """A content block whose fields are still arriving. `item` is the block as the next request replays it."""
 
-    __slots__ = ("call", "item", "pieces")
+    __slots__ = ("call", "is_reported", "item", "pieces", "start")
 
-    def __init__(self, item: Json, call: OpenCall | None) -> None:
+    def __init__(self, item: Json, call: OpenCall | None, start: int) -> None:
         self.item = item
         self.call = call
+        self.start = start
+        """Where it begins in the turn's text."""
+        self.is_reported = False
         self.pieces: dict[str, list[str]] = {"text": []}
 
     def add(self, field: str, piece: str) -> None:
@@ -33,10 +42,11 @@ class _Block:
         """Join the pieces into the item."""
         for field, pieces in self.pieces.items():
             if field == "input":
-                if written := "".join(pieces):
-                    self.item["input"] = loads(written)
+                with suppress(ValueError):  # It may be empty, or have been cut at the limit of tokens.
+                    self.item["input"] = loads("".join(pieces))
             elif pieces:
                 self.item[field] = (self.item.get(field) or "") + "".join(pieces)
+            pieces.clear()
         if self.call:
             self.item["input"] = self.call.closed().arguments
 
@@ -53,6 +63,12 @@ class MessagesDecoder(Decoder):
         self._usage: Json = {}
         self._usage_is_final = False
         self._refusal: Json | None = None
+        self._container: Json | None = None
+        self._unknown_deltas: SetAside | None = None
+
+    @cached_property
+    def _outputs(self) -> BlockReporter:
+        return BlockReporter(self.turn, self.checked)
 
     def event(self, data: Json) -> None:
         match data.get("type"):
@@ -70,6 +86,8 @@ class MessagesDecoder(Decoder):
                 self._start_block(data.get("index"), data["content_block"], streamed=True)
             case "content_block_stop":
                 self._open_blocks -= 1
+                if stopped := self._blocks.get(data.get("index")):
+                    self._report(stopped)
             case "message_start":
                 self._start_message(data.get("message") or {})
             case "message_delta":
@@ -102,23 +120,50 @@ class MessagesDecoder(Decoder):
 
     def finish(self) -> None:
         turn = self.turn
+        if self._unknown_deltas:
+            self._unknown_deltas.report(turn)
+        if turn.finish is None:
+            return
+        for block in self._blocks.values():
+            self._report(block)
+        if not turn.continuation and any(item["type"] in CALLS for item in turn.items):
+            self._outputs.report_unanswered_calls()
         if turn.finish != "stop" and not turn.continuation:
             return  # The blocks of a cut turn are not replayed.
         for block in self._blocks.values():
             block.close()
+        if self._container:
+            self._outputs.keep_container(self._container)
         # One block of text, or one call, can be written again from the message itself.
         is_plain = all(item["type"] in ("text", "tool_use") for item in turn.items) and len(turn.items) <= 1
-        if is_plain and not turn.continuation:
+        if is_plain and not (turn.continuation or turn.has_extras):
             turn.items.clear()
+
+    def _report(self, block: _Block) -> None:
+        """Once for each block that is whole, and that holds more than text, thinking or a call of ours."""
+        item = block.item
+        if block.is_reported or (item["type"] in _PLAIN_BLOCKS and not item.get("citations")):
+            return
+        block.is_reported = True
+        block.close()
+        self._outputs.read(item, block.start)
 
     def count_usage(self) -> None:
         turn = self.turn
         blocks = [block.item for block in self._blocks.values()]
         long_cache = self.checked.request.prompt_cache == "long"
-        turn.bill = anthropic_bill(self._usage, blocks, self._refusal, turn.model, long_cache=long_cache)
+        turn.bill = anthropic_bill(
+            self._usage,
+            blocks,
+            self._refusal,
+            turn.model,
+            long_cache=long_cache,
+            is_final=self._usage_is_final,
+        )
 
     def _start_message(self, message: Json) -> None:
         self._first_message = message
+        self._container = message.get("container")
         self.note_identity(message.get("id"), message.get("model"))
         self._note_usage(message.get("usage"), is_final=False)
         if is_named(message.get("stop_reason")):  # It is whole already, as a call made by hosted code is.
@@ -134,6 +179,7 @@ class MessagesDecoder(Decoder):
     def _start_block(self, index: Any, item: Json, *, streamed: bool) -> None:
         turn = self.turn
         call = None
+        start = turn.text_length
         match item["type"]:
             case "text":
                 item["text"] = item.get("text") or ""
@@ -149,7 +195,9 @@ class MessagesDecoder(Decoder):
                 successor = item.get("to") or {}
                 self.note_identity(None, successor.get("model"))
         turn.items.append(item)
-        self._blocks[index] = _Block(item, call)
+        self._blocks[index] = _Block(item, call, start)
+        if not streamed:
+            self._report(self._blocks[index])
 
     def _start_unannounced_block(self, data: Json) -> _Block:
         """Some gateways send text with no `content_block_start`. A call cannot do without one."""
@@ -178,6 +226,8 @@ class MessagesDecoder(Decoder):
                 block.item.update({name: value for name, value in delta.items() if name != "type"})
             case _:
                 pass_over(delta, self.turn)
+                self._unknown_deltas = self._unknown_deltas or SetAside()
+                self._unknown_deltas.add(delta["type"], delta, id(block))
 
     def _note_usage(self, reported: object, *, is_final: bool) -> None:
         """Counts are cumulative, and one that a later event omits keeps its earlier value."""
@@ -198,6 +248,7 @@ class MessagesDecoder(Decoder):
         """
         turn = self.turn
         reason = ending.get("stop_reason")
+        self._container = ending.get("container") or self._container
         self.note_identity(message.get("id"), message.get("model"))
         is_final = is_named(reason) or turn.finish is not None or self._open_blocks <= 0
         self._note_usage(message.get("usage") or ending.get("usage"), is_final=is_final)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from praval._json import Json
 from praval.models import Usage
-from praval.models.bill import Bill, Units, terms_of
+from praval.models.bill import Bill, ModelPass, Units, terms_of
 from praval.wire.billing import make_bill, stated_cost, units_used, unknown_if_malformed, unpriced_in
 from praval.wire.decoder import count
 from praval.wire.openai_chat.billing import chat_usage
+from praval.wire.openai_responses.items import IMAGE
 
 # An item whose type ends in `_call` and is in neither list is billed in a way that we cannot count.
 _CALLS_WITH_A_LISTED_FEE = ("web_search_call", "file_search_call")
@@ -23,6 +24,12 @@ _FREE_CALLS = (
     "video_metadata_call",
     "video_read_call",
 )
+_DEFAULT_IMAGE_MODEL = "gpt-image-2.6-sunburst"
+# genai-prices 0.4 lacks these two. litellm 1.116 has them, at the rates of their forerunners.
+_PRICED_AS = {
+    "gpt-image-2.6-sunburst": "gpt-image-2.5-sunburst",
+    "gpt-image-2.6-flare": "gpt-image-2.5-flare",
+}
 
 
 def responses_usage(usage: Json) -> Usage:
@@ -50,15 +57,20 @@ def responses_bill(
     usage = response.get("usage") or {}
     calls = [item for item in items if _is_billed_call(item)]
     fees = _search_fees(response, calls)
-    unpriced = next((call["type"] for call in calls if call["type"] not in _CALLS_WITH_A_LISTED_FEE), None)
+    drawing = _drawing(response, options, calls)
+    priced = (*_CALLS_WITH_A_LISTED_FEE, IMAGE) if drawing else _CALLS_WITH_A_LISTED_FEE
+    unpriced = next((call["type"] for call in calls if call["type"] not in priced), None)
     # On models that do not reason, the preview tool has a higher fee than the one that is listed.
     if "web_searches" in fees and "gpt-4" in model and _offers_preview_search(response, options):
         unpriced = "web_search_preview"
+    terms = terms_of(response.get("service_tier"))
+    units = units_used(cache_write_12h_tokens=_long_cache_writes(response, usage, long_cache))
     return make_bill(
         stated=stated_cost(usage),
-        terms=terms_of(response.get("service_tier")),
-        units=units_used(cache_write_12h_tokens=_long_cache_writes(response, usage, long_cache)),
+        terms=terms,
+        units=units,
         fees=fees,
+        passes=(ModelPass(responses_usage(usage), units, terms=terms), drawing) if drawing else (),
         unpriced=unpriced or unpriced_in(usage),
     )
 
@@ -84,6 +96,31 @@ def _is_billed_call(item: Json) -> bool:
     return kind.endswith("_call") and kind not in _FREE_CALLS
 
 
+def _drawing(response: Json, options: Json, calls: Sequence[Json]) -> ModelPass | None:
+    """The work of the image model, if the reply counts all of it."""
+    counted = (response.get("tool_usage") or {}).get("image_gen")
+    if not (count(counted, "total_tokens", "output_tokens") and response.get("usage")):
+        return None
+    if any(call.get("svg_usage") for call in calls):
+        return None  # A second model has written the SVG.
+    assert counted is not None
+    usage = Usage(
+        input_tokens=count(counted, "input_tokens"),
+        output_tokens=count(counted, "output_tokens"),
+        cache_read_tokens=count(counted, "cached_tokens"),
+    )
+    units = units_used(
+        input_image_tokens=count(counted.get("input_tokens_details"), "image_tokens"),
+        cache_image_read_tokens=count(counted.get("cached_tokens_details"), "cached_image_tokens"),
+        output_image_tokens=usage.output_tokens - count(counted.get("output_tokens_details"), "text_tokens"),
+    )
+    named = [
+        tool.get("model") for tool in _tools(response, options) if tool.get("type") == "image_generation"
+    ]
+    model = next(filter(None, named), _DEFAULT_IMAGE_MODEL)
+    return ModelPass(usage, units, model=_PRICED_AS.get(model, model))
+
+
 def _search_fees(response: Json, calls: Sequence[Json]) -> Units:
     tool_usage = response.get("tool_usage") or {}
     if billed := tool_usage.get("web_search"):
@@ -103,5 +140,9 @@ def _is_web_search(call: Json) -> bool:
 
 
 def _offers_preview_search(response: Json, options: Json) -> bool:
-    tools = [*(response.get("tools") or ()), *(options.get("tools") or ())]
-    return any(str(tool.get("type")).startswith("web_search_preview") for tool in tools)
+    return any(str(tool.get("type")).startswith("web_search_preview") for tool in _tools(response, options))
+
+
+def _tools(response: Json, options: Json) -> list[Json]:
+    """As the response repeats them, and as the provider options gave them."""
+    return [*(response.get("tools") or ()), *(options.get("tools") or ())]

@@ -10,12 +10,15 @@ from praval.wire.decoder import Decoder
 from praval.wire.failures import failure_from
 from praval.wire.finish_reasons import plain_word
 from praval.wire.openai_responses.billing import responses_bill, responses_usage
+from praval.wire.openai_responses.items import without_bulk
+from praval.wire.openai_responses.outputs import ItemReporter, unanswerable_approval
 from praval.wire.pieces import OpenCall
 from praval.wire.repeated_calls import is_empty_object
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
 _OLLAMAS_ID = r"resp_\d{1,6}"
+_TEXT_PARTS = ("output_text", "text", "input_text", None)  # Gateways use the last three.
 
 
 class ResponsesDecoder(Decoder):
@@ -36,12 +39,17 @@ class ResponsesDecoder(Decoder):
         self._streamed_text: set[object] = set()
         self._streamed_reasoning: set[object] = set()
         self._response: Json = {}
+        self._outputs = ItemReporter(turn)
+        self._begun_items: list[Json] = []
+        """As they were announced. A hosted call may be billed although the reply ends before it is done."""
 
     def event(self, data: Json) -> None:
         match data.get("type"):
             case "response.output_text.delta":
                 self._streamed_text.add(data.get("output_index", data.get("item_id")))
                 self.turn.add_text(data["delta"] or "")
+                if data.get("logprobs"):
+                    self._outputs.early_logprobs += data["logprobs"]
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self._streamed_reasoning.add(data.get("output_index", data.get("item_id")))
                 self.turn.add_reasoning(data["delta"] or "")
@@ -59,6 +67,8 @@ class ResponsesDecoder(Decoder):
                 self._open_items -= 1
                 index = data.get("output_index")
                 self._read_item(data["item"], len(self._done_items) if index is None else index)
+            case "response.output_text.annotation.added":
+                self._outputs.early_annotations.append(data)
             case "response.created":
                 self._note_response(data.get("response") or {})
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
@@ -80,11 +90,21 @@ class ResponsesDecoder(Decoder):
             self.finish_without_reason()
             self._finish_items()
 
+    def finish(self) -> None:
+        turn = self.turn
+        self._outputs.finish()
+        if turn.finish == "stop":
+            turn.failure = turn.failure or unanswerable_approval(self._done_items.values())
+        self.note_missing_logprobs()
+
     def count_usage(self) -> None:
         turn = self.turn
         request = self.checked.request
         options = (request.provider_options or {}).get(turn.provider) or {}
         items = list(self._done_items.values())
+        if not self.ended:
+            done_ids = {item.get("id") for item in items}
+            items += [item for item in self._begun_items if item.get("id") not in done_ids]
         long_cache = request.prompt_cache == "long"
         turn.bill = responses_bill(self._response, items, turn.model, options, long_cache=long_cache)
 
@@ -100,6 +120,7 @@ class ResponsesDecoder(Decoder):
 
     def _announce_item(self, item: Json, index: object) -> None:
         if item.get("type") != "function_call":
+            self._begun_items.append(item)
             return
         call = self.turn.add_call(item.get("call_id"), item["name"], "")
         for name in (index, item.get("id"), item.get("call_id")):
@@ -122,7 +143,9 @@ class ResponsesDecoder(Decoder):
             self._read_call(item, index)
         elif kind == "message":
             self._read_message(item, was_streamed=not names.isdisjoint(self._streamed_text))
-        elif kind == "reasoning" and names.isdisjoint(self._streamed_reasoning):
+        elif kind != "reasoning":
+            self._outputs.read_item(item)
+        elif names.isdisjoint(self._streamed_reasoning):
             summary = item.get("summary") or ()
             content = item.get("content") or ()
             for part in (*summary, *content):
@@ -150,11 +173,17 @@ class ResponsesDecoder(Decoder):
     def _read_message(self, item: Json, *, was_streamed: bool) -> None:
         if isinstance(item.get("content"), str):
             item["content"] = [{"type": "output_text", "text": item["content"], "annotations": []}]
-        for part in item.get("content") or ():
-            if part.get("type") == "refusal":
+        for position, part in enumerate(item.get("content") or ()):
+            kind = part.get("type")
+            if kind == "refusal":
                 self.turn.refusal += part["refusal"] or ""
-            elif not was_streamed:
-                self.turn.add_text(part.get("text") or "")
+            elif kind in _TEXT_PARTS:
+                if not was_streamed:
+                    self.turn.add_text(part.get("text") or "")
+                self._outputs.read_text(part, position)
+            else:
+                self.turn.add_unknown(kind, part)
+        self._outputs.end_message()
 
     def _read_missed_items(self, output: list[Json]) -> None:
         """Read the items of the final response that had no `response.output_item.done`."""
@@ -175,7 +204,7 @@ class ResponsesDecoder(Decoder):
         has_every_call = kinds.count("function_call") == len(turn.calls)
         has_the_text = "message" in kinds or not turn.text.parts
         if has_every_call and has_the_text:
-            turn.items = items
+            turn.items = list(map(without_bulk, items))
 
         # A call whose item was never done is whole only if its arguments are.
         calls_are_whole = has_every_call or all(map(_has_arguments, turn.calls))

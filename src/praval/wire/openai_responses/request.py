@@ -12,6 +12,8 @@ from praval.profiles.history import parts_of
 from praval.transport.body import Written
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
+from praval.wire.openai_responses.stand_ins import CALL_ID, with_stand_ins
+from praval.wire.openai_responses.tools import add_hosted_tools
 from praval.wire.writing import (
     TOOL_MODES,
     effort_of,
@@ -28,15 +30,14 @@ from praval.wire.writing import (
     written_tools,
 )
 
-_SETTINGS = same_names("temperature", "top_p", "max_output_tokens")
-_CALL_ID = r".{1,64}"
+_SETTINGS = same_names("temperature", "top_p", "max_output_tokens", "top_logprobs")
 
 
 def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
-    payload = {
+    payload: Json = {
         "model": recipient.model,
-        "input": _input(checked.dialogue, recipient.tag),
+        "input": _input(checked.dialogue, recipient.tag, checked.capabilities.image_input),
         "store": False,
         **settings(request, _SETTINGS),
     }
@@ -44,6 +45,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         payload["stream"] = True
     if checked.capabilities.reasoning and request.reasoning != "off":
         payload["include"] = ["reasoning.encrypted_content"]
+    if request.logprobs:
+        payload.setdefault("include", []).append("message.output_text.logprobs")
     if request.reasoning is not None:
         payload["reasoning"] = _reasoning(checked)
     if request.tools:
@@ -52,6 +55,8 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         payload["tool_choice"] = request.tool_choice
     elif request.tool_choice:
         payload["tool_choice"] = {"type": "function", "name": request.tool_choice}
+    if checked.hosted_tools:
+        add_hosted_tools(payload, checked, recipient)
     if schema := checked.schema:
         described = {"name": schema_name(schema.schema), "schema": schema.schema, "strict": schema.strict}
         payload["text"] = {"format": {"type": "json_schema", **described}}
@@ -74,10 +79,10 @@ def _tools(tools: list[ToolSpec]) -> list[Json]:
     return [{"type": "function", **function_of(tool), "strict": False} for tool in tools]
 
 
-def _input(dialogue: Dialogue, tag: str) -> list[Json | Written]:
+def _input(dialogue: Dialogue, tag: str, sees_images: bool) -> list[Json | Written]:
     if dialogue.is_remembered and _may_repeat_a_turn(dialogue):
-        return [*_items(dialogue.messages, tag)]  # No section could tell the repeat by itself.
-    return written_messages(dialogue, _items, tag)
+        return [*_items(dialogue.messages, tag, sees_images)]  # No section could tell the repeat by itself.
+    return written_messages(dialogue, _items, tag, sees_images)
 
 
 def _may_repeat_a_turn(dialogue: Dialogue) -> bool:
@@ -107,7 +112,7 @@ def _first_id(items: list[Json]) -> str | None:
     return None
 
 
-def _items(messages: list[ModelMessage], tag: str) -> list[Json]:
+def _items(messages: list[ModelMessage], tag: str, sees_images: bool) -> list[Json]:
     items: list[Json] = []
     replayed: dict[str, list[Json]] = {}
     for message in messages:
@@ -116,20 +121,20 @@ def _items(messages: list[ModelMessage], tag: str) -> list[Json]:
             items.append(_result(message))
         elif type(content) is str and not (message.provider_state or message.tool_calls):
             items.append({"role": message.role, "content": content})
-        elif message.media:
+        elif message.role != "assistant" and message.media:
             items.append({"role": message.role, "content": [_part(part) for part in parts_of(message)]})
         else:
-            items += _turn(message, tag, replayed)
+            items += _turn(message, tag, replayed, sees_images)
     return items
 
 
 def _result(message: ModelMessage) -> Json:
     output = [_part(part) for part in result_parts(message)] if message.media else result_text(message)
-    id = wire_id(message.tool_call_id, _CALL_ID)
+    id = wire_id(message.tool_call_id, CALL_ID)
     return {"type": "function_call_output", "call_id": id, "output": output}
 
 
-def _turn(message: ModelMessage, tag: str, replayed: dict[str, list[Json]]) -> list[Json]:
+def _turn(message: ModelMessage, tag: str, replayed: dict[str, list[Json]], sees_images: bool) -> list[Json]:
     """`replayed` holds the earlier turns by their first id. OpenAI refuses an id that comes twice."""
     if own := message.items_for(tag):
         id = _first_id(own)
@@ -137,7 +142,7 @@ def _turn(message: ModelMessage, tag: str, replayed: dict[str, list[Json]]) -> l
         if not is_repeat:
             if id is not None:
                 replayed[id] = own
-            return _replayed(own, message.tool_calls)
+            return with_stand_ins(_replayed(own, message.tool_calls), message, sees_images=sees_images)
     said = [{"role": message.role, "content": message.text}] if message.text.strip() else []
     return [*said, *map(_function_call, message.tool_calls)]
 
@@ -156,7 +161,7 @@ def _replayed(own: list[Json], calls: list[ToolCall]) -> list[Json]:
 def _function_call(call: ToolCall) -> Json:
     return {
         "type": "function_call",
-        "call_id": wire_id(call.id, _CALL_ID),
+        "call_id": wire_id(call.id, CALL_ID),
         "name": call.name,
         "arguments": dumps(call.arguments).decode(),
     }
@@ -184,9 +189,12 @@ def _part(part: ContentPart) -> Json:
     if part.type == "text":
         return {"type": "input_text", "text": part.text}
     if part.type == "image":
-        return {"type": "input_image", "image_url": url_of(part), "detail": part.detail or "auto"}
+        source = {"file_id": part.file_id} if part.file_id else {"image_url": url_of(part)}
+        return {"type": "input_image", **source, "detail": part.detail or "auto"}
     if part.type == "audio":
         return {"type": "input_audio", "audio_url": url_of(part)}
+    if part.file_id:
+        return {"type": "input_file", "file_id": part.file_id}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": filename_of(part), "file_data": url_of(part)}
