@@ -164,8 +164,12 @@ def test_history_holds_what_the_real_api_accepted(server, connect, earlier, late
     results = [
         ModelMessage(role="tool", tool_call_id=call.id, content="Done") for call in response.tool_calls
     ]
+    options = {}
+    if recording["protocol"] == "anthropic":  # A tool search's result is sent only with the tools it names.
+        options["anthropic"] = {"tools": ALL[later]["request"]["body"].get("tools") or []}
     runtime.invoke(
-        [{"role": "user", "content": "Hi"}, *saved, *(results or [{"role": "user", "content": "More"}])]
+        [{"role": "user", "content": "Hi"}, *saved, *(results or [{"role": "user", "content": "More"}])],
+        provider_options=options,
     )
 
     known = len(assistant_turns(recording["request"]["body"]))

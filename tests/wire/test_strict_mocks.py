@@ -11,6 +11,7 @@ from tests.support.generated.models import MODELS
 from tests.support.server import Request
 from tests.support.strict import RULES, SERVICES, Sent, StrictService, broken_rules
 from tests.support.strict.breaches import BREACHES, breach_of_setting, valid_request
+from tests.support.strict.output_breaches import OUTPUT_BREACHES
 from tests.support.strict.rules import Setting, rules_for
 from tests.support.strict.service import model_of
 
@@ -76,7 +77,7 @@ def test_every_rule_can_fail():
             service, model = next(each for each in all_models() if rule in rules_for(*each))
             sent = breach_of_setting(service, model, rule.holds)
         else:
-            sent = BREACHES[rule.name]
+            sent = (BREACHES | OUTPUT_BREACHES)[rule.name]
         if rule not in rules_for(sent.service, sent.model) or rule.holds(sent):
             never_broken.append(rule.name)
     assert never_broken == []

@@ -24,9 +24,13 @@ _PROVIDERS = {
     "openai-chat": "openai",
     "azure": "azure.ai.openai",
     "azure-responses": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
+    "xai-responses": "x_ai",
 }
 _SETTINGS = {
     "max_output_tokens": "max_tokens",

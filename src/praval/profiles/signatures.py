@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from praval._json import dumps
 from praval.models import ModelMessage, ModelRequest, ProviderState, ToolSpec
+from praval.profiles.aws_names import aws_name
 from praval.profiles.capabilities import Capabilities
 from praval.profiles.dialogue import Dialogue, Rewrite
 from praval.profiles.resolution import Target
@@ -30,6 +31,8 @@ def issuer_of(target: Target) -> int | None:
     place = target.address if is_azure or has_many_vendors else urlsplit(target.address).hostname
     # A host of Chat Completions serves many vendors' models, which know nothing of each other.
     model = target.model.lower() if target.endpoint == "chat" else None
+    if target.endpoint == "converse":
+        model = aws_name(target.model).maker or target.model
     return zlib.crc32(dumps([place, model]))
 
 

@@ -11,7 +11,7 @@ from praval.profiles.history import History, history_of, is_blank
 from praval.profiles.media import user_media_problems
 from praval.profiles.offered_tools import check_tools
 from praval.profiles.parameters import check_parameters, check_reasoning
-from praval.profiles.resolution import Explanation
+from praval.profiles.resolution import Explanation, is_claude
 from praval.schemas.dialects import count_parameters, for_answer
 from praval.schemas.nodes import Unfit, WireSchema
 
@@ -53,7 +53,7 @@ class Review(Findings):
             self._check_combination(combination)
         if not history.problems:
             self._fit_history(history)
-        if self.profile.target.endpoint == "messages":
+        if is_claude(self.profile.target):
             check_for_claude(self, self.dialogue)
         return self
 

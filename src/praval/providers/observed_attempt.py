@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
 from praval.errors import PravalError
 from praval.models import FinalEvent, ModelEvent, ModelRequest, ModelResponse
@@ -14,6 +15,7 @@ from praval.providers.open_streams import bound
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.providers.user_answer import AnswerReader
+from praval.wire.extras import extras_of
 from praval.wire.turn import Turn
 
 
@@ -69,7 +71,12 @@ class ObservedAttempt(Attempt):
         [record] = self.records()
         # A response that has a record must name its calls, or they would seem to have been taken out.
         calls = response.tool_calls or self._reader.streamed_calls()
-        return response.model_copy(update={"attempts": [record], "usage": record.usage, "tool_calls": calls})
+        fields: dict[str, Any] = {"attempts": [record], "usage": record.usage, "tool_calls": calls}
+        if self.turn.has_extras:
+            # The same holds for these. The message shows which text their offsets and tokens belong to.
+            fields |= extras_of(self.turn)
+            fields["messages"] = response.messages or self.turn.response([]).messages
+        return response.model_copy(update=fields)
 
 
 def _with_usage_of_its_own(event: ModelEvent) -> ModelEvent:
