@@ -15,7 +15,6 @@ from praval.providers.open_streams import bound
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.providers.user_answer import AnswerReader
-from praval.wire.extras import extras_of
 from praval.wire.turn import Turn
 
 
@@ -74,7 +73,7 @@ class ObservedAttempt(Attempt):
         fields: dict[str, Any] = {"attempts": [record], "usage": record.usage, "tool_calls": calls}
         if self.turn.has_extras:
             # The same holds for these. The message shows which text their offsets and tokens belong to.
-            fields |= extras_of(self.turn)
+            fields |= self.turn.extras.fields()
             fields["messages"] = response.messages or self.turn.response([]).messages
         return response.model_copy(update=fields)
 
