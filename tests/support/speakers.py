@@ -3,6 +3,7 @@
 import json
 
 from praval.testing import Reply
+from tests.support import converse
 from tests.support.server import Response, as_json, sse
 
 MODELS = {
@@ -235,14 +236,16 @@ _BY_PATH = {
     "enerateContent": _gemini,
     "/v2/chat": _cohere,
     "/api/chat": _ollama,
+    "/converse": converse.speak,
 }
 
 
-def render(reply, path, body):
+def render(reply, path, body, speak=None):
     if reply.status >= 400:
         return as_json({"error": {"message": reply.text}}, reply.status)
-    whole, head, piece, tail = next(speak for mark, speak in _BY_PATH.items() if mark in path)(reply)
-    if not (body.get("stream") or "streamGenerate" in path):
+    speak = speak or next(speak for mark, speak in _BY_PATH.items() if mark in path)
+    whole, head, piece, tail = speak(reply)
+    if not (body.get("stream") or "streamGenerate" in path or "/converse-stream" in path):
         return as_json(whole)
     pieces = [step for text in reply.pieces for step in (reply.delay, piece(text))]
     return Response([*head, *pieces, *([] if reply.cut else tail)])

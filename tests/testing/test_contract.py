@@ -26,6 +26,16 @@ class TestOurAdaptersOverSockets(AdapterContract):
         )
 
 
+class TestBedrock(AdapterContract):
+    @pytest.fixture(params=["us.anthropic.claude-sonnet-4-6", "qwen.qwen3-32b-v1:0"])
+    def make_runtime(self, server, connect, request):
+        def make(*replies):
+            server.queue(*map(say, replies))
+            return connect(f"bedrock:{request.param}", api_key=API_KEY, retry=ONCE)
+
+        return make
+
+
 class TestOurAdaptersThroughRespx(AdapterContract):
     @pytest.fixture
     def make_runtime(self, any_model):

@@ -45,6 +45,13 @@ MODELS = {
     "vllm": _OPEN_WEIGHTS,
     "llama-cpp": _OPEN_WEIGHTS,
     "lmstudio": _OPEN_WEIGHTS,
+    "bedrock": (
+        *("global.anthropic.claude-sonnet-5-6", "us.amazon.nova-2-lite-v1:0", "openai.gpt-oss-120b-1:0"),
+        *("us.anthropic.claude-haiku-4-5-20251001-v1:0", "us.meta.llama4-scout-17b-instruct-v1:0"),
+        *("us.anthropic.claude-sonnet-4-6", "us.mistral.pixtral-large-2502-v1:0", "qwen.qwen3-32b-v1:0"),
+        *("us.anthropic.claude-fable-5", "global.openai.gpt-6.2-sol", "us.amazon.nova-pro-v1:0"),
+        "us.writer.palmyra-x5-v1:0",
+    ),
 }
 _LOCAL = ("ollama", "vllm", "llama-cpp", "lmstudio")
 

@@ -9,6 +9,7 @@ Each names its source. Words in quotation marks are the service's own error, as 
 
 from tests.support.strict import (
     anthropic,
+    bedrock,
     chat,
     cohere,
     gemini,
@@ -28,6 +29,7 @@ __all__ = [
     "Sent",
     "StrictService",
     "anthropic",
+    "bedrock",
     "broken_rules",
     "chat",
     "cohere",

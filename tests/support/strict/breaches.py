@@ -1,6 +1,6 @@
 """For each rule, a request that breaks it."""
 
-from tests.support.strict import hosted_breaches
+from tests.support.strict import bedrock_breaches, hosted_breaches
 from tests.support.strict.anthropic import thinking_signature
 from tests.support.strict.openai import RESPONSES
 from tests.support.strict.rules import AtMost, Between, Sent
@@ -17,7 +17,9 @@ CALLED = {"role": "model", "parts": [{"functionCall": {"name": "look", "args": {
 
 
 def valid_request(service, model, **fields):
-    if service == "gemini":
+    if service == "bedrock":
+        body = bedrock_breaches.to(model).body
+    elif service == "gemini":
         body = {"contents": [ASKED]}
     elif service in RESPONSES:
         body = {"model": model, "input": [USER]}
@@ -331,6 +333,7 @@ _BY_FILE = {
     "gemini": _gemini(),
     "anthropic": _anthropic(),
     "shapes": _shapes(),
+    "bedrock": bedrock_breaches.BREACHES,
     "hosted_tools": hosted_breaches.breaches(to),
 }
 BREACHES = {f"{file}.{name}": sent for file, breaches in _BY_FILE.items() for name, sent in breaches.items()}

@@ -4,15 +4,17 @@ import json
 import re
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from urllib.parse import unquote
 
 import httpx
 
 from praval.testing import Reply
+from tests.support import converse
 from tests.support.server import Request, as_json
 from tests.support.speakers import render
-from tests.support.strict import anthropic, chat, gemini, openai, responses, windows
+from tests.support.strict import anthropic, bedrock, chat, gemini, openai, responses, windows
 from tests.support.strict.rules import Sent, broken_rules
 
 SERVICES = (
@@ -20,6 +22,7 @@ SERVICES = (
     *("anthropic", "gemini", "cohere"),
     *chat.HOSTS,
     *("ollama", "vllm", "llama-cpp", "lmstudio"),
+    "bedrock",
 )
 _SAY_REASONING = ("groq", "cerebras", "openrouter", "together", "vllm", "lmstudio")
 """The other hosts call the field `reasoning_content`."""
@@ -74,6 +77,8 @@ class StrictService:
     def _refuse(self, sent, broken):
         self.refused.append((sent, broken))
         message = f"The request breaks these rules: {'; '.join(broken)}."
+        if self.service == "bedrock":
+            return as_json({"message": message}, 400, x_amzn_errortype="ValidationException")
         return as_json({"error": {"type": "invalid_request_error", "message": message}}, 400)
 
 
@@ -93,6 +98,8 @@ def client_for(step):
 def model_of(path, body):
     if in_path := re.search(r"models/([^/:]+):", path):
         return unquote(in_path[1])
+    if in_path := re.search(r"/model/([^/]+)/converse", path):
+        return unquote(in_path[1])
     return body.get("model", "")
 
 
@@ -108,6 +115,11 @@ def _answer(sent, path, reply):
     if sent.service in openai.RESPONSES:
         # The speakers make an item's id from its call's, and this service never repeats one.
         reply = replace(reply, tool_calls=list({call.id: call for call in reply.tool_calls}.values()))
+    if sent.service == "bedrock":
+        # A frame has a checksum, so its words cannot be replaced afterwards.
+        signs = reply.reasoning and bedrock.signs_reasoning(sent)
+        signature = bedrock.reasoning_signature(sent, reply.reasoning) if signs else None
+        return render(reply, path, sent.body, partial(converse.speak, signature=signature))
     response = render(reply, path, sent.body)
     for plain, own in _own_words(sent, reply).items():
         response.chunks = [

@@ -59,6 +59,10 @@ def _cohere(tokens, window):
     return {"message": f"too many tokens: size limit exceeded by {tokens - window} tokens."}
 
 
+def _bedrock(tokens, window):
+    return {"message": "Input is too long for requested model."}
+
+
 def _ollama(tokens, window):
     return {"error": "the input length exceeds the context length"}
 
@@ -75,6 +79,7 @@ _ERRORS = {
     "anthropic": _anthropic,
     "gemini": _gemini,
     "cohere": _cohere,
+    "bedrock": _bedrock,
     "ollama": _ollama,
     "llama-cpp": _llama_server,
 }
