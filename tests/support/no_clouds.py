@@ -17,6 +17,7 @@ _PREFIXES = (
     "AZURE_",
     "IDENTITY_",
     "IMDS_",
+    "MSAL_",
     "MSI_",
 )
 _NOWHERE = os.path.join(os.devnull, "absent")

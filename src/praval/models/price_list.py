@@ -42,6 +42,9 @@ _TWELVE_HOUR_WRITE_FACTOR = 2
 _BEFORE_OPENAIS_PREMIUM = re.compile(r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|text-|whisper|tts|gpt-audio")
 # Vertex asks it outside its global location, from Claude 4.5 and Gemini 3 on (litellm 1.115's list).
 _WITH_VERTEX_PREMIUM = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])|gemini-([3-9]|helium)")
+# The Gemini API now answers, and bills, with newer models. Vertex still serves these.
+_REROUTED = re.compile(r"gemini-2\.5-(pro|flash)")
+_BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,8 +98,10 @@ class ListedPrice:
 
 def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) -> ListedPrice | None:
     """`models` is the model that answered, then the one that was asked for if its name differs."""
-    provider = _LISTED_AS.get(provider, provider)
     time = datetime.fromtimestamp(at, UTC)
+    if provider == "vertex" and _REROUTED.fullmatch(models[-1]):
+        time = min(time, _BEFORE_REROUTING)
+    provider = _LISTED_AS.get(provider, provider)
     context = {name: value for name, value in terms.items() if value != "standard"}
     region = context.pop("region", None)
     if provider == "groq" and context.get("service_tier") == "flex":
@@ -144,7 +149,8 @@ def _names_to_try(models: tuple[str, ...]) -> tuple[str, ...]:
 
 def _names_on_aws(models: tuple[str, ...]) -> tuple[str, ...]:
     """The id that was asked for comes first, since a reply leaves out the prefix that decides the price."""
-    ids = [model.rpartition("/")[2] for model in reversed(models)]  # An ARN ends in the id.
+    # An ARN ends in the id, unless the user has named the model in front of it.
+    ids = [model.partition("@arn:")[0].rpartition("/")[2] for model in reversed(models)]
     # Mantle's names for the open models lack the version under which they are listed.
     return tuple(f"{id}-1:0" if re.search(r"gpt-oss-\d+b$", id) else id for id in ids)
 

@@ -10,7 +10,7 @@ from praval.models import Adapter, Retry, RetryEvent
 from praval.policies.policy import Policy
 from praval.providers.attempt import Items, Progress, is_output
 from praval.providers.faults import STALE_CONNECTION
-from praval.providers.key_function import KeySource
+from praval.providers.key_function import KeyIssuer
 from praval.providers.prepared import Prepared, RenewedKey
 from praval.providers.timing import Deadline, Timer
 
@@ -50,7 +50,7 @@ class RetryPolicy(Policy):
             except ProviderError as error:
                 if has_output and prepared.options.stream:
                     raise  # The caller would see the start of the answer twice.
-                failures = failures or _Failures(self._retry, deadline, self._key_source)
+                failures = failures or _Failures(self._retry, deadline, self._key_issuer)
                 if failures.calls_for_a_new_key(error):
                     next_request = await self._with_new_key(prepared, latest, error, deadline)
                     delay: float | None = 0.0
@@ -65,14 +65,14 @@ class RetryPolicy(Policy):
             await self.adapter.wait_to_retry(delay)
 
     @property
-    def _key_source(self) -> KeySource | None:
+    def _key_issuer(self) -> KeyIssuer | None:
         return self.info.endpoint.key_function if self.info.endpoint else None
 
     async def _with_new_key(
         self, prepared: Prepared, refused: Progress | None, refusal: ProviderError, deadline: Deadline
     ) -> Prepared:
         """Ask for a key once more. Without another key, this raises the `refusal`."""
-        function = self._key_source
+        function = self._key_issuer
         attempt = refused.leading() if refused else None
         old = attempt.key_sent() if attempt else None
         if function is None or old is None:
@@ -94,8 +94,8 @@ class RetryPolicy(Policy):
 class _Failures:
     """Counts the failures of one request, and says what wait each calls for."""
 
-    def __init__(self, retry: Retry, deadline: Deadline, key_source: KeySource | None) -> None:
-        self._key_source = key_source
+    def __init__(self, retry: Retry, deadline: Deadline, key_issuer: KeyIssuer | None) -> None:
+        self._key_issuer = key_issuer
         self._retry = retry
         self._deadline = deadline
         self.total = 0
@@ -107,9 +107,9 @@ class _Failures:
 
     def calls_for_a_new_key(self, error: ProviderError) -> bool:
         """Once for each request, and without using up one of `Retry.attempts`."""
-        if self._key_source is None or self._has_renewed_key:
+        if self._key_issuer is None or self._has_renewed_key:
             return False
-        if not isinstance(error, AuthenticationError) or not self._key_source.is_refused_by(error):
+        if not isinstance(error, AuthenticationError) or not self._key_issuer.is_refused_by(error):
             return False
         self._has_renewed_key = True
         self.total += 1

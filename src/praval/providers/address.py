@@ -47,7 +47,7 @@ class Address:
         if place is None:
             api = locate_api(self.origin, url.path, url.query, service)
         else:
-            api = located_at(place.root, url.query, service)
+            api = located_at(place.root, url.query)
         self.path = quote(api.root, _URL_MARKS, errors="replace")
         self._query = quote(api.query, _URL_MARKS, errors="replace")
         self.path_advice = api.advice

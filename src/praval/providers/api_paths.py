@@ -40,9 +40,10 @@ def locate_api(origin: str, path: str, query: str, service: Service) -> ApiLocat
     return ApiLocation(root, query, _advice_for_404(origin, root, operation, query, service))
 
 
-def located_at(root: str, query: str, service: Service) -> ApiLocation:
+def located_at(root: str, query: str) -> ApiLocation:
     """For a cloud, which has worked out the root by its own rules."""
-    return ApiLocation(root, _without(PROTOCOL_PATHS[service.protocol].own_parameters, query), "")
+    # An address that was pasted for Gemini may go on to serve Claude.
+    return ApiLocation(root, _without(PROTOCOL_PATHS["generate_content"].own_parameters, query), "")
 
 
 def _split(path: str, service: Service) -> tuple[str, str]:

@@ -18,12 +18,12 @@ from praval.providers.clouds.google_places import NO_PROJECT
 from praval.providers.clouds.login import Logins
 from praval.providers.clouds.options import GoogleCloud
 from praval.providers.credentials import KEY_HEADERS, Credentials, StaticCredentials, credentials_before_a_key
-from praval.providers.key_function import KeyFunction, KeySource
+from praval.providers.key_function import KeyFunction, KeyIssuer
 from praval.providers.pasted import headers_from
 from praval.providers.services import Service, is_vendors_host
 from praval.transport.body import Body
 from praval.transport.exchange import HttpRequest, SecretHeaders
-from praval.transport.framing import Lines
+from praval.transport.framing import Framing
 from praval.wire.codec import Outgoing
 from praval.wire.protocols import CODECS, Codec
 from praval.wire.vertex import request as vertex
@@ -39,13 +39,13 @@ class Endpoint:
     provider: str
     service: Service
     codec: Codec
-    framing: type[Lines]
+    framing: type[Framing]
     """How the bytes of a stream are cut into events."""
     address: Address
     access: Access
     """What the address and the credentials were made from."""
     credentials: Credentials
-    key_function: KeySource | None
+    key_function: KeyIssuer | None
     """If there is one, it gives each attempt the credentials to use in place of `credentials`."""
     logins: Logins
     """Those that it shares with the endpoints that are made from it."""
@@ -135,7 +135,7 @@ def endpoint_at(
     headers = SecretHeaders({} if access.headers is None else headers_from(access.headers))
     access = replace(access, headers=headers)  # The caller may go on editing its own dict.
     headers = with_quota_project(headers, access.cloud)
-    key_function: KeySource | None = None
+    key_function: KeyIssuer | None = None
     if cloud := cloud_to_sign_in_to(service, address, access):
         credentials = credentials_before_a_key(provider, service, address, headers)
         with_grant = credentials_for(cloud, provider, service, address, headers)

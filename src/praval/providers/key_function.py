@@ -24,13 +24,13 @@ _NOT_ABOUT_THE_KEY = (403, 407)
 _slots: "WeakValueDictionary[Hashable, anyio.Semaphore]" = WeakValueDictionary()
 
 
-class KeySource(Protocol):
+class KeyIssuer(Protocol):
     """What gives each attempt its credentials: the user's function, or a cloud's SDK."""
 
     name: str
     """As it begins a sentence."""
     identity: Hashable
-    """The same for sources that name the same caller."""
+    """The same for issuers that name the same caller."""
 
     async def ask(self, timer: Timer) -> StaticCredentials:
         """The credentials of this moment. The wait counts against the timeouts of `timer`."""

@@ -11,7 +11,7 @@ from praval.models.bill import Bill
 from praval.models.costs import Tariff
 from praval.profiles import Capabilities, Target
 from praval.providers.credentials import StaticCredentials
-from praval.providers.key_function import KeyFunction
+from praval.providers.key_function import KeyIssuer
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job
 from praval.wire.pricing import request_bill
@@ -45,7 +45,7 @@ class TurnOptions:
 class RenewedKey(NamedTuple):
     """Credentials, with the function that they came from. No other endpoint may use them."""
 
-    function: KeyFunction
+    function: KeyIssuer
     credentials: StaticCredentials
 
 

@@ -32,7 +32,7 @@ CredentialsWith = Callable[[Grant], StaticCredentials]
 
 
 class CloudKeys:
-    """A `KeySource` that draws on a login. `secrets` is told of every grant."""
+    """A `KeyIssuer` that draws on a login. `secrets` is told of every grant."""
 
     name = "The cloud's SDK"
 
