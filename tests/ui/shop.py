@@ -77,7 +77,8 @@ class Shop:
         self.gate = threading.Event()
         self.ran = []
         self.model = GatedModel(self.gate, *steps)
-        self.runtime = ModelRuntime(self.model, store=store, retry=Retry(attempts=1), **runtime_options or {})
+        runtime_options = {"model": self.model} | (runtime_options or {})
+        self.runtime = ModelRuntime(store=store, retry=Retry(attempts=1), **runtime_options)
         options = {"system_message": "SECRET-SYSTEM", "tools": self.tools()} | (agent_options or {})
         self.agent = Agent("clerk", self.runtime, **options)
         self.app = PROTOCOLS[protocol].app(self.agent, **{"identify": identify, "path": "/chat"} | settings)

@@ -179,11 +179,11 @@ def _messages_of(turn: ShownTurn) -> list[Json]:
         if step.reasoning:
             messages.append(_reasoning_message(turn, step))
         reply = [_assistant_message(turn, step)] if step.text or step.calls else []
-        ended = [call for call in step.calls if call.result is not None]
-        reply += [{"id": _result_id(turn, call), **_result_fields(call)} for call in ended]
         activities = [{"id": id, "role": "activity", **fields} for id, fields in _activities(turn, step)]
-        # As in a stream, where text comes before the activities, and a client keeps results by their calls.
+        # As in a stream, where the activities come after the text and before the calls.
         messages += reply + activities if step.text else activities + reply
+        ended = [call for call in step.calls if call.result is not None]
+        messages += [{"id": _result_id(turn, call), **_result_fields(call)} for call in ended]
     return messages
 
 

@@ -73,6 +73,9 @@ def _was_refused(answer: list[ModelMessage], position: int, run: RunExport | Non
             entry.tool_call and entry.tool_call.id == reply.tool_calls[0].id for entry in run.timeline
         )
         return (is_corrected or has_failed_on_it) and not was_made
+    if has_failed_on_it and not reply.text:  # It is media alone, and stands if a sent message came after it.
+        kinds = [entry.kind for entry in run.timeline if entry.kind in ("step", "message")]
+        return kinds[-1:] == ["step"]
     if has_failed_on_it:
         return run.response.content == reply.text  # It is empty once the run has moved past a reply.
     corrections = {entry.text for entry in run.timeline if entry.kind == "reask"}

@@ -61,7 +61,7 @@ def _ending_of(fields: Json) -> tuple[str, Json]:
 
 def _source_part(fields: Json, id: str) -> Json:
     part = {"sourceId": id, "providerMetadata": {"praval": {"citations": fields["citations"]}}}
-    names = {name: fields[name] for name in ("url", "title") if name in fields}
+    names: Json = {name: fields[name] for name in ("url", "title") if name in fields}
     if "url" in names:
         return {"type": "source-url", **part, **names}
     # The SDK needs a type and a title, and a citation may tell neither.
