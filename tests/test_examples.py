@@ -12,6 +12,7 @@ from praval.testing import Reply
 from tests.browser.desk import fresh_copy
 from tests.shaping.helpers import call
 from tests.support.obliging import environment, oblige
+from tests.support.server import as_json
 from tests.support.speakers import say
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,7 +26,7 @@ OUTPUTS = {
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "coding_agent"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "coding_agent", "research_assistant"}
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -50,6 +51,62 @@ def test_the_support_desk_says_that_it_needs_npm(tmp_path):
 
 def test_the_support_desks_lock_file_names_no_registry():
     assert '"resolved"' not in (EXAMPLES / "support_desk" / "page" / "package-lock.json").read_text()
+
+
+def test_research_assistant(server):
+    def cited(text, page):
+        source = {"url": f"https://{page}.example", "title": f"{page}\x1b[2J", "cited_text": "57 km"}
+        citation = {"type": "web_search_result_location", "encrypted_index": "INDEX", **source}
+        return {"type": "text", "text": text, "citations": [citation]}
+
+    def reply(*blocks, stop="end_turn", searches=0):
+        usage = {"input_tokens": 1, "output_tokens": 1, "server_tool_use": {"web_search_requests": searches}}
+        message = {"type": "message", "role": "assistant", "model": "claude-sonnet-5-6", "content": blocks}
+        return as_json(message | {"id": "m", "stop_reason": stop, "usage": usage})
+
+    page = {
+        "type": "web_search_result",
+        "url": "https://a.example",
+        "title": "a",
+        "encrypted_content": "PAGE",
+    }
+    server.queue(
+        reply(
+            {
+                "type": "server_tool_use",
+                "id": "srvtoolu_1",
+                "name": "web_search",
+                "input": {"query": "tunnel"},
+            },
+            {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [page]},
+            {"type": "tool_use", "id": "toolu_1", "name": "keep_note", "input": {"fact": "It is 57 km."}},
+            stop="tool_use",
+            searches=1,
+        ),
+        reply(cited("🚆 The Gotthard.", "a"), cited(" It is 57 km.", "b"), {"type": "text", "text": " Yes."}),
+        reply(cited("The Brenner.", "b")),
+    )
+    command = [sys.executable, str(EXAMPLES / "research_assistant.py"), "Longest?", "Next?"]
+    done = subprocess.run(
+        command, env=os.environ | environment(server), capture_output=True, text=True, timeout=60
+    )
+    assert done.stderr == ""
+    assert done.stdout.splitlines() == [
+        "> Longest?",
+        "(web_search: {'query': 'tunnel'})",
+        "🚆 The Gotthard.[1] It is 57 km.[2] Yes.",
+        "  [1] a?[2J https://a.example",
+        "  [2] b?[2J https://b.example",
+        "",
+        "> Next?",
+        "The Brenner.[2]",
+        "  [2] b?[2J https://b.example",
+        "",
+        "Note: It is 57 km.",
+        "Cost, with the searches: $0.0100",
+    ]
+    assert {tool["name"] for tool in server.sent_json["tools"]} == {"web_search", "keep_note"}
+    assert b"PAGE" in server.requests[-1].body
 
 
 def test_coding_agent(server, tmp_path):
