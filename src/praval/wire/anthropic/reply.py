@@ -6,7 +6,7 @@ from typing import Any
 
 from praval._json import Json, loads
 from praval.wire.anthropic.billing import anthropic_bill, anthropic_usage
-from praval.wire.anthropic.blocks import CALLS, THINKING
+from praval.wire.anthropic.blocks import THINKING
 from praval.wire.anthropic.outputs import BlockReporter
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
@@ -64,6 +64,7 @@ class MessagesDecoder(Decoder):
         self._usage_is_final = False
         self._refusal: Json | None = None
         self._container: Json | None = None
+        self._has_outputs = False
         self._unknown_deltas: SetAside | None = None
 
     @cached_property
@@ -126,7 +127,7 @@ class MessagesDecoder(Decoder):
             return
         for block in self._blocks.values():
             self._report(block)
-        if not turn.continuation and any(item["type"] in CALLS for item in turn.items):
+        if not turn.continuation and (self._has_outputs or self.checked.earlier):
             self._outputs.report_unanswered_calls()
         if turn.finish != "stop" and not turn.continuation:
             return  # The blocks of a cut turn are not replayed.
@@ -136,7 +137,7 @@ class MessagesDecoder(Decoder):
             self._outputs.keep_container(self._container)
         # One block of text, or one call, can be written again from the message itself.
         is_plain = all(item["type"] in ("text", "tool_use") for item in turn.items) and len(turn.items) <= 1
-        if is_plain and not (turn.continuation or turn.has_extras):
+        if is_plain and not (turn.continuation or self._has_outputs):
             turn.items.clear()
 
     def _report(self, block: _Block) -> None:
@@ -145,6 +146,7 @@ class MessagesDecoder(Decoder):
         if block.is_reported or (item["type"] in _PLAIN_BLOCKS and not item.get("citations")):
             return
         block.is_reported = True
+        self._has_outputs = True
         block.close()
         self._outputs.read(item, block.start)
 
@@ -179,7 +181,7 @@ class MessagesDecoder(Decoder):
     def _start_block(self, index: Any, item: Json, *, streamed: bool) -> None:
         turn = self.turn
         call = None
-        start = turn.text_length
+        start = turn.text_length if turn.text.parts else 0
         match item["type"]:
             case "text":
                 item["text"] = item.get("text") or ""

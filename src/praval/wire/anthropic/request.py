@@ -170,7 +170,11 @@ def _attached(part: ContentPart, plan: Replay) -> list[Json]:
 
 def _refuse_uploads_for_code(messages: list[ModelMessage]) -> None:
     """Only those since the last answer, which the caller can still change."""
-    for message in takewhile(lambda message: message.role != "assistant", reversed(messages)):
+    for message in reversed(messages):
+        if message.role == "assistant":
+            return
+        if type(message.content) is str:
+            continue
         for part in filter(needs_code, message.media):
             raise CapabilityError(
                 f"Claude can open an upload of the type {part.mime_type} only with code. "

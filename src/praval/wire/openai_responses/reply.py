@@ -40,6 +40,7 @@ class ResponsesDecoder(Decoder):
         self._streamed_reasoning: set[object] = set()
         self._response: Json = {}
         self._outputs = ItemReporter(turn)
+        self._may_have_logprobs = bool(checked.request.logprobs or checked.request.provider_options)
         self._begun_items: list[Json] = []
         """As they were announced. A hosted call may be billed although the reply ends before it is done."""
 
@@ -48,7 +49,7 @@ class ResponsesDecoder(Decoder):
             case "response.output_text.delta":
                 self._streamed_text.add(data.get("output_index", data.get("item_id")))
                 self.turn.add_text(data["delta"] or "")
-                if data.get("logprobs"):
+                if self._may_have_logprobs and data.get("logprobs"):
                     self._outputs.early_logprobs += data["logprobs"]
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self._streamed_reasoning.add(data.get("output_index", data.get("item_id")))
