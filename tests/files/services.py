@@ -144,7 +144,7 @@ class Counter(StrictEndpoints):
 class FormFiles(StrictEndpoints):
     """OpenAI's and Anthropic's. `files` has the name, the type, the bytes and the other fields, by id."""
 
-    ROUTES = (("POST", r"/v1/files", "create"), ("DELETE", r"/v1/files/([^/]+)", "delete"))
+    ROUTES = (("POST", r"(?:/v1)?/files", "create"), ("DELETE", r"(?:/v1)?/files/([^/]+)", "delete"))
 
     def __init__(self, chat=None):
         super().__init__(chat)

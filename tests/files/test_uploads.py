@@ -15,7 +15,7 @@ import pytest
 from praval import Budget, ContentPart, ModelRuntime, Retry, Telemetry, Timeouts, errors
 from praval.testing import ScriptedProvider
 from praval.wire.gemini import files as gemini
-from tests.files.services import FormFiles, ResumableFiles
+from tests.files.services import PIECE_BYTES, FormFiles, ResumableFiles
 from tests.support.server import Response, as_json, wait_until
 
 PDF = b"%PDF-1.7\r\n--\r\n" + random.Random(1).randbytes(2500)
@@ -161,7 +161,7 @@ def test_a_file_over_the_limit_is_refused(server, at, tmp_path, vendor, mebibyte
 
 
 def test_other_providers_take_no_uploads(connect, report):
-    for runtime in (connect("groq:test"), connect("ollama:test"), ModelRuntime(ScriptedProvider([]))):
+    for runtime in (connect("groq:test"), connect("ollama:test"), ModelRuntime(ScriptedProvider())):
         with pytest.raises(errors.CapabilityError, match=r"takes no uploads.*ContentPart\.file"):
             runtime.upload(report)
 
@@ -217,6 +217,16 @@ def test_gemini_goes_on_from_the_middle_of_a_piece(server, files, at, report):
     server.queue(service, take_some)
     at("gemini").upload(report)
     assert service.files["up1"][2] == PDF
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [2 * PIECE_BYTES, 2 * PIECE_BYTES + 1])
+def test_geminis_pieces_have_its_real_size(server, at, tmp_path, size):
+    service = server.default = ResumableFiles()
+    data = b"%PDF-" + random.Random(2).randbytes(size - 5)
+    (tmp_path / "big.pdf").write_bytes(data)
+    at("gemini").upload(tmp_path / "big.pdf")
+    assert service.files["up1"][2] == data
 
 
 def test_a_piece_that_gemini_refuses_raises_its_error(server, files, at, report):

@@ -69,7 +69,7 @@ def test_logprobs_of_characters_that_take_several_tokens(live, streamed, name):
     options = {"temperature": 0, "max_output_tokens": 60, "logprobs": True, "response_schema": schema}
     response = SYNC.answer(live(name), streamed, "Answer.", **options)
     assert NOT_ASCII in response.content
-    assert all(one.logprob <= 0 for one in response.logprobs)
+    assert all(one.logprob <= 0 and not one.top for one in response.logprobs)
     spelled = b"".join(bytes(one.bytes or ()) for one in response.logprobs).decode()
     if name == "ollama":  # It writes U+FFFD for each part of a character, also in `bytes`.
         assert spelled.encode("ascii", "ignore") == response.content.encode("ascii", "ignore")

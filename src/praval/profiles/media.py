@@ -12,6 +12,8 @@ from praval.models.content import MEDIA_TYPES
 from praval.profiles.findings import lacking
 from praval.profiles.resolution import Explanation, Target
 
+_LARGEST_IMAGE_ON_BEDROCK = 3_932_160
+"""3.75 MiB. Its documents may be larger, and the profile's limit is theirs."""
 _PLAIN_ROOT = r"(/v\d\w*)?"
 
 
@@ -47,6 +49,8 @@ def media_problems(part: ContentPart, profile: Explanation) -> Iterator[str]:
     if part.mime_type and not any(fnmatchcase(part.mime_type, pattern) for pattern in accepted):
         yield f"{model} does not take {part.mime_type}; convert it to one of {', '.join(accepted)}."
     limit = capabilities.max_media_bytes
+    if limit and model.endpoint == "converse" and part.type == "image":
+        limit = min(limit, _LARGEST_IMAGE_ON_BEDROCK)
     if part.data and limit and len(part.data) > limit:
         yield f"it has {len(part.data):,} bytes and {model} takes at most {limit:,}; shrink or split it."
 

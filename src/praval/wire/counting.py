@@ -11,6 +11,7 @@ from urllib.parse import quote
 from praval._json import Json
 from praval.errors import ProviderError
 from praval.profiles import Target
+from praval.profiles.aws_names import aws_name
 from praval.wire.codec import Job, Outgoing
 from praval.wire.gemini.request import model_path
 from praval.wire.turn import Turn
@@ -25,9 +26,6 @@ _MESSAGES_FIELDS = (
 )
 _VERTEX_FIELDS = ("contents", "systemInstruction", "tools", "generationConfig")
 _CONVERSE_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
-
-_PROFILE_PREFIX = r"^(us|us-gov|eu|apac|jp|au|ca|in|global)\."
-_ARN_THAT_NAMES_ITS_MODEL = r"arn:.*:(foundation-model|inference-profile)/"
 
 _CANNOT_COUNT = r"support counting tokens|not supported (in|on) the (count_tokens|token counting) endpoint"
 _NO_SUCH_ROUTE = (404, 405, 501)
@@ -99,10 +97,10 @@ def _count_path(chat: Outgoing) -> str:
 
 def _on_bedrock(chat: Outgoing, payload: Json, model: str) -> Counting | None:
     """It counts for a model's own id, and not for a profile that routes to the model."""
-    name = re.sub(_ARN_THAT_NAMES_ITS_MODEL, "", model)
-    if name.startswith("arn:"):
-        return None
-    path = f"/model/{quote(re.sub(_PROFILE_PREFIX, '', name), safe='')}/count-tokens"
+    model_id = aws_name(model).base_id
+    if model_id.startswith("arn:"):
+        return None  # The ARN hides its model.
+    path = f"/model/{quote(model_id, safe='')}/count-tokens"
     job = _job(path, {"input": {"converse": _only(payload, _CONVERSE_FIELDS)}}, chat, "inputTokens")
     return Counting(job, _only(payload.get("outputConfig", {}), ["textFormat"]))
 
