@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from praval import Entra
-from praval.errors import AuthenticationError, ConfigurationError
+from praval.errors import AuthenticationError, ConfigurationError, ProviderUnavailableError
 from tests.clouds.accounts import EntraCredential
 from tests.support.server import as_json
 from tests.support.speakers import say
@@ -64,6 +64,21 @@ def test_the_default_chain_signs_in_with_a_client_secret(server, new_server, mak
 def test_azures_own_host_without_a_key_asks_the_default_chain(make):
     with pytest.raises(AuthenticationError, match=r"az login.*AZURE_OPENAI_API_KEY"):
         make("azure:m", base_url=RESOURCE).invoke("Hi")
+
+
+def test_a_derived_runtime_leaves_its_key_for_entra(server, make, setenv):
+    setenv(AZURE_OPENAI_ENDPOINT=server.url)
+    with pytest.raises(AuthenticationError, match="az login"):
+        make("azure:m", api_key="key").with_options(cloud=Entra()).invoke("Hi")
+    assert server.requests == []
+
+
+def test_a_key_under_another_name_goes_to_azure_without_entra(server, make, setenv):
+    setenv(HTTPS_PROXY=server.url)  # It refuses the tunnel, so the request ends there.
+    runtime = make("azure:m", base_url=RESOURCE, headers={"ocp-apim-subscription-key": "key"})
+    with pytest.raises(ProviderUnavailableError):
+        runtime.invoke("Hi")
+    assert server.requests[0].method == "CONNECT"
 
 
 def test_this_machines_identity_is_not_sent_to_another_address(server, make):

@@ -16,7 +16,7 @@ from praval.providers.clouds.cloud_keys import (
 )
 from praval.providers.clouds.google_places import NO_PROJECT
 from praval.providers.clouds.login import Logins
-from praval.providers.clouds.options import GoogleCloud
+from praval.providers.clouds.options import Entra, GoogleCloud
 from praval.providers.credentials import KEY_HEADERS, Credentials, StaticCredentials, credentials_before_a_key
 from praval.providers.key_function import KeyFunction, KeyIssuer
 from praval.providers.pasted import headers_from
@@ -74,7 +74,8 @@ class Endpoint:
             new = access.changed(changes, has_moved=has_moved)
             address = Address(self.provider, self.service, new.base_url, new.cloud)
         cloud = changes.get("cloud")
-        if "api_key" in changes or (cloud and cloud.names_credentials):
+        signs_in = isinstance(cloud, Entra) or (cloud is not None and cloud.names_credentials)
+        if "api_key" in changes or signs_in:
             # A key that was given before would win over the new credentials.
             # A vendor reads a key from several, but a gateway may want a login of its own in one of them.
             names = KEY_HEADERS if _is_vendors(address) else (self.service.key_header,)

@@ -90,8 +90,9 @@ def cloud_to_sign_in_to(service: Service, address: Address, access: Access) -> C
     if has_own_key or (address.is_home and has_key_in_environment(service)):
         return None
     if isinstance(cloud, Entra):
-        # Nobody has asked for Entra, and a gateway or a key in the query may need no more.
-        return cloud if address.is_the_clouds_own and not any(address.secret_parts) else None
+        # Nobody has asked for Entra. A gateway may need no key, and Azure reads one under several names.
+        may_hold_a_key = bool(headers) or any(address.secret_parts)
+        return cloud if address.is_the_clouds_own and not may_hold_a_key else None
     return cloud if address.takes_cloud_credentials else None
 
 
