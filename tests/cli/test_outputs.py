@@ -181,7 +181,7 @@ def test_a_chat_keeps_them_in_its_file_and_goes_on_from_it(praval, server, model
 
 
 def test_a_map_row_has_them_only_if_its_answer_does(praval, server, model, folder):
-    command = ["map", "in.jsonl", "-o", "out.jsonl", *model, "-c", "1"]
+    command = ["map", "in.jsonl", "-o", "out.jsonl", *model, "-c", "1", "--search"]
     server.queue(say("Plain."), grounded(), gemini(inline(), HOLOGRAM))
     for lines in ('"a"\n', '"a"\n"b"\n"c"\n', '"a"\n"b"\n"c"\n'):
         (folder / "in.jsonl").write_text(lines)
@@ -192,6 +192,7 @@ def test_a_map_row_has_them_only_if_its_answer_does(praval, server, model, folde
     )
     assert drawn.keys() - plain.keys() == {"media", "unknown_content"}
     assert ContentPart(**drawn["media"][0]).data == PNG and len(server.requests) == 3
+    assert server.sent_json["tools"] == [{"googleSearch": {}}]
 
 
 @pytest.mark.parametrize("command", ["runs show r", "runs follow r", "conversations export c"])

@@ -13,9 +13,9 @@ from typing import Any
 
 import click
 
-from praval import Budget, Limits, ModelRequest, ModelRuntime
+from praval import Budget, Limits, ModelRequest, ModelRuntime, WebSearch
 from praval.cli.jsonl import Line, read_lines
-from praval.cli.options import model_options, runtime_from
+from praval.cli.options import model_options, runtime_from, search_option, web_search_on
 from praval.cli.results import Results
 from praval.cli.terminal import note
 from praval.errors import (
@@ -43,6 +43,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.argument("source", metavar="IN.jsonl", type=_FILE)
 @click.option("-o", "--output", required=True, metavar="OUT.jsonl", type=_FILE)
 @model_options
+@search_option
 @click.option("-c", "--concurrency", type=click.IntRange(1), default=16, show_default=True)
 @click.option("--rpm", type=click.IntRange(1), help="Requests per minute.")
 @click.option("--tpm", type=click.IntRange(1), help="Tokens per minute.")
@@ -51,6 +52,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def command(
     source: Path,
     output: Path,
+    search: bool,
     concurrency: int,
     rpm: int | None,
     tpm: int | None,
@@ -65,8 +67,9 @@ def command(
     limits = Limits(rpm, tpm) if rpm or tpm else None
     with Results(source, output, retry_errors=retry_errors) as results:
         runtime = runtime_from(**model, limits=limits, budget=_budget_left(max_cost, results))
+        web_search = web_search_on(runtime) if search else None
         results.begin()
-        mapper = _Mapper(runtime, results)
+        mapper = _Mapper(runtime, results, web_search)
         try:
             asyncio.run(_until_terminated(mapper.run(source, concurrency)))
         except asyncio.CancelledError:
@@ -145,8 +148,9 @@ class _Mapper:
     stops the command and writes no row, so that the next run sends the line again.
     """
 
-    def __init__(self, runtime: ModelRuntime, results: Results) -> None:
+    def __init__(self, runtime: ModelRuntime, results: Results, web_search: WebSearch | None) -> None:
         self._runtime = runtime
+        self._web_search = web_search
         self._results = results
         self._lines_in_flight: dict[int, Line] = {}
         """By the index that `amap` gives to each request."""
@@ -200,6 +204,8 @@ class _Mapper:
             except Exception as error:
                 self._fail(line, as_row_error(error))
                 continue
+            if self._web_search is not None:
+                request = request.model_copy(update={"tools": [*request.tools, self._web_search]})
             self._lines_in_flight[index] = line
             index += 1
             yield request
