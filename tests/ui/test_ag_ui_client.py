@@ -40,7 +40,7 @@ def custom(tab, name):
     return [event["value"] for event in tab.state["events"] if event.get("name") == name]
 
 
-def test_a_reload_shows_what_the_stream_did(open_shop, open_tab, store):
+def test_a_reload_shows_what_the_stream_did(store, open_shop, open_tab):
     calls = [call("look_up"), call("look_up", "call_2", order="lost")]
     steps = [Reply("Looking.", calls, "Hmm."), "Found it.", "A chart."]
     shop = open_shop(*steps, store=store, tool_results=True, reasoning=True)
@@ -63,7 +63,7 @@ def test_a_reload_shows_what_the_stream_did(open_shop, open_tab, store):
     ("answer", "outcome"),
     [({"approved": True}, "done"), ({"approved": False}, "rejected"), ({"status": "cancelled"}, "rejected")],
 )
-def test_an_interrupt(open_shop, open_tab, store, answer, outcome, reloads):
+def test_an_interrupt(store, open_shop, open_tab, answer, outcome, reloads):
     steps = [call("look_up"), Reply("Asking.", [call("refund")], "Hmm."), "Done."]
     shop = open_shop(*steps, store=store, reasoning=True)
     tab = say(open_tab(shop, may="refund"), "Refund").settled()
@@ -125,7 +125,7 @@ def test_a_new_message_after_a_cancel_in_a_pause(open_shop, open_tab):
     assert outline(tab)[-2:] == ["Never mind", "Fine."]
 
 
-def test_another_run_rejoins_an_answer(open_shop, open_tab, store):
+def test_another_run_rejoins_an_answer(store, open_shop, open_tab):
     steps = [Reply("Looking.", [call("look_up")]), Reply("Please wait for it.", reasoning="Hmm.")]
     shop = open_shop(*steps, store=store, reasoning=True)
     first = say(open_tab(shop), "Go").shows("Please wait").do("leave")

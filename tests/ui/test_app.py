@@ -108,7 +108,7 @@ def test_the_missing_extra_is_named():
 
 
 @pytest.mark.slow
-def test_a_conversation_outlives_its_runs_and_can_be_deleted(open_shop, store):
+def test_a_conversation_outlives_its_runs_and_can_be_deleted(store, open_shop):
     shop = open_shop(
         call("look_up"), "Draft.", "Found.", "Anew.", store=store, agent_options={"hooks": [NoDrafts()]}
     )

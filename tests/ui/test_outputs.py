@@ -180,7 +180,7 @@ def assert_same_after_a_reload(page, load, shop):
 
 
 @pytest.mark.live
-def test_the_clients_show_them_live_and_after_a_reload(open_shop, load, store):
+def test_the_clients_show_them_live_and_after_a_reload(store, open_shop, load):
     shop = open_shop(FULL, Reply(media=[IMAGE]), "Bye.", store=store)
     page = load(shop).say("Go").after("hologram")
     outputs = outputs_in(page.tab.messages)

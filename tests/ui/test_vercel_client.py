@@ -30,7 +30,7 @@ def decide(tab, position=0, **decision):
     return tab.do("decide", {"id": calls_in(tab)[position]["approval"]["id"]} | decision)
 
 
-def test_a_reload_shows_what_the_stream_did(open_shop, open_tab, store):
+def test_a_reload_shows_what_the_stream_did(store, open_shop, open_tab):
     calls = [call("look_up"), call("look_up", "call_2", order="lost")]
     steps = [Reply("Looking.", calls, "Hmm."), Reply("Found it.", reasoning="So."), "Bye."]
     shop = open_shop(*steps, store=store, tool_results=True, reasoning=True)
@@ -49,7 +49,7 @@ def test_a_reload_shows_what_the_stream_did(open_shop, open_tab, store):
 
 @pytest.mark.parametrize("reloads", [False, True])
 @pytest.mark.parametrize(("approved", "state"), [(True, "output-available"), (False, "output-denied")])
-def test_an_approval(open_shop, open_tab, store, approved, state, reloads):
+def test_an_approval(store, open_shop, open_tab, approved, state, reloads):
     shop = open_shop(call("look_up"), Reply("Asking.", [call("refund")]), "Done.", store=store)
     tab = open_tab(shop, may="refund").do("send", {"text": "Refund"}).shows("approval-requested").settled()
     if reloads:
@@ -74,7 +74,7 @@ def test_two_pauses_in_one_answer(open_shop, open_tab):
 
 
 @pytest.mark.parametrize(("action", "state"), [("approve", "output-available"), ("reject", "output-denied")])
-def test_a_visitor_who_may_not_approve_sees_the_run_go_on(open_shop, open_tab, store, action, state):
+def test_a_visitor_who_may_not_approve_sees_the_run_go_on(store, open_shop, open_tab, action, state):
     shop = open_shop(Reply("Asking.", [call("refund")]), "Done.", store=store)
     first = open_tab(shop).do("send", {"text": "Refund"}).shows("waits for someone else")
     assert calls_in(first)[0]["approval"]["descriptor"] == {"mayApprove": False}
@@ -138,7 +138,7 @@ def delegate_to_clerk(*calls):
     return delegate
 
 
-def test_a_reload_in_mid_answer_shows_everything_once(open_shop, open_tab, store):
+def test_a_reload_in_mid_answer_shows_everything_once(store, open_shop, open_tab):
     shop = open_shop("Hello.", call("look_up"), "Please wait for it.", store=store)
     first = open_tab(shop).do("send", {"text": "Hi"}).shows("Hello.").settled()
     first.do("send", {"text": "More"}).shows("Please wait").do("leave")
@@ -162,7 +162,7 @@ def test_void_text_is_withdrawn(open_shop, open_tab):
     assert open_tab(shop).messages == tab.messages
 
 
-def test_text_that_a_restart_has_lost_is_withdrawn(open_shop, open_tab, store):
+def test_text_that_a_restart_has_lost_is_withdrawn(store, open_shop, open_tab):
     shop = open_shop(Reply("Looking.", [call("look_up")]), "Lost wait more", "Anew.", store=store)
     tab = open_tab(shop).do("send", {"text": "Go"}).shows("Lost wait")
     shop.restart_worker()
