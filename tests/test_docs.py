@@ -80,13 +80,17 @@ def describe(can):
         "yes" if can.structured_output else "no",
         (", ".join(reasoning) or "no") + "; on when unset" * (can.reasoning and can.reasons_by_default),
         ", ".join(kinds) or "no",
+        ", ".join([*can.hosted_tools, *["logprobs"] * can.logprobs]),
         ", ".join(can.refused_parameters + can.ignored_parameters),
         "; ".join(can.unsupported_combinations).replace("|", "or"),
     )
 
 
 def model_table():
-    head = "| Models | Window | Output | Tool choices | Schema | Reasoning | Media | Refused | Not together |"
+    head = (
+        "| Models | Window | Output | Tool choices | Schema | Reasoning | Media | Hosted tools, logprobs "
+        "| Refused | Not together |"
+    )
     lines = [
         "# Models",
         "",
@@ -105,6 +109,7 @@ def model_table():
         "cerebras",
         "together",
         "xai",
+        "xai-responses",
         "ollama",
         "llama-cpp",
         "vllm",
@@ -119,7 +124,7 @@ def model_table():
         for name, model in sections[title]:
             if "chat" in (can := ModelRuntime(model).capabilities).tasks:
                 rows.setdefault(describe(can), []).append(name if " " in name else f"`{name}`")
-        lines += ["", f"## {title}", "", head, "| --- | --: | --: |" + " --- |" * 6]
+        lines += ["", f"## {title}", "", head, "| --- | --: | --: |" + " --- |" * 7]
         lines += [f"| {', '.join(names)} | {' | '.join(cells)} |" for cells, names in rows.items()]
     return "\n".join(lines) + "\n"
 

@@ -7,7 +7,7 @@
 - The work behind `async for` over an `amap` that was not entered with `async with`. Its requests must go on
   while the loop's body runs, and a plain loop gives them no block. The iterator owns that one task instead,
   and cancels it when it is closed or dropped.
-- The upkeep of a store, whose drivers block and which every run of the process shares: `start_upkeep`.
+- The upkeep of a store or of a cloud's credentials, which blocks and which all runs share: `start_upkeep`.
 """
 
 import asyncio
@@ -199,7 +199,7 @@ def close_in_thread(close: Callable[[], object]) -> None:
 
 
 def start_upkeep(function: Callable[[], object], name: str) -> threading.Thread:
-    """Start a thread that looks after a store's connections or claims. It must end once they are closed."""
+    """Start a thread that looks after a store, until that is closed, or that fetches credentials once."""
     return _start_thread(function, name)
 
 

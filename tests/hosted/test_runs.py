@@ -201,6 +201,24 @@ def test_a_resume_never_overrules_a_change_to_a_hosted_tool(store, options, give
     assert model.requests[0].tools[1:] == given
 
 
+@pytest.mark.parametrize(
+    ("url", "is_stored"),
+    [
+        ("https://a-very-long-name-of-a-host.example/v1/mcp", True),
+        ("https://mcp.example/mcp?key=CANARY", False),
+        ("https://ann:CANARY@mcp.example/mcp", False),
+        ("https://mcp.example/s/CANARY0123456789abcdef/mcp", False),
+    ],
+)
+def test_an_address_that_may_hold_a_key_is_not_stored(tmp_path, url, is_stored):
+    options = {"scripted": {"tools": [{"type": "mcp", "server_url": url}]}}
+    runtime, model = scripted("Fine.", store=tmp_path / "runs.db")
+    runtime.invoke("Hi", provider_options=options, run_id="r")
+    on_disk = b"".join(path.read_bytes() for path in tmp_path.glob("runs.db*") if path.is_file())
+    assert (url.encode() in on_disk) == is_stored
+    assert url not in repr(model.requests)
+
+
 def test_a_run_id_tells_one_upload_from_another(store):
     def about(file_id):
         part = ContentPart(type="file", file_id=file_id, held_by="scripted", mime_type="application/pdf")

@@ -107,7 +107,8 @@ class ModelRequest(BaseModel):
     max_tool_rounds: int = Field(default=20, ge=0)
     max_reasks: int = Field(default=1, ge=0)
     capabilities: dict[str, Any] | None = None
-    provider_options: dict[str, dict[str, Any]] | None = None
+    provider_options: dict[str, dict[str, Any]] | None = Field(default=None, repr=False)
+    """They may hold a key, such as that of a hosted MCP server."""
     metadata: dict[str, Any] | None = None
     """For the caller, tools and adapters. It is not sent to the provider."""
     deps: Any = Field(default=None, repr=False)

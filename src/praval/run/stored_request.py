@@ -1,15 +1,14 @@
 """A run's request as it is stored, and how a resume makes it whole again, since code cannot be stored."""
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from praval._json import dumps
 from praval.errors import InvalidRequestError
 from praval.models import Compaction, ModelMessage, ModelRequest
 from praval.models.messages import as_messages
+from praval.providers.option_secrets import holds_a_credential
 from praval.run.agent_link import ConversationPoint, Origin
 from praval.run.assignment import Assignment, assignment_for
 from praval.run.stored_form import as_text, object_in
@@ -21,16 +20,11 @@ from praval.tools import Tool, ToolPolicy
 from praval.tools.hook_set import HookSet
 
 _GIVEN_AGAIN = {"tools", "deps", "response_schema", "hooks", "compaction"}
-_CREDENTIAL = rb'(?i)"(authorization|headers|[\w-]*(api[_-]?key|_token|secret|password))":["{]'
 _WHY_WITHHELD = {
     "deps": "are never stored. Pass them again",
     "provider_options": "held a credential and were not stored. Pass them again",
     "compaction": "names a model, and was not stored. Pass it again",
 }
-
-
-def holds_a_credential(provider_options: Any) -> bool:
-    return re.search(_CREDENTIAL, dumps(provider_options, repr)) is not None
 
 
 def request_text(

@@ -18,13 +18,13 @@ from praval.errors import ConfigurationError, HookError, InvalidRequestError
 from praval.models import ModelRequest
 from praval.models.names import checked_name
 from praval.models.plain_arguments import require_flag
+from praval.providers.option_secrets import holds_a_credential
 from praval.run.assignment import assignment_for
 from praval.run.driver import Driver
 from praval.run.durable_run import DurableRun
 from praval.run.line import RunLeft
 from praval.run.resuming import Check, Takeover
 from praval.run.state import RunState
-from praval.run.stored_request import holds_a_credential
 from praval.runtime.local_tools import remember_types_of
 from praval.runtime.model_runtime import ModelRuntime
 from praval.store.log import RunName
