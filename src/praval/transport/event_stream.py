@@ -37,7 +37,7 @@ class _Heading(NamedTuple):
     message: str | None = None
 
 
-class EventStream(Framing):
+class AwsFrames(Framing):
     """An event comes as its payload with its name in `type`, and a failure as `{"error": ...}`."""
 
     __slots__ = ("_awaited", "_held", "_started")

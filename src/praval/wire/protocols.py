@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from praval.transport.event_stream import EventStream
+from praval.transport.event_stream import AwsFrames
 from praval.transport.framing import Framing, Lines, ServerSentEvents
 from praval.wire.anthropic import reply as anthropic_reply
 from praval.wire.anthropic import request as anthropic_request
@@ -39,6 +39,6 @@ CODECS = {
     "generate_content": Codec(gemini_request.encode, ServerSentEvents, gemini_reply.GeminiDecoder),
     "cohere_chat": Codec(cohere_request.encode, ServerSentEvents, cohere_reply.CohereDecoder),
     "ollama_chat": Codec(ollama_request.encode, Lines, ollama_reply.OllamaDecoder),
-    "converse": Codec(bedrock_request.encode, EventStream, bedrock_reply.ConverseDecoder),
+    "converse": Codec(bedrock_request.encode, AwsFrames, bedrock_reply.ConverseDecoder),
 }
 """By the name that a profile gives as its `endpoint`."""

@@ -23,7 +23,6 @@ def embedding_job(order: EmbeddingOrder) -> Job:
 
 
 def _payload(order: EmbeddingOrder) -> Json:
-    """Amazon's models take one text in a request, as their profiles say."""
     base_id = aws_name(order.model).base_id
     if base_id.startswith("cohere."):
         return {
@@ -32,6 +31,8 @@ def _payload(order: EmbeddingOrder) -> Json:
             "truncate": "NONE",
             **order.dimensions_as("output_dimension"),
         }
+    if len(order.texts) > 1:
+        raise CapabilityError(f"{order.model} embeds one text in a request; set `embedding_batch` to 1.")
     if base_id.startswith("amazon.titan"):
         return {"inputText": order.texts[0], **order.dimensions_as("dimensions")}
     if base_id.startswith("amazon.nova"):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from praval._json import Json
 from praval.profiles.aws_names import aws_name
+from praval.wire.anthropic.request import thinking_of
 from praval.wire.checked import CheckedRequest
 from praval.wire.writing import effort_of
 
@@ -19,15 +20,6 @@ def _claudes_thinking(checked: CheckedRequest) -> Json:
     if isinstance(reasoning, str) and reasoning != "off":
         fields["output_config"] = {"effort": reasoning}
     return fields
-
-
-def thinking_of(checked: CheckedRequest) -> Json:
-    reasoning = checked.request.reasoning
-    if reasoning == "off":
-        return {"type": checked.capabilities.reasoning_off_word or "disabled"}
-    if type(reasoning) is int:
-        return {"type": "enabled", "budget_tokens": reasoning}
-    return {"type": "adaptive", "display": "summarized"}
 
 
 def _novas_reasoning(checked: CheckedRequest) -> Json:
@@ -51,7 +43,7 @@ def _effort_at(*path: str) -> Callable[[CheckedRequest], Json]:
     return write
 
 
-class Family(NamedTuple):
+class ModelFamily(NamedTuple):
     """The defaults are what every model takes."""
 
     reasoning: Callable[[CheckedRequest], Json] | None = None
@@ -64,28 +56,28 @@ class Family(NamedTuple):
     """A result can be flagged as an error."""
 
 
-CLAUDE = Family(_claudes_thinking, ("image", "document"), ("text", "image"), has_status=True)
-NOVA = Family(_novas_reasoning, ("image",), ("text", "image", "document", "video"), has_status=True)
+CLAUDE = ModelFamily(_claudes_thinking, ("image", "document"), ("text", "image"), has_status=True)
+NOVA = ModelFamily(_novas_reasoning, ("image",), ("text", "image", "document", "video"), has_status=True)
 
 # By the start of `<maker>.<name>`. The first that fits is taken.
 _FAMILIES = {
     "anthropic.": CLAUDE,
     "amazon.nova": NOVA,
-    "meta.": Family(in_results=("image", "document")),
-    "mistral.": Family(in_results=("document",)),
-    "openai.gpt-oss": Family(_effort_at("reasoning_effort")),
-    "openai.": Family(_effort_at("reasoning", "effort")),
-    "xai.": Family(_effort_at("reasoning", "effort")),
-    "qwen.": Family(_effort_at("reasoning_config")),
-    "deepseek.": Family(_effort_at("reasoning_effort")),
-    "zai.": Family(_effort_at("reasoning_effort")),
+    "meta.": ModelFamily(in_results=("image", "document")),
+    "mistral.": ModelFamily(in_results=("document",)),
+    "openai.gpt-oss": ModelFamily(_effort_at("reasoning_effort")),
+    "openai.": ModelFamily(_effort_at("reasoning", "effort")),
+    "xai.": ModelFamily(_effort_at("reasoning", "effort")),
+    "qwen.": ModelFamily(_effort_at("reasoning_config")),
+    "deepseek.": ModelFamily(_effort_at("reasoning_effort")),
+    "zai.": ModelFamily(_effort_at("reasoning_effort")),
 }
-_ANY = Family()
+_ANY = ModelFamily()
 
 SYSTEM_TOOLS = {"web_search": "nova_grounding", "code_execution": "nova_code_interpreter"}
 """Bedrock's name for each hosted tool. Only Nova has any."""
 
 
-def family_of(model: str) -> Family:
+def family_of(model: str) -> ModelFamily:
     base_id = aws_name(model).base_id
     return next((family for start, family in _FAMILIES.items() if base_id.startswith(start)), _ANY)

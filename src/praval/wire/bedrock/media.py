@@ -1,7 +1,6 @@
 """Images, documents, video and audio as content blocks."""
 
 import re
-from pathlib import PurePosixPath
 
 from praval._json import Json
 from praval.errors import CapabilityError
@@ -46,7 +45,7 @@ def documents_in(messages: list[ModelMessage]) -> list[ContentPart]:
 
 def name_of(document: ContentPart) -> str:
     """Its file name, in the few characters that Bedrock allows."""
-    stem = PurePosixPath(document.filename or "").stem[:_LONGEST_NAME]
+    stem = (document.filename or "").rsplit(".", 1)[0][:_LONGEST_NAME]
     words = re.findall(r"[A-Za-z0-9()\[\]-]+", stem)
     return " ".join(words) or "document"
 

@@ -21,7 +21,7 @@ _ENVELOPE = ("type", "p")
 _PARTS_OF_REASONING = ("text", "signature", "redactedContent")
 
 
-class _Block:
+class _OpenBlock:
     """A content block whose pieces are still arriving. Text and reasoning begin without a start event."""
 
     __slots__ = ("call", "opening", "pieces", "start", "text")
@@ -51,7 +51,7 @@ class ConverseDecoder(Decoder):
 
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         super().__init__(turn, checked)
-        self._blocks: dict[Any, _Block] = {}
+        self._blocks: dict[Any, _OpenBlock] = {}
         """Those that are open."""
         self._hosted: dict[Any, Json] = {}
         """The items of the hosted calls that have no result yet."""
@@ -138,12 +138,13 @@ class ConverseDecoder(Decoder):
                 self.note_identity(None, arn.rpartition("/")[2])
         self.ended = self.turn.finish is not None
 
-    def _open(self, index: Any) -> _Block:
+    def _open(self, index: Any) -> _OpenBlock:
         self._close(index)
-        block = self._blocks[index] = _Block(self.turn.text_length)
+        block = _OpenBlock(self.turn.text_length)
+        self._blocks[index] = block
         return block
 
-    def _read_whole(self, block: _Block, kind: str, value: Any, index: int) -> None:
+    def _read_whole(self, block: _OpenBlock, kind: str, value: Any, index: int) -> None:
         match kind:
             case _ if value is None:
                 pass
@@ -167,7 +168,7 @@ class ConverseDecoder(Decoder):
             case _:
                 self._unknown.add(kind, value, index)
 
-    def _read_start(self, block: _Block, start: Json, index: Any) -> None:
+    def _read_start(self, block: _OpenBlock, start: Json, index: Any) -> None:
         for kind, value in start.items():
             if kind == "toolUse" and not self._is_hosted(value):
                 # In a stream, the arguments follow.
@@ -183,7 +184,7 @@ class ConverseDecoder(Decoder):
         name = use["name"]
         return name in SYSTEM_TOOLS.values() and all(tool.name != name for tool in self.checked.request.tools)
 
-    def _read_delta(self, block: _Block, delta: Json, index: Any) -> None:
+    def _read_delta(self, block: _OpenBlock, delta: Json, index: Any) -> None:
         for kind, value in delta.items():
             match kind:
                 case _ if value is None:
@@ -206,7 +207,7 @@ class ConverseDecoder(Decoder):
                 case _:
                     self._unknown.add(kind, value, index)
 
-    def _read_reasoning(self, block: _Block, reasoning: Json, index: Any) -> None:
+    def _read_reasoning(self, block: _OpenBlock, reasoning: Json, index: Any) -> None:
         self.turn.add_reasoning(reasoning.get("text") or "")
         for name, piece in reasoning.items():
             if name not in _PARTS_OF_REASONING:
@@ -247,7 +248,7 @@ class ConverseDecoder(Decoder):
     def _documents(self) -> list[ContentPart]:
         return documents_in(self.checked.request.messages)
 
-    def _note_hosted_use(self, block: _Block) -> None:
+    def _note_hosted_use(self, block: _OpenBlock) -> None:
         use = {"input": {}} | block.opening["toolUse"]
         if written := block.joined("toolUse"):
             try:
@@ -261,7 +262,7 @@ class ConverseDecoder(Decoder):
         self._hosted[use.get("toolUseId")] = item
         self._system_tool = use["name"]
 
-    def _note_hosted_result(self, block: _Block, index: Any) -> None:
+    def _note_hosted_result(self, block: _OpenBlock, index: Any) -> None:
         result = block.opening["toolResult"] | {"content": block.pieces.get("toolResult", [])}
         item = self._hosted.pop(result.get("toolUseId"), None)
         if item is None:
@@ -270,7 +271,7 @@ class ConverseDecoder(Decoder):
         item["toolResult"] = result
         self.turn.add_hosted_call(hosted_call_of(item["toolUse"], result))
 
-    def _note_image(self, block: _Block, index: Any) -> None:
+    def _note_image(self, block: _OpenBlock, index: Any) -> None:
         opening = block.opening.get("image", {})
         pieces = block.pieces.get("image", [])
         if image := image_of(opening.get("format"), pieces):
@@ -280,7 +281,7 @@ class ConverseDecoder(Decoder):
             self._unknown.add("image", opening | piece, index)
 
 
-def _thinking_in(block: _Block) -> list[Json]:
+def _thinking_in(block: _OpenBlock) -> list[Json]:
     """Only what is signed or encrypted goes back. Models that sign nothing refuse their own reasoning."""
     contents: list[Json] = [{"redactedContent": data} for data in block.pieces.get("redactedContent", ())]
     if signature := block.joined("signature"):

@@ -8,7 +8,7 @@ from praval.models import ModelMessage, ToolSpec
 from praval.profiles.aws_names import aws_name
 from praval.profiles.dialogue import Dialogue
 from praval.transport.body import Written
-from praval.wire.bedrock.families import CLAUDE, NOVA, SYSTEM_TOOLS, Family, family_of
+from praval.wire.bedrock.families import CLAUDE, NOVA, SYSTEM_TOOLS, ModelFamily, family_of
 from praval.wire.bedrock.media import documents_in, name_of
 from praval.wire.bedrock.turns import Style, filler, opening_system, turns_of
 from praval.wire.checked import CheckedRequest
@@ -69,14 +69,12 @@ def _messages(dialogue: Dialogue, style: Style, cache_point: Json | None) -> lis
         earlier = []  # Only a writer that is shown all the documents can number them.
     written = Written.joined(section.once(_written_turns, style) for section in earlier)
     turns = turns_of(last.items if earlier else dialogue.messages, style)
-    if turns and turns[-1]["role"] == "assistant":
+    if turns[-1]["role"] == "assistant":
         turns[-1] = {"role": "assistant", "content": [{"text": dialogue.messages[-1].text.rstrip() or "."}]}
-    elif turns and cache_point:
+    elif cache_point:
         _mark_for_the_cache(turns[-1]["content"], cache_point, style.family)
 
-    first = next((message for message in dialogue.messages if message.role != "system"), None)
-    if first is None:
-        raise CapabilityError("Bedrock needs a message besides the system's; add a user message.")
+    first = next(message for message in dialogue.messages if message.role != "system")
     opening = [filler("user")] if first.role == "assistant" else []
     return [*opening, written, *turns] if written.pieces else [*opening, *turns]
 
@@ -94,7 +92,7 @@ def _document_names(messages: list[ModelMessage]) -> list[str]:
     return [name_of(document).lower() for document in documents_in(messages)]
 
 
-def _mark_for_the_cache(content: list[Json], cache_point: Json, family: Family) -> None:
+def _mark_for_the_cache(content: list[Json], cache_point: Json, family: ModelFamily) -> None:
     """Put the point after the last block that it may follow."""
     if family is not CLAUDE and "toolResult" in content[0]:
         return  # Nova refuses one in a turn with results.
@@ -114,7 +112,7 @@ def _system_tools(checked: CheckedRequest, recipient: Recipient) -> tuple[str, .
     return tuple(SYSTEM_TOOLS[tool.name] for tool in checked.hosted_tools)
 
 
-def _tool_config(checked: CheckedRequest, family: Family, system_tools: tuple[str, ...]) -> Json:
+def _tool_config(checked: CheckedRequest, family: ModelFamily, system_tools: tuple[str, ...]) -> Json:
     """Converse cannot say "call nothing", except by offering nothing. Earlier calls then go as text."""
     request = checked.request
     dialogue = checked.dialogue
@@ -152,7 +150,7 @@ def _tool_choice(checked: CheckedRequest) -> Json:
     return {"toolChoice": {"tool": {"name": choice}}}
 
 
-def _inference_config(checked: CheckedRequest, family: Family) -> Json:
+def _inference_config(checked: CheckedRequest, family: ModelFamily) -> Json:
     config = settings(checked.request, _INFERENCE)
     if family is CLAUDE:
         # Bedrock would stop it at 4,096 tokens, its thinking included.
@@ -160,7 +158,7 @@ def _inference_config(checked: CheckedRequest, family: Family) -> Json:
     return config
 
 
-def _output_config(checked: CheckedRequest, family: Family) -> Json:
+def _output_config(checked: CheckedRequest, family: ModelFamily) -> Json:
     config: Json = {}
     if checked.schema:
         schema = checked.schema.schema
@@ -171,7 +169,7 @@ def _output_config(checked: CheckedRequest, family: Family) -> Json:
     return config
 
 
-def _additional_fields(checked: CheckedRequest, family: Family, *, has_tools: bool) -> Json:
+def _additional_fields(checked: CheckedRequest, family: ModelFamily, *, has_tools: bool) -> Json:
     """Bedrock hands these to the model as they are, so they are in its maker's terms."""
     request = checked.request
     fields: Json = {}

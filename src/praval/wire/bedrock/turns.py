@@ -6,7 +6,7 @@ from typing import NamedTuple
 from praval._json import Json, dumps
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
-from praval.wire.bedrock.families import Family
+from praval.wire.bedrock.families import ModelFamily
 from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable
 from praval.wire.writing import result_parts, wire_id
 
@@ -19,7 +19,7 @@ class Style(NamedTuple):
     """All that the turns of a request depend on besides their messages."""
 
     tag: str
-    family: Family
+    family: ModelFamily
     cites: bool
     has_tools: bool
     """The request has a `toolConfig`. Without one, blocks of calls and results are refused."""

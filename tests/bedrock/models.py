@@ -1,0 +1,5 @@
+CLAUDE = "bedrock:us.anthropic.claude-sonnet-4-6"
+HAIKU = "bedrock:eu.anthropic.claude-haiku-4-5-20251001-v1:0"
+NOVA = "bedrock:us.amazon.nova-2-lite-v1:0"
+LLAMA = "bedrock:us.meta.llama4-scout-17b-instruct-v1:0"
+QWEN = "bedrock:qwen.qwen3-32b-v1:0"
