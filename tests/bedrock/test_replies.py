@@ -120,6 +120,24 @@ def test_an_image_is_media_and_the_conversation_goes_on(server, once, mock, stre
     assert base64.b64encode(PNG.data) in server.requests[-1].body
 
 
+def test_encrypted_reasoning_that_came_in_pieces_goes_back_whole(server, once, mock):
+    pieces = [delta(0, reasoningContent={"redactedContent": piece}) for piece in ("YQ==", "Yg==")]
+    server.queue(streamed(*pieces, stop(0), delta(1, text="Hi"), *ending()))
+    runtime = once()
+    SYNC.invoke(runtime, [HI, *SYNC.stream(runtime).response.messages, MORE])
+    assert server.sent_json["messages"][1]["content"][0] == {"reasoningContent": {"redactedContent": "YWI="}}
+
+
+@pytest.mark.parametrize(
+    "terms", [{"serviceTier": {"type": "flex"}}, {"performanceConfig": {"latency": "optimized"}}]
+)
+def test_other_terms_are_not_billed_as_the_ordinary_ones(server, once, terms):
+    server.queue(as_json(whole({"text": "Hi"})), as_json(whole({"text": "Hi"}) | terms))
+    runtime = once("bedrock:us.amazon.nova-pro-v1:0")
+    ordinary = SYNC.invoke(runtime).cost
+    assert ordinary > 0 and SYNC.invoke(runtime).cost != ordinary
+
+
 def test_what_is_unknown_is_kept(server, once):
     failed = {"format": "png", "error": {"message": "Blocked."}}
     server.queue(as_json(whole({"text": "Hi"}, {"hologram": {"x": 1}}, {"image": failed})))

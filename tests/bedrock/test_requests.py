@@ -137,6 +137,17 @@ def test_a_model_that_may_not_call_cannot_and_still_sees_earlier_calls(sent, fie
     assert "toolConfig" not in novas and novas["messages"][2]["content"][-1] == {"text": "143 m"}
 
 
+def test_tools_given_as_provider_options_may_be_called(sent):
+    tools = [{"toolSpec": {"name": "look", "inputSchema": {"json": {"type": "object"}}}}]
+    body = sent(CLAUDE, after_a_call("143 m"), provider_options={"bedrock": {"toolConfig": {"tools": tools}}})
+    assert body["toolConfig"] == {"tools": tools} and "additionalModelRequestFields" not in body
+
+
+def test_a_prefill_keeps_all_that_the_model_has_said(sent):
+    said = [{"role": "assistant", "content": text} for text in ("Well.", "It is ")]
+    assert sent(HAIKU, [user("Hi"), *said])["messages"][1]["content"] == [{"text": "Well.\n\nIt is"}]
+
+
 def test_a_failed_result_is_flagged_or_else_says_so(sent):
     def result(model):
         body = sent(model, after_a_call("No lake.", is_error=True), tools=[LOOK])

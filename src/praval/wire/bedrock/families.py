@@ -54,9 +54,16 @@ class ModelFamily(NamedTuple):
     """The kinds of block that may share a turn with results."""
     has_status: bool = False
     """A result can be flagged as an error."""
+    call_ids: str = r"[A-Za-z0-9_.:-]{1,64}"
 
 
-CLAUDE = ModelFamily(_claudes_thinking, ("image", "document"), ("text", "image"), has_status=True)
+CLAUDE = ModelFamily(
+    _claudes_thinking,
+    ("image", "document"),
+    ("text", "image"),
+    has_status=True,
+    call_ids=r"[A-Za-z0-9_-]{1,64}",
+)
 NOVA = ModelFamily(_novas_reasoning, ("image",), ("text", "image", "document", "video"), has_status=True)
 
 # By the start of `<maker>.<name>`. The first that fits is taken.

@@ -66,11 +66,12 @@ def image_of(format: object, pieces: list[Json]) -> ContentPart | None:
 
 
 def hosted_call_of(use: Json, result: Json | None) -> HostedCall:
+    name = str(use["name"])
     arguments = use["input"]
     contents = [_value_of(content) for content in result["content"]] if result else []
     return HostedCall(
         id=use.get("toolUseId") or "",
-        name=_OUR_NAMES.get(use["name"], use["name"]),
+        name=_OUR_NAMES.get(name, name),
         arguments=arguments if isinstance(arguments, dict) else {"input": arguments},
         result=contents[0] if len(contents) == 1 else contents or None,
         is_error=result is not None and result.get("status") == "error",

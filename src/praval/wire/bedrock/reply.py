@@ -1,5 +1,6 @@
 """Decode Bedrock Converse replies."""
 
+from base64 import b64decode, b64encode
 from functools import cached_property
 from typing import Any
 
@@ -283,7 +284,11 @@ class ConverseDecoder(Decoder):
 
 def _thinking_in(block: _OpenBlock) -> list[Json]:
     """Only what is signed or encrypted goes back. Models that sign nothing refuse their own reasoning."""
-    contents: list[Json] = [{"redactedContent": data} for data in block.pieces.get("redactedContent", ())]
+    contents: list[Json] = []
+    if pieces := block.pieces.get("redactedContent"):
+        # Each piece is base64 by itself, with its own padding.
+        joined = pieces[0] if len(pieces) == 1 else b64encode(b"".join(map(b64decode, pieces))).decode()
+        contents.append({"redactedContent": joined})
     if signature := block.joined("signature"):
         contents.append({"reasoningText": {"text": block.joined("reasoning"), "signature": signature}})
     return [{"type": "thinking", "reasoningContent": content} for content in contents]

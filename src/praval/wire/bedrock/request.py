@@ -38,8 +38,10 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     family = family_of(recipient.model)
     cache_point = _CACHE_POINTS.get(request.prompt_cache)
     system_tools = _system_tools(checked, recipient)
-    tool_config = _tool_config(checked, family, system_tools)
+    # The caller's own `toolConfig` is merged into ours later, and needs nothing to stand in for it.
     own_tools = (request.provider_options or {}).get(recipient.tag, {}).get("toolConfig")
+    has_only_own_tools = own_tools and not (request.tools or system_tools)
+    tool_config = {} if has_only_own_tools else _tool_config(checked, family, system_tools)
     has_tools = bool(tool_config or own_tools)
     style = Style(recipient.tag, family, bool(request.cite_documents), has_tools, system_tools)
 
@@ -70,13 +72,19 @@ def _messages(dialogue: Dialogue, style: Style, cache_point: Json | None) -> lis
     written = Written.joined(section.once(_written_turns, style) for section in earlier)
     turns = turns_of(last.items if earlier else dialogue.messages, style)
     if turns[-1]["role"] == "assistant":
-        turns[-1] = {"role": "assistant", "content": [{"text": dialogue.messages[-1].text.rstrip() or "."}]}
+        turns[-1] = _as_prefill(turns[-1])
     elif cache_point:
         _mark_for_the_cache(turns[-1]["content"], cache_point, style.family)
 
     first = next(message for message in dialogue.messages if message.role != "system")
     opening = [filler("user")] if first.role == "assistant" else []
     return [*opening, written, *turns] if written.pieces else [*opening, *turns]
+
+
+def _as_prefill(turn: Json) -> Json:
+    """What the model is to continue is one text, which may not end in white space."""
+    text = "\n\n".join(block["text"] for block in turn["content"] if "text" in block).rstrip()
+    return {"role": "assistant", "content": [{"text": text or "."}]}
 
 
 def _written_turns(messages: list[ModelMessage], style: Style) -> Written:

@@ -10,8 +10,6 @@ from praval.wire.bedrock.families import ModelFamily
 from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable
 from praval.wire.writing import result_parts, wire_id
 
-_CALL_ID = r"[A-Za-z0-9_-]{1,64}"
-"""Converse also takes '.' and ':', but Claude behind it does not."""
 _NO_OUTPUT = "(no output)"
 
 
@@ -85,6 +83,9 @@ class _Writer:
             return [_users(results), filler("assistant"), _users(others)]
         return [_users(results + others)]
 
+    def _id(self, id: str | None) -> str:
+        return wire_id(id, self._style.family.call_ids)
+
     def _said(self, message: ModelMessage) -> list[Json]:
         if type(message.content) is str:
             return [{"text": message.content}]
@@ -104,7 +105,7 @@ class _Writer:
         content = self._blocks([part for part in parts if self._fits_a_result(part)])
         if not content:
             content = [{"text": "See the attachments that follow." if message.media else _NO_OUTPUT}]
-        result = {"toolUseId": wire_id(message.tool_call_id, _CALL_ID), "content": content}
+        result = {"toolUseId": self._id(message.tool_call_id), "content": content}
         if is_flagged:
             result["status"] = "error"
         return {"toolResult": result}
@@ -113,7 +114,7 @@ class _Writer:
         moved = [part for part in message.media if not self._fits_a_result(part)]
         if not moved:
             return []
-        id = wire_id(message.tool_call_id, _CALL_ID)
+        id = self._id(message.tool_call_id)
         return [{"text": f"Attachments of tool call {id}:"}, *self._blocks(moved)]
 
     def _result_as_text(self, message: ModelMessage) -> list[Json]:
@@ -144,8 +145,7 @@ class _Writer:
     def _call(self, call: ToolCall) -> Json:
         if not self._style.has_tools:
             return {"text": f"[Call {call.id}: {call.name} with {dumps(call.arguments).decode()}]"}
-        id = wire_id(call.id, _CALL_ID)
-        return {"toolUse": {"toolUseId": id, "name": call.name, "input": call.arguments}}
+        return {"toolUse": {"toolUseId": self._id(call.id), "name": call.name, "input": call.arguments}}
 
     def _hosted_call(self, use: Json, result: Json | None) -> list[Json]:
         """It goes as it came only if it is whole, and the request still offers its tool."""
