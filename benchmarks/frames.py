@@ -24,7 +24,8 @@ class Frames(NamedTuple):
 
 @functools.cache
 def frames(protocol: str, variant: int, tokens: int) -> Frames:
-    return framed(wire.PROTOCOLS[protocol].reply(answer(variant, tokens)))
+    spoken = wire.PROTOCOLS[protocol]
+    return framed(spoken.reply(answer(variant, tokens)), spoken.stream_type)
 
 
 def framed(reply: wire.Reply, stream_type: bytes = wire.EVENT_STREAM) -> Frames:
@@ -40,7 +41,7 @@ def framed(reply: wire.Reply, stream_type: bytes = wire.EVENT_STREAM) -> Frames:
 
 
 def wants_stream(path: str, body: bytes) -> bool:
-    return ":streamGenerateContent" in path or bool(STREAMING.search(body))
+    return ":streamGenerateContent" in path or path.endswith("-stream") or bool(STREAMING.search(body))
 
 
 def refusal(message: str, status: bytes = b"400 Bad Request", kind: str = "invalid_request_error") -> bytes:

@@ -23,6 +23,7 @@ INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRA
 SETTINGS = {
     "LANGSMITH_TRACING": "false",  # LangChain's default, which must stay so: traces would leave the machine
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # or it downloads prices on import
+    "AWS_EC2_METADATA_DISABLED": "true",
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "1000",  # litellm's pool, raised to that of the other peers
 }

@@ -1,6 +1,8 @@
 """A text answer in each wire protocol, whole and streamed, with the fields that the real services send."""
 
 import json
+import struct
+import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -214,6 +216,36 @@ def ollama(tokens: list[str]) -> Reply:
     )
 
 
+def binary(kind: str, **fields: object) -> bytes:
+    """A frame of AWS's event stream, with padding of the length that Bedrock's has on average."""
+    texts = {b":event-type": kind.encode(), b":content-type": b"application/json", b":message-type": b"event"}
+    headers = b"".join(
+        b"%c%b%b%b" % (len(name), name, struct.pack(">BH", 7, len(text)), text)
+        for name, text in texts.items()
+    )
+    payload = dumps({**fields, "p": "abcdefghijklmnopqrstuvwxyzABCDEF"})
+    lengths = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    checked = lengths + struct.pack(">I", zlib.crc32(lengths)) + headers + payload
+    return checked + struct.pack(">I", zlib.crc32(checked))
+
+
+def bedrock(tokens: list[str]) -> Reply:
+    count = len(tokens)
+    usage = {"inputTokens": PROMPT_TOKENS, "outputTokens": count, "totalTokens": PROMPT_TOKENS + count}
+    metadata = {"usage": usage, "metrics": {"latencyMs": 100}}
+    message = {"role": "assistant", "content": [{"text": "".join(tokens)}]}
+    return Reply(
+        {"output": {"message": message}, "stopReason": "end_turn", **metadata},
+        [binary("messageStart", role="assistant")],
+        [binary("contentBlockDelta", contentBlockIndex=0, delta={"text": token}) for token in tokens],
+        [
+            binary("contentBlockStop", contentBlockIndex=0),
+            binary("messageStop", stopReason="end_turn"),
+            binary("metadata", **metadata),
+        ],
+    )
+
+
 class Protocol(NamedTuple):
     base_path: str  # the part of the path that the vendor's SDK expects in its base URL
     path: str  # a pattern for the start of a request's path
@@ -229,4 +261,5 @@ PROTOCOLS = {
     "gemini": Protocol("", f"/v1(beta)?/models/{MODEL}:", gemini),
     "cohere": Protocol("", "/v2/chat", cohere),
     "ollama": Protocol("", "/api/chat", ollama, b"application/x-ndjson"),
+    "bedrock": Protocol("", f"/model/{MODEL}/converse", bedrock, b"application/vnd.amazon.eventstream"),
 }

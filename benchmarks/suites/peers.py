@@ -17,6 +17,8 @@ CLIENTS = [
     FLOOR,
 ]
 
+CALLS = Workload("calls", "{waves:,} small calls", waves=400, grows="waves")
+HISTORY = Workload("history", "{waves} calls of {messages} messages", waves=60, messages=201, grows="waves")
 BURST = Workload("burst", "{tokens:,} tokens at once", stream=True, tokens=10_000, grows="tokens")
 PACED = Workload(
     "paced",
@@ -39,8 +41,8 @@ FAN_OUT = Workload(
 )
 # Each workload, and how many times less CPU than the openai SDK on aiohttp Praval should use.
 LEADS = {
-    Workload("calls", "{waves:,} small calls", waves=400, grows="waves"): 2,
-    Workload("history", "{waves} calls of {messages} messages", waves=60, messages=201, grows="waves"): 4,
+    CALLS: 2,
+    HISTORY: 4,
     BURST: 4,
     PACED: 1.5,
     FAN_OUT: 2,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
+from ...calling import CALLING
 from ...clients import FLOOR, OPENAI_AIOHTTP, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
 from ...lab import Experiment, Findings, Goal, Lab
 from ...long_task import TOKENS, TOOLS, Shape
 from ...report import table
 from ...scenes.long_run import LongRun
 from ...trial import Subject, check, right_text
-from ...wire import PROTOCOLS
 from ...workload import question
 from . import by_hand, frameworks
 from .archive import Archive
@@ -41,11 +41,11 @@ VENDORS = Client("vendor-sdk", "", ("anthropic", "google-genai", "cohere"))
 CONTENDERS = {
     contender.client.name: contender
     for contender in (
-        Contender(PRAVAL, dict.fromkeys(PROTOCOLS, frameworks.with_praval)),
-        Contender(AGENT, dict.fromkeys(PROTOCOLS, frameworks.with_an_agent)),
+        Contender(PRAVAL, dict.fromkeys(CALLING, frameworks.with_praval)),
+        Contender(AGENT, dict.fromkeys(CALLING, frameworks.with_an_agent)),
         Contender(HOOKED, {CHAT: frameworks.with_empty_hooks}),
-        Contender(TRIO, dict.fromkeys(PROTOCOLS, frameworks.with_praval)),
-        Contender(SYNC, dict.fromkeys(PROTOCOLS, frameworks.with_praval_sync)),
+        Contender(TRIO, dict.fromkeys(CALLING, frameworks.with_praval)),
+        Contender(SYNC, dict.fromkeys(CALLING, frameworks.with_praval_sync)),
         Contender(OPENAI_AIOHTTP, {CHAT: by_hand.openai_chat, "openai": by_hand.openai_responses}),
         Contender(
             VENDORS, {"anthropic": by_hand.anthropic, "gemini": by_hand.gemini, "cohere": by_hand.cohere}
@@ -123,7 +123,7 @@ def measure(lab: Lab, case: Case) -> dict:
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
     compared = [client for client in clients if client in (PRAVAL, OPENAI_AIOHTTP, FLOOR)]
-    cases = [Case(c, protocol, LONG_RUN) for protocol, c in product(PROTOCOLS, clients)]
+    cases = [Case(c, protocol, LONG_RUN) for protocol, c in product(CALLING, clients)]
     cases += [Case(c, CHAT, shape) for shape, c in product(OTHER_SHAPES, compared)]
     found = lab.medians(filter(is_measured, cases), lambda case: measure(lab, case))
 
@@ -137,8 +137,8 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
         return f"{figures['cpu']:.3f} ({figures['early'] * 1000:.2f} to {figures['late'] * 1000:.2f})"
 
     yield f"CPU in seconds for {LONG_RUN.title}, with {TOOLS} tools and {TOKENS} tokens in each turn."
-    rows = [[c.name, *(seconds(c, protocol, LONG_RUN) for protocol in PROTOCOLS)] for c in clients]
-    yield table(["Client", *PROTOCOLS], rows)
+    rows = [[c.name, *(seconds(c, protocol, LONG_RUN) for protocol in CALLING)] for c in clients]
+    yield table(["Client", *CALLING], rows)
     if PRAVAL in clients:
         yield f"The same on {CHAT} at other sizes. In brackets are the ms of an early and of a late round."
         rows = []
