@@ -1,6 +1,7 @@
 """`count_tokens`: what is sent, when a count is exact, and what it leaves alone."""
 
 import time
+from urllib.parse import unquote
 
 import anyio
 import pytest
@@ -250,7 +251,7 @@ async def test_a_cancel_closes_the_request(server, connect):
 def runtime_for(recording, server, connect):
     path = recording["request"]["path"]
     if path.startswith("/model/"):
-        return connect(f"bedrock:{CLAUDE_ON_AWS}")
+        return connect(f"bedrock:{unquote(path.split('/')[2])}")
     if "/publishers/" in path:
         model = "gemini-3-flash" if "/google/" in path else "claude-sonnet-5-6"
         return connect(f"vertex:{model}", base_url=f"{server.url}/v1{VERTEX}")
@@ -268,10 +269,13 @@ def test_recordings(server, connect, name):
         server.default = reply
         if "input_tokens" in expected:
             assert SYNC.call(runtime, "count_tokens", "Hi") == TokenCount(expected["input_tokens"], True)
-        elif "support counting tokens" in recording["response"]["body"]:
-            count = runtime.count_tokens("Hi")
-            assert not count.exact and f"HTTP {expected['error_status']}" in count.reason
         else:
             with pytest.raises(errors.RequestRejectedError) as raised:
                 runtime.count_tokens("Hi")
             assert raised.value.status == expected["error_status"]
+
+
+def test_a_newer_model_that_bedrock_cannot_count_for_gets_an_estimate(server, connect):
+    server.default = as_json({"message": "The provided model doesn't support counting tokens."}, 400)
+    count = connect("bedrock:global.anthropic.claude-sonnet-5-6").count_tokens("Hi")
+    assert not count.exact and "HTTP 400" in count.reason

@@ -15,6 +15,8 @@ GEMINI = "gemini:gemini-3.5-flash"
     [
         (CLAUDE, {"tools": [ImageGeneration()]}, "not known to have ImageGeneration"),
         (CLAUDE, {"tools": [FileSearch(["vs_1"])]}, "not known to have FileSearch"),
+        (GEMINI, {"tools": [FileSearch(["vs_1"])]}, "cannot search those stores"),
+        ("openai:gpt-4.1", {"tools": [FileSearch(["fileSearchStores/a"])]}, "cannot search those stores"),
         ("ollama:test", {"tools": [WebSearch()]}, "not known to have WebSearch"),
         ("xai:grok-4", {"tools": [WebSearch()]}, "xai-responses:"),
         ("openai-chat:gpt-4.1", {"tools": [CodeExecution()]}, "'openai:' provider"),

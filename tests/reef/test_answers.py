@@ -1,9 +1,6 @@
 """A served agent's citations and media reach whoever asked."""
 
-import json
-
 import pytest
-from pydantic import BaseModel
 
 from praval import Agent, ContentPart, Reef
 from praval.errors import HandlerError, ReefError
@@ -42,23 +39,14 @@ async def test_ask_gives_all_of_an_answer(new_reef):  # noqa: F811
             await reef.ask("double", 2)
 
 
-async def test_request_lists_sources_and_refuses_to_drop_media(new_reef):  # noqa: F811
-    steps = [Reply(media=[IMAGE]), Reply("Here.", media=[IMAGE]), Reply(unknown_content=[UNKNOWN])]
+async def test_request_gives_the_text_and_never_an_empty_one_for_media(new_reef):  # noqa: F811
+    steps = [Reply(media=[IMAGE]), Reply(unknown_content=[UNKNOWN])]
     async with new_reef() as reef:
-        await reef.serve(expert(Reply("Lyon.", citations=CITATIONS), *steps))
-        assert await reef.request("expert", "Where?") == WITH_SOURCES
+        await reef.serve(expert(Reply("Lyon.", citations=CITATIONS, media=[IMAGE]), *steps))
+        assert await reef.request("expert", "Where?") == "Lyon."
         for _ in steps:
             with pytest.raises(HandlerError, match="Use `ask`"):
                 await reef.request("expert", "Draw it.")
-
-
-async def test_a_structured_answer_stays_json():
-    class City(BaseModel):
-        name: str
-
-    async with Reef() as reef:
-        await reef.serve(expert(Reply('{"name": "Lyon"}', citations=CITATIONS), response_schema=City))
-        assert json.loads(await reef.request("expert", "Where?")) == {"name": "Lyon"}
 
 
 async def test_the_askers_model_is_shown_them(new_reef):  # noqa: F811

@@ -98,7 +98,7 @@ def test_url_is_passed_on_and_never_downloaded(server, new_server, connect):
         ("anthropic:m", ContentPart.audio(b"RIFF1234WAVE"), "audio input"),
         ("anthropic:m", ContentPart.image(b"BM1234\0\0\0\0"), "image/bmp"),
         ("anthropic:m", ContentPart.image(PNG + bytes(26_000_000)), "at most"),
-        ("cohere:m", ContentPart.file(b"%PDF-1.7"), "file input"),
+        ("cohere:m", ContentPart.file(b"%PDF-1.7"), "application/pdf"),
         ("openai:gpt-6-sol", ContentPart.file(b"RIFF1234WAVE"), "audio input"),
         ("openai-chat:m", ContentPart.file("https://a.test/b.pdf"), "by URL"),
     ],

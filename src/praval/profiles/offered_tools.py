@@ -3,7 +3,7 @@
 import marshal
 from typing import NamedTuple
 
-from praval.models import HostedTool, ToolSpec
+from praval.models import FileSearch, HostedTool, ToolSpec
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.history import TOOL_NAME
 from praval.profiles.resolution import Explanation, Target
@@ -13,6 +13,7 @@ from praval.schemas.nodes import Unfit, has_type
 
 _UNUSABLE = (Unfit, TypeError, ValueError, AttributeError, LookupError, RecursionError)
 _MOST_OFFERS = 64
+_GOOGLES_STORES = "fileSearchStores/"
 _CAN_FORCE_A_HOSTED_CALL = ("responses", "messages", "adapter")
 
 
@@ -58,7 +59,21 @@ def _check_hosted(findings: Findings, hosted: list[HostedTool], function_names: 
         names.add(tool.name)
         if tool.name not in profile.capabilities.hosted_tools:
             findings.refuse(_lacking_hosted(profile, tool))
+        elif isinstance(tool, FileSearch):
+            _check_stores(findings, tool)
     findings.hosted_tools = hosted
+
+
+def _check_stores(findings: Findings, tool: FileSearch) -> None:
+    """A store is at one provider, so a fallback elsewhere is passed over, and is not told its id."""
+    target = findings.profile.target
+    wants_googles = target.endpoint == "generate_content"
+    are_fitting = [store.startswith(_GOOGLES_STORES) == wants_googles for store in tool.stores]
+    if target.endpoint != "adapter" and not all(are_fitting):
+        findings.refuse(
+            f"{target} cannot search those stores. Gemini's begin with {_GOOGLES_STORES!r}, and no other "
+            "provider's do; give FileSearch the ids of this provider's own."
+        )
 
 
 def _lacking_hosted(profile: Explanation, tool: HostedTool) -> str:

@@ -105,7 +105,7 @@ def in_words(
     message: ModelMessage, unseen: list[ContentPart], longest_result: int = MAX_RESULT_CHARACTERS
 ) -> str:
     """A turn's text between notes of all else in it. `unseen` is the media that will not be sent."""
-    paragraphs = [_note_of_call(call, longest_result) for call in message.hosted_calls]
+    paragraphs = [note_of_call(call, longest_result) for call in message.hosted_calls]
     paragraphs.append(message.text)
     for part in message.media:
         remark = ", which you cannot be shown" if part in unseen else ""
@@ -119,7 +119,7 @@ def list_of_sources(message: ModelMessage) -> str:
     return "\n".join(map(str, sources_of(message.citations)))
 
 
-def _note_of_call(call: HostedCall, longest_result: int) -> str:
+def note_of_call(call: HostedCall, longest_result: int = MAX_RESULT_CHARACTERS) -> str:
     note = f"The provider ran {call.name} with {_as_json(call.arguments, longest_result)}"
     if result := written_result(call, longest_result):
         return f"[{note}. {'Error' if call.is_error else 'Result'}: {result}]"

@@ -6,7 +6,7 @@ from typing import Any
 
 _NAMES_A_CREDENTIAL = re.compile(r"(?i)authorization|headers|[\w-]*(api[_-]?key|_token|secret|password)")
 _NAMES_AN_ADDRESS = ("server_url", "url")
-_MAY_HOLD_A_KEY = re.compile(r"[?@]|[^/]/[\w=%-]{20}")
+_MAY_HOLD_A_KEY = re.compile(r"[?@]|[^/]/[\w=%-]{16}")
 """A query, a login, or a long word in the path."""
 
 

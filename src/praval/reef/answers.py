@@ -37,15 +37,7 @@ def reply_for(response: ModelResponse) -> Answer:
         return {"value": response.content}
     whole = AgentAnswer(response.content, response.citations, response.media, response.unknown_content)
     written = write_payload(adapter_for(AgentAnswer).dump_python(whole, mode="json"))
-    return {"value": _with_sources(response), "whole": read_payload(written)}
-
-
-def _with_sources(response: ModelResponse) -> str:
-    # A list after a structured answer would make it invalid JSON.
-    if not response.citations or response.parsed is not None:
-        return response.content
-    listed = "".join(f"\n- {source}" for source in sources_of(response.citations))
-    return f"{response.content}\n\nSources:{listed}".lstrip("\n")
+    return {"value": response.content, "whole": read_payload(written)}
 
 
 def whole_of(reply: Answer, sender: str) -> AgentAnswer:
@@ -59,9 +51,9 @@ def whole_of(reply: Answer, sender: str) -> AgentAnswer:
 
 def value_of(reply: Answer, sender: str) -> object:
     """Raises where the bare text would hide what the answer is."""
-    if "whole" in reply and (reply["whole"]["media"] or not reply["value"]):
-        what = "media" if reply["whole"]["media"] else "content of an unknown kind"
-        raise HandlerError(f"{sender} answered with {what}, which `request` cannot give. Use `ask`.")
+    if "whole" in reply and not reply["value"].strip():
+        what = "media" if reply["whole"]["media"] else "content that is no text"
+        raise HandlerError(f"{sender} answered only with {what}, which `request` cannot give. Use `ask`.")
     return reply["value"]
 
 
@@ -69,9 +61,17 @@ def tool_result_of(reply: Answer, sender: str) -> object:
     """The asker's model is shown the text with its sources, and the media."""
     if "whole" not in reply:
         return reply["value"]
-    media = whole_of(reply, sender).media
-    if reply["value"]:
-        return [ContentPart.from_text(reply["value"]), *media] if media else reply["value"]
-    if not media:
+    answer = whole_of(reply, sender)
+    text = _with_sources(answer)
+    if text:
+        return [ContentPart.from_text(text), *answer.media] if answer.media else text
+    if not answer.media:
         raise HandlerError(f"{sender} answered only with content of an unknown kind.")
-    return media
+    return answer.media
+
+
+def _with_sources(answer: AgentAnswer) -> str:
+    if not answer.citations:
+        return answer.content
+    listed = "".join(f"\n- {source}" for source in sources_of(answer.citations))
+    return f"{answer.content}\n\nSources:{listed}".lstrip("\n")

@@ -210,10 +210,10 @@ class Reef:
         """Send a message and wait up to `timeout` for its reply. The other arguments are those of `send`.
 
         Returns:
-            What the handler returned, as a JSON value. A served agent gives its text, with any sources.
+            What the handler returned, as a JSON value. A served agent gives its text alone.
 
         Raises:
-            HandlerError: The handler raised, or a served agent answered with media, which only `ask` gives.
+            HandlerError: The handler raised, or a served agent answered with media alone, which `ask` gives.
             InterventionRequired: Only inside a tool: an agent that is served in this process has paused.
             ReefTimeoutError: No reply came in time. The handler may still run.
         """

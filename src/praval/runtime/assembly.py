@@ -13,7 +13,7 @@ from praval.profiles.capabilities import Task
 from praval.providers.access import Access, AccessOptions
 from praval.providers.adapter import AdapterSettings
 from praval.providers.connecting import override_from, require_type
-from praval.providers.registry import require_provider
+from praval.providers.registry import require_provider, split_name
 from praval.runtime.family import Binding, Family
 from praval.runtime.jobs import Jobs, Options
 from praval.runtime.options import ModelOptions
@@ -82,7 +82,7 @@ class Assembly:
         _require_types(options)
         binding = family.bind(model, Access(**_access_in(options)))
         budgets = _budgets_after(options, ())
-        return cls(family, binding, _bound(family, fallbacks, budgets), store, options, budgets)
+        return cls(family, binding, _bound(family, fallbacks, budgets, binding), store, options, budgets)
 
     def derived(
         self, model: str | Adapter, fallbacks: Fallbacks | None, store: StoreLocation, changes: ModelOptions
@@ -95,7 +95,7 @@ class Assembly:
         options.update(changes)
         binding = self.family.rebind(self._binding, model, _access_in(changes))
         budgets = _budgets_after(changes, self.setup.budgets)
-        bound = self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, budgets)
+        bound = self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, budgets, binding)
         keeps_spares = fallbacks is None and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
         spares = self.setup.routes[1:] if keeps_spares else None
         return Assembly(self.family, binding, bound, store, options, budgets, self.setup, spares)
@@ -168,12 +168,14 @@ def _budgets_after(changes: ModelOptions, budgets: tuple[Budget, ...]) -> tuple[
     return tuple(by_scope[scope] for scope in _WIDEST_FIRST if scope in by_scope)
 
 
-def _bound(family: Family, fallbacks: Fallbacks, budgets: Sequence[Budget]) -> list[Binding | Route]:
-    """A fallback inherits how to behave, and nothing about where to go or whom to be."""
+def _bound(
+    family: Family, fallbacks: Fallbacks, budgets: Sequence[Budget], first: Binding
+) -> list[Binding | Route]:
+    """A fallback inherits how to behave, and no address or key."""
     bound: list[Binding | Route] = []
     for fallback in fallbacks:
         if not isinstance(fallback, Assembly):
-            bound.append(family.bind_another(fallback, Access(), is_fallback=True))
+            bound.append(family.bind_another(fallback, _access_beside(first, fallback), is_fallback=True))
             continue
         # One that is derived from the same runtime may have inherited the very budgets that hold here.
         ours = budgets if fallback.family is family else ()
@@ -181,6 +183,12 @@ def _bound(family: Family, fallbacks: Fallbacks, budgets: Sequence[Budget]) -> l
             raise ConfigurationError("A fallback's own budget would not hold. Set it on the first runtime.")
         bound += fallback.setup.routes
     return bound
+
+
+def _access_beside(first: Binding, fallback: str | Adapter) -> Access:
+    """Another model of the same cloud stays in its account and region, where the data may have to stay."""
+    is_same_provider = isinstance(fallback, str) and split_name(fallback)[0] == first.adapter.name
+    return Access(cloud=first.access.cloud) if is_same_provider else Access()
 
 
 def _require_types(options: ModelOptions) -> None:

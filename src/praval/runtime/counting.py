@@ -26,7 +26,7 @@ async def count_tokens(setup: Setup, request: ModelRequest) -> TokenCount:
         while isinstance(result, Job):
             result = await errands.run(result)
     except ProviderError as error:
-        if not cannot_count(error):
+        if not cannot_count(error, prepared.target):
             raise
         return TokenCount(size_of(prepared), False, str(error))
 

@@ -28,6 +28,8 @@ _VERTEX_FIELDS = ("contents", "systemInstruction", "tools", "generationConfig")
 _CONVERSE_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 _CANNOT_COUNT = r"support counting tokens|not supported (in|on) the (count_tokens|token counting) endpoint"
+_COUNTED_ON_BEDROCK = r"anthropic\.claude-(3-[57]-[a-z]+|[a-z]+-4)-\d{8}"
+"""AWS lists these as models that it counts for, so a refusal is a fault for the caller to see."""
 _NO_SUCH_ROUTE = (404, 405, 501)
 _NO_SUCH_THING = r"\b(model|file)s?[ :/_]"
 
@@ -67,8 +69,10 @@ def counting_for(chat: Outgoing, target: Target, *, has_media: bool) -> Counting
     return None
 
 
-def cannot_count(error: ProviderError) -> bool:
+def cannot_count(error: ProviderError, target: Target) -> bool:
     """Whether the server has only refused to count this, and has found nothing wrong with it."""
+    if target.endpoint == "converse" and re.search(_COUNTED_ON_BEDROCK, target.model):
+        return False
     said = str(error).partition(" answered HTTP ")[2].lower()  # The URL before it may have any word.
     if error.status in _NO_SUCH_ROUTE:
         # Many gateways serve a vendor's chat and nothing else.

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from praval._json import Json, dumps
+from praval._json import Json
 from praval.models import ModelMessage
+from praval.profiles.shown_outputs import note_of_call
 from praval.wire.anthropic.blocks import (
     CALLS,
     CONTAINER,
@@ -216,8 +217,7 @@ def _as_text(result: Json, own: list[Json]) -> Json:
     """The model is still shown what it learned."""
     calls = [block for block in own if block.get("type") in CALLS and block["id"] == result["tool_use_id"]]
     call = hosted_call(calls[0] if calls else None, result)
-    text = f"[{call.name} with {dumps(call.arguments).decode()} gave {dumps(call.result).decode()}]"
-    return {"type": "text", "text": text}
+    return {"type": "text", "text": note_of_call(call)}
 
 
 def _without(table: Json, name: str) -> Json:
