@@ -58,6 +58,12 @@ parts = st.one_of(
     st.binary(max_size=8).map(lambda tail: ContentPart.image(PNG + tail)),
     st.just(ContentPart.file("https://example.com/a.pdf", filename="a.pdf")),
 )
+citations = st.builds(
+    models.Citation, url=st.none() | texts, quote=texts, start=st.none() | st.integers(0, 9)
+)
+hosted_calls = st.builds(models.HostedCall, id=texts, name=texts, arguments=objects, result=values)
+unknowns = st.builds(models.UnknownContent, kind=texts, data=values)
+logprobs = st.builds(models.Logprob, texts, st.floats(max_value=0), st.none() | st.binary().map(tuple))
 contents = texts | st.lists(parts, max_size=2)
 usages = st.builds(Usage, input_tokens=st.integers(0, 10**6), complete=st.booleans())
 states = st.builds(ProviderState, provider=texts, items=st.lists(objects, max_size=2))
@@ -104,6 +110,9 @@ responses = st.builds(
     ModelResponse,
     content=texts,
     parsed=values,
+    citations=st.lists(citations, max_size=1),
+    hosted_calls=st.lists(hosted_calls, max_size=1),
+    logprobs=st.lists(logprobs, max_size=1),
     usage=usages,
     messages=st.lists(messages, max_size=2),
     downgrades=st.lists(st.builds(Downgrade, setting=texts, action=actions, reason=texts), max_size=1),
@@ -117,6 +126,10 @@ FIELDS = {
     models.ToolCallEvent: (calls,),
     models.ToolResultEvent: (calls, contents, st.booleans()),
     models.ApprovalRequiredEvent: (texts, st.lists(interventions, max_size=2)),
+    models.CitationEvent: (citations,),
+    models.MediaEvent: (parts,),
+    models.HostedCallEvent: (hosted_calls,),
+    models.UnknownContentEvent: (unknowns,),
     models.PartialEvent: (values,),
     models.UsageEvent: (usages, texts, texts),
     models.RetryEvent: (st.just("hedge"), st.integers(1, 9), st.floats(min_value=0), texts, texts, texts),

@@ -228,7 +228,7 @@ def test_every_built_in_row_is_a_valid_profile_with_a_source():
     from praval.profiles.resolution import built_in_rows
 
     tables = [path.stem for path in (Path(praval.__file__).parent / "profiles" / "data").glob("*.toml")]
-    assert len(tables) == 6
+    assert len(tables) == 9
     assert all(Profile(**row).source != "code" for table in tables for row in built_in_rows(table))
 
 

@@ -37,6 +37,7 @@ class AWS:
 
     @property
     def names_credentials(self) -> bool:
+        """Whether it says whose credentials to use, so that those of this machine are not looked for."""
         return self.profile is not None or self.session is not None
 
 
@@ -65,6 +66,7 @@ class GoogleCloud:
 
     @property
     def names_credentials(self) -> bool:
+        """Whether it says whose credentials to use, so that those of this machine are not looked for."""
         return self.credentials is not None
 
 
@@ -92,6 +94,7 @@ class Entra:
 
     @property
     def names_credentials(self) -> bool:
+        """Whether it says whose credentials to use, so that those of this machine are not looked for."""
         return self.credential is not None
 
 

@@ -139,8 +139,8 @@ class ChatDecoder(Decoder):
 
     def count_usage(self) -> None:
         # OpenAI's search models charge for each search, and neither the usage nor the price list has that.
-        is_a_search_model = "-search-" in self.turn.model
-        hosted_tool = "web_search" if is_a_search_model else self._hosted_tool
+        has_searched = (self.started or self._usage) and "-search-" in self.turn.model
+        hosted_tool = "web_search" if has_searched else self._hosted_tool
         bill = chat_bill(self._usage, self._service_tier, hosted_tool)
         if self._pieces_at_early_usage is not None:
             bill = replace(bill, stated=None)  # The cost that was stated is for a part of the answer.
