@@ -10,7 +10,8 @@ import sys
 from collections import defaultdict
 
 from praval import Agent, WebSearch, tool
-from praval.models import Citation, ModelResponse
+from praval.errors import PravalError
+from praval.models import Citation, ModelMessage, ModelResponse
 
 QUESTIONS = ["Which is the longest railway tunnel, and how long is it?", "Is a longer one being built?"]
 INSTRUCTIONS = "Search the web before you answer, and be brief. Keep each key fact with keep_note."
@@ -31,13 +32,13 @@ def number_of(citation: Citation) -> int:
     return source_numbers.setdefault(source, len(source_numbers) + 1)
 
 
-def with_marks(response: ModelResponse) -> str:
-    """The answer, with the numbers of its sources after each passage that cites them."""
+def with_marks(turn: ModelMessage) -> str:
+    """Its text, with the numbers of its sources after each passage that cites them."""
     numbers_at = defaultdict(set)
-    for citation in response.citations:
+    for citation in turn.citations:
         if citation.end is not None:  # Some providers do not say which passage it is.
             numbers_at[citation.end].add(number_of(citation))
-    text = response.content
+    text = turn.text
     for end in sorted(numbers_at, reverse=True):  # From the back, so that the other offsets still hold.
         marks = "".join(f"[{number}]" for number in sorted(numbers_at[end]))
         text = text[:end] + marks + text[end:]
@@ -52,7 +53,9 @@ def show(text: str) -> None:
 def report(response: ModelResponse) -> None:
     for call in response.hosted_calls:
         show(f"({call.name}: {call.arguments})")
-    show(with_marks(response))
+    for message in response.messages:  # The model may answer before it keeps a note, or after.
+        if message.role == "assistant" and message.text:
+            show(with_marks(message))
     if response.finish_reason != "stop":
         show(f"This is not a whole answer: it ended with {response.finish_reason}.")
     sources = {number_of(citation): citation for citation in response.citations}
@@ -74,4 +77,7 @@ def main() -> None:
         print("The price is unknown." if cost is None else f"Cost, with the searches: ${cost:.4f}")
 
 
-main()
+try:
+    main()
+except PravalError as error:
+    sys.exit(str(error))

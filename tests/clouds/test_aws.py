@@ -203,7 +203,8 @@ def test_what_is_missing_is_named(server, make, setenv):
     assert runtime.invoke("Hi").content == "Fine." and len(server.requests) == 1
 
 
-def test_a_fallback_in_the_same_cloud_keeps_the_account_and_the_region(make, setenv):
+@pytest.mark.parametrize("later", [(), ("cloud",), ("fallbacks",), ("cloud", "fallbacks")])
+def test_a_fallback_in_the_same_cloud_keeps_the_account_and_the_region(make, setenv, later):
     setenv(**IN_ENVIRONMENT, AWS_REGION="us-east-1")
     requests = []
 
@@ -212,7 +213,8 @@ def test_a_fallback_in_the_same_cloud_keeps_the_account_and_the_region(make, set
         return CONVERSED if "nova-lite" in request.path else as_json({"message": "Busy"}, 503)
 
     cloud = AWS(region="eu-west-1", session=aws_session("ASIA2", *KEYS["ASIA2"]))
-    fallbacks = ["bedrock:amazon.nova-lite-v1:0"]
-    make(NOVA, cloud=cloud, fallbacks=fallbacks, http_client=client_for(fail_once)).invoke("Hi")
+    options = {"cloud": cloud, "fallbacks": ["bedrock:amazon.nova-lite-v1:0"]}
+    changes = {name: options.pop(name) for name in later}
+    make(NOVA, http_client=client_for(fail_once), **options).with_options(**changes).invoke("Hi")
     assert requests[-1].headers["host"] == "bedrock-runtime.eu-west-1.amazonaws.com"
     assert "Credential=ASIA2/" in requests[-1].headers["authorization"]

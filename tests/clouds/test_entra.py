@@ -109,3 +109,12 @@ def test_a_gateway_that_needs_no_key_is_still_sent_none(server, make, setenv):
     setenv(AZURE_OPENAI_ENDPOINT=server.queue(say("Fine.")).url)
     make("azure:m").invoke("Hi")
     assert "authorization" not in server.requests[0].headers
+
+
+@pytest.mark.parametrize(
+    ("key", "header"), [("eyJhbGc.eyJzdWI.c2ln", "authorization"), ("0a1b2c", "api-key")]
+)
+def test_a_token_that_is_given_as_a_key_goes_as_a_bearer(server, connect, key, header):
+    server.default = say("Fine.")
+    connect("azure:any", api_key=lambda: key).invoke("Hi")
+    assert [name for name, value in server.requests[0].headers.items() if key in value] == [header]

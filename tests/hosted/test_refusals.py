@@ -13,11 +13,14 @@ GEMINI = "gemini:gemini-3.5-flash"
 @pytest.mark.parametrize(
     ("model", "fields", "words"),
     [
-        (CLAUDE, {"tools": [ImageGeneration()]}, "not known to have ImageGeneration"),
-        (CLAUDE, {"tools": [FileSearch(["vs_1"])]}, "not known to have FileSearch"),
+        (CLAUDE, {"tools": [ImageGeneration()]}, "has no ImageGeneration"),
+        (CLAUDE, {"tools": [FileSearch(["vs_1"])]}, "has no FileSearch"),
         (GEMINI, {"tools": [FileSearch(["vs_1"])]}, "cannot search those stores"),
         ("openai:gpt-4.1", {"tools": [FileSearch(["fileSearchStores/a"])]}, "cannot search those stores"),
-        ("ollama:test", {"tools": [WebSearch()]}, "not known to have WebSearch"),
+        ("ollama:test", {"tools": [WebSearch()]}, "has no WebSearch"),
+        ("deepseek:any", {"tools": [WebSearch()]}, "opt in"),
+        ("openai:gpt-4.1", {"tools": [WebFetch()]}, "use WebSearch"),
+        ("azure:any", {"tools": [WebSearch()]}, "azure-responses:"),
         ("xai:grok-4", {"tools": [WebSearch()]}, "xai-responses:"),
         ("openai-chat:gpt-4.1", {"tools": [CodeExecution()]}, "'openai:' provider"),
         (GEMINI, {"tools": [WebFetch(max_uses=1)]}, "does not take `max_uses` on WebFetch"),
@@ -37,6 +40,9 @@ def test_no_downgrade_leaves_out_what_was_asked_for(server, connect, model, fiel
     ("fields", "words"),
     [
         ({"tools": [WebSearch]}, "with the brackets"),
+        ({"tools": WebSearch()}, "give a list"),
+        ({"tools": [{"type": "web_search"}]}, "such as WebSearch"),
+        ({"logprobs": 5}, "top_logprobs"),
         ({"tools": [WebSearch(), WebSearch()]}, "Two tools are named 'web_search'"),
         ({"tools": [WebSearch(), ToolSpec("web_search")]}, "Two tools are named 'web_search'"),
         ({"tools": [WebSearch()], "tool_choice": "web_search"}, "offer it alone"),
@@ -55,6 +61,7 @@ def test_a_mistake_is_named(connect, fields, words):
         (lambda: WebFetch(blocked_domains=["https://a.example"]), "not the URL"),
         (lambda: WebSearch(max_uses=0), "above 0"),
         (lambda: WebSearch(location="Brno"), "a dict of texts"),
+        (lambda: WebSearch(location={"country": "Wales"}), "two letters"),
         (lambda: FileSearch([]), "needs the id of a store"),
         (lambda: ImageGeneration(aspect_ratio="wide"), "such as '3:2'"),
         (lambda: ImageGeneration(format="bmp"), "png, jpeg, webp"),
@@ -63,6 +70,26 @@ def test_a_mistake_is_named(connect, fields, words):
 def test_a_wrong_option_is_named(make, words):
     with pytest.raises(errors.InvalidRequestError, match=words):
         make()
+
+
+@pytest.mark.parametrize(
+    ("model", "fields"),
+    [
+        ("ollama:test", {"tools": [WebSearch()]}),
+        ("cohere:test", {"tools": [WebSearch()]}),
+        ("bedrock:us.anthropic.claude-sonnet-4-6", {"tools": [WebSearch()]}),
+        ("bedrock:us.amazon.nova-pro-v1:0", {"logprobs": True}),
+        (CLAUDE, {"logprobs": True}),
+        (GEMINI, {"cite_documents": True}),
+        ("openai:test", {"cite_documents": True}),
+        ("openai-chat:test", {"cite_documents": True}),
+    ],
+)
+def test_no_profile_opts_in_to_what_the_protocol_cannot_ask_for(server, connect, model, fields):
+    everything = {"hosted_tools": ["web_search"], "logprobs": True, "document_citations": True}
+    with pytest.raises(errors.CapabilityError, match="remove it"):
+        connect(model, capabilities=everything).invoke("Hi", **fields)
+    assert server.requests == []
 
 
 def test_a_users_message_has_no_citations(connect):

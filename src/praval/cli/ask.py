@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ async def _answer(
                 if as_json:
                     write("".join(map(json_line, events)))
                 else:
-                    answer.write("".join(event.delta for event in events if event.type == "delta"))
+                    _write_text_of(events, answer)
                 # JSON has all of it already, so there files are made only on request.
                 if media_dir or not as_json:
                     _take_note_of(events, footnotes)
@@ -108,6 +109,15 @@ async def _answer(
     finally:
         answer.end_line()
         footnotes.tell()
+
+
+def _write_text_of(events: list[ModelEvent], answer: AnswerWriter) -> None:
+    """Models put no space between what they say before a search and after it."""
+    for are_calls, group in groupby(events, key=lambda event: event.type == "hosted_call"):
+        if are_calls:
+            answer.end_line()
+        else:
+            answer.write("".join(event.delta for event in group if event.type == "delta"))
 
 
 def _require_whole_answer(stream: EventStream, as_json: bool) -> None:

@@ -14,7 +14,7 @@ from praval.cli.terminal import json_line, write
 def command(model: str, base_url: str | None, config: str | None, as_json: bool) -> None:
     """Show each capability of MODEL and the layer that set it. Nothing is sent."""
     # Capabilities do not depend on the address, so a provider that has no default gets a stand-in.
-    if not base_url and model.lower().startswith(("openai-compatible:", "azure")):
+    if not base_url and model.lower().startswith(("openai-compatible:", "azure", "bedrock")):
         base_url = "http://localhost"
     explanation = runtime_from(model, base_url or None, config).explain()
     if as_json:

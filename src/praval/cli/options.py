@@ -79,7 +79,7 @@ def web_search_on(runtime: ModelRuntime) -> WebSearch:
 
 def attachment(source: str) -> ContentPart:
     """A file named on the command line. A text file becomes text, which every model takes."""
-    if source.startswith(("http://", "https://")):
+    if source.startswith(("http://", "https://", "gs://", "s3://")):
         return ContentPart.file(source)
     path = Path(os.path.expanduser(source))
     data = read_file(path)

@@ -141,6 +141,6 @@ def _require_empty(rest: Mapping[Any, Any]) -> None:
 
 def _providers_own(what: str) -> ValueError:
     return ValueError(
-        f"{what} is a provider's own, and not a function. Pass it under that provider's name in "
-        "provider_options, as in provider_options={'anthropic': {'tools': [{...}]}}"
+        f"{what} is a provider's own, and not a function. Use a hosted tool such as WebSearch(), or "
+        "pass it under its provider's name, as in provider_options={'anthropic': {'tools': [{...}]}}"
     )

@@ -61,6 +61,8 @@ class WebSearch(HostedTool):
             raise InvalidRequestError(
                 f"WebSearch takes as its location a dict of texts, under {', '.join(_PARTS_OF_A_LOCATION)}."
             )
+        if len(location.get("country", "--")) != 2:
+            raise InvalidRequestError("WebSearch takes as its country a code of two letters, such as 'GB'.")
         object.__setattr__(self, "location", location)
 
 

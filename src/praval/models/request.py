@@ -185,6 +185,8 @@ class ModelRequest(BaseModel):
     @field_validator("tools", mode="before")
     @classmethod
     def _specs_from_dicts(cls, tools: Any) -> Any:
+        if isinstance(tools, HostedTool):
+            raise ValueError(f"give a list, as in [{type(tools).__name__}()]")
         if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             return tools or []
         return [tool for given in tools for tool in _as_tools(given)]
@@ -220,6 +222,13 @@ class ModelRequest(BaseModel):
     @classmethod
     def _off_is_unset(cls, switch: Any) -> Any:
         return None if switch is False else switch
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _no_count(cls, logprobs: Any) -> Any:
+        if type(logprobs) is int:
+            raise ValueError("give True, or the number of alternatives as top_logprobs")
+        return logprobs
 
     @field_validator("prompt_cache", mode="before")
     @classmethod

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from praval.models import FileSearch, HostedTool, ToolSpec
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.history import TOOL_NAME
+from praval.profiles.protocol_limits import cannot_ask
 from praval.profiles.resolution import Explanation, Target
 from praval.profiles.sections import Section
 from praval.schemas.dialects import ToolDialect, for_tool, tool_dialect_of
@@ -13,6 +14,7 @@ from praval.schemas.nodes import Unfit, has_type
 
 _UNUSABLE = (Unfit, TypeError, ValueError, AttributeError, LookupError, RecursionError)
 _MOST_OFFERS = 64
+_SIBLING_WITH_HOSTED_TOOLS = {"xai": "xai-responses", "openai-chat": "openai", "azure": "azure-responses"}
 _GOOGLES_STORES = "fileSearchStores/"
 _CAN_FORCE_A_HOSTED_CALL = ("responses", "messages", "adapter")
 
@@ -57,7 +59,7 @@ def _check_hosted(findings: Findings, hosted: list[HostedTool], function_names: 
                 "rename or remove the other."
             )
         names.add(tool.name)
-        if tool.name not in profile.capabilities.hosted_tools:
+        if tool.name not in profile.capabilities.hosted_tools or cannot_ask(profile.target, tool.name):
             findings.refuse(_lacking_hosted(profile, tool))
         elif isinstance(tool, FileSearch):
             _check_stores(findings, tool)
@@ -78,15 +80,17 @@ def _check_stores(findings: Findings, tool: FileSearch) -> None:
 
 def _lacking_hosted(profile: Explanation, tool: HostedTool) -> str:
     target = profile.target
-    problem = f"{target} is not known to have {type(tool).__name__}"
-    if target.provider == "xai":
-        return f"{problem}; use the 'xai-responses:' provider for xAI's hosted tools."
-    if target.provider == "openai-chat":
-        return f"{problem}; use the 'openai:' provider for OpenAI's hosted tools."
+    kind = type(tool).__name__
+    if sibling := _SIBLING_WITH_HOSTED_TOOLS.get(target.provider):
+        return f"{target} is not known to have {kind}; use the '{sibling}:' provider for hosted tools."
+    if tool.name == "web_fetch" and target.endpoint == "responses":
+        return f"{target} has no {kind}; use WebSearch, which also opens pages there."
+    if cannot_ask(target, tool.name):
+        return f"{target} has no {kind}; remove it, or choose another provider."
     opted_in = [*profile.capabilities.hosted_tools, tool.name]
     return (
-        f"{problem} (set by the {profile['hosted_tools'].layer}); choose another model or, if it has, "
-        f"opt in with a profile or capabilities={{'hosted_tools': {opted_in}}}."
+        f"{target} is not known to have {kind} (set by the {profile['hosted_tools'].layer}); choose another "
+        f"model or, if it has, opt in with a profile or capabilities={{'hosted_tools': {opted_in}}}."
     )
 
 

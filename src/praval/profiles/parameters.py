@@ -3,6 +3,7 @@
 import math
 
 from praval.profiles.findings import Findings, lacking
+from praval.profiles.protocol_limits import cannot_ask
 
 _LEVEL_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
 """The tokens that stand for each reasoning level, on a model that takes only budgets."""
@@ -30,13 +31,20 @@ def check_parameters(findings: Findings) -> None:
 
 
 def _check_outputs(findings: Findings) -> None:
-    profile = findings.profile
     if findings.request.top_logprobs is not None:
         findings.change(logprobs=True)
-    if findings.request.logprobs and not profile.capabilities.logprobs:
-        findings.refuse(f"{lacking(profile, 'logprobs', 'logprobs')}.")
-    if findings.request.cite_documents and not profile.capabilities.document_citations:
-        findings.refuse(f"{lacking(profile, 'document_citations', 'cite_documents')}.")
+    if findings.request.logprobs:
+        _require(findings, "logprobs", "logprobs")
+    if findings.request.cite_documents:
+        _require(findings, "cite_documents", "document_citations")
+
+
+def _require(findings: Findings, setting: str, capability: str) -> None:
+    profile = findings.profile
+    if cannot_ask(profile.target, setting):
+        findings.refuse(f"{profile.target} has no `{setting}`; remove it, or choose another provider.")
+    elif not getattr(profile.capabilities, capability):
+        findings.refuse(f"{lacking(profile, capability, setting)}.")
 
 
 def _check_absent(findings: Findings, names: tuple[str, ...], verb: str) -> None:

@@ -212,6 +212,7 @@ class Review(Findings):
         reason = f"{self.profile.target} does not take `{feature}`"
         if causes:
             reason += " together with " + " and ".join(f"`{cause}`" for cause in causes)
+            reason = reason.replace("`hosted_tools`", "a hosted tool")
         if "reasoning" in causes and self.request.reasoning is None:
             can_stop = "off" in self.profile.capabilities.reasoning_levels
             reason += " (on by default; reasoning='off' stops it)" if can_stop else " (always on)"

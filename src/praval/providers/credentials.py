@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Coroutine, Hashable, Mapping
 from functools import cached_property
 from typing import Protocol
@@ -15,6 +16,8 @@ from praval.transport.exchange import HttpRequest, SecretHeaders
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
+_ENTRAS_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
+"""It is a JWT, as no key of Azure's is."""
 _HEADERS_THAT_NAME_NOBODY = {"user-agent", "accept-encoding"}
 _HEADERS_OF_THE_BODY = ("content-type", "content-length")
 
@@ -54,6 +57,7 @@ class StaticCredentials:
             self._headers.update(_headers_in_the_environment(service))
         if key:
             is_token = api_key is None and _variable_with_a_key(service) == service.token_env
+            is_token = is_token or (service.is_azure and _ENTRAS_TOKEN.fullmatch(key) is not None)
             header = "authorization" if is_token else service.key_header
             self._headers[header] = f"Bearer {key}" if header == "authorization" else key
         login = base64.b64encode(address.login.encode()).decode()

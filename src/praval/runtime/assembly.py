@@ -95,8 +95,12 @@ class Assembly:
         options.update(changes)
         binding = self.family.rebind(self._binding, model, _access_in(changes))
         budgets = _budgets_after(changes, self.setup.budgets)
-        bound = self._fallbacks if fallbacks is None else _bound(self.family, fallbacks, budgets, binding)
-        keeps_spares = fallbacks is None and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
+        bound = self._fallbacks
+        if fallbacks is not None:
+            bound = _bound(self.family, fallbacks, budgets, binding)
+        elif "cloud" in changes:
+            bound = [_moved_with(binding, fallback, self.family) for fallback in bound]
+        keeps_spares = bound is self._fallbacks and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
         spares = self.setup.routes[1:] if keeps_spares else None
         return Assembly(self.family, binding, bound, store, options, budgets, self.setup, spares)
 
@@ -187,8 +191,21 @@ def _bound(
 
 def _access_beside(first: Binding, fallback: str | Adapter) -> Access:
     """Another model of the same cloud stays in its account and region, where the data may have to stay."""
-    is_same_provider = isinstance(fallback, str) and split_name(fallback)[0] == first.adapter.name
-    return Access(cloud=first.access.cloud) if is_same_provider else Access()
+    endpoint = first.adapter.info.endpoint
+    if endpoint is None or not _is_beside(first, fallback):
+        return Access()
+    return Access(cloud=endpoint.access.cloud)
+
+
+def _is_beside(first: Binding, fallback: str | Adapter) -> bool:
+    return isinstance(fallback, str) and split_name(fallback)[0] == first.adapter.name
+
+
+def _moved_with(first: Binding, fallback: Binding | Route, family: Family) -> Binding | Route:
+    """The fallback, once `first` has been given another `cloud`."""
+    if isinstance(fallback, Binding) and _is_beside(first, fallback.model):
+        return family.bind(fallback.model, _access_beside(first, fallback.model), is_fallback=True)
+    return fallback
 
 
 def _require_types(options: ModelOptions) -> None:

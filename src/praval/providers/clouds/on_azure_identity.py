@@ -29,7 +29,7 @@ class EntraSource:
         self._credential = self._cloud.credential  # The next call sees what the user has mended by then.
         cure = (
             "Run `az login`, check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or pass "
-            "cloud=Entra(credential). To use a key instead, set AZURE_OPENAI_API_KEY or pass api_key=."
+            "cloud=Entra(credential). To use a key instead, remove any cloud= and set AZURE_OPENAI_API_KEY."
         )
         return sign_in_failure("azure-identity", error, _may_pass, cure)
 

@@ -9,6 +9,8 @@ from praval.providers.clouds.options import AWS, Cloud, Entra, GoogleCloud
 from praval.providers.clouds.place import Place
 from praval.providers.services import AZURES_HOSTS, Service
 
+_PROVIDER_IN = {AWS: "bedrock", GoogleCloud: "vertex", Entra: "azure"}
+
 
 def place_of(name: str, service: Service, cloud: object, url: SplitResult | None) -> Place | None:
     """`None` for a provider whose address does not depend on a cloud's options."""
@@ -38,5 +40,7 @@ def _require_fitting(name: str, service: Service, cloud: object, url: SplitResul
                 "anthropic'."
             )
         return
-    cure = f"Pass {service.cloud.__name__}(...)." if service.cloud else "Remove it."
+    cure = f"Remove it, or use the provider {_PROVIDER_IN[type(cloud)]}."
+    if service.cloud:
+        cure = f"Pass {service.cloud.__name__}(...)."
     raise ConfigurationError(f"cloud={type(cloud).__name__}(...) cannot apply to {name}. {cure}")

@@ -3,7 +3,6 @@
 import re
 
 from praval._json import Json
-from praval.errors import CapabilityError
 from praval.models import HostedTool, WebSearch
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Recipient
@@ -19,9 +18,7 @@ _RUNS_IN_A_CONTAINER = re.compile(r"code_execution_|web_(search|fetch)_(?!2025)"
 def hosted_tool(tool: HostedTool, recipient: Recipient, *, cites: bool) -> Json:
     require_options(tool, (*_WEB_OPTIONS, "location"), recipient)
     is_current = recipient.provider != "vertex" and _FROM_CLAUDE_4_6.search(recipient.model)
-    version = (_CURRENT_VERSIONS if is_current else _FIRST_VERSIONS).get(tool.name)
-    if version is None:
-        raise CapabilityError(f"Claude has no {type(tool).__name__} tool; leave it out.")
+    version = (_CURRENT_VERSIONS if is_current else _FIRST_VERSIONS)[tool.name]
     written: Json = {"type": f"{tool.name}_{version}", "name": tool.name}
     written |= {name: value for name, value in tool.options.items() if name in _WEB_OPTIONS}
     if is_current and tool.name != "code_execution":

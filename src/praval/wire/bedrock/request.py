@@ -114,8 +114,8 @@ def _mark_for_the_cache(content: list[Json], cache_point: Json, family: ModelFam
 
 def _system_tools(checked: CheckedRequest, recipient: Recipient) -> tuple[str, ...]:
     for tool in checked.hosted_tools:
-        if tool.name not in SYSTEM_TOOLS:
-            raise CapabilityError(f"Bedrock has no hosted {tool.name}; remove it, or use another provider.")
+        if aws_name(recipient.model).maker not in ("amazon", ""):
+            raise CapabilityError(f"On Bedrock only Nova has {type(tool).__name__}; remove it, or use Nova.")
         require_options(tool, (), recipient)
     return tuple(SYSTEM_TOOLS[tool.name] for tool in checked.hosted_tools)
 

@@ -61,12 +61,9 @@ def _hosted_tool(tool: HostedTool, recipient: Recipient) -> Json:
             return {"type": "code_interpreter", "container": {"type": "auto"}}
         case FileSearch():
             return _given(type="file_search", vector_store_ids=tool.stores, max_num_results=tool.max_results)
-        case ImageGeneration():
-            size = tool.aspect_ratio and _size_for(tool.aspect_ratio)
-            return _given(type="image_generation", size=size, quality=tool.quality, output_format=tool.format)
-    raise CapabilityError(
-        f"{recipient.provider} has no {type(tool).__name__} tool. Use WebSearch, which also opens pages."
-    )
+    assert isinstance(tool, ImageGeneration)  # Validation has refused WebFetch.
+    size = tool.aspect_ratio and _size_for(tool.aspect_ratio)
+    return _given(type="image_generation", size=size, quality=tool.quality, output_format=tool.format)
 
 
 def _search(tool: WebSearch, recipient: Recipient) -> Json:
