@@ -14,6 +14,7 @@ _OPENING = r"""(?ix)
     (?=[\r\n{\["\d-]|(?:true|false|null)\b)"""
 # A string is passed over whole, since it may hold a fence. It ends with its line at the latest.
 _REST_OF_BLOCK = r'(?P<body>(?:[^"`~]++|"(?:[^"\\\n]++|\\.)*+"?|(?!```|~~~)[`~])*+)[`~]*+'
+_MOST_FALSE_STARTS = 100
 
 
 class _Piece(NamedTuple):
@@ -48,6 +49,27 @@ def json_in(answer: str) -> str:
     if len(found) > 1:
         raise ValueError(f"It has {len(found)} pieces of JSON that differ, and must have one.")
     return next(iter(found.values()), answer)
+
+
+def closing_json(answer: str) -> str:
+    """The JSON object that an answer ends with, or else the whole answer."""
+    answer = answer.rstrip()
+    decoder = json.JSONDecoder()
+    start = answer.find("{")
+    for _ in range(_MOST_FALSE_STARTS):
+        if start < 0:
+            break
+        try:
+            end = decoder.raw_decode(answer, start)[1]
+        except json.JSONDecodeError as error:
+            end = max(error.pos, start + 1)  # So a broken object's members are never taken for the answer.
+        except RecursionError:
+            break
+        else:
+            if end == len(answer):
+                return answer[start:]
+        start = answer.find("{", end)
+    return answer
 
 
 def json_so_far(answer: str) -> str:

@@ -152,8 +152,8 @@ def test_what_is_unknown_is_kept(server, once):
 
 def test_an_answer_of_unknown_content_alone_is_no_empty_answer(server, once):
     server.queue(as_json(whole({"hologram": {}})))
-    with pytest.raises(errors.InvalidResponseError) as raised:
-        SYNC.invoke(once())
+    with pytest.raises(errors.IncompleteAnswerError) as raised:
+        once().generate_text("Hi")
     assert raised.value.partial.unknown_content[0].kind == "hologram"
 
 

@@ -203,7 +203,7 @@ def test_cache_points(sent):
     ("model", "fields", "words"),
     [
         (CLAUDE, {"tools": [WebSearch()]}, "web_search"),
-        (NOVA, {"tools": [WebFetch()]}, "web_fetch"),
+        (NOVA, {"tools": [WebFetch()]}, "WebFetch"),
         (NOVA, {"tools": [WebSearch(allowed_domains=["python.org"])]}, "allowed_domains"),
         (NOVA, {"logprobs": True}, "logprobs"),
         (NOVA, {"request": [user(PDF, "Hi")], "cite_documents": True}, "cit"),

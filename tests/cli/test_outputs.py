@@ -238,3 +238,23 @@ def test_ask_tells_of_every_source_and_image_in_a_recorded_stream(praval, server
     assert output.strip().startswith(expected["text"].strip())
     assert all(url in said for url in expected["cited_urls"])
     assert len(list(folder.glob("image-*"))) == expected["media"]
+
+
+def test_an_attachment_may_lie_in_a_bucket(praval, server, monkeypatch):
+    monkeypatch.setenv("PRAVAL_API_KEY", "key")
+    server.default = say("Fine.")
+    model = ["-m", "bedrock:us.amazon.nova-pro-v1:0", "--base-url", server.url]
+    assert praval("ask", *model, "-a", "s3://reports/a.pdf", "Sum it up.")[:2] == (0, "Fine.\n")
+    assert b"s3://reports/a.pdf" in server.requests[0].body
+
+
+def test_explain_needs_no_region(praval):
+    code, out, _ = praval("explain", "bedrock:us.amazon.nova-pro-v1:0")
+    assert code == 0 and "buckets" in out
+
+
+def test_ask_tells_of_a_failed_call_and_of_an_answer_of_calls_alone(praval, server, monkeypatch):
+    monkeypatch.setenv("PRAVAL_API_KEY", "key")
+    server.default = gemini({"codeExecutionResult": {"outcome": "OUTCOME_FAILED"}})
+    code, _, err = praval("ask", "-m", "gemini:test", "--base-url", server.url, "Add.")
+    assert code == 1 and "failed" in err and "only hosted calls" in err

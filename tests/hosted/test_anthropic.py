@@ -267,7 +267,7 @@ def test_a_call_in_flight_gets_its_result_in_the_next_turn(claude, answer, serve
     response = SYNC.answer(claude, streamed, tools=[depth, WebSearch()])
     assert assistant_blocks(server) == [SEARCH, OUR_CALL]
     first, our_result, second = response.messages
-    assert [one.result for one in first.hosted_calls] == [None] and second.hosted_calls == [SEARCHED]
+    assert first.hosted_calls == [] and second.hosted_calls == [SEARCHED]
     assert response.hosted_calls == [SEARCHED]
 
     claude.invoke([HI, *response.messages, HI])

@@ -207,8 +207,8 @@ def test_new_kinds_of_content_are_kept_and_labels_are_not(server, connect, strea
 
 def test_unreadable_content_alone_is_an_error_that_holds_it(server, connect):
     server.queue(reply(False, {"content": [{"type": "hologram"}]}))
-    with pytest.raises(errors.InvalidResponseError, match="unknown_content") as caught:
-        connect(retry=Retry(attempts=1)).invoke("Hi")
+    with pytest.raises(errors.IncompleteAnswerError, match="unknown_content") as caught:
+        connect().generate_text("Hi")
     assert [one.kind for one in caught.value.partial.unknown_content] == ["hologram"]
 
 

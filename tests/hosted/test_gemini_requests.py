@@ -115,7 +115,7 @@ def test_vertex_takes_what_only_it_has(server, google):
         (MODEL, {"logprobs": True}, "logprobs"),
         (PAINTER, {"tools": [ImageGeneration(format="webp")]}, "format"),
         (PAINTER, {"tools": [look]}, "tools"),
-        (OLD, {"tools": [look, WebSearch()]}, "hosted_tools"),
+        (OLD, {"tools": [look, WebSearch()]}, "a hosted tool"),
         ("vertex:gemini-3-flash-preview", {"tools": [FileSearch(["s"])]}, "(?i)file_?search"),
     ],
 )

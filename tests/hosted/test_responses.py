@@ -256,11 +256,11 @@ def test_an_image_is_media_and_goes_back_as_an_input_image(gpt, answer, server, 
     assert PNG_BASE64 not in json.dumps(replay_of(gpt, server, first, capabilities={"image_input": False}))
 
 
-def test_an_image_that_was_removed_from_its_message_is_not_missed(gpt, answer, server):
+def test_what_was_taken_out_of_a_message_is_not_sent(gpt, answer, server):
     answer(response(IMAGE, said(part("Here."))))
     [turn] = gpt.invoke("Draw.", tools=[ImageGeneration()]).messages
     gpt.invoke([HI, turn.model_copy(update={"content": "Here."}), HI])
-    assert "cannot be shown it again" in server.sent_json["input"][2]["output"]
+    assert server.sent_json["input"] == [HI, {"role": "assistant", "content": "Here."}, HI]
 
 
 def test_an_image_alone_is_never_an_empty_string(gpt, answer):

@@ -79,12 +79,26 @@ def test_a_run_has_the_outputs_of_all_its_turns_and_the_offsets_of_the_last(via)
     assert outputs_of(response) == ([UNPLACED, CITATION], [IMAGE], [SEARCH], [], [UNKNOWN])
 
 
-def test_a_call_that_ends_in_a_later_turn_is_listed_once():
-    begun = SEARCH.model_copy(update={"result": None})
-    runtime, _ = scripted(
-        Reply("", [call("stock")], hosted_calls=[begun]), Reply("Ok", hosted_calls=[SEARCH])
-    )
-    assert runtime.invoke("Hi", tools=[stock, WebSearch()]).hosted_calls == [SEARCH]
+def test_what_a_hook_refused_is_not_among_the_runs_media(store):
+    def no_images(step, response):
+        if response.media:
+            raise Reask("No images.")
+
+    runtime, _ = scripted(rich(), "Words.", store=store)
+    response = runtime.invoke("Hi", hooks=[hooks(after_step=no_images)], run_id="r")
+    stored = runtime.export_run("r").response
+    assert outputs_of(response) == outputs_of(stored) == ([], [], [SEARCH], [], [])
+
+
+def test_an_image_outlives_the_correction_of_the_json_beside_it():
+    runtime, _ = scripted(Reply("Here.", media=[IMAGE]), '{"n": 1}')
+    assert runtime.invoke("Hi", response_schema={"type": "object"}).media == [IMAGE]
+
+
+def test_a_hook_cannot_edit_the_outputs_in_place():
+    runtime, _ = scripted(rich())
+    with pytest.raises(errors.HookError, match="changed the response"):
+        runtime.invoke("Hi", hooks=[hooks(after_step=lambda step, response: response.media.clear())])
 
 
 def test_a_cut_turn_leaves_its_outputs_and_those_before_it_in_partial():
@@ -102,7 +116,11 @@ def test_a_models_call_by_a_hosted_tools_name_is_an_unknown_tool():
 
 @pytest.mark.parametrize(
     ("reply", "field"),
-    [(Reply(media=[IMAGE]), "media"), (Reply(" ", unknown_content=[UNKNOWN]), "unknown_content")],
+    [
+        (Reply(media=[IMAGE]), "media"),
+        (Reply(hosted_calls=[SEARCH]), "hosted_calls"),
+        (Reply(" ", unknown_content=[UNKNOWN]), "unknown_content"),
+    ],
 )
 def test_a_string_is_never_given_for_an_answer_without_words(via, reply, field):
     with pytest.raises(errors.IncompleteAnswerError, match=f"partial.{field}") as caught:
@@ -258,6 +276,13 @@ def test_text_that_a_wrapper_has_edited_has_no_offsets_and_no_tokens(streamed):
     response = SYNC.answer(ModelRuntime(Redacting(ScriptedProvider(rich()))), streamed)
     assert (response.citations, response.logprobs) == ([UNPLACED], [])
     assert "vydry" not in response.model_dump_json()
+
+
+@pytest.mark.parametrize(("wrapper", "told"), [(Wrapper, CITATION), (Redacting, UNPLACED)])
+def test_a_citations_event_has_only_offsets_that_hold(wrapper, told):
+    streamed = SYNC.stream(ModelRuntime(wrapper(ScriptedProvider(rich()))))
+    assert [event.citation for event in streamed.of("citation")] == [told]
+    assert sorted(output_kinds(streamed.events)) == sorted(EVENT_TYPES)
 
 
 def test_outputs_that_an_adapter_gives_only_in_events_pass_a_wrapper():

@@ -171,5 +171,5 @@ def test_refusal_as_a_content_part(server, connect):
 )
 def test_media_alone_is_no_empty_answer(server, connect, said):
     server.queue(as_json(whole(said, "stop")))
-    with pytest.raises(errors.InvalidResponseError, match="alone"):
-        connect().invoke("Hi")
+    with pytest.raises(errors.IncompleteAnswerError, match="no text"):
+        connect().generate_text("Hi")

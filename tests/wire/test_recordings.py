@@ -51,7 +51,7 @@ def check(recording, call):
         "cache_read_tokens": usage.cache_read_tokens,
         "finish": response.raw_finish_reason,
         "refusal": response.refusal,
-        "tool_plan": state.items[0].get("tool_plan") if state else None,
+        "tool_plan": state.items[0].get("tool_plan") if state and state.items else None,
     }
     assert found == {"refusal": None, "tool_plan": None} | {k: v for k, v in expect.items() if k != "oracle"}
     assert all(call.id for call in response.tool_calls)

@@ -22,6 +22,7 @@ from praval.cli.options import (
     with_attachments,
 )
 from praval.cli.terminal import AnswerWriter, json_line, note, write
+from praval.cli.transcript import hosted_text
 from praval.models import ModelEvent
 from praval.models.content import MAX_PART_BYTES
 from praval.runtime.stream import EventStream
@@ -112,9 +113,9 @@ async def _answer(
 
 
 def _write_text_of(events: list[ModelEvent], answer: AnswerWriter) -> None:
-    """Models put no space between what they say before a search and after it."""
+    """Models put no space between what they say before a search and after it. A pipe gets just that."""
     for are_calls, group in groupby(events, key=lambda event: event.type == "hosted_call"):
-        if are_calls:
+        if are_calls and sys.stdout.isatty():
             answer.end_line()
         else:
             answer.write("".join(event.delta for event in group if event.type == "delta"))
@@ -124,8 +125,11 @@ def _require_whole_answer(stream: EventStream, as_json: bool) -> None:
     response = stream.partial
     if response.finish_reason != "stop":
         stream.driver.whole_text()  # This raises unless it was cut by the user's own limit.
-    elif response.unknown_content and not (response.content.strip() or response.media or as_json):
-        raise click.ClickException("The answer has only content of an unknown kind. To see it, add --json.")
+    if response.content.strip() or response.media or as_json:
+        return
+    if response.unknown_content or response.hosted_calls:
+        what = "content of an unknown kind" if response.unknown_content else "hosted calls"
+        raise click.ClickException(f"The answer has only {what}. To see that, add --json.")
 
 
 def _take_note_of(events: list[ModelEvent], footnotes: Footnotes) -> None:
@@ -136,5 +140,7 @@ def _take_note_of(events: list[ModelEvent], footnotes: Footnotes) -> None:
             note(f"Trying again in {event.delay:.1f} s: {event.error}")
         elif event.type == "downgrade":
             note(f"Downgrade ({event.action}): {event.reason}")
+        elif event.type == "hosted_call" and event.hosted_call.is_error:
+            note(hosted_text(event.hosted_call))
         else:
             footnotes.take(event)

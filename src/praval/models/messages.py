@@ -80,6 +80,8 @@ class ProviderState(BaseModel):
     """Stands for the host, and where it matters the model, that can verify the signatures in `items`."""
     prefix: int | None = None
     """A checksum of the tools and messages that came before, for a model that ties its thinking to them."""
+    outputs: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    """How many hosted calls, citations and the like the turn had, so that taking one out is not overruled."""
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(with_newer_fields(self, state))
@@ -90,6 +92,11 @@ def checksum_of(text: str, calls: Sequence[ToolCall]) -> int:
     # Arguments are left out: they are replayed from the calls, and JSON tools rewrite numbers such as 2.0.
     named_calls = [[call.id, call.name] for call in calls]
     return zlib.crc32(json.dumps([text, *named_calls]).encode())
+
+
+def count_outputs(turn: Any) -> int:
+    """The `outputs` for the `ProviderState` of a turn with these."""
+    return len(turn.hosted_calls) + len(turn.media) + len(turn.citations) + len(turn.unknown_content)
 
 
 if TYPE_CHECKING:
@@ -218,6 +225,8 @@ class ModelMessage(BaseModel):
         """The provider's own record of this turn, if it wrote the turn and nobody has edited it since."""
         state = self.provider_state
         if state is None or state.provider != provider:
+            return None
+        if state.outputs is not None and state.outputs != count_outputs(self):
             return None
         return state.items if state.checksum == checksum_of(self.text, self.tool_calls) else None
 

@@ -45,7 +45,7 @@ def _can_be_replayed(message: ModelMessage, profile: Explanation) -> bool:
 def _downgrades(messages: Messages, profile: Explanation) -> list[Downgrade]:
     downgrades = []
     for message in messages:
-        if not _needs_plain_terms(message, profile):
+        if not _needs_plain_terms(message, profile) or _is_to_be_continued(message, messages):
             continue
         if message.hosted_calls:
             reason = (
@@ -72,25 +72,44 @@ def _in_plain_terms(messages: Messages, profile: Explanation) -> Messages:
             waiting = []
         if _needs_plain_terms(message, profile):
             waiting = [part for part in message.media if can_be_shown(part, profile)]
-            message = _as_text(message, profile)
+            text = message.text if _is_to_be_continued(message, messages) else _words_for(message, profile)
+            message = _with_only(text, message, profile)
         fitted.append(message)
     if waiting and fitted[-1].role == "tool":
         fitted.append(_handing_back(waiting))
     return fitted
 
 
+def _is_to_be_continued(message: ModelMessage, section: Messages) -> bool:
+    """The model would go on from our notes. Only a history's last section can end with its turn."""
+    return message is section[-1] and bool(message.text.strip())
+
+
 def _handing_back(media: list[ContentPart]) -> ModelMessage:
     return ModelMessage(role="user", content=["What you made in your last turn:", *media])
 
 
-def _as_text(message: ModelMessage, profile: Explanation) -> ModelMessage:
-    text = in_words(message, [part for part in message.media if not can_be_shown(part, profile)])
+def _is_its_own(message: ModelMessage, profile: Explanation) -> bool:
+    """Whether this provider wrote the turn, and nobody has edited it since."""
     state = message.provider_state
-    is_unedited = state is not None and message.items_for(state.provider) is not None
-    if state is not None and is_unedited and profile.target.endpoint not in _REPLAY_WHOLE_TURNS:
-        # There the record has only signed reasoning, which does not depend on the text.
-        state = state.model_copy(update={"checksum": checksum_of(text, message.tool_calls)})
-    elif text != message.text:
+    if state is None or message.items_for(state.provider) is None:
+        return False
+    return state.provider.partition("@")[0] == profile.target.provider  # A tag may also name a host.
+
+
+def _words_for(message: ModelMessage, profile: Explanation) -> str:
+    """A model would learn to copy a list of sources from its own answers."""
+    unseen = [part for part in message.media if not can_be_shown(part, profile)]
+    return in_words(message, unseen, with_sources=not _is_its_own(message, profile))
+
+
+def _with_only(text: str, message: ModelMessage, profile: Explanation) -> ModelMessage:
+    state = message.provider_state
+    has_only_reasoning = profile.target.endpoint not in _REPLAY_WHOLE_TURNS
+    if state is not None and has_only_reasoning and _is_its_own(message, profile):
+        # Signed reasoning does not depend on the text.
+        state = state.model_copy(update={"checksum": checksum_of(text, message.tool_calls), "outputs": None})
+    else:
         state = None
     return message.model_copy(update={"content": text, "provider_state": state})
 
@@ -102,7 +121,11 @@ def only_in_words(message: ModelMessage, longest_result: int = MAX_RESULT_CHARAC
 
 
 def in_words(
-    message: ModelMessage, unseen: list[ContentPart], longest_result: int = MAX_RESULT_CHARACTERS
+    message: ModelMessage,
+    unseen: list[ContentPart],
+    longest_result: int = MAX_RESULT_CHARACTERS,
+    *,
+    with_sources: bool = True,
 ) -> str:
     """A turn's text between notes of all else in it. `unseen` is the media that will not be sent."""
     paragraphs = [note_of_call(call, longest_result) for call in message.hosted_calls]
@@ -110,7 +133,7 @@ def in_words(
     for part in message.media:
         remark = ", which you cannot be shown" if part in unseen else ""
         paragraphs.append(f"[Made {described(part)}{remark}]")
-    if message.citations:
+    if message.citations and with_sources:
         paragraphs.append(f"[Sources]\n{list_of_sources(message)}")
     return "\n\n".join(filter(None, paragraphs))
 

@@ -29,6 +29,8 @@ from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.wire.turn import Turn
 
+_ONLY_READ = ("web_search", "web_fetch", "file_search")
+
 
 class Progress:
     """How far one attempt, or several for the same turn, have got."""
@@ -50,8 +52,10 @@ Items = AsyncGenerator[Progress | Batch, None]
 
 
 def is_output(item: Progress | Batch) -> bool:
-    """Whether it comes from the model, and is not news of an attempt."""
-    return isinstance(item, list) and item[0].type != "retry"
+    """Whether it must not come twice. News of an attempt may, and so may a search."""
+    if not isinstance(item, list) or item[0].type == "retry":
+        return False
+    return not all(event.type == "hosted_call" and event.hosted_call.name in _ONLY_READ for event in item)
 
 
 def downgrade_events(downgrades: Iterable[Downgrade]) -> Batch:

@@ -7,6 +7,7 @@ from typing import Any
 
 from praval.errors import InvalidResponseError
 from praval.models import (
+    Citation,
     DeltaEvent,
     FinalEvent,
     ModelEvent,
@@ -14,6 +15,7 @@ from praval.models import (
     ToolCall,
     ToolCallDeltaEvent,
 )
+from praval.models.messages import count_outputs
 from praval.providers.attempt import downgrade_in
 from praval.providers.open_streams import bound
 from praval.wire.extras import Extras, extras_of, without_offsets
@@ -71,12 +73,16 @@ class AnswerReader:
         """The adapter's own, once it has given one."""
         self._has_text = False
         self._streamed_to_wrapper: set[str] = set()
+        self._is_a_wrappers = False
+        self._held_citations: list[Citation] = []
+        """A wrapper's wait for its end, when it is known whether their offsets still hold."""
         self._arriving: dict[str, OpenCall] = {}
         # By the adapter's ids, which the turn replaces where they are missing or taken.
         self._calls: dict[str, list[OpenCall]] = {}
 
     def watching_wrapper(self) -> AbstractContextManager[None]:
         """Put this around each step of a wrapper's stream."""
+        self._is_a_wrappers = True
         return bound(_STREAMED_TO_A_WRAPPER, self._streamed_to_wrapper)
 
     def take(self, item: Any) -> None:
@@ -92,6 +98,8 @@ class AnswerReader:
                     self._take_arguments(event)
                 case "tool_call":
                     self._take_call(event.tool_call)
+                case "citation" if self._is_a_wrappers:
+                    self._held_citations.append(event.citation)
                 case "citation":
                     turn.add_citation(event.citation)
                 case "media":
@@ -124,14 +132,13 @@ class AnswerReader:
         if response.tool_calls or response.attempts:
             self._settle_calls(response.tool_calls)
         turn.take_details(response)
-        given = Extras(**extras_of(response))
-        if given != Extras() or (response.attempts and turn.has_extras):
-            self._settle_extras(given, response)
-        if response.messages and len(response.messages[-1].media) != len(given.media):
-            turn.items = []  # The provider's record would bring back what a wrapper has taken out.
+        self._settle_extras(response)
 
     def finish(self) -> None:
         """A stream that simply ends counts as whole."""
+        if self.response is None:
+            for citation in self._held_citations:
+                self.turn.add_citation(without_offsets(citation))
         if self.turn.finish is None:
             self.turn.finished(None)
         self.turn.close()
@@ -141,13 +148,24 @@ class AnswerReader:
         ids = {opened: id for id, calls in self._calls.items() for opened in calls}
         return [opened.closed().model_copy(update={"id": ids[opened]}) for opened in self.turn.calls]
 
-    def _settle_extras(self, given: Extras, response: ModelResponse) -> None:
-        """Offsets and tokens are those of the text as the model wrote it, which a wrapper may have edited."""
-        written = response.messages[-1].text if response.messages else response.content
-        if str(self.turn.text) != written:
+    def _settle_extras(self, response: ModelResponse) -> None:
+        """A wrapper may have edited the response, whose message still has what the model gave."""
+        turn = self.turn
+        given = Extras(**extras_of(response))
+        original = response.messages[-1] if response.messages else None
+        if given == Extras() and not response.attempts:
+            given = Extras(**turn.extras.fields())
+            given.citations += self._held_citations
+        if original is not None and count_outputs(original) and extras_of(original) != given.fields():
+            turn.forget_state()
+        if given == Extras() and not turn.has_extras:
+            return
+        written = original.text if original else response.content or str(turn.text)
+        if str(turn.text) != written:
             given.citations = list(map(without_offsets, given.citations))
             given.logprobs = []
-        self.turn.replace_extras(given)
+            turn.forget_state()
+        turn.replace_extras(given)
 
     def _take_arguments(self, event: ToolCallDeltaEvent) -> None:
         if event.id not in self._arriving:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from praval._fences import json_in
+from praval._fences import closing_json, json_in
 from praval._json import MAX_ARGUMENT_DEPTH, loads
 from praval.errors import (
     BudgetExceededError,
@@ -58,14 +58,19 @@ def parse(answer: ModelResponse, output: Output) -> Any:
             message += " Raise max_output_tokens."
         raise StructuredOutputError(message)
     try:
-        return output.parse(answer.content)
+        return output.parse(_answer_proper(answer))
     except ValueError as error:
         return Misfit(str(error))
 
 
 def unchecked(answer: ModelResponse) -> Any:
     """The JSON value that the model wrote."""
-    return loads(json_in(answer.content))
+    return loads(json_in(_answer_proper(answer)))
+
+
+def _answer_proper(answer: ModelResponse) -> str:
+    """A model may say what it is about to do before a hosted call, whatever the schema."""
+    return closing_json(answer.content) if answer.hosted_calls else answer.content
 
 
 def require_usable_calls(answer: ModelResponse, assignment: Assignment) -> None:
@@ -102,9 +107,16 @@ def whole_text(response: ModelResponse, *, was_cut_by_own_limit: bool) -> str:
 
 
 def _require_words(response: ModelResponse) -> None:
-    if not (response.media or response.unknown_content) or response.content.strip():
+    if response.content.strip():
         return
-    field = "media" if response.media else "unknown_content"
+    if response.media:
+        field = "media"
+    elif response.unknown_content:
+        field = "unknown_content"
+    elif response.messages and response.messages[-1].hosted_calls:
+        field = "hosted_calls"  # Such as a run of code that drew a chart.
+    else:
+        return
     error = IncompleteAnswerError(
         f"{response.provider}:{response.model} answered with {field.replace('_', ' ')} and no text. It is in "
         f"this error's `partial.{field}`. Use `invoke`, or an agent's `generate`, to get it as a response."

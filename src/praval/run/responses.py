@@ -7,7 +7,7 @@ from praval.models import ModelEvent, ModelMessage, ModelResponse, ToolCall, Too
 from praval.models.interventions import CallRecord, CallState
 from praval.run.records import CallDropped, CallFinished
 from praval.run.state import RUN_STOPPED, RunState
-from praval.wire.extras import extras_of_run
+from praval.wire.extras import Extras, without_offsets
 
 _NOT_STARTED = "Interrupted before it started. It did not run."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown. It may or may not have taken effect."
@@ -37,8 +37,23 @@ def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any
     if (state.sent or state.unanswered or state.refused) and turn.finish_reason != "paused":
         _set_undelivered_apart(state, totals)
     if len(state.messages) > len(turn.messages):
-        totals |= extras_of_run(state.messages, turn)
+        totals |= _extras_of_all_turns(state, turn)
     return turn.model_copy(update=totals)
+
+
+def _extras_of_all_turns(state: RunState, last: ModelResponse) -> dict[str, Any]:
+    """The fields of the `last` turn that earlier turns add to."""
+    own = last.messages[-1] if last.messages else None
+    earlier = Extras()
+    for position, turn in enumerate(state.messages):
+        if type(turn.content) is str or turn.role != "assistant" or turn is own:
+            continue
+        earlier.hosted_calls += turn.hosted_calls  # They were made, whatever became of their turn.
+        if position not in state.refused_turns:
+            earlier.citations += map(without_offsets, turn.citations)
+            earlier.media += turn.media
+            earlier.unknown_content += turn.unknown_content
+    return {name: items + getattr(last, name) for name, items in earlier.fields().items() if items}
 
 
 def _set_undelivered_apart(state: RunState, fields: dict[str, Any]) -> None:

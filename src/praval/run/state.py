@@ -61,6 +61,8 @@ class RunState(NamedTuple):
     """The turns that the model has finished."""
     rounds: int = 0
     reasks: int = 0
+    refused_turns: tuple[int, ...] = ()
+    """The positions in `messages` of the turns that a hook has refused."""
     attempts: tuple[AttemptRecord, ...] = ()
     inner_attempts: tuple[tuple[str, int], ...] = ()
     """How many of each inner run's are among them. Of two entries for one run, the later holds."""
@@ -200,8 +202,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "inner_attempts": state.inner_attempts + counted,
             }
         case records.Reasked(correction, withholds_answer):
-            kept = state.messages[:-1] if withholds_answer else _with_calls_not_run(state, _TURN_REFUSED)
-            return {"answer": None, "messages": (*kept, correction), "reasks": state.reasks + 1}
+            return _reasked(state, correction, withholds_answer)
         case records.AnswerDropped():
             return {"answer": None, "messages": state.messages[:-1]}
         case records.RunFailed(error, may_pass):
@@ -220,6 +221,14 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
         case records.SpanChanged(span):
             return {"span": span}
     assert_never(record)
+
+
+def _reasked(state: RunState, correction: ModelMessage, withholds_answer: bool) -> dict[str, Any]:
+    kept = state.messages[:-1] if withholds_answer else _with_calls_not_run(state, _TURN_REFUSED)
+    changes: dict[str, Any] = {"answer": None, "messages": (*kept, correction), "reasks": state.reasks + 1}
+    if state.awaits_review and not withholds_answer:
+        changes["refused_turns"] = (*state.refused_turns, len(state.messages) - 1)
+    return changes
 
 
 def _was_wasted(attempts: list[AttemptRecord]) -> bool:

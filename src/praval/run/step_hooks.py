@@ -11,6 +11,7 @@ from praval.run.assignment import Assignment
 from praval.run.compaction.view import shown
 from praval.run.state import RunState
 from praval.tools.hook_set import HookSet
+from praval.wire.extras import extras_of
 
 
 class StepHooks:
@@ -51,7 +52,8 @@ class StepHooks:
 
 
 def _what_counts_in(response: ModelResponse) -> tuple[object, ...]:
-    return response.content, response.reasoning, id(response.parsed), *response.tool_calls, *response.messages
+    said = (response.content, response.reasoning, id(response.parsed), extras_of(response))
+    return *said, *response.tool_calls, *response.messages
 
 
 def answered_step(hooks: StepHooks, assignment: Assignment, state: RunState) -> Step:

@@ -140,13 +140,22 @@ class Partials:
         self._last: Any = None
 
     def add_to(self, events: list[ModelEvent]) -> None:
-        for event in events:
+        for event in tuple(events):
             if event.type == "delta":
                 self._pieces.append(event.delta)
                 self._size += len(event.delta)
+            elif event.type == "hosted_call":
+                self._begin_again(events)
         has_grown = self._size - self._parsed_size > self._parsed_size // 16
         if has_grown or self._size < _ALWAYS_PARSE_BELOW:
             self.flush_to(events)
+
+    def _begin_again(self, events: list[ModelEvent]) -> None:
+        """What came before the call was a preamble, unless the provider tells of its calls at the end."""
+        self.flush_to(events)
+        self._pieces = []
+        self._size = 0
+        self._parsed_size = 0
 
     def flush_to(self, events: list[ModelEvent]) -> None:
         if self._size == self._parsed_size:

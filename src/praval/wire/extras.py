@@ -1,6 +1,5 @@
 """What a turn holds besides its text, its reasoning and its calls."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,6 @@ from praval.models import (
     Logprob,
     MediaEvent,
     ModelEvent,
-    ModelMessage,
     ModelResponse,
     UnknownContent,
     UnknownContentEvent,
@@ -72,33 +70,6 @@ def extra_events_for(turn: ModelResponse) -> list[ModelEvent]:
         *map(CitationEvent, turn.citations),
         *map(UnknownContentEvent, turn.unknown_content),
     ]
-
-
-def extras_of_run(messages: Sequence[ModelMessage], last: ModelResponse) -> dict[str, Any]:
-    """The fields of the `last` turn that earlier turns among a run's `messages` add to."""
-    own = last.messages[-1] if last.messages else None
-    turns = [one for one in messages if type(one.content) is list and one.role == "assistant"]
-    earlier = [turn for turn in turns if turn is not own]
-    if not earlier:
-        return {}
-    extras = Extras()
-    for turn in earlier:
-        extras.citations += map(without_offsets, turn.citations)
-        extras.media += turn.media
-        extras.hosted_calls += turn.hosted_calls
-        extras.unknown_content += turn.unknown_content
-    return {
-        "citations": extras.citations + last.citations,
-        "media": extras.media + last.media,
-        "hosted_calls": _each_once(extras.hosted_calls + last.hosted_calls),
-        "unknown_content": extras.unknown_content + last.unknown_content,
-    }
-
-
-def _each_once(calls: list[HostedCall]) -> list[HostedCall]:
-    """A call that was still running when its turn ended comes again, with its result, in the next."""
-    answered = {call.id for call in calls if call.id and call.result is not None}
-    return [call for call in calls if call.result is not None or call.id not in answered]
 
 
 def without_offsets(citation: Citation) -> Citation:

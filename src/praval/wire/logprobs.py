@@ -5,6 +5,7 @@ from typing import Any
 
 from praval._json import Json, whole_characters
 from praval.models import Logprob, ModelRequest
+from praval.wire.turn import Turn
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's stand-in for minus infinity, which JSON lacks and which other servers write as null."""
@@ -15,6 +16,11 @@ def logprobs_asked(request: ModelRequest) -> Json:
     if request.top_logprobs is None:
         return {"logprobs": True}
     return {"logprobs": True, "top_logprobs": request.top_logprobs}
+
+
+def add_logprobs(turn: Turn, entries: Iterable[Json] | None) -> None:
+    with turn.keeping_if_unreadable("logprobs", entries):
+        turn.extras.logprobs += logprobs_in(entries)
 
 
 def logprobs_in(entries: Iterable[Json] | None) -> list[Logprob]:

@@ -39,6 +39,12 @@ class RepeatedCalls:
             self.suspects.add(call)
         with_this_id.append(call)
 
+    def forget(self, call: OpenCall) -> None:
+        self.suspects.discard(call)
+        for with_this_id in self._by_wire_id.values():
+            if call in with_this_id:
+                with_this_id.remove(call)
+
     def find(self) -> set[OpenCall]:
         """The calls to drop, once all their arguments have arrived."""
         repeats: set[OpenCall] = set()

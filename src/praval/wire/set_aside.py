@@ -4,7 +4,6 @@ from collections.abc import Container
 from typing import Any
 
 from praval._json import Json
-from praval.errors import InvalidResponseError
 from praval.wire.turn import Turn
 
 
@@ -21,9 +20,10 @@ class SetAside:
         self._pieces.setdefault((kind, str(index)), []).append(piece)
 
     def add_fields(self, message: Json, known: Container[str]) -> None:
-        """In a new field, a list or an object is content. A word or a number is only a label."""
+        """In a new field, a list, an object or a data URL is content. A word or a number is a label."""
         for name, value in message.items():
-            if name not in known and value and isinstance(value, list | dict):
+            is_content = isinstance(value, list | dict) or str(value).startswith("data:")
+            if name not in known and value and is_content:
                 self.add(name, value)
 
     def report(self, turn: Turn) -> None:
@@ -31,10 +31,3 @@ class SetAside:
         for (kind, _), pieces in self._pieces.items():
             turn.add_unknown(kind, pieces[0] if len(pieces) == 1 else pieces)
         self._pieces.clear()
-
-
-def only_unknown_content(turn: Turn) -> InvalidResponseError:
-    """For a reply that would otherwise pass for an empty answer."""
-    return InvalidResponseError(
-        f"{turn.provider} answered with unreadable content alone. It is in `partial.unknown_content`."
-    )

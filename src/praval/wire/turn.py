@@ -20,7 +20,7 @@ from praval.models import (
     Usage,
 )
 from praval.models.bill import PLAIN, UNREADABLE
-from praval.models.messages import checksum_of
+from praval.models.messages import checksum_of, count_outputs
 from praval.models.usage import UNREPORTED
 from praval.profiles.dialogue import Dialogue
 from praval.wire.extras import Extras
@@ -58,6 +58,7 @@ class Turn(TurnOutput):
     _result: Any = None
     _is_from_a_server = False
     """A server may send one call twice. An adapter's calls stand as it gives them."""
+    _came_with_state = False
     _needs_reason: str | None = None
     """Why this turn is not whole unless it names a finish reason."""
     _taken_ids: set[str] | None = None
@@ -157,6 +158,10 @@ class Turn(TurnOutput):
         self.add_arguments(call, _written(arguments))
         return call
 
+    def withdraw_call(self, call: OpenCall) -> None:
+        self.calls.remove(call)
+        self._repeats.forget(call)
+
     def replace_calls(self, calls: Sequence[tuple[str, ToolCall]]) -> None:
         """Have just these calls, each under the id that `open_call` gave it. No event is sent."""
         self.calls = []
@@ -182,6 +187,12 @@ class Turn(TurnOutput):
         if state is not None:
             self.items = state.items
             self._tag = state.provider
+            self._came_with_state = True
+
+    def forget_state(self) -> None:
+        """For a turn that a wrapper has edited. The provider's record would bring back what it took out."""
+        self.items = []
+        self._came_with_state = False
 
     def finish_job(self, result: Any) -> None:
         """A job has no output. What it has read from its reply becomes the response's `parsed`."""
@@ -309,10 +320,7 @@ class Turn(TurnOutput):
             messages = []
         else:
             calls = [call.closed() for call in self.calls] if finish == "tool_calls" else []
-            state = None
-            if self.items and finish in ("stop", "tool_calls"):
-                checksum = checksum_of(text, calls)
-                state = ProviderState(provider=self._tag, items=mend(self.items), checksum=checksum)
+            state = self._state(text, calls) if finish in ("stop", "tool_calls") else None
             said = text or refusal or ""
             message = ModelMessage(
                 role="assistant",
@@ -337,6 +345,19 @@ class Turn(TurnOutput):
             messages=messages,
             attempts=records,
             **({} if extras is None else extras.fields()),
+        )
+
+    def _state(self, text: str, calls: list[ToolCall]) -> ProviderState | None:
+        """A cited turn has one even without items, by which its provider is told from the others."""
+        extras = self._extras
+        is_cited = self._is_from_a_server and extras is not None and bool(extras.citations)
+        if not (self.items or is_cited or self._came_with_state):
+            return None
+        return ProviderState(
+            provider=self._tag,
+            items=mend(self.items),
+            checksum=checksum_of(text, calls),
+            outputs=(count_outputs(extras) or None) if extras else None,
         )
 
     def _finish_reason(self, *, failed: bool) -> FinishReason:

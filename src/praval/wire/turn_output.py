@@ -1,6 +1,8 @@
 """The text, reasoning and extras of a turn as they arrive, with the events that tell of them."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from praval._json import mend
 from praval.models import (
@@ -19,6 +21,8 @@ from praval.models import (
 from praval.wire.extras import Extras, without_offsets
 from praval.wire.pieces import Pieces
 from praval.wire.think_tags import ThinkTags
+
+Item = TypeVar("Item")
 
 
 class TurnOutput:
@@ -106,7 +110,17 @@ class TurnOutput:
 
     def add_unknown(self, kind: object, data: Any) -> None:
         """Keep content that no decoder knows. `kind` is the provider's word for it."""
-        unknown = UnknownContent(kind=mend(str(kind)), data=mend(data))
+        self._add_unknown(UnknownContent(kind=mend(str(kind)), data=mend(data)))
+
+    @contextmanager
+    def keeping_if_unreadable(self, kind: object, data: Any) -> Iterator[None]:
+        """Put this around the reading of an extra, whose odd shape must not cost the caller the answer."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError):
+            self.add_unknown(kind, data)
+
+    def _add_unknown(self, unknown: UnknownContent) -> None:
         self.extras.unknown_content.append(unknown)
         self.events.append(UnknownContentEvent(unknown))
 
@@ -117,17 +131,17 @@ class TurnOutput:
         self._measured = (0, 0)
 
     def replace_extras(self, extras: Extras) -> None:
-        """Have just these. Events tell of them, unless some had come before."""
-        has_told = self.has_extras
-        told_before = len(self.events)
+        """Have just these. Events tell of them, but not of a kind of which some had come before."""
+        before = self.extras
         self._extras = Extras(logprobs=extras.logprobs)
-        for call in extras.hosted_calls:
-            self.add_hosted_call(call)
-        for part in extras.media:
-            self.add_media(part)
-        for citation in extras.citations:
-            self.add_citation(citation)
-        for unknown in extras.unknown_content:
-            self.add_unknown(unknown.kind, unknown.data)
-        if has_told:
-            del self.events[told_before:]
+        self._add_each(self.add_hosted_call, extras.hosted_calls, is_news=not before.hosted_calls)
+        self._add_each(self.add_media, extras.media, is_news=not before.media)
+        self._add_each(self.add_citation, extras.citations, is_news=not before.citations)
+        self._add_each(self._add_unknown, extras.unknown_content, is_news=not before.unknown_content)
+
+    def _add_each(self, add: Callable[[Item], None], items: list[Item], *, is_news: bool) -> None:
+        told = len(self.events)
+        for item in items:
+            add(item)
+        if not is_news:
+            del self.events[told:]

@@ -26,13 +26,20 @@ class BlockReporter:
         self._turn = turn
         self._checked = checked
         self._runs_code = runs_code(checked, own_options(checked, turn.provider))
+        self._pages = pages_in(checked.earlier.items) if checked.earlier else []
+        """Those that this turn has fetched."""
 
     def read(self, block: Json, start: int) -> None:
         """`start` is where the block began in the turn's text."""
+        with self._turn.keeping_if_unreadable(block["type"], block):
+            self._read(block, start)
+
+    def _read(self, block: Json, start: int) -> None:
         turn = self._turn
         if block["type"] == "text":
             self._read_citations(block, start)
         elif is_result(block):
+            self._pages += pages_in([block])
             turn.add_hosted_call(hosted_call(self._call_with(block["tool_use_id"]), block))
         elif call := housekeeping_call(block):
             turn.add_hosted_call(call)
@@ -40,7 +47,7 @@ class BlockReporter:
             turn.add_unknown(block["type"], block)
 
     def report_unanswered_calls(self) -> None:
-        """Their results come in the next turn, if this one stopped for our own tools."""
+        """For a turn that nothing goes on from. Otherwise each is reported when its result comes."""
         items = self._turn.items
         answered = {block["tool_use_id"] for block in items if is_result(block)}
         for block in items:
@@ -74,7 +81,7 @@ class BlockReporter:
         end = start + len(whole_characters(block["text"]))
         for cited in block["citations"]:
             if "document_index" in cited:
-                documents = self._earlier_documents + pages_in(turn.items)
+                documents = self._earlier_documents + self._pages
                 turn.add_citation(document_citation(cited, start, end, documents))
             elif citation := web_citation(cited, start, end):
                 turn.add_citation(citation)

@@ -87,8 +87,7 @@ class MessagesDecoder(Decoder):
                 self._start_block(data.get("index"), data["content_block"], streamed=True)
             case "content_block_stop":
                 self._open_blocks -= 1
-                if stopped := self._blocks.get(data.get("index")):
-                    self._report(stopped)
+                self._stop_block(data.get("index"), is_incomplete=bool(data.get("incomplete")))
             case "message_start":
                 self._start_message(data.get("message") or {})
             case "message_delta":
@@ -123,11 +122,13 @@ class MessagesDecoder(Decoder):
         turn = self.turn
         if self._unknown_deltas:
             self._unknown_deltas.report(turn)
+        for block in self._blocks.values():
+            if turn.finish is not None or block.item["type"] == "text":
+                self._report(block)
         if turn.finish is None:
             return
-        for block in self._blocks.values():
-            self._report(block)
-        if not turn.continuation and (self._has_outputs or self.checked.earlier):
+        goes_on = turn.continuation or (turn.calls and turn.finish == "stop")
+        if not goes_on and (self._has_outputs or self.checked.earlier):
             self._outputs.report_unanswered_calls()
         if turn.finish != "stop" and not turn.continuation:
             return  # The blocks of a cut turn are not replayed.
@@ -139,6 +140,19 @@ class MessagesDecoder(Decoder):
         is_plain = all(item["type"] in ("text", "tool_use") for item in turn.items) and len(turn.items) <= 1
         if is_plain and not (turn.continuation or self._has_outputs):
             turn.items.clear()
+
+    def _stop_block(self, index: Any, *, is_incomplete: bool) -> None:
+        """Anthropic takes an incomplete block back, as when another model takes over. Text has been seen."""
+        block = self._blocks.get(index)
+        if block is None:
+            return
+        if not is_incomplete or block.item["type"] == "text":
+            self._report(block)
+            return
+        del self._blocks[index]
+        self.turn.items[:] = [item for item in self.turn.items if item is not block.item]
+        if block.call:
+            self.turn.withdraw_call(block.call)
 
     def _report(self, block: _Block) -> None:
         """Once for each block that is whole, and that holds more than text, thinking or a call of ours."""

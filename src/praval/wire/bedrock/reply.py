@@ -14,7 +14,7 @@ from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
 from praval.wire.pieces import OpenCall
-from praval.wire.set_aside import SetAside, only_unknown_content
+from praval.wire.set_aside import SetAside
 from praval.wire.turn import Turn
 
 _ENVELOPE = ("type", "p")
@@ -108,9 +108,6 @@ class ConverseDecoder(Decoder):
         # The message itself holds the text and the calls. And Converse takes no media in the model's turn.
         if "thinking" not in kinds and (has_media or "server_tool_use" not in kinds):
             turn.items.clear()
-        is_empty = turn.finish == "stop" and not (turn.text.parts or turn.calls or has_media)
-        if is_empty and turn.has_extras and turn.extras.unknown_content:
-            turn.failure = only_unknown_content(turn)
 
     def count_usage(self) -> None:
         long_cache = self.checked.request.prompt_cache == "long"
@@ -226,7 +223,10 @@ class ConverseDecoder(Decoder):
             self._keep_text("".join(block.text))
         for cited in block.pieces.get("citation", ()):
             end = turn.text_length if block.text else block.start
-            turn.add_citation(citation_of(cited, block.start, end, self._documents))
+            with turn.keeping_if_unreadable("citation", cited):
+                turn.add_citation(citation_of(cited, block.start, end, self._documents))
+                if "web" in (cited.get("location") or {}):
+                    self._system_tool = SYSTEM_TOOLS["web_search"]
         if block.call:
             turn.items.append({"type": "tool_use"})
             turn.note_item_of(block.call, turn.items[-1])

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from praval._json import Json, dumps
 from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
+from praval.profiles.shown_outputs import note_of_call
 from praval.wire.bedrock.families import ModelFamily
 from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable
+from praval.wire.bedrock.outputs import hosted_call_of
 from praval.wire.writing import result_parts, wire_id
 
 _NO_OUTPUT = "(no output)"
@@ -152,8 +154,7 @@ class _Writer:
         if result is not None and use["name"] in self._style.system_tools:
             content = result["content"] or [{"json": None}]  # Bedrock sends an empty one, and refuses it.
             return [{"toolUse": use}, {"toolResult": result | {"content": content}}]
-        outcome = dumps(result["content"]).decode() if result else "no result"
-        return [{"text": f"[{use['name']} with {dumps(use['input']).decode()} gave {outcome}]"}]
+        return [{"text": note_of_call(hosted_call_of(use, result))}]
 
 
 def _users(content: list[Json]) -> Json:

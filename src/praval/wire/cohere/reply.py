@@ -100,10 +100,9 @@ class CohereDecoder(Decoder):
             turn.items.append({"reasoning_in": "content"})
         if self._citations:
             turn.flush()
-            for citation in citations_in(self._citations, str(turn.text), self._block_starts):
-                turn.add_citation(citation)
-            # With no item it would be taken for another provider's turn, and have its sources written out.
-            turn.items.append({"has_citations": True})
+            with turn.keeping_if_unreadable("citations", self._citations):
+                for citation in citations_in(self._citations, str(turn.text), self._block_starts):
+                    turn.add_citation(citation)
         self._set_aside.report(turn)
         self.note_missing_logprobs()
 
@@ -124,8 +123,9 @@ class CohereDecoder(Decoder):
     def _read_logprobs(self, item: Json | None) -> None:
         """An item is one piece of text. If that took several tokens, its probability is that of them all."""
         if item and item.get("logprobs"):
-            logprob = Logprob(token_text(item.get("text")), float(sum(item["logprobs"])))
-            self.turn.extras.logprobs.append(logprob)
+            with self.turn.keeping_if_unreadable("logprobs", item):
+                logprob = Logprob(token_text(item.get("text")), float(sum(item["logprobs"])))
+                self.turn.extras.logprobs.append(logprob)
 
     def _read_call(self, entry: Json) -> OpenCall:
         function = entry["function"]

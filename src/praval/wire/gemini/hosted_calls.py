@@ -47,11 +47,11 @@ class HostedCalls:
             self._end(_name_of(response), response, response.get("response"), False)
 
     def finish(self, in_metadata: Iterable[HostedCall]) -> None:
-        """The metadata tells again of the tools that had parts, so only its other calls are added."""
+        """The metadata tells again of the tools that had parts, and adds only which of them failed."""
         for call in self._running:
             self._report(call)
         for call in in_metadata:
-            if call.name not in self._names:
+            if call.is_error or call.name not in self._names:
                 self._turn.add_hosted_call(call)
 
     def _start(self, name: str, fields: Json, arguments: Json) -> None:

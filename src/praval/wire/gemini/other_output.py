@@ -7,11 +7,15 @@ from praval.wire.gemini import hosted_calls
 from praval.wire.gemini.grounding import Grounding
 from praval.wire.generated import as_wav, is_bare_samples, media_from_data, media_from_url
 from praval.wire.logprobs import logprobs_in
-from praval.wire.set_aside import SetAside, only_unknown_content
+from praval.wire.set_aside import SetAside
 from praval.wire.turn import Turn
 
 USUAL_FIELDS = {"text", "thought", "thoughtSignature", "functionCall"}
 """Of a part."""
+_KNOWN_IN_A_CANDIDATE = {
+    *("content", "safetyRatings", "logprobsResult"),
+    *("groundingMetadata", "citationMetadata", "urlContextMetadata"),
+}
 _SETTINGS_OF_A_PART = ("mediaResolution", "mediaProcessing")
 
 
@@ -25,7 +29,6 @@ class OtherGeminiOutput:
         self._hosted_calls = hosted_calls.HostedCalls(turn)
         self._samples: list[bytes] = []
         self._type_of_samples = ""
-        self._has_unreadable_media = False
 
     def read_part(self, part: Json) -> Json | None:
         """Gives the item that replays the part, or `None` for one that is not sent back."""
@@ -37,7 +40,8 @@ class OtherGeminiOutput:
                 self._turn.add_media(media)
                 return part
         if not hosted_calls.PARTS.isdisjoint(part):
-            self._hosted_calls.read(part)
+            with self._turn.keeping_if_unreadable("part", part):
+                self._hosted_calls.read(part)
             is_signed = "thoughtSignature" in part
             return part if is_signed or hosted_calls.file_query_in(part) is None else None
         for name, value in part.items():
@@ -47,8 +51,13 @@ class OtherGeminiOutput:
         return part
 
     def read_candidate(self, candidate: Json) -> None:
-        self.grounding.read(candidate)
-        logprobs = candidate.get("logprobsResult") or {}
+        others = {name: value for name, value in candidate.items() if name != "content"}
+        with self._turn.keeping_if_unreadable("candidate", others):
+            self.grounding.read(candidate)
+            self._read_logprobs(candidate.get("logprobsResult") or {})
+        self.set_aside.add_fields(candidate, _KNOWN_IN_A_CANDIDATE)
+
+    def _read_logprobs(self, logprobs: Json) -> None:
         places = logprobs.get("topCandidates") or []
         for position, chosen in enumerate(logprobs.get("chosenCandidates") or ()):
             place = places[position] if position < len(places) else {}
@@ -67,13 +76,11 @@ class OtherGeminiOutput:
         turn = self._turn
         turn.flush()
         self.end_audio()
-        self._hosted_calls.finish(self.grounding.hosted_calls())
-        for citation in self.grounding.citations(str(turn.text), earlier_characters):
-            turn.add_citation(citation)
+        with turn.keeping_if_unreadable("groundingMetadata", self.grounding.lists):
+            self._hosted_calls.finish(self.grounding.hosted_calls())
+            for citation in self.grounding.citations(str(turn.text), earlier_characters):
+                turn.add_citation(citation)
         self.set_aside.report(turn)
-        gave_nothing = not (turn.text.parts or turn.calls or turn.extras.media)
-        if self._has_unreadable_media and turn.finish == "stop" and gave_nothing:
-            turn.failure = only_unknown_content(turn)
 
     def _read_inline_data(self, part: Json) -> Json | None:
         blob = part["inlineData"]
@@ -87,7 +94,6 @@ class OtherGeminiOutput:
             return None
         media = media_from_data(blob.get("data"), declared_type)
         if media is None:
-            self._has_unreadable_media = True
             self._turn.add_unknown("inlineData", blob)
             return None
         # The bytes are kept once, in the message, and the item has their position among its media.

@@ -96,8 +96,7 @@ class GeminiDecoder(Decoder):
         if self._other:
             self._other.finish(self._characters_of_earlier_attempts)
         self.note_missing_logprobs()
-        # Text alone can be written again from the message. But a message with sources and no items would be
-        # taken for another provider's, and its sources would be written into its text.
+        # Text alone can be written again from the message, but hosted calls would be written into it.
         is_text_alone = all(part.keys() == {"text"} for part in turn.items) and not turn.has_extras
         if is_text_alone and not turn.continuation:
             turn.items.clear()

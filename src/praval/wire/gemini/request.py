@@ -150,9 +150,8 @@ def _replayed(items: list[Json], message: ModelMessage, recipient: Recipient) ->
         if "functionCall" in item:
             parts.append(item | _function_call(next(calls)))
         elif isinstance(position, int):
-            if position < len(media):  # The caller may have taken an image out, to save tokens.
-                signature = {name: value for name, value in item.items() if name != "inlineData"}
-                parts.append(signature | _part(media[position]))
+            signature = {name: value for name, value in item.items() if name != "inlineData"}
+            parts += [signature | _part(image) for image in media[position : position + 1]]
         elif is_taken_back(item, recipient):
             parts.append(item)
     return parts

@@ -5,7 +5,7 @@ from praval.errors import InvalidResponseError
 from praval.models import Usage
 from praval.wire.decoder import Decoder, count
 from praval.wire.generated import media_from_data
-from praval.wire.logprobs import logprobs_in
+from praval.wire.logprobs import add_logprobs
 from praval.wire.set_aside import SetAside
 
 # An empty answer still counts a few tokens, such as the one that ends it.
@@ -27,7 +27,7 @@ class OllamaDecoder(Decoder):
         else:
             self._read_message(message)
         if "logprobs" in data:
-            turn.extras.logprobs += logprobs_in(data["logprobs"])
+            add_logprobs(turn, data["logprobs"])
         if is_last:
             self._note_finish(data)
 

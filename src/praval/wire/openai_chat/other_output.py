@@ -1,6 +1,8 @@
 """What a Chat Completions reply holds besides text, reasoning and calls. Few replies have any of it."""
 
 import base64
+from collections.abc import Callable
+from typing import Any
 
 from praval._json import Json
 from praval.wire.checked import CheckedRequest
@@ -33,16 +35,19 @@ class OtherChatOutput:
         """Their URLs. OpenRouter may send one image twice."""
         self._audio: list[str] = []
         self._transcript_is_the_text = False
-        self.has_unreadable_part = False
 
     def read_fields(self, message: Json) -> None:
         """Read a whole reply's `message`, or a `delta` of a stream."""
-        self._executed_tools.read(message.get("executed_tools") or [])
-        for image in message.get("images") or ():
-            self.read_part(image)
-        if audio := message.get("audio"):
-            self._read_audio(audio)
-        self.sources.read_annotations(message.get("annotations") or [])
+        readers: dict[str, Callable[[Any], None]] = {
+            "executed_tools": self._executed_tools.read,
+            "images": self._read_images,
+            "audio": self._read_audio,
+            "annotations": self.sources.read_annotations,
+        }
+        for name, read in readers.items():
+            if value := message.get(name):
+                with self._turn.keeping_if_unreadable(name, value):
+                    read(value)
         self.set_aside.add_fields(message, _KNOWN_FIELDS)
 
     def read_part(self, part: Json) -> None:
@@ -82,6 +87,10 @@ class OtherChatOutput:
         self.sources.finish()
         self.set_aside.report(self._turn)
 
+    def _read_images(self, images: list[Json]) -> None:
+        for image in images:
+            self.read_part(image)
+
     def _read_audio(self, audio: Json) -> None:
         if data := audio.get("data"):
             self._audio.append(data)
@@ -98,6 +107,5 @@ class OtherChatOutput:
         return asked.get("format") or ("pcm16" if self._checked.stream else "mpeg")
 
     def _keep_unreadable(self, kind: str, part: Json) -> None:
-        self.has_unreadable_part = True
         self._turn.add_unknown(kind, part)
         self._turn.note_unrecognised(f"a content part of the type {kind!r}")

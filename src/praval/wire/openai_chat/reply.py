@@ -16,7 +16,6 @@ from praval.wire.openai_chat.logprobs import chat_logprobs
 from praval.wire.openai_chat.other_output import USUAL_FIELDS, OtherChatOutput
 from praval.wire.openai_chat.reasoning import ReasoningReader
 from praval.wire.openai_chat.streamed_messages import OUTPUT_FIELDS, unclear_messages, without_repeats
-from praval.wire.set_aside import only_unknown_content
 from praval.wire.stray_events import pass_over
 from praval.wire.turn import Turn
 
@@ -76,7 +75,7 @@ class ChatDecoder(Decoder):
                 else:
                     self._read_message(delta, streamed=True)
             if logprobs := choice.get("logprobs"):
-                turn.extras.logprobs += chat_logprobs(logprobs, self.checked.request)
+                self._read_logprobs(logprobs)
             if "message" in choice:
                 self._read_streamed_message(choice["message"] or {}, delta or {})
             if choice.get("finish_reason") or "error" in choice or "content_filter_results" in choice:
@@ -103,7 +102,7 @@ class ChatDecoder(Decoder):
         self._note_finish(choice)
         self._read_listed_sources(data)
         if logprobs := choice.get("logprobs"):
-            turn.extras.logprobs += chat_logprobs(logprobs, self.checked.request)
+            self._read_logprobs(logprobs)
         if other_choices:
             self._read_other_choices(other_choices)
 
@@ -133,7 +132,7 @@ class ChatDecoder(Decoder):
         if turn.calls:
             self._finish_calls()
         if self._other:
-            self._finish_other_output(self._other)
+            self._other.finish()
         self.note_missing_logprobs()
         self._add_items_for_replay()
 
@@ -293,12 +292,9 @@ class ChatDecoder(Decoder):
         if extras.get("error"):
             self.turn.failure = failure_from(200, {"error": extras["error"]}, {}, self.turn.provider)
 
-    def _finish_other_output(self, other: OtherChatOutput) -> None:
-        turn = self.turn
-        other.finish()
-        gave_nothing = not (turn.size or turn.calls or turn.refusal or turn.extras.media)
-        if other.has_unreadable_part and turn.finish == "stop" and gave_nothing:
-            turn.failure = only_unknown_content(turn)
+    def _read_logprobs(self, logprobs: Json) -> None:
+        with self.turn.keeping_if_unreadable("logprobs", logprobs):
+            self.turn.extras.logprobs += chat_logprobs(logprobs, self.checked.request)
 
     def _finish_calls(self) -> None:
         turn = self.turn

@@ -14,7 +14,7 @@ class SourceReader:
         self._seen: set[Citation] = set()
         self._waiting: list[Citation] = []
         """A stream may cite text that it has not sent yet."""
-        self._listed: list[Citation] = []
+        self._lists: Json = {}
 
     def read_annotations(self, annotations: list[Json]) -> None:
         for annotation in annotations:
@@ -26,16 +26,17 @@ class SourceReader:
 
     def read_list(self, data: Json) -> None:
         """Perplexity's form. The order is kept, since "[1]" in the text means the first."""
-        results = {result["url"]: result for result in data.get("search_results") or () if "url" in result}
-        urls = [url for url in data.get("citations") or results if isinstance(url, str)]
-        if urls:
-            self._listed = [_listed(url, results.get(url, {})) for url in urls]
+        if lists := {name: data[name] for name in ("citations", "search_results") if data.get(name)}:
+            self._lists = lists
 
     def finish(self) -> None:
-        annotated = {citation.url for citation in self._seen}
-        only_listed = [citation for citation in self._listed if citation.url not in annotated]
-        for citation in (*self._waiting, *only_listed):
+        for citation in self._waiting:
             self._turn.add_citation(citation)
+        annotated = {citation.url for citation in self._seen}
+        with self._turn.keeping_if_unreadable("citations", self._lists):
+            for citation in _listed_in(self._lists):
+                if citation.url not in annotated:
+                    self._turn.add_citation(citation)
 
     def _cited(self, source: Json) -> Citation:
         citation = Citation(
@@ -58,6 +59,11 @@ class SourceReader:
             self._waiting.append(citation)
         else:
             self._turn.add_citation(citation)
+
+
+def _listed_in(lists: Json) -> list[Citation]:
+    results = {result["url"]: result for result in lists.get("search_results") or ()}
+    return [_listed(url, results.get(url, {})) for url in lists.get("citations") or results]
 
 
 def _listed(url: str, result: Json) -> Citation:

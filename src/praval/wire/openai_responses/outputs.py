@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from praval._json import Json, whole_characters
 from praval.errors import InvalidResponseError
 from praval.models import Citation
-from praval.wire.logprobs import logprobs_in
+from praval.wire.logprobs import add_logprobs
 from praval.wire.openai_responses.items import (
     APPROVAL,
     IMAGE,
@@ -36,6 +36,10 @@ class ItemReporter:
         self.early_logprobs: list[Json] = []
 
     def read_item(self, item: Json) -> None:
+        with self._turn.keeping_if_unreadable(item.get("type"), item):
+            self._read_item(item)
+
+    def _read_item(self, item: Json) -> None:
         turn = self._turn
         kind = item.get("type")
         if kind in WHOLE_CALLS:
@@ -69,12 +73,12 @@ class ItemReporter:
             self._annotate(annotations, None if start < 0 else start)
         self._read_up_to += len(text)
         if logprobs := part.get("logprobs"):
-            self._turn.extras.logprobs += logprobs_in(logprobs)
+            add_logprobs(self._turn, logprobs)
             self.early_logprobs.clear()
 
     def end_message(self) -> None:
         if self.early_logprobs:
-            self._turn.extras.logprobs += logprobs_in(self.early_logprobs)
+            add_logprobs(self._turn, list(self.early_logprobs))
             self.early_logprobs.clear()
         self.early_annotations.clear()
 
@@ -95,10 +99,11 @@ class ItemReporter:
 
     def _annotate(self, annotations: Iterable[Json], part_start: int | None) -> None:
         for annotation in annotations:
-            if annotation.get("type") in _CITATIONS:
-                self._turn.add_citation(_citation(annotation, part_start))
-            else:
-                self._turn.add_unknown(annotation.get("type"), annotation)
+            with self._turn.keeping_if_unreadable("annotation", annotation):
+                if annotation.get("type") in _CITATIONS:
+                    self._turn.add_citation(_citation(annotation, part_start))
+                else:
+                    self._turn.add_unknown(annotation.get("type"), annotation)
 
 
 def _citation(annotation: Json, part_start: int | None) -> Citation:

@@ -146,11 +146,17 @@ class ResponsesDecoder(Decoder):
             self._read_message(item, was_streamed=not names.isdisjoint(self._streamed_text))
         elif kind != "reasoning":
             self._outputs.read_item(item)
-        elif names.isdisjoint(self._streamed_reasoning):
-            summary = item.get("summary") or ()
-            content = item.get("content") or ()
-            for part in (*summary, *content):
-                self.turn.add_reasoning(part.get("text") or "")
+        else:
+            self._read_reasoning(item, was_streamed=not names.isdisjoint(self._streamed_reasoning))
+
+    def _read_reasoning(self, item: Json, *, was_streamed: bool) -> None:
+        summary = item.get("summary") or ()
+        content = item.get("content") or ()
+        for part in (*summary, *content):
+            if "text" not in part:
+                self.turn.add_unknown(part.get("type"), part)
+            elif not was_streamed:
+                self.turn.add_reasoning(part["text"] or "")
 
     def _read_call(self, item: Json, index: int) -> None:
         """Leave the call and its item, which is replayed, with the same arguments."""
