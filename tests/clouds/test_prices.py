@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from praval import GoogleCloud
+from praval import AWS, GoogleCloud, Price
 from praval.testing import Reply
 from tests.support.speakers import render
+from tests.support.strict.service import client_for
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012"
 
@@ -47,6 +48,19 @@ def test_the_rate_for_a_million_input_tokens(server, connect, model, location, d
     assert (second.cost - first.cost) * 1000 == Decimal(dollars)
 
 
-def test_a_profile_that_hides_its_model_has_no_price(server, connect):
-    server.queue(using(1000))
-    assert connect(f"bedrock:{ARN}:application-inference-profile/a1b2").invoke("Hi").cost is None
+@pytest.mark.parametrize(
+    ("model", "region", "is_listed"),
+    [
+        (f"{ARN}:application-inference-profile/a1b2", "us-east-1", False),
+        (f"amazon.nova-pro-v1:0@{ARN}:provisioned-model/a1b2", "us-east-1", False),
+        ("amazon.nova-pro-v1:0", "us-west-2", True),
+        ("amazon.nova-pro-v1:0", "eu-west-2", False),
+        ("eu.amazon.nova-pro-v1:0", "eu-west-1", False),
+        ("eu.anthropic.claude-sonnet-4-6", "eu-west-1", True),
+        ("us-gov.anthropic.claude-sonnet-4-5-20250929-v1:0", "us-gov-west-1", False),
+    ],
+)
+def test_a_cost_on_aws_is_the_listed_one_or_unknown(make, model, region, is_listed):
+    options = {"api_key": "key", "cloud": AWS(region), "http_client": client_for(using(1000))}
+    assert (make(f"bedrock:{model}", **options).invoke("Hi").cost is not None) == is_listed
+    assert make(f"bedrock:{model}", price=Price(1, 1), **options).invoke("Hi").cost == Decimal("0.001002")

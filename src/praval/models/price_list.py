@@ -109,8 +109,12 @@ def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) 
     location = context.pop("location", None)
     names = _names_to_try(models)
     if provider == "aws":
+        if not _is_listed_on_aws(models[-1], location):
+            return None
         names = _names_on_aws(models)
-        region = None  # The id says where the model runs, and the list has a row for each.
+        # The id says where the model runs, and the list has a row for each.
+        region = None
+        location = None
     found = _first_listed(provider, names, context, time)
     if found is None or region not in (None, "us", "eu"):
         return None
@@ -145,6 +149,14 @@ def _names_to_try(models: tuple[str, ...]) -> tuple[str, ...]:
     is_snapshot = re.fullmatch(rf"(.*/)?{family}([-@]\d{{3}}[\d-]*)?", answered, re.IGNORECASE)
     is_label = not re.search(r"[\d/]", answered)  # A gateway's word, such as "default", names no model.
     return models if is_snapshot or is_label else (answered,)
+
+
+def _is_listed_on_aws(model: str, region: str | None) -> bool:
+    """The list has the on-demand rates of the US. Only Claude costs the same elsewhere, GovCloud aside."""
+    if ":provisioned-model/" in model or "us-gov" in f"{model} {region}":
+        return False
+    is_abroad = region is not None or re.search(r"(^|/)(eu|apac|jp|au|ca|in)\.", model) is not None
+    return "anthropic." in model or not is_abroad
 
 
 def _names_on_aws(models: tuple[str, ...]) -> tuple[str, ...]:

@@ -5,7 +5,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 # As in "us.anthropic.claude-haiku-4-5-20251001-v1:0": a region, the maker, the model and a version.
-_ID = re.compile(r"(?:[a-z-]+\.)?(?P<base>(?P<maker>[a-z]+|ai21)\.(?P<name>.+?)(?:-v\d+(?::\d+)?|-\d+:\d+)?)")
+# A provisioned one may end in the size of its window, as in ":200k".
+_ID = re.compile(
+    r"(?:[a-z-]+\.)?(?P<base>(?P<maker>[a-z]+|ai21)\.(?P<name>.+?)(?:-v\d+(?::\d+)?|-\d+:\d+)?)(?::\d+k)?"
+)
 
 
 class AwsName(NamedTuple):

@@ -22,7 +22,7 @@ def holder_of(target: Target) -> str:
     if target.address is None:
         return target.provider
     address = urlsplit(target.address)
-    holder = f"{target.table}@{address.netloc}"
+    holder = f"{target.table}@{address.netloc.removesuffix(':443')}"
     if re.fullmatch(_PLAIN_ROOT, address.path):
         return holder
     # A gateway's path may choose an account, and may be a secret.

@@ -10,6 +10,7 @@ from praval.providers.access import Access, AccessOptions
 from praval.providers.address import Address
 from praval.providers.clouds.cloud_keys import (
     CloudKeys,
+    as_located,
     cloud_to_sign_in_to,
     credentials_for,
     with_quota_project,
@@ -97,7 +98,11 @@ class Endpoint:
         if service == self.service:
             return self
         address = Address(self.provider, service, self.access.base_url, self.access.cloud)
-        return endpoint_at(address, self.provider, service, self.access, self.logins)
+        access = self.access
+        stays_in_the_cloud = address.is_the_clouds_own and self.address.is_the_clouds_own
+        if address.origin != self.address.origin and not stays_in_the_cloud:
+            access = replace(access, api_key=None, headers=None)  # Each protocol has its own variable.
+        return endpoint_at(address, self.provider, service, access, self.logins)
 
     def for_callers_client(self) -> "Endpoint":
         """A program's own HTTP client may sign in to Azure itself, so there Entra must be asked for."""
@@ -138,6 +143,7 @@ def endpoint_at(
     headers = with_quota_project(headers, access.cloud)
     key_function: KeyIssuer | None = None
     if cloud := cloud_to_sign_in_to(service, address, access):
+        cloud = as_located(cloud, address)
         credentials = credentials_before_a_key(provider, service, address, headers)
         with_grant = credentials_for(cloud, provider, service, address, headers)
         key_function = CloudKeys(logins.of(cloud), with_grant, credentials.secrets)

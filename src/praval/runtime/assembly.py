@@ -13,7 +13,7 @@ from praval.profiles.capabilities import Task
 from praval.providers.access import Access, AccessOptions
 from praval.providers.adapter import AdapterSettings
 from praval.providers.connecting import override_from, require_type
-from praval.providers.registry import require_provider, split_name
+from praval.providers.registry import require_provider
 from praval.runtime.family import Binding, Family
 from praval.runtime.jobs import Jobs, Options
 from praval.runtime.options import ModelOptions
@@ -98,7 +98,7 @@ class Assembly:
         bound = self._fallbacks
         if fallbacks is not None:
             bound = _bound(self.family, fallbacks, budgets, binding)
-        elif "cloud" in changes:
+        elif "cloud" in changes or (binding.cloud and _access_in(changes)):
             bound = [_moved_with(binding, fallback, self.family) for fallback in bound]
         keeps_spares = bound is self._fallbacks and _INHERITED_BY_FALLBACKS.isdisjoint(changes)
         spares = self.setup.routes[1:] if keeps_spares else None
@@ -175,11 +175,10 @@ def _budgets_after(changes: ModelOptions, budgets: tuple[Budget, ...]) -> tuple[
 def _bound(
     family: Family, fallbacks: Fallbacks, budgets: Sequence[Budget], first: Binding
 ) -> list[Binding | Route]:
-    """A fallback inherits how to behave, and no address or key."""
     bound: list[Binding | Route] = []
     for fallback in fallbacks:
         if not isinstance(fallback, Assembly):
-            bound.append(family.bind_another(fallback, _access_beside(first, fallback), is_fallback=True))
+            bound.append(family.bind_fallback(fallback, first))
             continue
         # One that is derived from the same runtime may have inherited the very budgets that hold here.
         ours = budgets if fallback.family is family else ()
@@ -189,22 +188,10 @@ def _bound(
     return bound
 
 
-def _access_beside(first: Binding, fallback: str | Adapter) -> Access:
-    """Another model of the same cloud stays in its account and region, where the data may have to stay."""
-    endpoint = first.adapter.info.endpoint
-    if endpoint is None or not _is_beside(first, fallback):
-        return Access()
-    return Access(cloud=endpoint.access.cloud)
-
-
-def _is_beside(first: Binding, fallback: str | Adapter) -> bool:
-    return isinstance(fallback, str) and split_name(fallback)[0] == first.adapter.name
-
-
 def _moved_with(first: Binding, fallback: Binding | Route, family: Family) -> Binding | Route:
-    """The fallback, once `first` has been given another `cloud`."""
-    if isinstance(fallback, Binding) and _is_beside(first, fallback.model):
-        return family.bind(fallback.model, _access_beside(first, fallback.model), is_fallback=True)
+    """The fallback, once `first` has been given another account or address."""
+    if isinstance(fallback, Binding) and first.is_of_its_provider(fallback.model):
+        return family.bind_fallback(fallback.model, first)
     return fallback
 
 

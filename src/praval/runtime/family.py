@@ -12,9 +12,10 @@ from praval.policies.quota.quota import Quota, quota_for
 from praval.profiles import Profile
 from praval.profiles.config import Config, load_config
 from praval.providers.access import Access, AccessOptions
-from praval.providers.adapter import BaseAdapter
+from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.address import destination_of
 from praval.providers.clouds.login import Logins
+from praval.providers.clouds.options import Cloud
 from praval.providers.connecting import require_known_providers, settings_from
 from praval.providers.http import HttpAdapter
 from praval.providers.registry import adapter_named, bridged, is_ours, refuse_unused, split_name
@@ -39,6 +40,14 @@ class Binding:
     def identity(self) -> Hashable:
         endpoint = self.adapter.info.endpoint
         return self.token, endpoint.identity if endpoint else None
+
+    @property
+    def cloud(self) -> Cloud | None:
+        endpoint = self.adapter.info.endpoint
+        return endpoint.access.cloud if endpoint else None
+
+    def is_of_its_provider(self, model: str | Adapter) -> bool:
+        return isinstance(model, str) and split_name(model)[0] == self.adapter.name
 
     def is_named(self, model: str | Adapter) -> bool:
         if isinstance(model, str) and isinstance(self.model, str):
@@ -104,6 +113,14 @@ class Family:
         if isinstance(model, str) or is_ours(model):
             self.clients.require_no_login(str(model))
         return self.bind(model, access, is_fallback=is_fallback)
+
+    def bind_fallback(self, model: str | Adapter, first: Binding) -> Binding:
+        """It inherits no address and no key, unless `cloud=` has said where the provider's data must stay."""
+        if not (first.cloud and first.is_of_its_provider(model) and isinstance(first.adapter, HttpAdapter)):
+            return self.bind_another(model, Access(), is_fallback=True)
+        provider, name = split_name(str(model))
+        adapter = first.adapter.for_model(name).configured(AdapterSettings(is_fallback=True))
+        return Binding(model, adapter, first.access, (provider, name))
 
     def rebind(self, old: Binding, model: str | Adapter, changes: AccessOptions) -> Binding:
         """What `with_options` makes of a binding. `model` may be the one that it has."""

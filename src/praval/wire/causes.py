@@ -180,7 +180,10 @@ _WORDS_FOR_A_LONG_PROMPT = (
     ("Together and TGI", r"inputs.? tokens (\+|and) .?max_new_tokens|inputs.? must have less than"),
     ("vLLM", r"longer than the maximum model length|context length is only"),
     ("vLLM, which subtracts the prompt from the window", r"max_tokens must be at least 1, got -"),
-    ("Bedrock, of an embedding input", r"expected maxlength: \d+, actual"),
+    (
+        "Bedrock, of an embedding input",
+        r"(input request|inputtext|texts/\d+): expected maxlength: \d+, actual",
+    ),
     ("Cerebras", r"current length is \d+ while limit is"),
     ("Cohere", r"too many tokens(?!,? please wait| processed)"),
     ("Mistral, of an embedding input", r"tokens, exceeding max \d+ tokens"),

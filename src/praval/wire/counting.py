@@ -31,7 +31,8 @@ _CANNOT_COUNT = r"support counting tokens|not supported (in|on) the (count_token
 _COUNTED_ON_BEDROCK = r"anthropic\.claude-(3-[57]-[a-z]+|[a-z]+-4)-\d{8}"
 """AWS lists these as models that it counts for, so a refusal is a fault for the caller to see."""
 _NO_SUCH_ROUTE = (404, 405, 501)
-_NO_SUCH_THING = r"\b(model|file)s?[ :/_]"
+_NO_SUCH_THING = r"(?<!/)\b(model|file)s?[ :/_]"
+"""After a slash, the word is a part of the path that the server has repeated."""
 
 
 class Counting(NamedTuple):
@@ -71,12 +72,12 @@ def counting_for(chat: Outgoing, target: Target, *, has_media: bool) -> Counting
 
 def cannot_count(error: ProviderError, target: Target) -> bool:
     """Whether the server has only refused to count this, and has found nothing wrong with it."""
-    if target.endpoint == "converse" and re.search(_COUNTED_ON_BEDROCK, target.model):
-        return False
     said = str(error).partition(" answered HTTP ")[2].lower()  # The URL before it may have any word.
     if error.status in _NO_SUCH_ROUTE:
         # Many gateways serve a vendor's chat and nothing else.
         return not re.search(_NO_SUCH_THING, said)
+    if target.endpoint == "converse" and re.search(_COUNTED_ON_BEDROCK, target.model):
+        return False
     return error.status == 400 and re.search(_CANNOT_COUNT, said) is not None
 
 

@@ -1,5 +1,6 @@
 """What is known about the price of a request before any reply."""
 
+import re
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ from praval.profiles import Target
 
 _PROVIDERS_THAT_STATE_COSTS = ("openrouter", "xai", "xai-responses")
 _HOSTS_THAT_STATE_COSTS = ("openrouter.ai", "api.x.ai")
+_AWS_REGION_WITH_OTHER_RATES = r"\.(?!us-(?:east|west))([a-z]+(?:-[a-z]+)+-\d+)\."
 _REGION_OF_HOST = {
     "us.api.openai.com": "us",
     "eu.api.openai.com": "eu",
@@ -28,17 +30,27 @@ def request_bill(target: Target, options: dict[str, Any] | None) -> Bill:
     region = _region_of(target.address)
     # The search models of Chat Completions add a fee that neither the reply nor the price list gives.
     is_search_model = target.table == "openai" and "-search-" in target.model
-    is_at_a_location = target.like == "vertex" and "/locations/global/" not in (target.address or "")
-    if not (options or region or is_search_model or is_at_a_location):
+    location = _location_of(target)
+    if not (options or region or is_search_model or location):
         return PLAIN
     options = options or {}
     tier = options.get("service_tier") or options.get("serviceTier")
     terms = terms_of(tier, options.get("speed"), region or options.get("inference_geo"))
-    if is_at_a_location:
-        terms["location"] = "regional"  # It is apart from `region`, which a reply may overrule.
+    if location:
+        terms["location"] = location  # It is apart from `region`, which a reply may overrule.
     if is_search_model or "web_search_options" in options:
         return Bill(terms=terms, unpriced="Web search")
     return Bill(terms=terms)
+
+
+def _location_of(target: Target) -> str | None:
+    """Where a cloud serves the request, unless that is a place for which the list has its usual rates."""
+    if target.like == "vertex":
+        return None if "/locations/global/" in (target.address or "") else "regional"
+    if target.like in ("bedrock", "bedrock-mantle"):
+        elsewhere = re.search(_AWS_REGION_WITH_OTHER_RATES, _host_of(target.address))
+        return elsewhere[1] if elsewhere else None
+    return None
 
 
 @lru_cache(maxsize=256)

@@ -91,9 +91,14 @@ def cloud_to_sign_in_to(service: Service, address: Address, access: Access) -> C
         return None
     if isinstance(cloud, Entra):
         # Nobody has asked for Entra. A gateway may need no key, and Azure reads one under several names.
-        may_hold_a_key = bool(headers) or any(address.secret_parts)
+        may_hold_a_key = bool(headers) or any(address.secret_parts) or has_key_in_environment(service)
         return cloud if address.is_the_clouds_own and not may_hold_a_key else None
     return cloud if address.takes_cloud_credentials else None
+
+
+def as_located(cloud: Cloud, address: Address) -> Cloud:
+    """With its region, by which botocore chooses where to ask for a role's keys."""
+    return replace(cloud, region=region_for(cloud, address.host)) if isinstance(cloud, AWS) else cloud
 
 
 def credentials_for(

@@ -35,7 +35,8 @@ class CloudAccount:
     @classmethod
     def of(cls, cloud: Cloud) -> "CloudAccount":
         if isinstance(cloud, AWS):
-            return cls(("aws", cloud.profile, id(cloud.session)), cloud)
+            region = cloud.region if cloud.session is None else None  # A session has its own way to sign in.
+            return cls(("aws", cloud.profile, region, id(cloud.session)), cloud)
         if isinstance(cloud, GoogleCloud):
             return cls(("google", id(cloud.credentials)), cloud)
         return cls(("azure", cloud.scope, id(cloud.credential)), cloud)
@@ -55,7 +56,8 @@ class Login:
 
     def __init__(self, account: CloudAccount) -> None:
         self.account = account
-        self._source: Source | None = None
+        self._sources: dict[int, Source] = {}
+        """By process, since a fork may have left an SDK's lock held."""
         self._grant: Grant | None = None
         self._paused_until = 0.0
         self._fetches: dict[int, _Fetch] = {}
@@ -93,11 +95,12 @@ class Login:
         return fetch
 
     def _run(self, fetch: _Fetch, anew: bool) -> None:
+        source = self._sources.get(os.getpid())
         try:
-            self._source = self._source or _source_for(self.account.cloud)
-            self._grant = self._source.fetch(anew=anew)
+            source = source or _source_for(self.account.cloud)
+            self._sources[os.getpid()] = source
+            self._grant = source.fetch(anew=anew)
         except BaseException as error:  # Nobody above this thread could hear of it.
-            source = self._source
             self._end(fetch, source.failure_for(error) if source else _no_sdk(self.account.cloud, error))
         else:
             self._end(fetch, self._grant)

@@ -1,5 +1,7 @@
 """Entra's tokens, from azure-identity."""
 
+import re
+
 from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 from azure.identity import DefaultAzureCredential
 
@@ -9,6 +11,11 @@ from praval.providers.clouds.options import Entra
 
 _EARLY_SECONDS = 295
 """azure-identity gives its cached token until a little before this."""
+_OUTAGE = (
+    r"temporarily_unavailable|AADSTS90033|HTTP Error: (5\d\d|429)"
+    r"|Failed to establish a new connection|Failed to resolve|timed out"
+)
+"""The default chain gives only the words of what went wrong with each of its credentials."""
 
 
 class EntraSource:
@@ -35,4 +42,7 @@ class EntraSource:
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, ServiceRequestError | ServiceResponseError)
+    if isinstance(error, ServiceRequestError | ServiceResponseError):
+        return True
+    status = getattr(error, "status_code", None) or 0
+    return status >= 500 or status == 429 or re.search(_OUTAGE, str(error)) is not None

@@ -1,5 +1,6 @@
 """AWS's credentials and signatures, from botocore."""
 
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,13 @@ from typing import Any
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    CredentialRetrievalError,
+    HTTPClientError,
+    NoCredentialsError,
+)
 from botocore.exceptions import ConnectionError as Unreachable
 from botocore.session import Session
 
@@ -31,6 +38,7 @@ class AwsSource:
         # A session never reads its variables and files again, and somebody may have put new keys there.
         if self._session is None or (anew and self._cloud.session is None):
             self._session = Session(profile=self._cloud.profile)
+            self._session.set_config_variable("region", self._cloud.region)
         credentials = self._session.get_credentials()
         if credentials is None:
             raise NoCredentialsError
@@ -61,6 +69,8 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, ClientError):
         status: int = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         return status >= 500 or "Throttling" in error.response.get("Error", {}).get("Code", "")
+    if isinstance(error, CredentialRetrievalError):
+        return re.search(r"non 200 response (5\d\d|429)", str(error)) is not None
     return isinstance(error, Unreachable | HTTPClientError)
 
 

@@ -1,6 +1,7 @@
 """Images, documents, video and audio as content blocks."""
 
 import re
+from collections import Counter
 
 from praval._json import Json
 from praval.errors import CapabilityError
@@ -65,6 +66,20 @@ def require_sendable(message: ModelMessage, *, cites: bool) -> None:
                 f"Bedrock cites only PDF and text that are sent as bytes, and not {described(document)}; "
                 "convert or download it, or remove `cite_documents`."
             )
+
+
+def within_limits(blocks: list[Json]) -> list[list[Json]]:
+    """Messages in a row make one turn, so it may have to be cut into several. There is one at least."""
+    contents: list[list[Json]] = [[]]
+    counts: Counter[str] = Counter()
+    for block in blocks:
+        [kind] = block
+        if counts[kind] == _MOST_IN_A_MESSAGE.get(kind):
+            contents.append([])
+            counts.clear()
+        counts[kind] += 1
+        contents[-1].append(block)
+    return contents
 
 
 class MediaWriter:

@@ -8,7 +8,7 @@ from praval.models import ContentPart, ModelMessage, ToolCall
 from praval.profiles.history import parts_of
 from praval.profiles.shown_outputs import note_of_call
 from praval.wire.bedrock.families import ModelFamily
-from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable
+from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable, within_limits
 from praval.wire.bedrock.outputs import hosted_call_of
 from praval.wire.writing import result_parts, wire_id
 
@@ -78,12 +78,14 @@ class _Writer:
                 others += self._attachments(message)
             else:
                 others += self._result_as_text(message)
-        kinds = {kind for block in others for kind in block}
-        if "document" in kinds and "text" not in kinds:
-            others.append({"text": "See the attached document."})  # It is refused without a text.
+        contents = [_with_a_text(blocks) for blocks in within_limits(others)]
+        kinds = {kind for block in contents[0] for kind in block}
         if results and not kinds.issubset(self._style.family.beside_results):
-            return [_users(results), filler("assistant"), _users(others)]
-        return [_users(results + others)]
+            contents.insert(0, [])
+        turns = [_users(results + contents[0])]
+        for content in contents[1:]:
+            turns += [filler("assistant"), _users(content)]
+        return turns
 
     def _id(self, id: str | None) -> str:
         return wire_id(id, self._style.family.call_ids)
@@ -155,6 +157,14 @@ class _Writer:
             content = result["content"] or [{"json": None}]  # Bedrock sends an empty one, and refuses it.
             return [{"toolUse": use}, {"toolResult": result | {"content": content}}]
         return [{"text": note_of_call(hosted_call_of(use, result))}]
+
+
+def _with_a_text(blocks: list[Json]) -> list[Json]:
+    """A document is refused without one."""
+    kinds = {kind for block in blocks for kind in block}
+    if "document" in kinds and "text" not in kinds:
+        return [*blocks, {"text": "See the attached document."}]
+    return blocks
 
 
 def _users(content: list[Json]) -> Json:
