@@ -16,6 +16,8 @@ from benchmarks.trial import Subject, right_text
 from benchmarks.worker import WrongAnswerError
 from tests.conftest import service
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 
 

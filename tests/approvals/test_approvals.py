@@ -364,6 +364,7 @@ def test_format_1_opens(tmp_path, shop, server, connect):
         runtime.pending()
 
 
+@pytest.mark.slow
 def test_command_line(store, shop, monkeypatch):
     monkeypatch.setenv("PRAVAL_STORE", store)
     sneaky = "a\x1b[2Jb\x9bc\u202ed\ne\U000e0041"

@@ -13,6 +13,8 @@ import pytest
 from praval.approvals import Approvals
 from tests.support.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 ANSWER = "did note did a did b did c did d"
 
 

@@ -14,6 +14,8 @@ from tests.support.speakers import chat_chunk, say
 from tests.tools.test_mcp import STDIO
 from tests.tools.test_tools import call
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def chat(server):

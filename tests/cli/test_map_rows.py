@@ -15,6 +15,8 @@ from tests.runtime.test_map import Echo, echo, files, mapped, rows  # noqa: F401
 from tests.support.server import Response, as_json, wait_until
 from tests.support.speakers import say
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 
 

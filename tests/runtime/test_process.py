@@ -10,6 +10,8 @@ import pytest
 from tests.support.server import Response, wait_until
 from tests.support.speakers import chat_chunk, say
 
+pytestmark = pytest.mark.slow
+
 
 def start(server, code, *flags):
     program = f"import praval\nruntime = praval.ModelRuntime('vllm:test', base_url={server.url!r})\n"

@@ -15,6 +15,8 @@ from praval.store.opening import store_at
 from tests.store.helpers import PENDING, READY, add, hear, ids, is_postgres, log_of, process, relisting, tell
 from tests.support.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 HOLD = "claim = store.claim('run'); claim.append(Write(['2'])); print('claimed'); wait()\n"
 
 

@@ -13,6 +13,8 @@ from tests.support.interfaces import Interface
 from tests.support.server import wait_until
 from tests.tools.test_tools import call, results, scripted
 
+pytestmark = pytest.mark.slow
+
 STDIO = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
 
 

@@ -14,7 +14,7 @@ import pytest
 from praval import ModelRuntime, Retry, errors
 from tests.support.speakers import chat_chunk, chat_end
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 on_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 BODY = chat_chunk("Fine") + chat_end()

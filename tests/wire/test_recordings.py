@@ -68,6 +68,7 @@ def test_exchange(server, connect, name):
     check(recording, lambda: SYNC.answer(runtime, recording["stream"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", names())
 def test_exchange_in_random_pieces(server, connect, name):
     recording = ALL[name]

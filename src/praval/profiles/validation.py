@@ -44,18 +44,21 @@ class Review(Findings):
             functions = check_tools(self)
             self.dialogue.offer(functions, self.hosted_tools)
         if self.request.model_fields_set != _NO_SETTINGS:
-            check_parameters(self)
+            self._check_settings()
+        if not history.problems:
+            self._fit_history(history)
+        if is_claude(self.profile.target):
+            check_for_claude(self, self.dialogue)
+        return self
+
+    def _check_settings(self) -> None:
+        check_parameters(self)
         if self.request.reasoning is not None:
             check_reasoning(self)
         if self.request.response_schema is not None:
             self._check_schema()
         for combination in self.profile.capabilities.unsupported_combinations:
             self._check_combination(combination)
-        if not history.problems:
-            self._fit_history(history)
-        if is_claude(self.profile.target):
-            check_for_claude(self, self.dialogue)
-        return self
 
     def _apply_defaults(self) -> None:
         if defaults := self.profile.capabilities.default_parameters:

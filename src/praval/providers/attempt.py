@@ -55,7 +55,11 @@ def is_output(item: Progress | Batch) -> bool:
     """Whether it must not come twice. News of an attempt may, and so may a search."""
     if not isinstance(item, list) or item[0].type == "retry":
         return False
-    return not all(event.type == "hosted_call" and event.hosted_call.name in _ONLY_READ for event in item)
+    return not all(map(_only_reads, item))
+
+
+def _only_reads(event: ModelEvent) -> bool:
+    return event.type == "hosted_call" and event.hosted_call.name in _ONLY_READ
 
 
 def downgrade_events(downgrades: Iterable[Downgrade]) -> Batch:

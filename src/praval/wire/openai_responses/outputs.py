@@ -66,7 +66,9 @@ class ItemReporter:
     def read_text(self, part: Json, position: int) -> None:
         """For the text part at this `position` of its message. Its text must be in the turn by now."""
         text = whole_characters(part.get("text") or "")
-        annotations = part.get("annotations") or self._early_annotations_of(position)
+        annotations = part.get("annotations")
+        if not annotations and self.early_annotations:
+            annotations = self._early_annotations_of(position)
         if annotations:
             # It is searched for, since think tags or a lost delta may have moved or changed it.
             start = str(self._turn.text).find(text, self._read_up_to)
