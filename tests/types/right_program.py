@@ -2,13 +2,17 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, Unpack, assert_never, assert_type
 
 from pydantic import BaseModel, Field
 
 from praval import (
+    AWS,
     Agent,
     Compaction,
+    ContentPart,
+    Entra,
     EventStream,
     Hooks,
     ModelRequest,
@@ -22,6 +26,7 @@ from praval import (
     ToolContext,
     ToolResult,
     ToolSpec,
+    WebSearch,
     tool,
 )
 from praval.errors import PravalError
@@ -206,12 +211,28 @@ def narrowed_to_the_end(event: ModelEvent) -> str:
             return event.delta
         case "final":
             return event.response.content
+        case "citation":
+            return event.citation.url or ""
+        case "hosted_call":
+            return event.hosted_call.name
+        case "media" | "unknown_content":
+            return ""
         case "start" | "tool_call" | "tool_result" | "approval_required" | "partial":
             return ""
         case "usage" | "retry" | "downgrade" | "tool_progress" | "compaction":
             return ""
         case _:
             assert_never(event)
+
+
+async def all_that_a_model_gives() -> None:
+    nova = ModelRuntime("bedrock:us.amazon.nova-pro-v1:0", cloud=AWS(region="us-east-1"))
+    Agent("a", "azure:my-deployment", cloud=Entra(), tools=[WebSearch(), stock])
+    response = nova.invoke("Hi", tools=[WebSearch(max_uses=2), stock], response_schema=City)
+    assert_type(response.citations[0].start, int | None)
+    assert_type(response.media[0], ContentPart)
+    assert_type(runtime.count_tokens("Hi", tools=[stock]).exact, bool)
+    assert_type(await runtime.aupload(Path("chart.png")), ContentPart)
 
 
 class Shaping(Hooks):

@@ -71,6 +71,9 @@ OTHER_LINES = [
     'Agent("a", "openai:gpt-6.2-sol", response_schema=City, <base_url|baseurl>="http://localhost")',
     'Agent("a", runtime, <system_message|system_prompt>="Be brief.")',
     'runtime.invoke("Hi", tools=<[stock]|stock>)',
+    'runtime.invoke("Hi", tools=[WebSearch(<max_uses|max_use>=2)])',
+    'runtime.count_tokens("Hi", <tools|tool>=[stock])',
+    'ModelRuntime("bedrock:us.amazon.nova-pro-v1:0", cloud=<AWS("us-east-1")|"us-east-1">)',
     'runtime.invoke("Hi", response_schema=<City|City(name="Paris")>)',
     'runtime.<resume|invoke>("run", accept_changed_tools=True)',
     'runtime.resume("run", <accept_changed_model|accept_changed_models>=True)',
@@ -79,7 +82,7 @@ OTHER_LINES = [
     'guide.generate("Hi", response_schema=Point).parsed.<x|name>',
 ]
 HEADER = [
-    "from praval import Agent, ModelRequest, Retry, ToolContext, tool",
+    "from praval import AWS, Agent, ModelRequest, ModelRuntime, Retry, ToolContext, WebSearch, tool",
     "from tests.types.right_program import City, Point, Shop, clerk, guide, runtime, stock, weigh",
     "async def main(context: ToolContext[Point], other_context: ToolContext[City]) -> None:",
 ]
