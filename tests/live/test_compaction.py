@@ -15,14 +15,15 @@ def question(turn):
 
 
 def converse(runtime, turns):
-    agent = Agent("clerk", runtime, compaction=Compaction(), temperature=0, max_output_tokens=8)
+    agent = Agent("clerk", runtime, compaction=Compaction(), max_output_tokens=8)
     events = [event for turn in range(turns) for event in agent.stream(question(turn))]
     assert [message.text for message in agent.history[::2]] == list(map(question, range(turns)))
     return agent, [event for event in events if event.type == "compaction"]
 
 
 def test_an_agent_holds_30_turns_on_ollama(live):
-    runtime = live("ollama")
+    # A default also reaches the summaries. A sampled one may run on and fail, and the prompt overflow again.
+    runtime = live("ollama", capabilities={"default_parameters": {"temperature": 0}})
     agent, compactions = converse(runtime, 30)
     print(*compactions, sep="\n")
     assert [event.reason for event in compactions].count("overflow") == 1
