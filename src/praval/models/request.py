@@ -266,6 +266,11 @@ def _read_foreign_shapes(fields: dict[str, Any]) -> tuple[dict[str, Any], list[s
     return read, []
 
 
+def options_for(request: ModelRequest, provider: str) -> dict[str, Any]:
+    """The `provider_options` that are for this provider."""
+    return (request.provider_options or {}).get(provider) or {}
+
+
 def _as_tools(tool: Any) -> list[Any]:
     """One dict may declare several functions, as Gemini's do."""
     if isinstance(tool, type) and issubclass(tool, HostedTool):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from praval.models import ModelRequest
+from praval.models.request import options_for
 from praval.profiles.resolution import Explanation
 
 
@@ -16,7 +17,7 @@ def caches_on_request(request: ModelRequest, profile: Explanation) -> bool:
     if any("prompt_cache" in combination for combination in capabilities.unsupported_combinations):
         return False
     # Anthropic limits the number of marks and the order of their lifetimes, so the caller's stand alone.
-    return not _has_mark((request.provider_options or {}).get(profile.target.provider))
+    return not _has_mark(options_for(request, profile.target.provider))
 
 
 def _must_be_asked(profile: Explanation) -> bool:

@@ -138,7 +138,7 @@ class _Reader:
             self._traits.add("blanks")
 
     def _note_parts(self, index: int, message: ModelMessage) -> None:
-        if not (message.text.strip() or message.media or message.hosted_calls):
+        if _says_nothing(message):
             self._note_blank(index, message)
         for position, part in enumerate(message.content):
             if not isinstance(part, ContentPart) or part.type == "text":
@@ -158,8 +158,10 @@ class _Reader:
 
 def is_blank(message: ModelMessage) -> bool:
     """An answer or a system text that says nothing. An empty tool result is still an answer to its call."""
-    if message.role not in ("assistant", "system") or message.tool_calls:
-        return False
+    return message.role in ("assistant", "system") and not message.tool_calls and _says_nothing(message)
+
+
+def _says_nothing(message: ModelMessage) -> bool:
     return not (message.text.strip() or message.media or message.hosted_calls)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from praval.models.request import options_for
 from praval.profiles.findings import Findings, lacking
 from praval.profiles.protocol_limits import cannot_ask
 
@@ -25,7 +26,7 @@ def check_parameters(findings: Findings) -> None:
         findings.refuse(f"{target} writes at most {limit:,} tokens; lower `max_output_tokens`.")
     if request.prompt_cache and request.prompt_cache not in capabilities.prompt_cache:
         findings.drop_or_refuse("prompt_cache", f"{target} has no {request.prompt_cache!r} prompt_cache")
-    options = (request.provider_options or {}).get(target.provider, {})
+    options = options_for(request, target.provider)
     for name in options.keys() & _OWNED_OPTIONS:
         findings.reject(f"provider_options may not set {name!r}, which the runtime writes; remove it.")
 

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from praval._json import dumps
 from praval.models import ModelMessage, ModelRequest, ProviderState, ToolSpec
+from praval.models.request import options_for
 from praval.profiles.aws_names import aws_name
 from praval.profiles.capabilities import Capabilities
 from praval.profiles.dialogue import Dialogue, Rewrite
@@ -121,7 +122,7 @@ class _Link(NamedTuple):
 
 
 def _chain_of(dialogue: Dialogue, request: ModelRequest, target: Target) -> list[_Link]:
-    options = (request.provider_options or {}).get(target.provider, {})
+    options = options_for(request, target.provider)
     preamble = [options.get("tools"), options.get("system")]
     preamble += [[tool.name, tool.options] for tool in dialogue.hosted_tools]
     if request.cite_documents:

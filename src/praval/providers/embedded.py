@@ -29,6 +29,7 @@ from praval.models import (
     ReasoningDeltaEvent,
     Usage,
 )
+from praval.models.request import options_for
 from praval.profiles import Explanation, Target
 from praval.providers.adapter import AdapterSettings
 from praval.providers.attempt import Attempt
@@ -118,7 +119,7 @@ class _Engine:
     def stream(self, request: ModelRequest) -> Iterator[ModelEvent]:
         import mistralrs  # It is an optional extra.
 
-        own_options = (request.provider_options or {}).get("embedded", {})
+        own_options = options_for(request, "embedded")
         options = settings(request, _SETTINGS) | own_options
         if request.response_schema is not None:
             options |= {"grammar": dumps(request.response_schema).decode(), "grammar_type": "json_schema"}

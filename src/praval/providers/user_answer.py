@@ -153,12 +153,12 @@ class AnswerReader:
         turn = self.turn
         given = Extras(**extras_of(response))
         original = response.messages[-1] if response.messages else None
-        if given == Extras() and not response.attempts:
+        if given.is_empty and not response.attempts:
             given = Extras(**turn.extras.fields())
             given.citations += self._held_citations
         if original is not None and count_outputs(original) and extras_of(original) != given.fields():
             turn.forget_state()
-        if given == Extras() and not turn.has_extras:
+        if given.is_empty and not turn.has_extras:
             return
         written = original.text if original else response.content or str(turn.text)
         if str(turn.text) != written:

@@ -184,7 +184,7 @@ class TurnRelay:
 
     def _show_outputs(self) -> None:
         extras = self._extras
-        if extras == Extras():
+        if extras.is_empty:
             return
         self._extras = Extras()
         self._open_step()

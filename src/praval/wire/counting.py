@@ -6,12 +6,12 @@ Each endpoint refuses the fields that it does not know, so it is sent only those
 import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from praval._json import Json
 from praval.errors import ProviderError
 from praval.profiles import Target
 from praval.profiles.aws_names import aws_name
+from praval.wire.bedrock.request import path_of
 from praval.wire.codec import Job, Outgoing
 from praval.wire.gemini.request import model_path
 from praval.wire.turn import Turn
@@ -105,7 +105,7 @@ def _on_bedrock(chat: Outgoing, payload: Json, model: str) -> Counting | None:
     model_id = aws_name(model).base_id
     if model_id.startswith("arn:"):
         return None  # The ARN hides its model.
-    path = f"/model/{quote(model_id, safe='')}/count-tokens"
+    path = path_of(model_id, "count-tokens")
     job = _job(path, {"input": {"converse": _only(payload, _CONVERSE_FIELDS)}}, chat, "inputTokens")
     return Counting(job, _only(payload.get("outputConfig", {}), ["textFormat"]))
 

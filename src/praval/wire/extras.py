@@ -29,6 +29,10 @@ class Extras:
     logprobs: list[Logprob] = field(default_factory=list)
     unknown_content: list[UnknownContent] = field(default_factory=list)
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(getattr(self, name) for name in NAMES)
+
     def fields(self) -> dict[str, Any]:
         """Copies of its lists, by name."""
         return extras_of(self)

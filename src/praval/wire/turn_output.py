@@ -57,7 +57,7 @@ class TurnOutput:
 
     @property
     def has_extras(self) -> bool:
-        return self._extras is not None and any(self._extras.fields().values())
+        return self._extras is not None and not self._extras.is_empty
 
     def take_events(self) -> list[ModelEvent]:
         events = self.events

@@ -8,13 +8,13 @@ from praval._json import Json
 from praval.errors import InvalidRequestError, ProviderError
 from praval.profiles import Target
 from praval.transport.body import Upload
+from praval.wire.anthropic.request import CURRENT_VERSION
 from praval.wire.codec import Job, Outgoing
 from praval.wire.turn import Turn
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _ID = r"[A-Za-z0-9_-]{1,256}"
-_ANTHROPIC_HEADERS = {"anthropic-version": "2026-10-21"}
 _REFUSED_BY_ANTHROPIC_IN_A_NAME = r'[<>:"|?*\\/\x00-\x1f]'
 _LONGEST_NAME = 255
 
@@ -73,7 +73,7 @@ def is_no_such_file(error: ProviderError) -> bool:
 
 
 def _headers_for(service: FileService) -> dict[str, str]:
-    return _ANTHROPIC_HEADERS if service.vendor == "anthropic" else {}
+    return CURRENT_VERSION if service.vendor == "anthropic" else {}
 
 
 def _id_in(reply: Any, turn: Turn) -> str:

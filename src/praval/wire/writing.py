@@ -8,6 +8,7 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any, TypeVar, TypeVarTuple
 
 from praval._json import Json
@@ -25,6 +26,11 @@ ANY_ID = r".+"
 TOOL_MODES = ("auto", "none", "required")
 """Any other `tool_choice` is the name of a tool."""
 _USUAL_EFFORTS = ("medium", "high", "low")
+
+
+def opening_system(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Some protocols have a field of its own for these. A later system message is among the turns."""
+    return list(takewhile(lambda message: message.role == "system", messages))
 
 
 def written_messages(

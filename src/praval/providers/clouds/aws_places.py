@@ -8,6 +8,7 @@ from praval.providers.clouds.options import AWS, AWS_REGION, require_form
 from praval.providers.clouds.place import Place
 from praval.providers.pasted import variable
 from praval.providers.services import Service
+from praval.wire.paths import PROTOCOL_PATHS
 
 # Customers run servers under amazonaws.com too, so the whole name must match.
 _HOST = re.compile(
@@ -15,7 +16,7 @@ _HOST = re.compile(
     r"\.(?:(?:vpce\.)?amazonaws\.(?:com|com\.cn|eu)|api\.aws)"
 )
 _DOMAIN_OF_PARTITION = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
-_CONVERSE_OPERATION = r"/model/.+/(converse|converse-stream|invoke)$"
+_CONVERSE_OPERATION = "|".join(PROTOCOL_PATHS["converse"].operations)
 _MANTLE_ROOT = r"(/anthropic|/openai|(/anthropic|/openai)?/v1(/messages|/responses|/chat/completions)?)$"
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from praval._json import Json, whole_characters
 from praval.models import Downgrade
+from praval.models.request import options_for
 from praval.wire.anthropic.blocks import (
     CALLS,
     CONTAINER,
@@ -14,7 +15,7 @@ from praval.wire.anthropic.blocks import (
 )
 from praval.wire.anthropic.citations import Document, document_citation, documents_in, pages_in, web_citation
 from praval.wire.anthropic.containers import last_container
-from praval.wire.anthropic.tools import own_options, runs_code
+from praval.wire.anthropic.tools import runs_code
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 
@@ -25,7 +26,7 @@ class BlockReporter:
     def __init__(self, turn: Turn, checked: CheckedRequest) -> None:
         self._turn = turn
         self._checked = checked
-        self._runs_code = runs_code(checked, own_options(checked, turn.provider))
+        self._runs_code = runs_code(checked, options_for(checked.request, turn.provider))
         self._pages = pages_in(checked.earlier.items) if checked.earlier else []
         """Those that this turn has fetched."""
 

@@ -1,21 +1,21 @@
 """Requests of Anthropic Messages."""
 
-from itertools import takewhile
-
 from praval._json import Json
 from praval.errors import CapabilityError
 from praval.models import ContentPart, ModelMessage, ToolCall, ToolSpec
+from praval.models.request import options_for
 from praval.profiles.history import parts_of
 from praval.profiles.media import described, is_text_file
 from praval.transport.body import Base64
 from praval.wire.anthropic.citations import is_only_for_code, needs_code
 from praval.wire.anthropic.containers import last_container
 from praval.wire.anthropic.replay import Replay, plan_replay, replayed
-from praval.wire.anthropic.tools import hosted_tool, own_options
+from praval.wire.anthropic.tools import hosted_tool
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
 from praval.wire.writing import (
     function_of,
+    opening_system,
     result_parts,
     same_names,
     settings,
@@ -24,7 +24,7 @@ from praval.wire.writing import (
     written_tools,
 )
 
-_CURRENT = {"anthropic-version": "2026-10-21"}
+CURRENT_VERSION = {"anthropic-version": "2026-10-21"}
 _WITH_SAMPLING = {"anthropic-version": "2023-06-01"}  # The current version refuses sampling on every model.
 _SAMPLING = same_names("temperature", "top_p", "top_k")
 _TOOL_MODES = {"auto": "auto", "none": "none", "required": "any"}
@@ -36,16 +36,16 @@ _CALL_ID = r"[A-Za-z0-9_-]+"
 def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     request = checked.request
     sampling = settings(request, _SAMPLING)
-    limit = request.max_output_tokens or checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
+    limit = max_tokens_of(checked)
     stream = checked.stream or limit > _LONGEST_UNSTREAMED
-    plan = plan_replay(checked, recipient.tag, own_options(checked, recipient.tag))
+    plan = plan_replay(checked, recipient.tag, options_for(request, recipient.tag))
     if not plan.runs_code:
         _refuse_uploads_for_code(checked.dialogue.messages)
     turns = written_messages(checked.dialogue, _turns, plan)
     if checked.earlier:
         turns.append({"role": "assistant", "content": replayed(checked.earlier.items, plan)})
     payload = {"model": recipient.model, "max_tokens": limit, "messages": turns, **sampling}
-    if system := "\n\n".join(message.text for message in _opening_system(request.messages)):
+    if system := "\n\n".join(message.text for message in opening_system(request.messages)):
         payload["system"] = system
     if stream:
         payload["stream"] = True
@@ -72,7 +72,11 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
         # One mark for the whole request, which Anthropic moves along as the conversation grows.
         lifetime = "1h" if request.prompt_cache == "long" else "5m"
         payload["cache_control"] = {"type": "ephemeral", "ttl": lifetime}
-    return Outgoing("/messages", payload, stream, headers=_WITH_SAMPLING if sampling else _CURRENT)
+    return Outgoing("/messages", payload, stream, headers=_WITH_SAMPLING if sampling else CURRENT_VERSION)
+
+
+def max_tokens_of(checked: CheckedRequest) -> int:
+    return checked.request.max_output_tokens or checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
 
 
 def thinking_of(checked: CheckedRequest) -> Json:
@@ -84,27 +88,27 @@ def thinking_of(checked: CheckedRequest) -> Json:
     return {"type": "adaptive", "display": "summarized"}
 
 
+def effort_config_of(checked: CheckedRequest) -> Json:
+    """The part of `output_config` that asks for a level of reasoning."""
+    reasoning = checked.request.reasoning
+    if isinstance(reasoning, str) and reasoning != "off":
+        return {"effort": reasoning}
+    return {}
+
+
 def _output_config(checked: CheckedRequest) -> Json:
     config: Json = {}
     if checked.schema:
         config["format"] = {"type": "json_schema", "schema": checked.schema.schema}
-    reasoning = checked.request.reasoning
-    if isinstance(reasoning, str) and reasoning != "off":
-        config["effort"] = reasoning
-    return config
+    return config | effort_config_of(checked)
 
 
 def _tools(tools: list[ToolSpec]) -> list[Json]:
     return [function_of(tool, "input_schema") for tool in tools]
 
 
-def _opening_system(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """These go in a field of their own. A later system message is an entry among the turns."""
-    return list(takewhile(lambda message: message.role == "system", messages))
-
-
 def _turns(messages: list[ModelMessage], plan: Replay) -> list[Json]:
-    spoken = messages[len(_opening_system(messages)) :]
+    spoken = messages[len(opening_system(messages)) :]
     turns: list[Json] = []
     results: list[Json] = []  # Those of one round share a user's turn.
     instructions: list[Json] = []
@@ -175,11 +179,12 @@ def _refuse_uploads_for_code(messages: list[ModelMessage]) -> None:
             return
         if type(message.content) is str:
             continue
-        for part in filter(needs_code, message.media):
-            raise CapabilityError(
-                f"Claude can open an upload of the type {part.mime_type} only with code. "
-                "Add CodeExecution() to the tools, or convert the file to PDF or text."
-            )
+        for part in message.media:
+            if needs_code(part):
+                raise CapabilityError(
+                    f"Claude can open an upload of the type {part.mime_type} only with code. "
+                    "Add CodeExecution() to the tools, or convert the file to PDF or text."
+                )
 
 
 def _tool_use(call: ToolCall) -> Json:

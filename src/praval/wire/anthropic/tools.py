@@ -30,10 +30,6 @@ def hosted_tool(tool: HostedTool, recipient: Recipient, *, cites: bool) -> Json:
     return written
 
 
-def own_options(checked: CheckedRequest, provider: str) -> Json:
-    return (checked.request.provider_options or {}).get(provider) or {}
-
-
 def tools_in(options: Json) -> list[Json]:
     """The tools that provider options add."""
     return [tool for tool in options.get("tools") or () if isinstance(tool, dict)]

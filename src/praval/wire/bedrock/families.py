@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from praval._json import Json
 from praval.profiles.aws_names import aws_name
-from praval.wire.anthropic.request import thinking_of
+from praval.wire.anthropic.request import effort_config_of, thinking_of
 from praval.wire.checked import CheckedRequest
 from praval.wire.writing import effort_of
 
 
 def _claudes_thinking(checked: CheckedRequest) -> Json:
-    reasoning = checked.request.reasoning
     fields: Json = {"thinking": thinking_of(checked)}
-    if isinstance(reasoning, str) and reasoning != "off":
-        fields["output_config"] = {"effort": reasoning}
+    if effort := effort_config_of(checked):
+        fields["output_config"] = effort
     return fields
 
 

@@ -60,7 +60,9 @@ def require_sendable(message: ModelMessage, *, cites: bool) -> None:
                 f"Bedrock takes at most {most} {kind}s in a message, and one has {kinds.count(kind)}; "
                 "send fewer, or spread them over several turns."
             )
-    for document in documents_in([message]) if cites else ():
+    if not cites:
+        return
+    for document in documents_in([message]):
         if not _can_be_cited(document):
             raise CapabilityError(
                 f"Bedrock cites only PDF and text that are sent as bytes, and not {described(document)}; "

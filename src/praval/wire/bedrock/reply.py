@@ -6,6 +6,7 @@ from typing import Any
 
 from praval._json import Json, loads
 from praval.models import ContentPart
+from praval.models.request import options_for
 from praval.wire.bedrock.billing import converse_bill, converse_usage
 from praval.wire.bedrock.families import SYSTEM_TOOLS
 from praval.wire.bedrock.media import documents_in
@@ -120,7 +121,7 @@ class ConverseDecoder(Decoder):
             self.turn.finished(reason)
         else:
             self.finish_without_reason()
-        options = (self.checked.request.provider_options or {}).get(self.turn.provider, {})
+        options = options_for(self.checked.request, self.turn.provider)
         asked_fields = data.get("additionalModelResponseFields")
         if asked_fields and options.get("additionalModelResponseFieldPaths"):
             self._unknown.add("additionalModelResponseFields", asked_fields)

@@ -5,16 +5,18 @@ from urllib.parse import quote
 from praval._json import Json, dumps
 from praval.errors import CapabilityError
 from praval.models import ModelMessage, ToolSpec
+from praval.models.request import options_for
 from praval.profiles.aws_names import aws_name
 from praval.profiles.dialogue import Dialogue
 from praval.transport.body import Written
+from praval.wire.anthropic.request import max_tokens_of
 from praval.wire.bedrock.families import CLAUDE, NOVA, SYSTEM_TOOLS, ModelFamily, family_of
 from praval.wire.bedrock.media import documents_in, name_of
-from praval.wire.bedrock.turns import Style, filler, opening_system, turns_of
+from praval.wire.bedrock.turns import Style, filler, turns_of
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Outgoing, Recipient
 from praval.wire.hosted import require_options
-from praval.wire.writing import effort_of, schema_name, settings, written_tools
+from praval.wire.writing import effort_of, opening_system, schema_name, settings, written_tools
 
 _INFERENCE = {
     "max_output_tokens": "maxTokens",
@@ -26,7 +28,6 @@ _CACHE_POINTS: dict[object, Json] = {
     "short": {"cachePoint": {"type": "default"}},
     "long": {"cachePoint": {"type": "default", "ttl": "1h"}},
 }
-_ASSUMED_OUTPUT_LIMIT = 64_000
 
 
 def path_of(model: str, operation: str) -> str:
@@ -39,7 +40,7 @@ def encode(checked: CheckedRequest, recipient: Recipient) -> Outgoing:
     cache_point = _CACHE_POINTS.get(request.prompt_cache)
     system_tools = _system_tools(checked, recipient)
     # The caller's own `toolConfig` is merged into ours later, and needs nothing to stand in for it.
-    own_tools = (request.provider_options or {}).get(recipient.tag, {}).get("toolConfig")
+    own_tools = options_for(request, recipient.tag).get("toolConfig")
     has_only_own_tools = own_tools and not (request.tools or system_tools)
     tool_config = {} if has_only_own_tools else _tool_config(checked, family, system_tools)
     has_tools = bool(tool_config or own_tools)
@@ -162,7 +163,7 @@ def _inference_config(checked: CheckedRequest, family: ModelFamily) -> Json:
     config = settings(checked.request, _INFERENCE)
     if family is CLAUDE:
         # Bedrock would stop it at 4,096 tokens, its thinking included.
-        config.setdefault("maxTokens", checked.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT)
+        config["maxTokens"] = max_tokens_of(checked)
     return config
 
 

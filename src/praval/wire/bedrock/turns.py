@@ -10,7 +10,7 @@ from praval.profiles.shown_outputs import note_of_call
 from praval.wire.bedrock.families import ModelFamily
 from praval.wire.bedrock.media import MediaWriter, kind_of, require_sendable, within_limits
 from praval.wire.bedrock.outputs import hosted_call_of
-from praval.wire.writing import result_parts, wire_id
+from praval.wire.writing import opening_system, result_parts, wire_id
 
 _NO_OUTPUT = "(no output)"
 
@@ -24,10 +24,6 @@ class Style(NamedTuple):
     has_tools: bool
     """The request has a `toolConfig`. Without one, blocks of calls and results are refused."""
     system_tools: tuple[str, ...]
-
-
-def opening_system(messages: list[ModelMessage]) -> list[ModelMessage]:
-    return list(takewhile(lambda message: message.role == "system", messages))
 
 
 def filler(role: str) -> Json:

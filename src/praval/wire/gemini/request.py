@@ -151,7 +151,8 @@ def _replayed(items: list[Json], message: ModelMessage, recipient: Recipient) ->
             parts.append(item | _function_call(next(calls)))
         elif isinstance(position, int):
             signature = {name: value for name, value in item.items() if name != "inlineData"}
-            parts += [signature | _part(image) for image in media[position : position + 1]]
+            if position < len(media):
+                parts.append(signature | _part(media[position]))
         elif is_taken_back(item, recipient):
             parts.append(item)
     return parts

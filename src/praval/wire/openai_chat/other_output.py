@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from praval._json import Json
+from praval.models.request import options_for
 from praval.wire.checked import CheckedRequest
 from praval.wire.generated import as_wav, is_bare_samples, media_from_data, media_from_url
 from praval.wire.openai_chat.executed_tools import ExecutedTools
@@ -102,8 +103,7 @@ class OtherChatOutput:
 
     def _audio_format(self) -> object:
         """The reply does not name it. Only `provider_options` can ask for audio, and they must name one."""
-        options = self._checked.request.provider_options or {}
-        asked = options.get(self._turn.provider, {}).get("audio") or {}
+        asked = options_for(self._checked.request, self._turn.provider).get("audio") or {}
         return asked.get("format") or ("pcm16" if self._checked.stream else "mpeg")
 
     def _keep_unreadable(self, kind: str, part: Json) -> None:

@@ -4,6 +4,7 @@ import re
 
 from praval._json import Json, dumps_whole
 from praval.errors import InvalidResponseError
+from praval.models.request import options_for
 from praval.wire.billing import note_usage
 from praval.wire.checked import CheckedRequest
 from praval.wire.decoder import Decoder
@@ -101,7 +102,7 @@ class ResponsesDecoder(Decoder):
     def count_usage(self) -> None:
         turn = self.turn
         request = self.checked.request
-        options = (request.provider_options or {}).get(turn.provider) or {}
+        options = options_for(request, turn.provider)
         items = list(self._done_items.values())
         if not self.ended:
             done_ids = {item.get("id") for item in items}
