@@ -80,7 +80,7 @@ def describe(can):
         "yes" if can.structured_output else "no",
         (", ".join(reasoning) or "no") + "; on when unset" * (can.reasoning and can.reasons_by_default),
         ", ".join(kinds) or "no",
-        ", ".join([*can.hosted_tools, *["logprobs"] * can.logprobs]),
+        ", ".join([*can.hosted_tools, "logprobs"] if can.logprobs else can.hosted_tools),
         ", ".join(can.refused_parameters + can.ignored_parameters),
         "; ".join(can.unsupported_combinations).replace("|", "or"),
     )

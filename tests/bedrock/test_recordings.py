@@ -7,7 +7,7 @@ import pytest
 
 from praval import ModelMessage, errors
 from tests.support.interfaces import SYNC
-from tests.support.recordings import MORE, in_random_pieces, needs_recordings, replay
+from tests.support.recordings import MORE, expected_of, found_in, in_random_pieces, needs_recordings, replay
 from tests.support.strict import Sent, broken_rules
 
 pytestmark = needs_recordings
@@ -27,16 +27,7 @@ def check(recording, runtime):
         assert raised.value.status == expect["error_status"]
         return None
     response = SYNC.answer(runtime, recording["stream"])
-    found = {
-        "text": response.content,
-        "reasoning": response.reasoning,
-        "tool_calls": [call.model_dump(include={"id", "name", "arguments"}) for call in response.tool_calls],
-        "input_tokens": response.usage.input_tokens,
-        "output_tokens": response.usage.output_tokens,
-        "cache_read_tokens": response.usage.cache_read_tokens,
-        "finish": response.raw_finish_reason,
-    }
-    assert found == {name: value for name, value in expect.items() if name != "oracle"}
+    assert found_in(response, recording) == expected_of(recording)
     assert response.finish_reason != "other" and not response.unknown_content
     return response
 

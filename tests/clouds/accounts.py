@@ -13,18 +13,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
+from tests.support import converse
 from tests.support.server import as_json
 
 NOVA = "bedrock:us.amazon.nova-pro-v1:0"
 GEMINI = "vertex:gemini-3.8-flash"
 CLAUDE = "vertex:claude-haiku-4-5@20251001"
-CONVERSED = as_json(
-    {
-        "output": {"message": {"role": "assistant", "content": [{"text": "Fine."}]}},
-        "stopReason": "end_turn",
-        "usage": {"inputTokens": 10, "outputTokens": 2, "totalTokens": 12},
-    }
-)
+CONVERSED = as_json(converse.whole({"text": "Fine."}, outputs=2))
 
 
 def aws_session(key, secret, token=None):

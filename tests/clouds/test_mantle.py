@@ -8,11 +8,11 @@ from praval.models import ToolCall
 from praval.testing import Reply
 from tests.clouds.accounts import aws_session
 from tests.support.interfaces import SYNC, Interface
-from tests.support.recordings import MORE, in_random_pieces, needs_recordings, replay
+from tests.support.recordings import AS_RECORDED, MORE, in_random_pieces, needs_recordings, replay
 from tests.support.speakers import say
 from tests.support.strict.clouds import AwsDoor, Mantle
 from tests.support.strict.service import client_for
-from tests.wire.test_recordings import AS_RECORDED, check
+from tests.wire.test_recordings import check
 
 MODELS = ["anthropic.claude-haiku-4-5", "openai.gpt-5.5", "openai.gpt-oss-120b", "qwen.qwen3-32b"]
 RECORDED = [name for name in MORE if name.startswith("bedrock-mantle/")]

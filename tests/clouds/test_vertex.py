@@ -9,12 +9,12 @@ from praval.models import ToolCall
 from praval.testing import Reply
 from tests.clouds.accounts import CLAUDE, GEMINI, GoogleTokens, key_file, service_account
 from tests.support.interfaces import SYNC, Interface
-from tests.support.recordings import ALL, in_random_pieces, needs_recordings
+from tests.support.recordings import ALL, AS_RECORDED, in_random_pieces, needs_recordings
 from tests.support.server import as_json
 from tests.support.speakers import say
 from tests.support.strict.clouds import TokenDoor, Vertex
 from tests.support.strict.service import client_for
-from tests.wire.test_recordings import AS_RECORDED, check
+from tests.wire.test_recordings import check
 
 ACME = GoogleCloud(project="acme")
 ON_GEMINI = "publishers/google/models/gemini-3.8-flash:generateContent"

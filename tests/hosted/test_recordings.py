@@ -4,14 +4,21 @@ import json
 
 import pytest
 
-from praval import Retry
 from tests.support.interfaces import SYNC, Interface
-from tests.support.recordings import MORE, in_random_pieces, model_of, needs_recordings, replay
+from tests.support.recordings import (
+    AS_RECORDED,
+    MORE,
+    expected_of,
+    found_in,
+    in_random_pieces,
+    model_of,
+    needs_recordings,
+    replay,
+)
 
 pytestmark = needs_recordings
 
 HOSTED = {name.removeprefix("hosted/"): one for name, one in MORE.items() if name.startswith("hosted/")}
-AS_RECORDED = {"retry": Retry(attempts=1), "capabilities": {"think_tags": "off"}}
 
 
 def documents_of(recording):
@@ -91,22 +98,11 @@ def check_hosted_calls(recording, response):
 
 
 def check(recording, response):
-    expect = recording["expect"]
-    found = {
-        "text": response.content,
-        "reasoning": response.reasoning,
-        "tool_calls": [
-            {"id": expected["id"] and call.id, "name": call.name, "arguments": call.arguments}
-            for call, expected in zip(response.tool_calls, expect["tool_calls"], strict=True)
-        ],
-        "input_tokens": response.usage.input_tokens,
-        "output_tokens": response.usage.output_tokens,
-        "cache_read_tokens": response.usage.cache_read_tokens,
-        "finish": response.raw_finish_reason,
+    found = found_in(response, recording) | {
         "cited_urls": sorted({citation.url for citation in response.citations if citation.url}),
         "media": len(response.media),
     }
-    assert found == {name: value for name, value in expect.items() if name != "oracle"}
+    assert found == expected_of(recording)
     assert response.finish_reason in ("stop", "tool_calls")
     assert response.unknown_content == []
     check_offsets(recording, response)

@@ -415,6 +415,5 @@ def test_mcp_credentials_reach_only_the_provider(connect, server, tmp_path, capl
     runtime.close()
     assert TOKEN.encode() in server.requests[0].body
     seen = [str(raised.value).encode(), attempt.sent.body, attempt.received.body, caplog.text.encode()]
-    if "https://" not in str(options):  # An address is no credential to the store, which needs it to resume.
-        seen += [path.read_bytes() for path in tmp_path.glob("runs.db*") if path.is_file()]
+    seen += [path.read_bytes() for path in tmp_path.glob("runs.db*") if path.is_file()]
     assert [place for place in seen if TOKEN.encode() in place] == []

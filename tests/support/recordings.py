@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from praval import Retry
 from tests.support.server import Response
 
 FOLDER = Path(os.environ.get("PRAVAL_TEST_WIRE") or Path(__file__).parents[3] / "shared" / "wire")
@@ -31,6 +32,8 @@ PROVIDERS = {
     "cohere": "cohere",
 }
 _HOSTS = {"api.mistral.ai": "mistral", "api.groq.com": "groq", "openrouter.ai": "openrouter"}
+# The profile would turn a leading <think> block into reasoning, and the recordings expect it as text.
+AS_RECORDED = {"retry": Retry(attempts=1), "capabilities": {"think_tags": "off"}}
 
 needs_recordings = pytest.mark.skipif(
     not ALL and "PRAVAL_TEST_WIRE" not in os.environ,
@@ -47,6 +50,26 @@ def names(condition=lambda recording: True):
 def model_of(recording):
     provider = PROVIDERS[recording["protocol"]]
     return f"{_HOSTS.get(recording['host'], provider) if provider == 'openai-chat' else provider}:recorded"
+
+
+def expected_of(recording):
+    return {name: value for name, value in recording["expect"].items() if name != "oracle"}
+
+
+def found_in(response, recording):
+    """What every recording expects, under its names. A call's id counts only if the wire had one."""
+    return {
+        "text": response.content,
+        "reasoning": response.reasoning,
+        "tool_calls": [
+            {"id": expected["id"] and call.id, "name": call.name, "arguments": call.arguments}
+            for call, expected in zip(response.tool_calls, recording["expect"]["tool_calls"], strict=True)
+        ],
+        "input_tokens": response.usage.input_tokens,
+        "output_tokens": response.usage.output_tokens,
+        "cache_read_tokens": response.usage.cache_read_tokens,
+        "finish": response.raw_finish_reason,
+    }
 
 
 def replay(recording, chunks=None):

@@ -49,7 +49,8 @@ def test_payloads_fit_the_vendors_types(server, connect, streamed, model):
     media = [ContentPart.image(PNG), ContentPart.image("https://example.com/a.png")]
     if can.file_input and "application/pdf" in can.media_types:
         media.append(ContentPart.file(b"%PDF-1.7", filename="a.pdf"))
-    media += [ContentPart.file(b"Hi", "text/plain")] * can.file_input
+    if can.file_input:
+        media.append(ContentPart.file(b"Hi", "text/plain"))
     media += [ContentPart.audio(b"RIFF1234WAVE")] * can.audio_input
     foreign = ToolCall(id="functions.look:0", name="look", arguments={"at": "it"})
     history = [

@@ -10,14 +10,22 @@ import pytest
 
 from praval import ContentPart, ModelMessage, Retry, errors
 from tests.support.interfaces import SYNC, Interface
-from tests.support.recordings import ALL, in_random_pieces, model_of, names, needs_recordings, replay
+from tests.support.recordings import (
+    ALL,
+    AS_RECORDED,
+    expected_of,
+    found_in,
+    in_random_pieces,
+    model_of,
+    names,
+    needs_recordings,
+    replay,
+)
 from tests.support.server import Response
 from tests.support.speakers import say
 
 pytestmark = needs_recordings
 
-# The profile would turn a leading <think> block into reasoning, and the recordings expect it as text.
-AS_RECORDED = {"retry": Retry(attempts=1), "capabilities": {"think_tags": "off"}}
 # These are failures inside a 200. They raise, and what the recording expects is in `partial`.
 FAILED_TURNS = ("UNEXPECTED_TOOL_CALL", "queued")
 
@@ -36,24 +44,15 @@ def check(recording, call):
     else:
         response = call()
         assert response.finish_reason != "other"
-    usage = response.usage
     state = response.messages[0].provider_state if response.messages else None
-    is_reported = usage.complete or expect["input_tokens"] == 0  # Zeros are not taken for a full count.
-    found = {
-        "text": response.content,
-        "reasoning": response.reasoning,
-        "tool_calls": [
-            {"id": expected["id"] and call.id, "name": call.name, "arguments": call.arguments}
-            for call, expected in zip(response.tool_calls, expect["tool_calls"], strict=True)
-        ],
-        "input_tokens": usage.input_tokens if is_reported else None,
-        "output_tokens": usage.output_tokens if is_reported else None,
-        "cache_read_tokens": usage.cache_read_tokens,
-        "finish": response.raw_finish_reason,
+    found = found_in(response, recording) | {
         "refusal": response.refusal,
         "tool_plan": state.items[0].get("tool_plan") if state and state.items else None,
     }
-    assert found == {"refusal": None, "tool_plan": None} | {k: v for k, v in expect.items() if k != "oracle"}
+    is_reported = response.usage.complete or expect["input_tokens"] == 0  # Zeros are not a full count.
+    if not is_reported:
+        found |= {"input_tokens": None, "output_tokens": None}
+    assert found == {"refusal": None, "tool_plan": None} | expected_of(recording)
     assert all(call.id for call in response.tool_calls)
 
 
