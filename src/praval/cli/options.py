@@ -4,22 +4,64 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from praval import ContentPart, ModelRuntime, WebSearch
 from praval._json import loads
+from praval.cli.cures import in_shell_terms
 from praval.cli.terminal import note
+from praval.errors import InvalidRequestError
 from praval.models._media_types import type_from_name, type_from_signature
 from praval.models.content import read_file
+from praval.models.options import ReasoningLevel
+from praval.run.structured import output_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FIRST_RUN_MODEL = "embedded:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _OPT_INS = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
+_REASONING_LEVELS = get_args(ReasoningLevel)
 
+
+def _schema_in(given: str) -> dict[str, Any]:
+    """The JSON Schema that is written out in `given`, or else is in the file of that name."""
+    is_inline = given.lstrip().startswith(("{", "["))
+    source = "It" if is_inline else given
+    try:
+        text = given if is_inline else read_file(Path(given).expanduser()).decode("utf-8-sig")
+        schema = json_object(text)
+        output_for(schema)
+    except InvalidRequestError as error:
+        raise click.BadParameter(in_shell_terms(str(error))) from None
+    except UnicodeError:
+        raise click.BadParameter(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise click.BadParameter(
+            f"""{source} is not a JSON Schema: {error}. Give an object, such as '{{"type": "integer"}}'."""
+        ) from None
+    return schema
+
+
+def _reasoning_in(given: str) -> str | int:
+    if given.lower() in _REASONING_LEVELS:
+        return given.lower()
+    if given.isdecimal() and int(given) > 0:
+        return int(given)
+    raise click.BadParameter(f"Give one of {', '.join(_REASONING_LEVELS)}, or a number of tokens above 0.")
+
+
+schema_option = click.option(
+    "--schema", type=_schema_in, metavar="FILE|JSON", help="A JSON Schema that the answer must fit."
+)
+reasoning_option = click.option(
+    "--reasoning",
+    type=_reasoning_in,
+    metavar="LEVEL|TOKENS",
+    help=f"How hard the model thinks: {', '.join(_REASONING_LEVELS)}, or a budget in tokens.",
+)
 base_url_option = click.option(
     "--base-url", metavar="URL", help="The server's address. PRAVAL_API_KEY is its key."
 )
