@@ -45,7 +45,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--repeats", type=positive(int), help="default: 3, and 1 for the slowest peers")
     parser.add_argument("--scale", type=positive(float), help="multiplies the size of each workload")
     parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
-    parser.add_argument("--tls", action="store_true", help="use HTTPS, with a throwaway authority")
+    parser.add_argument("--plain", dest="tls", action="store_false", help="use plain HTTP instead of TLS")
     parser.add_argument("--timeout", type=positive(float), default=180, help="seconds for one measurement")
     for service in ("redis", "postgres", "temporal"):
         variable = f"PRAVAL_TEST_{service.upper()}"

@@ -27,9 +27,14 @@ SETTINGS = {
     "LITELLM_MODE": "PRODUCTION",  # or it reads .env files
     "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "1000",  # litellm's pool, raised to that of the other peers
 }
+SECONDS_FOR_A_CLIENT_THAT_MAY_HANG = 15
 
 
 class MeasurementError(Exception):
+    pass
+
+
+class OutOfTimeError(MeasurementError):
     pass
 
 
@@ -70,11 +75,14 @@ def summarize(workload: Workload, raw: dict, sent: dict[str, list[float]], spawn
 
 
 class Harness:
-    def __init__(self, server: subprocess.Popen, scheme: str, env: dict[str, str], timeout: float) -> None:
+    def __init__(self, server: subprocess.Popen, env: dict[str, str], timeout: float) -> None:
         self.server = server
         self.env = env
         self.timeout = timeout
-        self.url = f"{scheme}://127.0.0.1:{int(server.stdout.readline())}"
+        self.urls = server.stdout.readline().split()
+
+    def url_for(self, client: Client) -> str:
+        return self.urls[-1] if client.plain else self.urls[0]
 
     def command(self, *words: object):
         print(json.dumps(words), file=self.server.stdin, flush=True)
@@ -83,8 +91,9 @@ class Harness:
     def load(self, protocol: str, workload: Workload) -> None:
         self.command("load", protocol, workload)
 
-    def python(self, module: str, *arguments: str, stdin: str = "") -> str:
+    def python(self, module: str, *arguments: str, stdin: str = "", timeout: float | None = None) -> str:
         """Run a module in a fresh process, and give its output."""
+        timeout = timeout or self.timeout
         try:
             worker = subprocess.run(
                 [sys.executable, "-m", module, *arguments],
@@ -93,20 +102,21 @@ class Harness:
                 input=stdin,
                 capture_output=True,
                 text=True,
-                timeout=self.timeout,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
-            raise MeasurementError(f"no result after {self.timeout:g} s") from None
+            raise OutOfTimeError(f"no result after {timeout:g} s") from None
         if worker.returncode:
             raise MeasurementError(worker.stderr.strip()[-3000:] or f"exit status {worker.returncode}")
         return worker.stdout
 
     def measure(self, client: Client, workload: Workload) -> Sample:
         self.load(client.protocol, workload)
-        base_url = self.url + PROTOCOLS[client.protocol].base_path
+        base_url = self.url_for(client) + PROTOCOLS[client.protocol].base_path
         job = json.dumps({**client._asdict(), "base_url": base_url, "workload": workload})
+        timeout = SECONDS_FOR_A_CLIENT_THAT_MAY_HANG if client.may_hang else None
         spawned = time.monotonic()
-        raw = json.loads(self.python("benchmarks.worker", job).splitlines()[-1])
+        raw = json.loads(self.python("benchmarks.worker", job, timeout=timeout).splitlines()[-1])
         return summarize(workload, raw, self.command("sent", workload.name), spawned)
 
 
@@ -143,6 +153,6 @@ def start(*, tls: bool, timeout: float) -> Iterator[Harness]:
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=ROOT, env=env, stdin=pipe, stdout=pipe, text=True) as server:
             try:
-                yield Harness(server, "https" if tls else "http", env, timeout)
+                yield Harness(server, env, timeout)
             finally:
                 server.kill()

@@ -27,6 +27,14 @@ class Goal(NamedTuple):
 Findings = Iterator[str | Goal]  # a string is a block of Markdown
 
 
+def lead_over_fastest(cpu: dict[Client, float], ours: Client, peers: list[Client], bound: float) -> Findings:
+    """How many times our CPU the fastest of the peers takes, if both were measured."""
+    measured = [peer for peer in peers if peer in cpu]
+    if measured and ours in cpu:
+        fastest = min(measured, key=cpu.get)
+        yield Goal(f"CPU, {fastest.name} / {ours.name}", cpu[fastest] / cpu[ours], "at least", bound)
+
+
 class Experiment(NamedTuple):
     name: str
     title: str
@@ -57,7 +65,7 @@ class Lab:
     def trial(self, function: Callable, client: Client, **arguments: Any) -> Any:
         """The result of `function(Subject, **arguments)` in a fresh process, on the client's event loop."""
         print(f"{import_name(function)}: {client.name}", file=sys.stderr)
-        job = {"function": import_name(function), "client": client, "url": self.harness.url}
+        job = {"function": import_name(function), "client": client, "url": self.harness.url_for(client)}
         # On stdin, since a database's URL may hold a password.
         output = self.harness.python("benchmarks.trial", stdin=json.dumps({**job, "arguments": arguments}))
         return json.loads(output.splitlines()[-1])

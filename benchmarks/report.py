@@ -52,7 +52,9 @@ def metric_table(suite: Suite, metric: Metric, results: Results) -> str:
         samples = [results.get(Cell(client.name, workload.name)) for client in suite.clients]
         values = [sample and metric.read(sample, workload) for sample in samples]
         if any(value is not None for value in values):
-            columns[workload.label] = ["failed" if v is None else f"{v:,.{metric.digits}f}" for v in values]
+            columns[workload.label] = [
+                "did not finish" if v is None else f"{v:,.{metric.digits}f}" for v in values
+            ]
     rows = zip((client.name for client in suite.clients), *columns.values(), strict=True)
     return f"### {metric.title}\n\n{table(['Client', *columns], map(list, rows))}" if columns else ""
 
@@ -66,13 +68,17 @@ def target_table(suite: Suite, results: Results) -> str:
     workloads = {workload.name: workload for workload in suite.workloads}
     rows = []
     for target in suite.targets:
-        cells = [cell for cell in (target.cell, target.over) if cell]
-        if not all(cell in results for cell in cells):
+        values = {
+            cell: target.metric.read(found, workloads[cell.workload]) for cell, found in results.items()
+        }
+        measured = [cell for cell in target.cells if cell in values]
+        if not measured or (target.over and target.over not in values):
             continue
-        values = [target.metric.read(results[cell], workloads[cell.workload]) for cell in cells]
-        ratio = values[0] / values[1] if target.over else values[0]
-        label = workloads[target.cell.workload].label
-        rows.append([target.title, label, f"{ratio:.2f}", *judge(ratio, target.comparison, target.bound)])
+        lowest = min(measured, key=values.get)
+        ratio = values[lowest] / values[target.over] if target.over else values[lowest]
+        title = target.title.format(client=lowest.client)
+        label = workloads[lowest.workload].label
+        rows.append([title, label, f"{ratio:.2f}", *judge(ratio, target.comparison, target.bound)])
     head = ["Measure", "Workload", "Ratio", "Target", "Result"]
     return f"### Targets\n\n{table(head, rows, text_columns=2)}" if rows else ""
 

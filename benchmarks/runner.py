@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 
 from .clients import Client
-from .harness import Harness, MeasurementError, Sample, median
+from .harness import Harness, MeasurementError, OutOfTimeError, Sample, median
 from .report import Results
 from .suite import Cell, Suite
 from .workload import Workload
@@ -45,8 +45,11 @@ class Runner:
                         outcome = f"{sample.cpu:.3f} s CPU"
                     except MeasurementError as error:
                         failed.append(cell)
-                        outcome = f"FAILED\n{error}"
+                        if client.may_hang and isinstance(error, OutOfTimeError):
+                            outcome = "did not finish"
+                        else:
+                            self.failures.append(cell)
+                            outcome = f"FAILED\n{error}"
                     step = f"{suite.name} {repeat + 1}/{self.repeats}"
                     print(f"{step}: {workload.name}, {client.name}: {outcome}", file=sys.stderr)
-        self.failures += failed
         return {cell: median(found) for cell, found in samples.items() if cell not in failed}

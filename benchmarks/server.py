@@ -1,8 +1,8 @@
 """The loopback model server, in a process of its own: `python -m benchmarks.server [CERTIFICATE]`.
 
-It prints its port, then answers JSON lines on stdin until that closes: `load` prepares a workload, and `sent`
-returns the time at which each of its tokens left. `play` hands all requests to a scene instead, and `tally`
-returns what that scene has counted.
+It prints its address for TLS, if it has a certificate, and that for plain HTTP. Then it answers JSON lines on
+stdin until that closes: `load` prepares a workload, and `sent` returns the time at which each of its tokens
+left. `play` hands all requests to a scene instead, and `tally` returns what that scene has counted.
 """
 
 import asyncio
@@ -107,16 +107,22 @@ class Model:
 
 
 async def main(certificate: str | None = None) -> None:
-    context = None
+    model = Model()
+    scene = model
+
+    async def listen(scheme: str, context: ssl.SSLContext | None) -> str:
+        server = await asyncio.get_running_loop().create_server(
+            lambda: http1.Connection(scene.handle), "127.0.0.1", 0, ssl=context, backlog=16384
+        )
+        return f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+    urls = []
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
-    model = Model()
-    scene = model
-    server = await asyncio.get_running_loop().create_server(
-        lambda: http1.Connection(scene.handle), "127.0.0.1", 0, ssl=context, backlog=16384
-    )
-    print(server.sockets[0].getsockname()[1], flush=True)
+        urls.append(await listen("https", context))
+    urls.append(await listen("http", None))
+    print(*urls, flush=True)
     gc.disable()  # a pause here would be charged to the client's latency
     while line := await asyncio.to_thread(sys.stdin.readline):
         match json.loads(line):

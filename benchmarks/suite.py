@@ -21,11 +21,11 @@ class Cell(NamedTuple):
 
 
 class Target(NamedTuple):
-    """The metric of `cell`, divided by that of `over` if there is one, against a bound."""
+    """The lowest metric among `cells`, divided by that of `over` if there is one, against a bound."""
 
-    title: str
+    title: str  # a format string over the `client` with that lowest metric
     metric: Metric
-    cell: Cell
+    cells: list[Cell]
     over: Cell | None
     comparison: str  # a key of COMPARISONS
     bound: float
@@ -61,5 +61,12 @@ STANDARD = [CPU, MEMORY, FIRST_TOKEN, LAG_P50, LAG_P99]
 
 def ratio(metric: Metric, what: str, top: str, bottom: str, workload: str, comparison: str, bound: float):
     """A target on the ratio of two clients in one workload."""
-    cells = Cell(top, workload), Cell(bottom, workload)
-    return Target(f"{what}, {top} / {bottom}", metric, *cells, comparison, bound)
+    title = f"{what}, {top} / {bottom}"
+    return Target(title, metric, [Cell(top, workload)], Cell(bottom, workload), comparison, bound)
+
+
+def lead(ours: Client, peers: list[Client], workload: Workload, bound: float) -> Target:
+    """A target on how many times our CPU the fastest of the peers takes."""
+    cells = [Cell(peer.name, workload.name) for peer in peers]
+    title = f"CPU, {{client}} / {ours.name}"
+    return Target(title, CPU, cells, Cell(ours.name, workload.name), "at least", bound)

@@ -14,6 +14,8 @@ class Client(NamedTuple):
     mode: str = "asyncio"  # or "trio" or "threads"
     protocol: str = "openai-chat"
     slow: bool = False  # gets fewer repeats by default
+    plain: bool = False  # uses plain HTTP even where the others use TLS
+    may_hang: bool = False  # is given less time, and running out of it is a result and not a failure
 
 
 PRAVAL = Client("praval", "praval:Async", ("praval-runtime",))
@@ -24,3 +26,7 @@ OPENAI = Client("openai", "openai:Async", ("openai",))
 OPENAI_AIOHTTP = Client("openai-aiohttp", "openai:OnAiohttp", ("openai", "aiohttp"))
 PYDANTIC_AI = Client("pydantic-ai", "pydantic_ai:Direct", ("pydantic-ai-slim", "openai"), slow=True)
 LITELLM = Client("litellm", "litellm:Async", ("litellm",), slow=True)
+LITER_LLM = Client("liter-llm", "liter_llm:Async", ("liter-llm",), may_hang=True)
+# aimux trusts only the authorities that are compiled into it, so it is compared with Praval on plain HTTP.
+AIMUX = Client("aimux-http", "aimux:Sync", ("arcships-aimux",), mode="threads", plain=True)
+PLAIN = PRAVAL._replace(name="praval-http", plain=True)

@@ -14,7 +14,7 @@ TARGETS = [
     Target(
         f"Memory growth / image size, {client.name}",
         COPIES,
-        Cell(client.name, IMAGE.name),
+        [Cell(client.name, IMAGE.name)],
         None,
         "at most",
         4,

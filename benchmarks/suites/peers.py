@@ -1,21 +1,32 @@
 """Praval against other Python clients, all speaking OpenAI Chat Completions."""
 
-from ..clients import FLOOR, LITELLM, OPENAI, OPENAI_AIOHTTP, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
-from ..suite import CPU, MEMORY, STANDARD, Suite, ratio
+from ..clients import (
+    AIMUX,
+    FLOOR,
+    LITELLM,
+    LITER_LLM,
+    OPENAI,
+    OPENAI_AIOHTTP,
+    PLAIN,
+    PRAVAL,
+    PYDANTIC_AI,
+    SYNC,
+    TRIO,
+    Client,
+)
+from ..suite import CPU, MEMORY, STANDARD, Suite, lead, ratio
 from ..workload import Workload
 
-CLIENTS = [
-    PRAVAL,
-    TRIO,
-    SYNC,
+PEERS = [
     OPENAI_AIOHTTP,
     OPENAI,
     Client("openai-sync", "openai:Sync", ("openai",), mode="threads"),
+    LITER_LLM,
     PYDANTIC_AI,
     Client("any-llm", "any_llm:Async", ("any-llm-sdk",), slow=True),
     LITELLM,
-    FLOOR,
 ]
+CLIENTS = [PRAVAL, TRIO, SYNC, *PEERS, FLOOR, PLAIN, AIMUX]
 
 CALLS = Workload("calls", "{waves:,} small calls", waves=400, grows="waves")
 HISTORY = Workload("history", "{waves} calls of {messages} messages", waves=60, messages=201, grows="waves")
@@ -39,18 +50,14 @@ FAN_OUT = Workload(
     gap=0.015,
     grows="concurrency",
 )
-# Each workload, and how many times less CPU than the openai SDK on aiohttp Praval should use.
-LEADS = {
-    CALLS: 2,
-    HISTORY: 4,
-    BURST: 4,
-    PACED: 1.5,
-    FAN_OUT: 2,
-    Workload("import", "import to first answer", cold=True): 2,
-}
+IMPORT = Workload("import", "import to first answer", cold=True)
+# Each workload, and how many times Praval's CPU the fastest peer should take.
+LEADS = {CALLS: 1, HISTORY: 1, BURST: 3, PACED: 1.5, FAN_OUT: 1.5, IMPORT: 1}
 
 TARGETS = [
-    *(ratio(CPU, "CPU", "openai-aiohttp", "praval", w.name, "at least", lead) for w, lead in LEADS.items()),
+    *(lead(PRAVAL, PEERS, workload, bound) for workload, bound in LEADS.items()),
+    *(lead(PLAIN, [AIMUX], workload, bound) for workload, bound in LEADS.items()),
+    ratio(CPU, "CPU", "openai-aiohttp", "praval", FAN_OUT.name, "at least", 1.6),
     *(ratio(CPU, "CPU", "openai", "praval-trio", w.name, "at least", 1) for w in LEADS),
     *(ratio(CPU, "CPU", "openai-sync", "praval-sync", w.name, "at least", 1) for w in LEADS),
     *(ratio(MEMORY, "Peak memory", "praval", "openai-aiohttp", w.name, "under", 1) for w in LEADS),

@@ -21,7 +21,7 @@ PER_STREAM = Metric("Client CPU per stream, ms", lambda s, w: s.cpu / w.calls * 
 TARGET = Target(
     "CPU per stream, against a tenth as many",
     PER_STREAM,
-    Cell(PRAVAL.name, MANY.name),
+    [Cell(PRAVAL.name, MANY.name)],
     Cell(PRAVAL.name, FEW.name),
     "at most",
     1.5,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...clients import PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
-from ...lab import Findings, Goal, Lab
+from ...lab import Findings, Goal, Lab, lead_over_fastest
 from ...long_task import TOKENS, Shape
 from ...report import table
 from ...scenes.long_run import LongRun
@@ -92,10 +92,8 @@ def compare(lab: Lab, clients: list[Client]) -> Findings:
     ]
     yield f"The long run on SQLite. Its conversation ends at {conversation / 1e6:.2f} MB."
     yield table(["Client", "CPU, s", "Reader's CPU, s", "Time, s", "Store, MB", "Store / conversation"], rows)
-    rivals = [peer.client for peer in PEERS if peer.client in found]
-    if rivals and PRAVAL in found:
-        best = min(rivals, key=lambda client: found[client]["cpu"])
-        yield Goal(f"CPU, {best.name} / praval", found[best]["cpu"] / found[PRAVAL]["cpu"], "at least", LEAD)
+    cpu = {client: figures["cpu"] for client, figures in found.items()}
+    yield from lead_over_fastest(cpu, PRAVAL, [peer.client for peer in PEERS], LEAD)
     for client in (PRAVAL, AGENT):
         if client in found:
             size = found[client]["stored"] / conversation

@@ -6,8 +6,8 @@ from itertools import product
 from typing import NamedTuple
 
 from ...calling import CALLING
-from ...clients import FLOOR, OPENAI_AIOHTTP, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
-from ...lab import Experiment, Findings, Goal, Lab
+from ...clients import AIMUX, FLOOR, LITER_LLM, OPENAI_AIOHTTP, PLAIN, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
+from ...lab import Experiment, Findings, Goal, Lab, lead_over_fastest
 from ...long_task import TOKENS, TOOLS, Shape
 from ...report import table
 from ...scenes.long_run import LongRun
@@ -24,7 +24,7 @@ OTHER_SHAPES = [
     Shape("200 rounds of 4 KB, not ASCII", 200, 4096, "other"),
 ]
 WARM_UP_ROUNDS = 5
-LEAD = 8  # The openai SDK's loop should take this many times Praval's CPU.
+LEAD = 8  # The fastest peer should take this many times Praval's CPU.
 HOOKS_MAY_COST = 1.1
 
 
@@ -51,9 +51,13 @@ CONTENDERS = {
             VENDORS, {"anthropic": by_hand.anthropic, "gemini": by_hand.gemini, "cohere": by_hand.cohere}
         ),
         Contender(PYDANTIC_AI, {CHAT: frameworks.with_pydantic_ai}),
+        Contender(LITER_LLM, {CHAT: by_hand.liter_llm}),
         Contender(FLOOR, {CHAT: by_hand.bare}),
+        Contender(PLAIN, {CHAT: frameworks.with_praval}),
+        Contender(AIMUX, {CHAT: by_hand.aimux}),
     )
 }
+RIVALS = {PRAVAL: [OPENAI_AIOHTTP, PYDANTIC_AI, LITER_LLM], PLAIN: [AIMUX]}
 VENDOR_FACTORIES = {"anthropic": "anthropic:OnAiohttp", "gemini": "gemini:Async", "cohere": "cohere:Async"}
 
 
@@ -146,12 +150,11 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
             megabytes = found[PRAVAL, CHAT, shape]["last_bytes"] / 1e6
             rows.append([shape.title, f"{megabytes:.2f}", *(by_shape(c, shape) for c in compared)])
         yield table(["Run", "Last request, MB", *(client.name for client in compared)], rows)
-    if PRAVAL in clients and OPENAI_AIOHTTP in clients:
-        lead = found[OPENAI_AIOHTTP, CHAT, LONG_RUN]["cpu"] / found[PRAVAL, CHAT, LONG_RUN]["cpu"]
-        yield Goal(f"CPU, {OPENAI_AIOHTTP.name} / praval", lead, "at least", LEAD)
-    if PRAVAL in clients and HOOKED in clients:
-        ratio = found[HOOKED, CHAT, LONG_RUN]["cpu"] / found[PRAVAL, CHAT, LONG_RUN]["cpu"]
-        yield Goal(f"CPU, {HOOKED.name} / praval", ratio, "at most", HOOKS_MAY_COST)
+    cpu = {client: found[client, CHAT, LONG_RUN]["cpu"] for client in clients if client != VENDORS}
+    for ours, peers in RIVALS.items():
+        yield from lead_over_fastest(cpu, ours, peers, LEAD)
+    if PRAVAL in cpu and HOOKED in cpu:
+        yield Goal(f"CPU, {HOOKED.name} / praval", cpu[HOOKED] / cpu[PRAVAL], "at most", HOOKS_MAY_COST)
 
 
 EXPERIMENT = Experiment("long-run", "The long run", [c.client for c in CONTENDERS.values()], run)

@@ -24,20 +24,35 @@ async def _chat_result(call: dict, functions: dict) -> dict:
 
 
 def openai_chat(client, archive: Archive):
-    functions = archive.functions()
     create = client.client.chat.completions.create
+    return _on_chat_chunks(
+        lambda messages: create(messages=messages, tools=CHAT_TOOLS, **CHAT_SETTINGS), archive
+    )
+
+
+def liter_llm(client, archive: Archive):
+    async def chunks_for(messages: list[dict]):
+        return client.client.chat_stream(client.request(messages, tools=CHAT_TOOLS, **CHAT_SETTINGS))
+
+    return _on_chat_chunks(chunks_for, archive)
+
+
+def _on_chat_chunks(chunks_for, archive: Archive):
+    """Each field of a chunk is read once, since liter-llm makes a copy for every read."""
+    functions = archive.functions()
 
     async def run(prompt: str) -> None:
         messages = [{"role": "user", "content": prompt}]
         while True:
             words = []
             calls = []
-            async for chunk in await create(messages=messages, tools=CHAT_TOOLS, **CHAT_SETTINGS):
-                if not chunk.choices:
+            async for chunk in await chunks_for(messages):
+                choices = chunk.choices
+                if not choices:
                     continue
-                delta = chunk.choices[0].delta
-                if delta.content:
-                    words.append(delta.content)
+                delta = choices[0].delta
+                if text := delta.content:
+                    words.append(text)
                 for piece in delta.tool_calls or ():
                     if piece.id:
                         calls.append(_new_call(piece.id, piece.function.name))
@@ -51,28 +66,59 @@ def openai_chat(client, archive: Archive):
     return run
 
 
+def aimux(client, archive: Archive):
+    from aimux import stream_text
+
+    functions = archive.functions(sync=True)
+    tool = {"type": "function", "description": DESCRIPTION, "input_schema": PARAMETERS}
+    options = {"tools": [{**tool, "name": name} for name in TOOL_NAMES]}
+
+    def run(prompt: str) -> None:
+        messages = [{"role": "user", "content": prompt}]
+        while True:
+            words = []
+            calls = []
+            for part in stream_text(client.model, messages, options):
+                if "TextDelta" in part:
+                    words.append(part["TextDelta"]["delta"])
+                elif "ToolCall" in part:
+                    calls.append(part["ToolCall"])
+            archive.heard += words
+            if not calls:
+                return
+            said = [{"type": "text", "text": "".join(words)}]
+            results = []
+            for call in calls:
+                named = {"tool_call_id": call["tool_call_id"], "tool_name": call["tool_name"]}
+                result = functions[call["tool_name"]](**call["input"])
+                said.append({"type": "tool_call", **named, "input": call["input"]})
+                results.append({"type": "tool_result", **named, "result": result})
+            messages.append({"role": "assistant", "content": said})
+            messages.append({"role": "tool", "content": results})
+
+    return run
+
+
 def bare(client, archive: Archive):
     """HTTP and a JSON parse of each event. Each message is written as JSON once."""
-    functions = archive.functions()
-    head = json.dumps({**CHAT_SETTINGS, "tools": CHAT_TOOLS})[:-1].encode() + b',"messages":['
-    headers = {"Content-Type": "application/json"}
+    from pydantic_core import to_json
 
-    def written(message: dict) -> bytes:
-        return json.dumps(message, ensure_ascii=False).encode()
+    from ...clients.aiohttp import deltas_in
+
+    functions = archive.functions()
+    head = to_json({**CHAT_SETTINGS, "tools": CHAT_TOOLS})[:-1] + b',"messages":['
 
     async def deltas_of(body: bytes) -> list[dict]:
         deltas = []
-        async with client.session.post(client.url, data=body, headers=headers) as response:
+        async with client.session.post(client.url, data=body) as response:
             rest = b""
             async for data in response.content.iter_any():
-                *events, rest = (rest + data).split(b"\n\n")
-                for event in events:
-                    if event != b"data: [DONE]":
-                        deltas += [choice["delta"] for choice in json.loads(event[6:].decode())["choices"]]
+                arrived, rest = deltas_in(rest + data)
+                deltas += arrived
         return deltas
 
     async def run(prompt: str) -> None:
-        pieces = [head, written({"role": "user", "content": prompt})]
+        pieces = [head, to_json({"role": "user", "content": prompt})]
         while True:
             words = []
             calls = []
@@ -87,9 +133,9 @@ def bare(client, archive: Archive):
             if not calls:
                 return
             pieces.append(
-                b"," + written({"role": "assistant", "content": "".join(words), "tool_calls": calls})
+                b"," + to_json({"role": "assistant", "content": "".join(words), "tool_calls": calls})
             )
-            pieces += [b"," + written(await _chat_result(call, functions)) for call in calls]
+            pieces += [b"," + to_json(await _chat_result(call, functions)) for call in calls]
 
     return run
 
