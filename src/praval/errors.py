@@ -24,6 +24,8 @@ PravalError
         ReaskLimitError           a hook was still refusing turns at max_reasks
     RunEndedError                 a message came too late for its run
     InterventionRequired          the run has paused for a person
+    UnsettledBatchError           a batch was sent, and there is no telling whether the provider made it
+    JobCancelledError             a row was not answered, since its map job was cancelled
     StoreError                    the run store failed, or refused
         NotFoundError
         AlreadyDecidedError
@@ -259,6 +261,14 @@ class InterventionRequired(PravalError):
         super().__init__(f"{run_id} has paused for a person: {waiting}. Decide, then resume it.")
         self.run_id = run_id
         self.interventions = interventions
+
+
+class UnsettledBatchError(PravalError):
+    """The provider may or may not have made a batch. Find out there, then call `settle_map_job`."""
+
+
+class JobCancelledError(PravalError):
+    """The row's map job was cancelled before the row was answered. `retry_errors=True` sends it."""
 
 
 class StoreError(PravalError):

@@ -37,6 +37,7 @@ from praval.models.hosted_tools import (
     WebSearch,
 )
 from praval.models.interventions import Decision, Intervention
+from praval.models.map_job import MapJob, ProviderBatch
 from praval.models.messages import ModelMessage, ProviderState, ToolCall
 from praval.models.options import CacheSetting, CommonOptions, ReasoningLevel, RequestOptions, ResumeOptions
 from praval.models.outputs import Citation, HostedCall, Logprob, UnknownContent
@@ -87,6 +88,7 @@ __all__ = [
     "Intervention",
     "Limits",
     "Logprob",
+    "MapJob",
     "MapResult",
     "MediaEvent",
     "MediaSource",
@@ -96,6 +98,7 @@ __all__ = [
     "ModelResponse",
     "PartialEvent",
     "Price",
+    "ProviderBatch",
     "ProviderState",
     "Reask",
     "ReasoningDeltaEvent",

@@ -1,4 +1,4 @@
-"""Who may advance a run.
+"""Who may advance a run, or a map job.
 
 A claimed run's row names an owner, which is a process, and a fence, which is new with each claim. The owner's
 lock tells others whether they may take the run over. The fence stops the writes of whoever had it before.
@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from praval._background import start_upkeep
 from praval.errors import NotFoundError, RunBusyError, StoreError
@@ -54,13 +54,45 @@ def find_run(database: Database, tenant: str, run_id: str) -> RunRow | None:
     return RunRow(*found[0]) if found else None
 
 
-class Release(NamedTuple):
+class Claimable(Protocol):
+    """The row of a run or of a map job."""
+
+    @property
+    def owner(self) -> int | None: ...
+    @property
+    def fence(self) -> int: ...
+
+
+C = TypeVar("C", bound=Claimable)
+
+
+class Release(Protocol):
     """The end of a claim, which the database has yet to be told."""
+
+    @property
+    def fence(self) -> int: ...
+    def write(self, database: Database) -> None: ...
+
+
+class RunRelease(NamedTuple):
+    """The `Release` of a run."""
 
     tenant: str
     run_id: str
     fence: int
     tidy: bool
+
+    def write(self, database: Database) -> None:
+        database.change(
+            """UPDATE praval_runs SET owner = ?, fence = ?, ticket = NULL
+            WHERE tenant = ? AND id = ? AND fence = ? AND status != 'finished'""",
+            None if self.tidy else NOBODY,
+            new_token(),
+            self.tenant,
+            self.run_id,
+            self.fence,
+            retry=False,
+        )
 
 
 class Owner:
@@ -72,7 +104,7 @@ class Owner:
         self.lookout = Lookout(database)
         self.writers = Writers()
         """It is closed with the last claim."""
-        self._id = new_token()
+        self.id = new_token()
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._in_use: set[int] = set()
@@ -87,18 +119,18 @@ class Owner:
         """A forked child inherits its parent's claims, and must neither use nor end them."""
         return self._pid == os.getpid()
 
-    def abandoned_among(self, runs: Sequence[RunRow]) -> list[RunRow]:
+    def abandoned_among(self, runs: Sequence[C]) -> list[C]:
         """The runs whose owner is dead, or has no use for its claim any more."""
         owners = {run.owner for run in runs if run.owner is not None and not self._is_given_up(run)}
         dead = self.database.locks.dead(owners) if owners else set()
         return [run for run in runs if run.owner in dead or self._is_given_up(run)]
 
-    def busy_among(self, runs: Sequence[RunRow]) -> set[RunRow]:
+    def busy_among(self, runs: Sequence[C]) -> set[C]:
         """The runs that a live process is advancing."""
         return {run for run in runs if run.owner is not None}.difference(self.abandoned_among(runs))
 
-    def _is_given_up(self, run: RunRow) -> bool:
-        return run.owner == NOBODY or (run.owner == self._id and run.fence not in self._in_use)
+    def _is_given_up(self, run: Claimable) -> bool:
+        return run.owner == NOBODY or (run.owner == self.id and run.fence not in self._in_use)
 
     def take(self, run: RunRow, claimer: Claimer = ANY_CLAIMER) -> "SqlClaim | None":
         """Claim the run, unless it has been claimed or released since it was read."""
@@ -107,14 +139,14 @@ class Owner:
         if claimer.wakes is not None:
             changes += f", due = 0, wakes = {claimer.wakes + 1:d}"
             condition = f"wakes = {claimer.wakes:d}"
-        fence = self._begin()
+        fence = self.begin_claim()
         try:
             # The new fence matches as well, in case the statement runs twice.
             is_ours = self.database.change(
                 f"""UPDATE praval_runs SET owner = ?, fence = ?, ticket = ?, {changes}
                 WHERE number = ? AND (fence = ? OR (fence = ? AND {condition}))
                 AND status != 'finished' AND {IS_KEPT}""",
-                self._id,
+                self.id,
                 fence,
                 claimer.ticket,
                 run.number,
@@ -123,7 +155,7 @@ class Owner:
             )
         except BaseException:
             # It may have been written all the same.
-            self.release_later(Release(run.tenant, run.id, fence, tidy=run.owner is None))
+            self.release_later(RunRelease(run.tenant, run.id, fence, tidy=run.owner is None))
             raise
         if not is_ours:
             self._end(fence)
@@ -136,9 +168,9 @@ class Owner:
 
     def add(self, new: NewRun, write: Write) -> "SqlClaim":
         """Store a run that is ours from its first moment. Raises `RunExists`."""
-        fence = self._begin()
+        fence = self.begin_claim()
         try:
-            add_run(self.database, new._replace(owner=self._id, fence=fence), write)
+            add_run(self.database, new._replace(owner=self.id, fence=fence), write)
             run = find_run(self.database, new.tenant, new.id)
             if run is None:
                 raise RunBusyError(f"Another caller has taken over {new.id}, so this one has stopped.")
@@ -147,7 +179,7 @@ class Owner:
             raise
         except BaseException:
             # It may have been written all the same.
-            self.release_later(Release(new.tenant, new.id, fence, tidy=False))
+            self.release_later(RunRelease(new.tenant, new.id, fence, tidy=False))
             raise
         return SqlClaim(self, run, fence)
 
@@ -165,28 +197,18 @@ class Owner:
         self._late.put(release)
 
     def _try_release(self, release: Release) -> bool:
-        owner = None if release.tidy else NOBODY
         self.relay.remove(release.fence)
         try:
-            self.database.change(
-                """UPDATE praval_runs SET owner = ?, fence = ?, ticket = NULL
-                WHERE tenant = ? AND id = ? AND fence = ? AND status != 'finished'""",
-                owner,
-                new_token(),
-                release.tenant,
-                release.run_id,
-                release.fence,
-                retry=False,
-            )
+            release.write(self.database)
         except StoreError:
             return False
         self._end(release.fence)
         return True
 
-    def _begin(self) -> int:
+    def begin_claim(self) -> int:
         """Get ready for a claim, and give its fence."""
         # The lock comes first, or others would find a claim whose owner looks dead.
-        self.database.locks.take(self._id)
+        self.database.locks.take(self.id)
         fence = new_token()
         with self._lock:
             if self._unreleased == 0:
@@ -224,7 +246,7 @@ class SqlClaim:
         self._appender = Appender(owner.database, run.number, fence)
         self._writing = threading.Lock()
         # A caller that is cancelled just as its claim is granted never sees it, and so cannot release it.
-        dropped = Release(run.tenant, run.id, fence, tidy=False)
+        dropped = RunRelease(run.tenant, run.id, fence, tidy=False)
         self._on_drop = weakref.finalize(self, owner.release_later, dropped)
         self._on_drop.atexit = False
 
@@ -257,7 +279,7 @@ class SqlClaim:
             return
         with self._writing:
             if self._on_drop.detach():
-                self._owner.release(Release(self._run.tenant, self._run.id, self._fence, tidy))
+                self._owner.release(RunRelease(self._run.tenant, self._run.id, self._fence, tidy))
 
     def _check_process(self) -> None:
         if not self._owner.is_this_process:

@@ -9,6 +9,7 @@ from praval.store.catalogue import ListedRun, RunFilter
 from praval.store.conversations import Conversations
 from praval.store.database import Database
 from praval.store.log import Claim, Claimer, Listing, Relisting, RunName, Status, Ties, Write
+from praval.store.map_jobs import MapJobs
 from praval.store.schedule import Schedule
 from praval.store.tails import Tail
 
@@ -23,6 +24,7 @@ class Store(Protocol):
 
     conversations: Conversations
     schedule: Schedule
+    map_jobs: MapJobs
 
     def seen_by(self, tenant: str | None, *, all_tenants: bool = False) -> "Store":
         """The same store, with the same connections and lock, for another tenant.
@@ -115,7 +117,7 @@ class Store(Protocol):
         """Delete the unclaimed runs that finished or failed before that Unix time, and count them.
 
         An inner run goes with its outer run, whatever its own status. If the outer run was never stored, it
-        goes by its own status, but not within a day of its end.
+        goes by its own status, but not within a day of its end. Old map jobs go too, and are not counted.
         """
 
     def close(self) -> None:

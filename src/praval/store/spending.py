@@ -2,6 +2,8 @@
 
 A reservation is `held`, `slow` or `stalled` until it is `settled`. One that has expired is unchanged, but is
 read as spent. So if its process is alive after all, the settlement replaces it, and nothing counts twice.
+
+That of a provider's batch is `aside` until it is settled. It never expires, as a batch outlives its process.
 """
 
 import time
@@ -60,7 +62,7 @@ def read(database: Database, sheet: Sheet, *, without: int = 0) -> Reading:
             continue
         spent = spent.plus(Charge(requests=requests))
         held = Amount(held.tokens + most_tokens, held.cost + most_cost)
-        if state != "held":
+        if state in ("slow", "stalled"):
             largest_stalled = Amount(*map(max, largest_stalled, largest))
     period = Period(sheet.starts, sheet.ends)
     standing = Standing(period, spent, held, counts.get("held", 0), largest_stalled, counts.get("slow", 0))
@@ -77,6 +79,21 @@ def hold(database: Database, row: int, sheet: Sheet, estimate: Estimate, holder:
         holder,
         time.time() + EXPIRY_SECONDS,
     )
+
+
+def set_aside(database: Database, row: int, sheet: Sheet, most: Charge) -> None:
+    database.change(
+        f"""{_INSERT}, most_tokens, most_cost, expires)
+        VALUES (?, ?, ?, ?, 'aside', ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+        row,
+        *sheet,
+        *_bounded([*most, most.tokens, most.cost]),
+        _LARGEST,
+    )
+
+
+def settle_as_reserved(database: Database, row: int) -> None:
+    database.change("UPDATE praval_spending SET state = 'settled' WHERE id = ?", row)
 
 
 def withdraw(database: Database, row: int) -> None:

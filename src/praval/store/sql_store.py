@@ -21,6 +21,7 @@ from praval.store.log import (
     Ties,
     Write,
 )
+from praval.store.map_jobs import MapJobs
 from praval.store.metadata import metadata_in
 from praval.store.pruning import delete_runs, prune_runs
 from praval.store.records import Appender, add_run
@@ -44,6 +45,7 @@ class SqlStore:
         self._view = View(find_owner, tenant, all_tenants=all_tenants)
         self.conversations = Conversations(self._view)
         self.schedule = Schedule(self._view)
+        self.map_jobs = MapJobs(self._view)
 
     def seen_by(self, tenant: str | None, *, all_tenants: bool = False) -> "SqlStore":
         return SqlStore(self._view.owner, tenant, all_tenants=all_tenants)
@@ -236,7 +238,7 @@ class SqlStore:
             if owner is None:
                 return 0
             count = prune_runs(owner, before, self._view.visible)
-            if count:
+            if self.map_jobs.prune(before) or count:
                 owner.database.forget_deleted()
             return count
 
