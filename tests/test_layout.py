@@ -26,6 +26,7 @@ LOADED_ON_FIRST_USE = {
     "readline": "Windows lacks it, and importing it changes `input`.",
     "trio": "It comes with the extra `trio`.",
     "praval.agent": "`praval.Agent` loads it on first use. With Reef, it adds 2% to `import praval`.",
+    "praval.cache.file": "It wraps sqlite3.",
     "praval.reef": "`praval.Reef` does the same.",
     "praval.ui": "It wraps starlette, which is an extra.",
     "praval.workers": "`praval.Worker` does the same.",

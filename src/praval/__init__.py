@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from praval.cache import Cache
 from praval.errors import ToolError
 from praval.models import (
     Breaker,
@@ -68,6 +69,7 @@ __all__ = [
     "Agent",
     "Breaker",
     "Budget",
+    "Cache",
     "CodeExecution",
     "Compaction",
     "ContentPart",

@@ -30,6 +30,8 @@ PravalError
         NotFoundError
         AlreadyDecidedError
         RunBusyError
+    CacheError                    the cache's file cannot be used
+        CacheMissError            a cache with only=True has no answer, so nothing was sent
     ReefError                     a message could not be sent
         ReefTimeoutError
         HandlerError              the handler of a request failed
@@ -285,6 +287,14 @@ class AlreadyDecidedError(StoreError):
 
 class RunBusyError(StoreError):
     """A live process holds the run."""
+
+
+class CacheError(PravalError):
+    """The file of a `Cache` cannot be opened, is damaged, or is not a cache."""
+
+
+class CacheMissError(CacheError):
+    """A `Cache` with `only=True` has no answer to the request, so nothing was sent."""
 
 
 class ReefError(PravalError):

@@ -103,6 +103,8 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
         request_fields = set(ModelRequest.model_fields)
         if self._owns_runtime:
             request_fields.remove("capabilities")  # It is also a runtime's option, and means that here.
+        if not isinstance(options.get("cache"), bool | None):
+            request_fields.remove("cache")
         self._defaults = {key: value for key, value in options.items() if key in request_fields}
         for_runtime = {key: value for key, value in options.items() if key not in request_fields}
         self.runtime = _runtime_for(model, for_runtime)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic
 
-from praval.models import Adapter, RequestOptions
-from praval.models.options import TypedOptions
+from typing_extensions import TypeForm
+
+from praval.cache import Cache
+from praval.models import Adapter
+from praval.models.options import BaseOptions
 from praval.models.response import Parsed
 from praval.profiles import Profile
 from praval.runtime.model_runtime import ModelRuntime
@@ -27,9 +31,20 @@ class RuntimeOptions(RouteOptions, total=False):
     tenant: str | None
 
 
-class AgentOptions(RequestOptions, RuntimeOptions):
+class _OptionsButSchema(BaseOptions, RuntimeOptions, total=False):
+    cache: Cache | bool | None
+    """A `Cache` is the runtime's option, and a boolean the field of a request."""
+    run_id: str | None
+    """It must be `None`. It is here so that a dict of `RequestOptions` can be passed."""
+
+
+class AgentOptions(_OptionsButSchema, total=False):
     """Request fields for every turn, and options for the runtime that the agent makes."""
 
+    response_schema: TypeForm[Any] | Mapping[str, Any] | None
 
-class TypedAgentOptions(TypedOptions[Parsed], RuntimeOptions):
+
+class TypedAgentOptions(_OptionsButSchema, Generic[Parsed]):
     """The same, with a `response_schema` that is a type."""
+
+    response_schema: TypeForm[Parsed]

@@ -20,8 +20,8 @@ CacheSetting = Literal["short", "long"]
 """How long the provider should keep a prompt in its cache."""
 
 
-class SharedOptions(TypedDict, total=False):
-    """Those that many runs may have alike, whatever the type of their answers."""
+class BaseOptions(TypedDict, total=False):
+    """Those that a call and an `Agent` take in the same form."""
 
     # Not a narrower type, since mypy takes a list of two different functions for a list of objects.
     tools: Iterable[object]
@@ -72,6 +72,14 @@ class SharedOptions(TypedDict, total=False):
     """Extra fields for the payload, by provider, as in `{"openai": {"service_tier": "flex"}}`."""
     metadata: Mapping[str, Any] | None
     """For you, your tools and your adapters. It is not sent to the provider."""
+
+
+class SharedOptions(BaseOptions, total=False):
+    """Those that many runs may have alike, whatever the type of their answers."""
+
+    cache: bool | None
+    """`False` neither reads nor writes the runtime's `Cache`. `True` uses it even for media that is given by
+    URL, whose content may change."""
 
 
 class AnySchemaOptions(SharedOptions, total=False):

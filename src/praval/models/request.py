@@ -104,6 +104,7 @@ class ModelRequest(BaseModel):
     top_logprobs: int | None = Field(default=None, ge=0, le=20)
     cite_documents: Literal[True] | None = None
     prompt_cache: CacheSetting | Literal["auto", False] | None = None
+    cache: StrictBool | None = None
     max_tool_rounds: int = Field(default=20, ge=0)
     max_reasks: int = Field(default=1, ge=0)
     capabilities: dict[str, Any] | None = None
@@ -236,6 +237,13 @@ class ModelRequest(BaseModel):
         if cache is True:
             return "short"
         return False if cache is False else cache or None
+
+    @field_validator("cache", mode="before")
+    @classmethod
+    def _only_a_switch(cls, cache: Any) -> Any:
+        if not isinstance(cache, bool | None):
+            raise ValueError("give True or False. A Cache goes on the runtime, as in with_options(cache=...)")
+        return cache
 
     @field_validator("capabilities", mode="before")
     @classmethod

@@ -88,6 +88,10 @@ class ModelResponse(BaseModel, Generic[Parsed]):
     downgrades: list[Downgrade] = Field(default_factory=list)
     attempts: list[AttemptRecord] = Field(default_factory=list, repr=False)
     """Every request that was sent, also those that failed or were cancelled."""
+    cached: bool = False
+    """Whether every turn came from the runtime's `Cache`. Such a turn has no attempt, usage or cost."""
+    original_usage: Usage | None = None
+    """What the last turn used when it was first asked for, if it came from the cache."""
     stop_reason: str | None = None
     """What a hook or a tool gave to `Stop`, if `finish_reason` is `stopped`."""
     undelivered: list[ModelMessage] = Field(default_factory=list)

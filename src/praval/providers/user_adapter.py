@@ -26,6 +26,7 @@ _NOT_FOR_THE_MODEL = {
     "deps",
     "hooks",
     "compaction",
+    "cache",
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from praval.cache import Cache
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import Adapter, Breaker, Budget, Limits, Retry, Telemetry, Timeouts
 from praval.models.settings import require_number
@@ -29,6 +30,7 @@ _TYPES = {
     "breaker": Breaker,
     "budget": Budget,
     "telemetry": Telemetry,
+    "cache": Cache,
 }
 _INHERITED_BY_FALLBACKS = {"downgrade", "retry", "timeouts", "breaker", "telemetry"}
 _WIDEST_FIRST = ("tenant", "runtime", "run")
@@ -57,6 +59,7 @@ class Assembly:
         """`spares` has the routes of the `fallbacks`, if those of the `parent` still serve."""
         self.family = family
         self.store = store
+        self.cache = options.get("cache")
         self._binding = binding
         self._fallbacks = fallbacks
         self._options = options

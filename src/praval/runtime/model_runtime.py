@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, Unpack
 from praval._background import SYNC_CALLS
 from praval.approvals import Approvals
 from praval.approvals.forwarding import HasApprovals
+from praval.cache import Cache
 from praval.durable.methods import DurableMethods
 from praval.errors import ConfigurationError
 from praval.models import (
@@ -104,6 +105,7 @@ class ModelRuntime(
         budget: What each run, or all of them, may spend.
         price: Your own rates, in place of the listed ones.
         telemetry: Where spans and metrics go.
+        cache: A file of answers, from which an identical request is answered at no cost.
         tool_policy: The rules for every tool, such as which need approval.
         store: Where paused and durable runs are kept: the path of a SQLite file, or a PostgreSQL URL.
         http_client: An httpx or httpx2 `AsyncClient` to send through. You close it.
@@ -149,6 +151,7 @@ class ModelRuntime(
         budget: Budget | None = None,
         price: Price | None = None,
         telemetry: Telemetry | None = None,
+        cache: Cache | None = None,
         tool_policy: ToolPolicy | None = None,
         store: str | os.PathLike[str] | None = None,
         http_client: HttpClient | None = None,
@@ -171,6 +174,7 @@ class ModelRuntime(
             budget=budget,
             price=price,
             telemetry=telemetry,
+            cache=cache,
         )
         family = Family(config, profiles, http_client)
         location = StoreLocation(store, tenant)

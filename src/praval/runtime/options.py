@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from praval.cache import Cache
 from praval.models import Breaker, Budget, Limits, Price, Retry, Telemetry, Timeouts
 from praval.profiles import Capabilities
 from praval.profiles.capabilities import DowngradeMode
@@ -29,3 +30,4 @@ class ModelOptions(RouteOptions, total=False):
     """How to reach a model, and the policies around it."""
 
     capabilities: Mapping[str, Any] | Capabilities | None
+    cache: Cache | None

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from weakref import WeakSet
 
-from praval.errors import StoreError
+from praval.errors import PravalError, StoreError
 
 BUSY_SECONDS = 60
 
@@ -51,7 +51,7 @@ class SharedConnection:
                     self._connection = self._connect()
                 yield self._connection
             except (sqlite3.Error, UnicodeError) as error:
-                raise unusable(self._path, error) from None
+                raise self._failure(error) from None
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -76,6 +76,9 @@ class SharedConnection:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    def _failure(self, error: Exception) -> PravalError:
+        return unusable(self._path, error)
 
     def _connect(self) -> sqlite3.Connection:
         with _creating:
