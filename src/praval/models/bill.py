@@ -8,7 +8,7 @@ Units = dict[str, float]
 """Amounts that have rates of their own, under the names of genai-prices, such as `input_audio_tokens`."""
 
 Terms = dict[str, str]
-"""The `service_tier`, `speed` and `region` that a request was served on."""
+"""The `service_tier`, `speed` and `region` that a request was served on, and its `processing` in a batch."""
 
 _STANDARD = frozenset(
     ("default", "standard", "standard_only", "auto", "on_demand", "unspecified", "global", "not_available")

@@ -21,7 +21,7 @@ Rate = Decimal | float | int
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars for a million tokens, on any service tier and at any length of prompt.
+    """US dollars for a million tokens, on any service tier, in a batch, and at any length of prompt.
 
     Args:
         input: For the prompt.
@@ -130,9 +130,9 @@ class AttemptRecord:
 
     def _cost_of_pass(self, one: ModelPass) -> Decimal | None:
         tariff = self.tariff if one.model is None else Tariff(self.tariff.provider, (one.model,))
-        # A region may be known from the request's address alone, and holds for every pass.
-        region = {name: value for name, value in self.bill.terms.items() if name == "region"}
-        return tariff.cost(billed_tokens(one.usage) | one.units, region | one.terms, self.started_at)
+        # These may be known from the request alone, and hold for every pass.
+        shared = {name: value for name, value in self.bill.terms.items() if name in ("region", "processing")}
+        return tariff.cost(billed_tokens(one.usage) | one.units, shared | one.terms, self.started_at)
 
     def _cost_of_fees(self) -> Decimal | None:
         if not self.bill.fees:

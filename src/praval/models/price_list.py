@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 import genai_prices
+from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelPrice, PriceCalculation, TieredPrices, Usage
 
 from praval.models.bill import Terms, Units
@@ -42,6 +43,8 @@ _TWELVE_HOUR_WRITE_FACTOR = 2
 _BEFORE_OPENAIS_PREMIUM = re.compile(r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|text-|whisper|tts|gpt-audio")
 # Vertex asks it outside its global location, from Claude 4.5 and Gemini 3 on (litellm 1.115's list).
 _WITH_VERTEX_PREMIUM = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])|gemini-([3-9]|helium)")
+# They ask half on every model, and the list says so for only some.
+_HALF_PRICE_IN_A_BATCH = ("openai", "anthropic", "google")
 # The Gemini API now answers, and bills, with newer models. Vertex still serves these.
 _REROUTED = re.compile(r"gemini-2\.5-(pro|flash)")
 _BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
@@ -57,7 +60,7 @@ class ListedPrice:
     def cost(self, counts: Units, attempts: int = 1) -> Decimal | None:
         """`counts` may be the sum of several `attempts`, if the prompts of all lie in one price tier."""
         counts = dict(counts)
-        rates = self._rates(Decimal(counts.get("input_tokens", 0)) / attempts)
+        rates = self.rates(Decimal(counts.get("input_tokens", 0)) / attempts)
         if "requests_kcount" in rates:
             rates["requests_kcount"] *= attempts
         written = counts.pop("cache_write_12h_tokens", 0)
@@ -72,7 +75,7 @@ class ListedPrice:
         except ValueError:
             return None  # The counts contradict each other, or do not say how they overlap.
 
-    def _rates(self, prompt_tokens: Decimal) -> dict[str, Any]:
+    def rates(self, prompt_tokens: Decimal) -> dict[str, Any]:
         """Each rate at the tier that a prompt of this length is in, with the premium."""
         rates = {}
         for name, rate in vars(self.found.model_price).items():
@@ -106,6 +109,8 @@ def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) 
     region = context.pop("region", None)
     if provider == "groq" and context.get("service_tier") == "flex":
         del context["service_tier"]  # Groq's flex tier has higher limits, at the same price.
+    if context.get("service_tier") == "batch":
+        context["processing"] = context.pop("service_tier")  # This is the list's name for it.
     location = context.pop("location", None)
     names = _names_to_try(models)
     if provider == "aws":
@@ -118,12 +123,29 @@ def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) 
     found = _first_listed(provider, names, context, time)
     if found is None or region not in (None, "us", "eu"):
         return None
-    if context and not _lists_terms(found, context, time):
+    factor = _factor_on_terms(found, context, time)
+    if factor is None:
         return None
     has_premium = bool(region) and not _BEFORE_OPENAIS_PREMIUM.match(found.model.id)
     if location:
         has_premium = _WITH_VERTEX_PREMIUM.match(found.model.id) is not None
-    return ListedPrice(found, _REGIONAL_PREMIUM if has_premium else Decimal(1))
+    return ListedPrice(found, factor * _REGIONAL_PREMIUM if has_premium else factor)
+
+
+def _factor_on_terms(found: PriceCalculation, context: Terms, time: datetime) -> Decimal | None:
+    """What the rates that were found must be multiplied by, or `None` if they are for other terms."""
+    if not context or _lists_terms(found, context, time):
+        return Decimal(1)
+    if context == {"processing": "batch"} and found.provider.id in _HALF_PRICE_IN_A_BATCH:
+        return Decimal("0.5")
+    return None
+
+
+def listed_names(provider: str) -> list[str]:
+    """The list's own ids for the provider's models, without those that it marks as deprecated."""
+    wanted = _LISTED_AS.get(provider, provider)
+    models = [model for listed in get_snapshot().providers if listed.id == wanted for model in listed.models]
+    return [model.id for model in models if not model.deprecated]
 
 
 def _first_listed(

@@ -145,6 +145,13 @@ class Capabilities(BaseModel):
     price: Price | None = None
     """What its tokens cost, in place of the listed price."""
 
+    batch: bool = False
+    """Its provider has a batch API, which `map(batch=True)` uses."""
+    batch_max_requests: int = Field(default=50_000, gt=0)
+    """The most requests that go into one batch. A larger job is split."""
+    batch_max_bytes: int = Field(default=200_000_000, gt=0)
+    """The most bytes that go into one batch, as its provider counts them."""
+
     embedding_batch: int = Field(default=64, gt=0)
     """The most texts that one request embeds."""
     embedding_batch_bytes: int | None = Field(default=None, gt=0)

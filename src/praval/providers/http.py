@@ -39,8 +39,8 @@ from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
 
 # What a decoder raises for a reply of the wrong shape, and an encoder for a value that JSON cannot hold.
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
-_FAILURES = (ProviderError, TooLarge, *_MALFORMED)
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_FAILURES = (ProviderError, TooLarge, *MALFORMED)
 
 
 class Encoded(NamedTuple):
@@ -115,7 +115,7 @@ class HttpAdapter(ModelAdapter):
             outgoing = self._endpoint.codec.encode(checked, self._recipient)
         except PravalError:
             raise
-        except (*_MALFORMED, Unfit) as error:
+        except (*MALFORMED, Unfit) as error:
             raise _unwritable(error) from None
         options = checked.request.provider_options
         return self._with_body(outgoing, options.get(self.name) if options else None)
@@ -136,7 +136,7 @@ class HttpAdapter(ModelAdapter):
             outgoing = replace(outgoing, payload=payload)
         try:
             body = Body.form(payload) if outgoing.form else Body.json(payload)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise _unwritable(error) from None
         return Encoded(outgoing, body)
 
@@ -196,7 +196,7 @@ class HttpAdapter(ModelAdapter):
         finally:
             try:
                 decoder.count_usage()
-            except _MALFORMED:
+            except MALFORMED:
                 turn.lose_bill()
             await reply.aclose()
 
@@ -212,10 +212,14 @@ class HttpAdapter(ModelAdapter):
         turn.reply_began(reply.headers, always_names_a_reason=False)
         try:
             await reply.require_success()
+            if job.into is not None:
+                await reply.save(job.into)
+                return job.read(job.into, turn)
             data, broke_off = await reply.read_all()
             # Where audio was asked for, JSON is an error that came with a good status.
             if job.json or data.startswith(b"{"):
-                return job.read(unless_error(json_values(data, reply, broke_off)[0]), turn)
+                value = json_values(data, reply, broke_off)[0]
+                return job.read(value if job.reports_errors else unless_error(value), turn)
             if broke_off:
                 raise broke_off
             return job.read(data, turn)

@@ -15,6 +15,7 @@ from praval.providers.capture import WireCapture
 from praval.providers.credentials import Credentials
 from praval.providers.faults import RUNTIME_CLOSED, STALE_CONNECTION
 from praval.providers.timing import Timer
+from praval.transport.download import Download
 from praval.transport.exchange import Client, Exchange, HttpRequest, TransportError, UnreadableReply
 from praval.transport.framing import MAX_EVENT_BYTES, MAX_STREAM_BYTES
 from praval.wire.stray_events import ErrorBody
@@ -137,6 +138,14 @@ class HttpReply:
         except (IncompleteStreamError, ProviderTimeoutError) as error:
             return b"".join(chunks), error
         return b"".join(chunks), None
+
+    async def save(self, download: Download) -> None:
+        """Write the whole body to disk, or raise."""
+        download.begin()
+        while chunk := await self.read():
+            self._timer.saw_event()
+            download.add(chunk)
+            self._size = 0  # The limit on a stream is there to protect memory.
 
     async def require_success(self) -> None:
         if self.status >= 300:

@@ -14,7 +14,7 @@ from praval.providers.credentials import StaticCredentials
 from praval.providers.key_function import KeyIssuer
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job
-from praval.wire.pricing import request_bill
+from praval.wire.pricing import in_a_batch, request_bill
 from praval.wire.turn import BYTES_PER_TOKEN, Turn
 
 _TOKENS_PER_MESSAGE = 3
@@ -40,6 +40,8 @@ class TurnOptions:
     """The turn so far, if its provider has paused it and this request is to finish it."""
     renewed: "RenewedKey | None" = None
     """What a key function gave after a 401, so that the next attempt does not ask a third time."""
+    for_batch_api: bool = False
+    """The request is an entry of a provider's batch, which has prices of its own."""
 
 
 class RenewedKey(NamedTuple):
@@ -106,7 +108,8 @@ class Prepared:
     def asked_bill(self) -> Bill:
         """What the request alone says about its price."""
         options = self.checked.request.provider_options if self.checked else None
-        return request_bill(self.target, options.get(self.target.provider) if options else None)
+        bill = request_bill(self.target, options.get(self.target.provider) if options else None)
+        return in_a_batch(bill) if self.options.for_batch_api else bill
 
 
 def _size_of_messages(messages: Sequence[ModelMessage]) -> int:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from praval._json import Json
 from praval.profiles import Target
 from praval.transport.body import Body
+from praval.transport.download import Download
 from praval.wire.openai_chat.dialect import ChatDialect
 from praval.wire.turn import Turn
 
@@ -55,3 +56,7 @@ class Job(NamedTuple):
     outgoing: Outgoing
     read: Callable[[Any, Turn], Any]
     json: bool = True
+    into: Download | None = None
+    """Takes the body of a good reply, whatever its size. `read` then gets this in its place."""
+    reports_errors: bool = False
+    """An `error` in a good reply is news of something else, and no failure of this request."""

@@ -58,6 +58,11 @@ def failure_from(
     )
 
 
+def status_of_error(body: Any) -> int:
+    """The status that an error in the results of a batch would have had by itself."""
+    return _status_meant_by(Complaint(body))
+
+
 def _status_meant_by(complaint: Complaint) -> int:
     """The status that an error inside a good reply would have had by itself."""
     for label in complaint.labels:

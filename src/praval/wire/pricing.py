@@ -1,6 +1,7 @@
 """What is known about the price of a request before any reply."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -41,6 +42,10 @@ def request_bill(target: Target, options: dict[str, Any] | None) -> Bill:
     if is_search_model or "web_search_options" in options:
         return Bill(terms=terms, unpriced="Web search")
     return Bill(terms=terms)
+
+
+def in_a_batch(bill: Bill) -> Bill:
+    return replace(bill, terms=bill.terms | {"processing": "batch"})
 
 
 def _location_of(target: Target) -> str | None:

@@ -14,7 +14,7 @@ from praval.wire.turn import Turn
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
-_ID = r"[A-Za-z0-9_-]{1,256}"
+ID_PATTERN = r"[A-Za-z0-9_-]{1,256}"
 _REFUSED_BY_ANTHROPIC_IN_A_NAME = r'[<>:"|?*\\/\x00-\x1f]'
 _LONGEST_NAME = 255
 
@@ -29,7 +29,7 @@ class FileService(NamedTuple):
 
 
 _OPENAI = FileService("openai", 512 * 2**20, range(_HOUR, 30 * _DAY + 1))
-_SERVICES = {
+FILE_SERVICES = {
     "openai": _OPENAI,
     "openai-chat": _OPENAI,
     "anthropic": FileService("anthropic", 500 * 2**20, range(_HOUR, 90 * _DAY + 1)),
@@ -38,14 +38,14 @@ _SERVICES = {
 
 
 def file_service_of(target: Target) -> FileService | None:
-    return None if target.address is None else _SERVICES.get(target.like or target.provider)
+    return None if target.address is None else FILE_SERVICES.get(target.like or target.provider)
 
 
-def form_job(service: FileService, file: Upload, expires_in: int | None) -> Job:
+def form_job(service: FileService, file: Upload, expires_in: int | None, purpose: str) -> Job:
     """A job that sends the whole file to OpenAI or Anthropic, and gives its id."""
     fields: Json = {}
     if service.vendor == "openai":
-        fields["purpose"] = "user_data"
+        fields["purpose"] = purpose
         if expires_in is not None:
             fields["expires_after[anchor]"] = "created_at"
             fields["expires_after[seconds]"] = expires_in
@@ -61,7 +61,7 @@ def form_job(service: FileService, file: Upload, expires_in: int | None) -> Job:
 def deletion_job(service: FileService, file_id: str) -> Job:
     # Gemini's id is a URL, of which only the last word is used.
     name = urlsplit(file_id).path.rpartition("/")[2] if service.vendor == "gemini" else file_id
-    if not re.fullmatch(_ID, name):
+    if not re.fullmatch(ID_PATTERN, name):
         raise InvalidRequestError("That is not the id of an upload. Pass the part that `upload` gave.")
     outgoing = Outgoing(f"/files/{name}", None, headers=_headers_for(service), method="DELETE")
     return Job(outgoing, _require_deleted, json=False)
@@ -77,7 +77,7 @@ def _headers_for(service: FileService) -> dict[str, str]:
 
 
 def _id_in(reply: Any, turn: Turn) -> str:
-    if not re.fullmatch(_ID, reply["id"]):
+    if not re.fullmatch(ID_PATTERN, reply["id"]):
         raise ValueError("`id` is not the id of a file")
     return str(reply["id"])
 
