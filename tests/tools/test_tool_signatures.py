@@ -117,3 +117,18 @@ def test_a_bound_method_loses_only_self():
 
 def test_a_parameter_may_be_named_self():
     assert tool(lambda self: self, name="echo")(self=1) == 1
+
+
+def test_tools_with_like_parameters_keep_their_own_defaults_and_notes():
+    def made_with(default, note, kind):
+        def find(level=default):
+            return level
+
+        find.__annotations__["level"] = kind
+        find.__doc__ = f"Find.\n\nArgs:\n    level: {note}"
+        return tool(find).spec.parameters["properties"]["level"]
+
+    for default, note in [(1, "One."), (True, "Two."), (1.0, "Three."), (1, "Four.")]:
+        level = made_with(default, note, float | bool)
+        assert (repr(level["default"]), level["description"]) == (repr(default), note)
+    assert made_with(1, "Five.", bool | float)["anyOf"] == [{"type": "boolean"}, {"type": "number"}]

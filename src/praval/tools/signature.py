@@ -2,42 +2,30 @@
 
 import inspect
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 
 from praval._json import dumps_whole
 from praval._type_adapters import portable
 from praval.errors import ConfigurationError
 from praval.models._validation import describe
 from praval.models.tool_context import ToolContext
-from praval.schemas.finite import finite_schema
 from praval.tools import hints
+from praval.tools.argument_models import FIELD_PREFIX, TypedParameter, arguments_model
 from praval.tools.callables import annotated, docstring_of, name_of, underlying
 from praval.tools.docstrings import read_docstring
 from praval.tools.members import Member
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-# A parameter may be named like one of BaseModel's own attributes. So its field has this prefix, and its own
-# name is the field's alias.
-_FIELD_PREFIX = "p_"
 _MOST_FINDINGS = 20
 
 _known: WeakKeyDictionary[Any, dict[bool, "Signature"]] = WeakKeyDictionary()
 """By function, and then by whether it is bound to an object."""
-
-
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and every request would pay for their tokens."""
-
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
 
 
 def signature_of(function: Callable[..., Any]) -> "Signature":
@@ -84,7 +72,7 @@ class Signature:
         self._own_defaults: dict[str, Any] = {}
 
         fixed = function.keywords if isinstance(function, partial) else {}
-        fields: dict[str, Any] = {}
+        typed: list[TypedParameter] = []
         for name in named:
             parameter = parameters[name]
             if name in fixed:
@@ -94,33 +82,28 @@ class Signature:
             if hints.is_context(parameter.annotation, annotated(function)):
                 self._context_names.append(name)
             else:
-                fields[_FIELD_PREFIX + name] = self._field_for(parameter, function)
+                typed.append(self._typed(parameter, function))
 
         # Through `**keywords` the model could replace what a partial has fixed, so a partial takes none.
         has_keywords = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        config = ConfigDict(extra="allow" if has_keywords and not fixed else "forbid")
-        self._model = create_model("Arguments", __config__=config, **fields)
-
-        names = [field.removeprefix(_FIELD_PREFIX) for field in fields]
-        self.members = {name: self._member(name) for name in names}
-        self.parameters = finite_schema(self._model.model_json_schema(schema_generator=_Untitled))
+        built = arguments_model(tuple(typed), takes_others=has_keywords and not fixed)
+        self._model = built.model
+        self.has_iterators = built.has_iterators
+        self.members = {parameter.name: self._member(parameter.name) for parameter in typed}
+        self.parameters = deepcopy(built.schema)
         """The JSON Schema that the model is shown."""
-        del self.parameters["title"]
         self._add_notes(docstring.notes)
-        self.has_iterators = "'type': 'generator'" in repr(self._model.__pydantic_core_schema__)
-        """Whether some value is validated only as it is read."""
 
-    def _field_for(self, parameter: inspect.Parameter, function: Callable[..., Any]) -> tuple[Any, Any]:
-        """The type and the default, as `create_model` takes them. There, `...` means that there is none."""
+    def _typed(self, parameter: inspect.Parameter, function: Callable[..., Any]) -> TypedParameter:
         hint = hints.resolved(parameter.annotation, annotated(function))
         kind = portable(hints.for_pydantic(hint))
         default = ... if parameter.default is parameter.empty else parameter.default
         if default is not ... and not isinstance(default, FieldInfo):
             self._own_defaults[parameter.name] = default
-        return Annotated[kind, Field(alias=parameter.name)], default
+        return TypedParameter(parameter.name, kind, default)
 
     def _member(self, name: str) -> Member:
-        member = Member.of(name, self._model.model_fields[_FIELD_PREFIX + name])
+        member = Member.of(name, self._model.model_fields[FIELD_PREFIX + name])
         return member._replace(default=self._own_defaults.get(name, member.default))
 
     def _add_notes(self, notes: dict[str, str]) -> None:
@@ -140,7 +123,7 @@ class Signature:
             raise ValueError(" ".join(describe(error, self.members)[:_MOST_FINDINGS])) from None
         values = dict(given.model_extra or {})
         for name in self.members:
-            field = _FIELD_PREFIX + name
+            field = FIELD_PREFIX + name
             if name in self._own_defaults and field not in given.model_fields_set:
                 values[name] = self._own_defaults[name]  # Not the copy that pydantic makes of it.
             else:
