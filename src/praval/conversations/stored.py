@@ -65,14 +65,14 @@ class StoredConversation:
 
     def read(self, *, create: bool = False, own_ending: Ending | None = None) -> AsRead:
         """`own_ending` is that of a turn of this process, which knows more of an error than the log does."""
-        with self._lock:
+        with self._lock, self.location.open().database:  # Or each query would open the file anew.
             while not self._catch_up(create, own_ending):
                 pass
             return self._reading()
 
     def change(self, change: Change) -> None:
         """`change` is called again if another process changes the conversation meanwhile."""
-        with self._lock:
+        with self._lock, self.location.open().database:
             while True:
                 self.read(create=True)
                 if self._write(change):
