@@ -17,6 +17,8 @@ _ABOUT_A_REPLY = (
     *("model", "usage", "stop_reason", "stop_sequence", "stop_details", "container"),
     *("diagnostics", "context_management"),
 )
+_FIELDS_OF_A_TEXT = {"role", "content"}
+_FIELDS_OF_A_RESULT = {"role", "content", "tool_call_id"}
 _MESSAGE_ITEM_FIELDS = {"type", "id", "role", "content", "status", "phase"}
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking", "tool_plan")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
@@ -56,6 +58,10 @@ class HistoryReader:
             if isinstance(given, list | tuple):
                 problem += "; add its items one by one, as with extend()"
             raise ValueError(problem)
+        if _is_plain(fields):  # Most are, also in a history that has other shapes.
+            self._open_turn = None
+            self.drafts.append(Draft(position, fields))
+            return
         self.take_cache_mark(fields)
         kind = fields.get("type", "message")
         if kind in ("reasoning", "function_call") or _is_output_message(fields):
@@ -196,6 +202,16 @@ class HistoryReader:
                 message["tool_call_id"] = id
                 self._made_ids.remove((id, called))
                 return
+
+
+def _is_plain(message: Fields) -> bool:
+    """Whether it is a text, or a tool's result, just as we would write it."""
+    if type(message.get("content")) is not str:
+        return False
+    role = message.get("role")
+    if role == "tool":
+        return message.keys() == _FIELDS_OF_A_RESULT and message["tool_call_id"] != ""
+    return role in ("user", "assistant", "system") and message.keys() == _FIELDS_OF_A_TEXT
 
 
 def _fields_to_validate(message: Fields) -> Fields:

@@ -310,7 +310,7 @@ def _validated(draft: Draft) -> ModelMessage:
         changes["provider_state"] = ProviderState(
             provider=draft.signed_by, items=draft.items, checksum=checksum
         )
-    return message.model_copy(update=changes)
+    return message.model_copy(update=changes) if changes else message
 
 
 def _read_one(given: Any) -> ModelMessage:

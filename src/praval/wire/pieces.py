@@ -87,4 +87,5 @@ def parse_arguments(written: str) -> dict[str, Any]:
         raise ValueError(f"The arguments are not a JSON object: {written[:_LONGEST_QUOTE]}")
     if flaw := flaw_in(arguments, MAX_ARGUMENT_DEPTH):
         raise ValueError(f"The arguments hold {flaw}.")
-    return mend(arguments)
+    may_hold_half_a_character = "\\u" in written or _SURROGATE.search(written)
+    return mend(arguments) if may_hold_half_a_character else arguments
