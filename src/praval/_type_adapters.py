@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import typing_extensions
@@ -15,6 +16,7 @@ _PYDANTIC_HOOK = "__get_pydantic_core_schema__"
 _SHARED = ("__required_keys__", "__optional_keys__", "__doc__", "__qualname__", "__pydantic_config__")
 
 
+@lru_cache(maxsize=256)  # Making one costs as much as a request.
 def adapter_for(kind: Any) -> TypeAdapter[Any]:
     """Raises whatever pydantic does for a type that it cannot validate."""
     adapter: TypeAdapter[Any] = TypeAdapter(portable(kind))

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from praval._json import dumps_whole, loads_whole
+from praval._type_adapters import adapter_for
 from praval.conversations.abridged import WHOLE, Abridged, Seal
 from praval.conversations.files import locked, replace_file
 from praval.conversations.open_calls import Messages, mended
@@ -109,7 +110,7 @@ def abridged_in(saved: Any, path: str | os.PathLike[str]) -> Abridged:
     if saved is None:
         return WHOLE
     try:
-        outline = TypeAdapter(Outline).validate_python(saved["outline"])
+        outline = adapter_for(Outline).validate_python(saved["outline"])
         summary_seal = Seal(outline.summarised, saved["summary_digest"])
         return Abridged(Abridgement(outline), summary_seal, Seal(outline.reach, saved["digest"]))
     except (ValidationError, KeyError, TypeError):
@@ -123,7 +124,7 @@ def _parse(data: bytes, path: str | os.PathLike[str]) -> tuple[Messages, Any]:
         saved = loads_whole(data.decode("utf-8-sig"))
         if saved["format"] > FORMAT:
             raise ConfigurationError(f"{path} has format {saved['format']}. Upgrade Praval to read it.")
-        return mended(TypeAdapter(Messages).validate_python(saved["messages"])), saved.get("compaction")
+        return mended(adapter_for(Messages).validate_python(saved["messages"])), saved.get("compaction")
     except UnicodeDecodeError:
         cause = "it is not UTF-8 text"
     except ValidationError as error:

@@ -88,7 +88,8 @@ def _leaf_like(leaf: Any, taken: Any) -> Any:
         if isinstance(leaf, bytes):
             made = taken.encode("latin-1")
         else:
-            made = adapter_for(type(leaf)).validate_json(dumps(taken))
+            kind: Any = type(leaf)
+            made = adapter_for(kind).validate_json(dumps(taken))
         if isinstance(leaf, datetime) and leaf.tzinfo is not None:
             zoned = made.astimezone(leaf.tzinfo)  # JSON has only the zone's offset.
             made = zoned if leaf_as_json(zoned) == taken else made
