@@ -99,7 +99,7 @@ def test_bad_usage(arguments, stdin, cause):
 
 def test_model_cannot_command_the_terminal(server, ask):
     server.queue(say("a\x1b]0;title\x07b\x9bc"))
-    assert on_a_terminal(*ask, "Hi") == "a\\x1b]0;title\\x07b\\x9bc\r\n"
+    assert on_a_terminal(*ask, "--no-markdown", "Hi") == "a\\x1b]0;title\\x07b\\x9bc\r\n"
 
 
 @pytest.mark.parametrize("stop", ["interrupt", "close the pipe"])

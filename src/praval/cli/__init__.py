@@ -1,19 +1,23 @@
 """The `praval` command."""
 
+import gc
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
+from praval.cli.cures import in_shell_terms
 from praval.cli.terminal import one_line
 from praval.errors import PravalError
 
-_COMMANDS = ("approvals", "ask", "chat", "conversations", "explain", "map", "probe", "runs")
+_COMMANDS = ("approvals", "ask", "chat", "conversations", "explain", "map", "models", "probe", "runs")
 
 _FAILED = 1
 _WRONG_USAGE = 2
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -28,6 +32,12 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"praval.cli.{name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PravalError as error:  # Here, it is still known which options the command has.
+            raise click.ClickException(in_shell_terms(str(error))) from None
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="praval-runtime")
@@ -37,7 +47,12 @@ def _praval() -> None:
 
 def main() -> None:
     """Run the command, and exit with its status. Every failure is one line, and never a traceback."""
-    sys.exit(_exit_status())
+    # What imports make lives to the end, so the cycle collector need not look at it, now or at the exit.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = _exit_status()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _exit_status() -> int:
@@ -50,9 +65,6 @@ def _exit_status() -> int:
     except click.ClickException as error:
         _report(error.format_message())
         return error.exit_code
-    except PravalError as error:
-        _report(str(error))
-        return _FAILED
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
     except OSError as error:

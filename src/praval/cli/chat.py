@@ -11,23 +11,25 @@ from typing import Any
 
 import click
 
-from praval import Agent, Compaction, ContentPart
+from praval import Agent, Compaction, ContentPart, Telemetry
+from praval.cli.answers import answer_writer, compaction_text
+from praval.cli.cures import in_shell_terms
 from praval.cli.footnotes import Footnotes
+from praval.cli.kept import Choices, discard_if_empty, keeping_options, kept_conversation, new_name
 from praval.cli.media import prepare_folder
 from praval.cli.options import (
+    answer_options,
     attachment,
     json_object,
-    media_dir_option,
     model_options,
-    runtime_from,
-    search_option,
     web_search_on,
     with_attachments,
 )
-from praval.cli.terminal import AnswerWriter, note, shown_call
+from praval.cli.terminal import note, shown_call
 from praval.cli.transcript import hosted_text
+from praval.cli.wire import WireLog
 from praval.conversations.files import locked
-from praval.errors import ConfigurationError, PravalError
+from praval.errors import ConfigurationError, InvalidRequestError, PravalError
 from praval.models import Intervention, ModelEvent, ModelResponse
 from praval.runtime.sync_stream import SyncEventStream
 from praval.tools.mcp import MCPServer
@@ -40,47 +42,68 @@ _LONGEST_RESULT_SHOWN = 200
 
 @click.command("chat")
 @model_options
-@click.option("-s", "--system", help="A system message.")
+@keeping_options
 @click.option(
-    "--history", type=click.Path(dir_okay=False, path_type=Path), help="Keep the conversation here."
+    "--history", type=click.Path(dir_okay=False, path_type=Path), help="Keep the conversation in this file."
 )
-@search_option
-@media_dir_option
+@answer_options
 @click.option("--mcp", multiple=True, metavar="COMMAND|URL", help="Offer the tools of an MCP server.")
 @click.option("--trust-tools", is_flag=True, help="Run tools without asking.")
 def command(
-    system: str | None,
+    save: bool,
+    go_on: bool,
+    conversation: str | None,
     history: Path | None,
     search: bool,
+    reasoning: str | int | None,
+    temperature: float | None,
+    max_output_tokens: int | None,
     media_dir: Path | None,
+    markdown: bool,
+    verbose: bool,
     mcp: tuple[str, ...],
     trust_tools: bool,
-    **model: Any,
+    **given: Any,
 ) -> None:
     """Talk with a model. Ctrl-C stops one answer."""
+    if history and (save or go_on or conversation is not None):
+        raise click.UsageError("--history keeps the chat in a file. Leave out --save, -c and --conversation.")
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 (importing it gives input() line editing)
     logging.getLogger("praval.compaction").setLevel(logging.ERROR)  # The chat has notes of its own for these.
+    name, choices = kept_conversation(Choices(**given), save=save, go_on=go_on, conversation=conversation)
+    settings: dict[str, Any] = {
+        "reasoning": reasoning,
+        "temperature": temperature,
+        "max_output_tokens": max_output_tokens,
+        "compaction": Compaction(),
+    }
     with ExitStack() as stack:
         if history:
             _lock(history, stack)
-        # Approvals are answered on the spot, so the conversation need not stay in the user's store.
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        runtime = stack.enter_context(runtime_from(**model, store=Path(folder, "runs.sqlite3")))
-        hosted = [web_search_on(runtime)] if search else []
-        agent = Agent("chat", runtime, system_message=system, tools=hosted, compaction=Compaction())
+        store = None
+        if name is None:
+            # Approvals are answered on the spot, so the conversation need not stay in the user's store.
+            store = Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.sqlite3")
+        else:
+            settings["metadata"] = choices.as_metadata()
+        runtime = stack.enter_context(choices.runtime(store=store, telemetry=Telemetry(capture_wire=verbose)))
+        tools = [web_search_on(runtime)] if search else []
+        agent = Agent(
+            "chat", runtime, system_message=choices.system, conversation=name, tools=tools, **settings
+        )
         for target in mcp:
             server = stack.enter_context(_mcp_server(target, requires_approval=not trust_tools))
             agent.tools += server.tools
         # A model that cannot do this chat is refused before the user has typed anything.
-        if problems := runtime.explain("Hello", tools=agent.tools, stream=True).problems:
-            raise click.ClickException(" ".join(problems) + " Here, --allow opts in.")
+        if problems := runtime.explain("Hello", tools=agent.tools, stream=True, **settings).problems:
+            raise InvalidRequestError(problems)
         if history and history.exists():
             agent.load(history)
         if media_dir:
             prepare_folder(media_dir)
-        _Chat(agent, history, media_dir or Path()).run()
+        _Chat(agent, history, media_dir or Path(), markdown=markdown).run()
 
 
 def _lock(history: Path, stack: ExitStack) -> None:
@@ -120,8 +143,9 @@ def _ask(prompt: str) -> str:
 class _Chat:
     """Reads the user's lines, and saves the conversation after each."""
 
-    def __init__(self, agent: Agent, history: Path | None, media_dir: Path) -> None:
+    def __init__(self, agent: Agent, history: Path | None, media_dir: Path, *, markdown: bool) -> None:
         self._agent = agent
+        self._markdown = markdown
         self._history = history
         self._media_dir = media_dir
         self._attachments: list[ContentPart] = []
@@ -130,6 +154,8 @@ class _Chat:
     def run(self) -> None:
         note(_HELP)
         self._converse()
+        if self._agent.conversation is not None:
+            discard_if_empty(self._agent.conversation)
         if self._history and self._is_unsaved:
             spare = self._history.with_stem(f"{self._history.stem}-{os.urandom(4).hex()}")
             self._agent.save(spare)
@@ -152,7 +178,7 @@ class _Chat:
             except KeyboardInterrupt:
                 note("Stopped. Ctrl-D ends the chat.")
             except (PravalError, click.ClickException) as error:
-                note(f"praval: {error}")
+                note(f"praval: {in_shell_terms(str(error))}")
 
     def _save(self) -> None:
         if self._history is None:
@@ -161,7 +187,7 @@ class _Chat:
         try:
             self._agent.save(self._history)
         except ConfigurationError as error:
-            note(f"praval: {error}")
+            note(f"praval: {in_shell_terms(str(error))}")
             note("The chat goes on, and is saved beside that file when it ends.")
         else:
             self._is_unsaved = False
@@ -172,26 +198,54 @@ class _Chat:
             name = rest.strip().strip("'\"")  # Terminals quote a file that is dropped on them.
             self._attachments.append(attachment(name))
         elif word == "/clear":
-            self._agent.history.clear()
-            self._attachments.clear()
+            self._clear()
         elif word.startswith("/") and word[1:].isalpha():  # A path such as /etc/hosts is no command.
             note(_HELP)
         elif line:
             self._answer(line)
 
+    def _clear(self) -> None:
+        self._attachments.clear()
+        name = self._agent.conversation
+        if name is None:
+            self._agent.history.clear()
+        else:  # What has been kept stays in the store.
+            discard_if_empty(name)
+            self._agent = self._agent.for_conversation(new_name())
+
     def _answer(self, text: str) -> None:
         content = with_attachments(text, self._attachments)
         self._attachments.clear()
         footnotes = Footnotes(self._media_dir)
+        wire = WireLog()
         try:
-            response = _show(self._agent.stream(content), footnotes)
+            response = self._show(self._agent.stream(content), footnotes, wire)
             while response.finish_reason == "paused":
                 for waiting in self._agent.pending(response.run_id):
                     self._decide(waiting)
-                response = _show(self._agent.resume_stream(response.run_id), footnotes)
+                response = self._show(self._agent.resume_stream(response.run_id), footnotes, wire)
         finally:
             footnotes.tell()
         self._sum_up(response)
+
+    def _show(self, events: SyncEventStream, footnotes: Footnotes, wire: WireLog) -> ModelResponse:
+        """Write a stream's text, with notes on what else happens, and give its response."""
+        answer = answer_writer(markdown=self._markdown)
+        try:
+            with events:
+                for event in events:
+                    if event.type == "delta":
+                        answer.write(event.delta)
+                    elif status := _status_of(event):
+                        answer.end_line()
+                        wire.show_ended(events.partial.attempts)
+                        note(f"[{status}]")
+                    else:
+                        footnotes.take(event)
+        finally:
+            answer.end_line()
+            wire.show(events.partial.attempts)
+        return events.partial
 
     def _decide(self, waiting: Intervention) -> None:
         """Ask about a call until the user gives an answer that can be used."""
@@ -216,7 +270,7 @@ class _Chat:
         # A summary's failure waits until here, since an answer that it ends has the reason in its error.
         for downgrade in dict.fromkeys(response.downgrades):
             if downgrade.setting == "compaction":
-                note(f"[{downgrade.reason}]")
+                note(f"[{in_shell_terms(downgrade.reason)}]")
         usage = response.usage
         facts = [response.model, f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"]
         cost = response.cost
@@ -228,24 +282,6 @@ class _Chat:
         note(f"[{'; '.join(facts)}]")
 
 
-def _show(events: SyncEventStream, footnotes: Footnotes) -> ModelResponse:
-    """Write a stream's text, with notes on what else happens, and give its response."""
-    answer = AnswerWriter()
-    try:
-        with events:
-            for event in events:
-                if event.type == "delta":
-                    answer.write(event.delta)
-                elif status := _status_of(event):
-                    answer.end_line()
-                    note(f"[{status}]")
-                else:
-                    footnotes.take(event)
-    finally:
-        answer.end_line()
-    return events.partial
-
-
 def _status_of(event: ModelEvent) -> str | None:
     """A few words on an event, if the user should hear of it."""
     if event.type == "tool_result":
@@ -255,10 +291,9 @@ def _status_of(event: ModelEvent) -> str | None:
     if event.type == "hosted_call":
         return hosted_text(event.hosted_call)
     if event.type == "retry":
-        return f"{event.kind}: {event.error}"
+        return f"{event.kind}: {in_shell_terms(event.error)}"
     if event.type == "downgrade" and event.setting != "compaction":
-        return f"{event.action}: {event.reason}"
-    if event.type == "compaction" and event.tokens_after < event.tokens_before:
-        how = f"summarised {event.summarised} messages" if event.summarised else "shortened tool results"
-        return f"compacted: {how}; about {event.tokens_before:,} tokens are now {event.tokens_after:,}"
+        return f"{event.action}: {in_shell_terms(event.reason)}"
+    if event.type == "compaction":
+        return compaction_text(event)
     return None

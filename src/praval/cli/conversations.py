@@ -18,7 +18,7 @@ from praval.cli.terminal import write
 from praval.cli.transcript import message_lines
 from praval.durable import ConversationInfo, RunStore
 
-command = store_group("conversations", "List, export and delete stored conversations.")
+command = store_group("conversations", "List, show, export and delete stored conversations.")
 
 
 @command.command("list")
@@ -62,6 +62,9 @@ def _export(choice: StoreChoice, as_json: bool, name: str) -> None:
         return
     for message in export.messages:
         write("\n".join(message_lines(message)) + "\n")
+
+
+command.add_command(_export, "show")
 
 
 @command.command("delete")

@@ -2,13 +2,105 @@
 
 import re
 
-_CURES = {
-    r"response_schema cannot be used: (.*)\. Give a pydantic .*": r"The schema cannot be used: \1.",
-}
+import click
+
+_OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+_OPT_IN = r"a profile or capabilities=\{'(%s)': True\}"
+
+OPT_INS = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
+"""The capabilities that `--allow` takes."""
+
+# Each pattern with what takes its place, in order. A row is passed over if it names an option that the
+# running command lacks, and a later row may then apply. Patterns hold some of our own words, so that what an
+# error quotes from a server or a user stays as it is.
+_CURES = [
+    # Keys, clouds and addresses
+    (r" For Entra, pass cloud=Entra\(\)\.", ""),
+    (
+        r"To send (some|a token) there, pass (them in )?cloud=.*\.$",
+        "To send a key there, set PRAVAL_API_KEY.",
+    ),
+    (r", or pass cloud=\w+\([^)]*\)", ""),
+    (r"remove any cloud= and ", ""),
+    (r"Without an access token as api_key=, ", ""),
+    (r" or (pass )?api_key=", ""),
+    (r"pass api_key= to send", "set PRAVAL_API_KEY to send"),
+    (r"Pass api_key=\.", "Set PRAVAL_API_KEY beside --base-url, or `api_key_env` in the config file."),
+    (r"^api_key (?=[a-z])", "PRAVAL_API_KEY "),
+    (r"base_url( and api_key)? cannot apply", "--base-url cannot apply"),
+    (r"\b([Pp]ass|Check|Set) base_url\b", r"\1 --base-url"),
+    (r"^base_url ", "--base-url "),
+    (r"Check the credentials in headers=\.", "--mcp sends no credentials but those in its URL."),
+    (r", or pass an http_client that speaks \w+", ""),
+    (r"`config=` or", "--config or"),
+    (r"`store=` or", "--store or"),
+    (r"`(config|store)=` or ", ""),
+    # What a model cannot do
+    (_OPT_IN % "|".join(OPT_INS), r"--allow \1"),
+    (_OPT_IN % r"\w+", r"`\1 = true` in a profile of the config file"),
+    (r"a profile or capabilities=\{'(\w+)': (.*?)\}", r"`\1 = \2` in a profile of the config file"),
+    (r"call ainvoke or invoke, or set downgrade", "set downgrade"),
+    (r"Call ainvoke, or set downgrade", "Set downgrade"),
+    (r"Call ainvoke, or use", "Use"),
+    (r"set downgrade='(\w+)'", r"add --downgrade \1"),
+    (r"Set downgrade='(\w+)'", r"Add --downgrade \1"),
+    (r"[Pp]ass bytes or a Path", "attach a local file"),
+    (r"Add CodeExecution\(\) to the tools, or convert", "Convert"),
+    # The fields of a request
+    (r"response_schema cannot be used: (.*)\. Give a pydantic .*", r"The schema cannot be used: \1."),
+    (r"(fit|enforce|under) (the |a )?response_schema", r"\1 the schema"),
+    (r"`response_schema`", "--schema"),
+    (r"`max_output_tokens`", "--max-output-tokens"),
+    (r"(Raise|lower|set) max_output_tokens", r"\1 --max-output-tokens"),
+    (r"of max_output_tokens=", "of --max-output-tokens "),
+    (r"`temperature`|^temperature(?=:)", "--temperature"),
+    (r"`(explicit_)?reasoning(_budget)?`", "--reasoning"),
+    (r"reasoning='off'", "--reasoning off"),
+    # Limits of time, rate and money
+    (r" To wait longer, raise Timeouts\(\w+=\)\.", ""),
+    (r", or raise Timeouts\(\w+=\)", ""),
+    (r"Timeouts\(total=\)", "its time limit"),
+    (r"more than Retry or Timeouts allow", "which is too long. Try again then"),
+    (r"tokens_per_minute=", "--tpm "),
+    (r"Pass price=Price\(\.\.\.\), or budget in tokens", "Give it a `price` in a profile of the config file"),
+    (r"Budget\(cost=([^)]*)\)", r"the $\1 that --max-cost left it"),
+    (r"Budget in tokens, and go on from `partial\.messages`", "Leave out --max-cost to go on"),
+    (r"Raise the budget\b", "Raise --max-cost"),
+    (r"Raise max_tool_rounds, or go on from `partial\.messages`", "Tell it to go on"),
+    # What only a program can read
+    (r", or go on from `partial\.messages`", ""),
+    (r", now in `partial`,", ""),
+    (
+        r" (What [a-z ]+|Any that [a-z ]+|It) (is|are) in [^`.]*`partial\S*",
+        "",
+    ),
+    (r" Use `invoke`, or an agent's `generate`,[^.]*\.", ""),
+    (r"Give a file that Agent\.save wrote", "Give a file that --history wrote"),
+    (r"Save to another path, or pass overwrite=True", "Choose another --history"),
+    (r"`pending\(run_id\)` lists", "`praval approvals list` lists"),
+    (r"Give its `run_id`", "Give the id of its run"),
+    (
+        r"use `retry` if it is a worker's, and `resume`",
+        "use `praval runs retry` for a worker's, and resume it",
+    ),
+]
 
 
 def in_shell_terms(message: str) -> str:
     """The message, with the option, variable or config key in place of each keyword of the library."""
-    for pattern, cure in _CURES.items():
-        message = re.sub(pattern, cure, message)
+    options = _options_of_the_command()
+    for pattern, cure in _CURES:
+        if options.issuperset(_OPTION.findall(cure)):
+            message = re.sub(pattern, cure, message)
     return message
+
+
+def _options_of_the_command() -> set[str]:
+    context = click.get_current_context(silent=True)
+    if context is None:
+        return set()
+    root = context.find_root()
+    command = root.command
+    if isinstance(command, click.Group) and root.invoked_subcommand:
+        command = command.get_command(root, root.invoked_subcommand) or command
+    return {option for parameter in command.params for option in parameter.opts}

@@ -8,11 +8,11 @@ import click
 from pydantic import BaseModel
 
 from praval._json import mend, spelled
+from praval.cli.options import F, with_options
 from praval.cli.terminal import json_line, printable, shown, write
 from praval.errors import NotFoundError, StoreError
 from praval.store.location import StoreLocation
 
-F = TypeVar("F", bound=Callable[..., Any])
 Opened = TypeVar("Opened")
 Listed = TypeVar("Listed", bound=BaseModel)
 
@@ -76,14 +76,12 @@ class StoreChoice(NamedTuple):
 
 
 def _choice_options(function: F) -> F:
-    # They are applied as decorators are, so the help lists them from the last to the first.
-    for option in (
-        click.option("--no-tenant", is_flag=True, help="Only what belongs to no tenant."),
-        click.option("--tenant", help="Only what belongs to this tenant. Default: every tenant."),
+    return with_options(
+        function,
         click.option("--store", metavar="PATH|URL", help="Default: PRAVAL_STORE, else your data folder."),
-    ):
-        function = option(function)
-    return function
+        click.option("--tenant", help="Only what belongs to this tenant. Default: every tenant."),
+        click.option("--no-tenant", is_flag=True, help="Only what belongs to no tenant."),
+    )
 
 
 def store_group(name: str, purpose: str) -> click.Group:

@@ -10,7 +10,7 @@ import click
 
 from praval import ContentPart, ModelRuntime, WebSearch
 from praval._json import loads
-from praval.cli.cures import in_shell_terms
+from praval.cli.cures import OPT_INS, in_shell_terms
 from praval.cli.terminal import note
 from praval.errors import InvalidRequestError
 from praval.models._media_types import type_from_name, type_from_signature
@@ -22,7 +22,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FIRST_RUN_MODEL = "embedded:HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_OPT_INS = ("tools", "structured_output", "reasoning", "image_input", "file_input", "audio_input")
 _REASONING_LEVELS = get_args(ReasoningLevel)
 
 
@@ -31,7 +30,7 @@ def _schema_in(given: str) -> dict[str, Any]:
     is_inline = given.lstrip().startswith(("{", "["))
     source = "It" if is_inline else given
     try:
-        text = given if is_inline else read_file(Path(given).expanduser()).decode("utf-8-sig")
+        text = given if is_inline else read_file(Path(os.path.expanduser(given))).decode("utf-8-sig")
         schema = json_object(text)
         output_for(schema)
     except InvalidRequestError as error:
@@ -75,32 +74,72 @@ media_dir_option = click.option(
 )
 
 
-def model_options(command: F) -> F:
-    """Gives the command the keywords that `runtime_from` takes."""
-    # They are applied as decorators are, so the help lists them from the last to the first.
-    for option in (
-        click.option("--allow", multiple=True, type=click.Choice(_OPT_INS), help="Opt in to a capability."),
-        config_option,
-        base_url_option,
-        click.option("-m", "--model", envvar="PRAVAL_MODEL", help="provider:model. Default: PRAVAL_MODEL."),
-    ):
+def with_options(command: F, *options: Callable[[F], F]) -> F:
+    """The command with these options, which its help lists in this order."""
+    for option in reversed(options):
         command = option(command)
     return command
 
 
+def model_options(command: F) -> F:
+    """Gives the command the keywords that `runtime_from` takes."""
+    return with_options(
+        command,
+        click.option("-m", "--model", envvar="PRAVAL_MODEL", help="provider:model. Default: PRAVAL_MODEL."),
+        base_url_option,
+        config_option,
+        click.option(
+            "--allow",
+            multiple=True,
+            type=click.Choice(OPT_INS),
+            metavar="CAPABILITY",
+            help=f"Opt in to one of {', '.join(OPT_INS)}.",
+        ),
+        click.option(
+            "--downgrade",
+            multiple=True,
+            type=click.Choice(["drop", "emulate"]),
+            help="Drop or emulate what the model cannot take. By default that is an error.",
+        ),
+    )
+
+
+def answer_options(command: F) -> F:
+    """The options that `ask` and `chat` have in common, besides those of the model."""
+    return with_options(
+        command,
+        click.option("-s", "--system", help="A system message."),
+        search_option,
+        reasoning_option,
+        click.option("--temperature", type=float, help="Higher values make the answer more random."),
+        click.option("--max-output-tokens", type=click.IntRange(1), metavar="N", help="Cut the answer here."),
+        media_dir_option,
+        click.option("--markdown/--no-markdown", default=True, help="Render Markdown on a terminal, or not."),
+        click.option("-v", "--verbose", is_flag=True, help="Show each request and reply, without keys."),
+    )
+
+
 def runtime_from(
-    model: str | None, base_url: str | None, config: str | None, allow: tuple[str, ...] = (), **more: Any
+    model: str | None,
+    base_url: str | None,
+    config: str | None,
+    allow: tuple[str, ...] = (),
+    downgrade: tuple[str, ...] = (),
+    sends_key: bool = True,
+    **more: Any,
 ) -> ModelRuntime:
     """The runtime that the options of `model_options` describe. `more` goes to `ModelRuntime` as it is."""
     if not model:
         if base_url:
             raise click.UsageError("--base-url needs a model too, such as -m openai-compatible:NAME.")
         note(f"Using the tiny {FIRST_RUN_MODEL}. Choose a model with -m or PRAVAL_MODEL.")
+    if downgrade:
+        more["downgrade"] = downgrade  # An empty one would overrule that of a profile.
     return ModelRuntime(
         model or FIRST_RUN_MODEL,
         base_url=base_url,
         # This key is for the server at --base-url alone. Each provider has a variable of its own.
-        api_key=os.environ.get("PRAVAL_API_KEY") if base_url else None,
+        api_key=os.environ.get("PRAVAL_API_KEY") if base_url and sends_key else None,
         config=config,
         capabilities=dict.fromkeys(allow, True),
         **more,

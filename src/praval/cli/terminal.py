@@ -51,6 +51,12 @@ def json_line(value: Any) -> str:
     return to_json(value, ensure_ascii=True, fallback=repr).decode() + "\n"
 
 
+def json_document(value: Any) -> str:
+    """JSON with its letters as they are. A terminal gets it indented, and it stays valid there."""
+    text = json.dumps(value, ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
 def write(text: str) -> None:
     """Write to standard output at once. A pipe or a file gets the exact text, as UTF-8."""
     if sys.stdout.isatty():

@@ -75,7 +75,7 @@ def adapter_named(
     """The adapter for a `"provider:model"` string."""
     name, model_name = split_name(model)
     if name in SERVICES or name in config.providers:
-        like, service = _service(name, config)
+        like, service = service_named(name, config)
         service = service.for_model(model_name)
         address = Address(name, service, access.base_url, access.cloud)
         endpoint = endpoint_at(address, name, service, access, logins)
@@ -134,7 +134,7 @@ def refuse_unused(what: str, **arguments: object) -> None:
         raise ConfigurationError(f"{' and '.join(given)} cannot apply to {what}. Remove it.")
 
 
-def _service(name: str, config: Config) -> tuple[str, Service]:
+def service_named(name: str, config: Config) -> tuple[str, Service]:
     """The built-in provider that `name` is or resembles, with the address and key that the config gives."""
     row = config.providers.get(name)
     if row is None:
