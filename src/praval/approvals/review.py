@@ -56,9 +56,11 @@ class Approvals:
         ConfigurationError: `tenant` is not a valid name, or comes together with `all_tenants`.
 
     Example:
+        ```python
         approvals = Approvals("runs.db")
         for call in approvals.pending():
             approvals.approve(call.id, reviewer="support")
+        ```
     """
 
     def __init__(
@@ -91,8 +93,10 @@ class Approvals:
             to settle. A call whose `expires_at` has passed counts as rejected, and is left out.
 
         Example:
+            ```python
             for call in runtime.pending():
                 print(call.id, call.tool_call.name, call.validated_arguments)
+            ```
         """
         return waiting_calls(self.location, run_id, with_metadata=True).calls
 
@@ -109,7 +113,9 @@ class Approvals:
             NotFoundError: The store has no such call.
 
         Example:
+            ```python
             assert runtime.intervention(call.id).state == "done"
+            ```
         """
         return look_up(self.location, id).call
 
@@ -122,8 +128,10 @@ class Approvals:
             not, since it goes on with its outer run.
 
         Example:
+            ```python
             for run_id in runtime.resumable():
                 runtime.resume(run_id, tools=[refund])
+            ```
         """
         # The runs are read first, or one that pauses in between would seem to wait for nobody.
         runs = self.location.open().runs("open")
@@ -137,8 +145,10 @@ class Approvals:
             Oldest first, the ids of the runs that a resume has marked as failed.
 
         Example:
+            ```python
             for run_id in runtime.failed():
                 runtime.resume(run_id, tools=[refund], max_tool_rounds=50)
+            ```
         """
         return [run.id for run in self.location.open().runs("failed")]
 
@@ -149,8 +159,10 @@ class Approvals:
             Their names in order, after `None` if there are such runs without a tenant.
 
         Example:
+            ```python
             for tenant in Approvals("runs.db", all_tenants=True).tenants():
                 print(tenant, Approvals("runs.db", tenant=tenant).resumable())
+            ```
         """
         return self.location.open().tenants()
 
@@ -173,7 +185,9 @@ class Approvals:
             NotFoundError: The store has no such call.
 
         Example:
+            ```python
             runtime.approve(call.id, arguments={"order": "B7", "amount": 5}, reviewer="support")
+            ```
         """
         if arguments is not None:
             call = self.intervention(id)
@@ -201,7 +215,9 @@ class Approvals:
             NotFoundError: The store has no such call.
 
         Example:
+            ```python
             runtime.reject(call.id, reason="That order was refunded last week.")
+            ```
         """
         require_text_or_none("reason", reason)
         reason = mend(reason)
@@ -236,7 +252,9 @@ class Approvals:
             NotFoundError: The store has no such call.
 
         Example:
+            ```python
             runtime.settle(call.id, result="Refunded 5.")
+            ```
         """
         require_text_or_none("error", error)
         require_flag("run_again", run_again)
@@ -262,7 +280,9 @@ class Approvals:
             The number of runs that were deleted, with those that began inside their tools.
 
         Example:
+            ```python
             runtime.prune(timedelta(days=7))
+            ```
         """
         if not isinstance(older_than, timedelta):
             raise InvalidRequestError(

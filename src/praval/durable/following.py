@@ -25,9 +25,11 @@ class Following:
     A timeout around one read loses nothing, so the loop may go on after it.
 
     Example:
+        ```python
         async for cursor, event in runtime.afollow("order-7"):
             if event.type == "delta":
                 print(event.delta, end="")
+        ```
     """
 
     def __init__(self, location: StoreLocation, run_id: str, after: str | None, through_pauses: bool) -> None:
@@ -151,8 +153,10 @@ class SyncFollowing(Pumped[Told]):
     """What `follow` gives: pairs of a cursor and an event, for `for`. Ctrl-C ends it, and not the run.
 
     Example:
+        ```python
         for cursor, event in runtime.follow("order-7"):
             print(event.type)
+        ```
     """
 
     def __init__(self, following: Following) -> None:

@@ -22,8 +22,10 @@ class RunStore(DurableMethods, HasApprovals):
         ConfigurationError: `tenant` is not a valid name, or comes together with `all_tenants`.
 
     Example:
+        ```python
         for run in RunStore("runs.db", all_tenants=True).list_runs(status="failed"):
             print(run.tenant, run.id, run.error)
+        ```
     """
 
     def __init__(

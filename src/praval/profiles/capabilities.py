@@ -53,9 +53,11 @@ class Capabilities(BaseModel):
     register a `Profile`. `runtime.explain()` says where each value came from.
 
     Example:
+        ```python
         >>> runtime = ModelRuntime("ollama:qwen3", capabilities={"tools": True})
         >>> runtime.capabilities.tools
         True
+        ```
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -226,9 +228,11 @@ class Profile(Capabilities):
         ConfigurationError: A name is unknown, or a value is not valid.
 
     Example:
+        ```python
         >>> qwen = Profile(provider="ollama", model="qwen3*", tools=True, context_window=32_768)
         >>> ModelRuntime("ollama:qwen3:8b", profiles=[qwen]).capabilities.context_window
         32768
+        ```
     """
 
     model_config = ConfigDict(defer_build=True)

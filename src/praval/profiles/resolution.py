@@ -79,11 +79,13 @@ class Explanation(Mapping[str, Resolved]):
     It maps the name of each field of `Capabilities` to a `Resolved`, and prints as a table.
 
     Example:
+        ```python
         >>> explained = ModelRuntime("ollama:qwen3", capabilities={"tools": True}).explain("Hello")
         >>> explained["tools"].layer
         'runtime override'
         >>> explained.problems
         ()
+        ```
     """
 
     target: Target

@@ -60,8 +60,10 @@ def connect(
         ConfigurationError: The name, the address or a setting is wrong.
 
     Example:
+        ```python
         async with connect("openai:gpt-6.2-sol") as model:
             response = await model.ainvoke(ModelRequest(messages="Hello"))
+        ```
     """
     if not isinstance(model, str):
         raise ConfigurationError(

@@ -43,8 +43,10 @@ def register_provider(name: str, factory: Callable[..., Adapter]) -> None:
         ConfigurationError: The name is built in, is empty or holds a colon.
 
     Example:
+        ```python
         register_provider("echo", Echo)
         runtime = ModelRuntime("echo:v1")
+        ```
     """
     if name.lower() in SERVICES or name.lower() == "embedded" or ":" in name or not name:
         raise ConfigurationError(f"{name!r} is built in or is not a valid name. Choose another.")

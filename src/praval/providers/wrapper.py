@@ -33,11 +33,13 @@ class Wrapper:
         ConfigurationError: `adapter` is no adapter, or the subclass has only a sync form of a method.
 
     Example:
+        ```python
         class Cold(Wrapper):
             async def ainvoke(self, request):
                 return await super().ainvoke(request.replace(temperature=0))
 
         runtime = ModelRuntime(Cold(connect("ollama:qwen3")))
+        ```
     """
 
     def __init__(self, adapter: Adapter) -> None:

@@ -21,8 +21,10 @@ class AgentAnswer:
         unknown_content: What the model gave that Praval has no class for.
 
     Example:
+        ```python
         answer = await reef.ask("painter", "Draw an otter.")
         Path("otter.png").write_bytes(answer.media[0].data)
+        ```
     """
 
     content: str

@@ -63,9 +63,11 @@ class Reef:
         max_deliveries: On Redis, how many workers may die on one message before it is set aside.
 
     Example:
+        ```python
         async with Reef() as reef:
             await reef.serve(expert)
             print(await reef.request("expert", "Where is Lyon?"))
+        ```
     """
 
     def __init__(
@@ -145,8 +147,10 @@ class Reef:
             The subscription, as from `subscribe`.
 
         Example:
+            ```python
             await reef.serve(expert)
             guide = Agent("guide", runtime, tools=[reef.tool_for("expert", "Ask about places.")])
+            ```
         """
         if not hasattr(agent, "agenerate"):
             raise ConfigurationError("serve needs an Agent. For a function, use subscribe.")
@@ -232,7 +236,9 @@ class Reef:
             ReefTimeoutError: No reply came in time. The agent may still run.
 
         Example:
+            ```python
             [picture] = (await reef.ask("painter", "Draw an otter.")).media
+            ```
         """
         return whole_of(await self._reply_of(to, payload, sender, timeout), to)
 
@@ -277,7 +283,9 @@ class Reef:
             timeout: The seconds to wait for a reply. Then the model is told that the outcome is unknown.
 
         Example:
+            ```python
             guide = Agent("guide", runtime, tools=[reef.tool_for("expert", "Ask about places.")])
+            ```
         """
 
         async def ask(message: str) -> Any:
@@ -308,9 +316,11 @@ class BlockingReef:
     """A Reef's methods for sync code. Ctrl-C cancels a call, and leaves the Reef working.
 
     Example:
+        ```python
         with Reef().sync as reef:  # This opens the Reef on the loop that runs sync calls.
             reef.subscribe("double", lambda spore: 2 * spore.payload)
             print(reef.request("double", 21))
+        ```
     """
 
     def __init__(self, reef: Reef, home: Home) -> None:

@@ -28,10 +28,12 @@ class EventStream(Steerable, Generic[Parsed]):
     Inside `async with`, tools may also start early, and each result is reported as soon as it is there.
 
     Example:
+        ```python
         async with runtime.astream("Name a city.") as events:
             async for event in events:
                 if event.type == "delta":
                     print(event.delta, end="")
+        ```
     """
 
     __slots__ = (

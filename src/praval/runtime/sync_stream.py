@@ -21,10 +21,12 @@ class SyncEventStream(Steerable, Pumped[ModelEvent[Parsed]], Generic[Parsed]):
     on Ctrl-C, or when the last reference is dropped, so `break` out of a plain `for` is safe.
 
     Example:
+        ```python
         with runtime.stream("Name a city.") as events:
             for event in events:
                 if event.type == "delta":
                     print(event.delta, end="")
+        ```
     """
 
     def __init__(self, driver: Driver) -> None:

@@ -48,8 +48,10 @@ class MCPServer:
         ConfigurationError: The `mcp` extra is missing or, on entering, the server cannot be used.
 
     Example:
+        ```python
         async with MCPServer(["python", "shop.py"], prefix="shop_") as server:
             response = await runtime.ainvoke("What is in stock?", tools=server.tools)
+        ```
     """
 
     def __init__(

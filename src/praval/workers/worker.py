@@ -260,8 +260,10 @@ class BlockingWorker:
     """A worker for sync code. Its runs go on in the background thread that serves sync calls.
 
     Example:
+        ```python
         with Worker(runtime, tools=[refund]).sync as worker:
             run_id = worker.start("Refund order 7.")
+        ```
     """
 
     def __init__(self, worker: Worker) -> None:

@@ -18,7 +18,9 @@ class AWS:
     """The account and the region for `bedrock` and `bedrock-mantle`. What is left out is found as usual.
 
     Example:
+        ```python
         ModelRuntime("bedrock:us.amazon.nova-pro-v1:0", cloud=AWS(region="us-west-2", profile="work"))
+        ```
     """
 
     region: str | None = None
@@ -46,7 +48,9 @@ class GoogleCloud:
     """The account, the project and the location for `vertex`. What is left out is found as usual.
 
     Example:
+        ```python
         ModelRuntime("vertex:gemini-3.8-flash", cloud=GoogleCloud(project="acme", location="eu"))
+        ```
     """
 
     project: str | None = None
@@ -75,7 +79,9 @@ class Entra:
     """Sign in to Azure with Microsoft Entra, in place of a key.
 
     Example:
+        ```python
         ModelRuntime("azure:my-deployment", cloud=Entra(ManagedIdentityCredential()))
+        ```
     """
 
     credential: Any = field(default=None, repr=False)
