@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, fields, replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from praval.models.price_list import ListedPrice
 
 Rate = Decimal | float | int
+
+PRICE_PERIOD_SECONDS = 1800
+"""Listed prices change on the hour or the half hour."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +68,7 @@ class Tariff:
         """What genai-prices has for the model on these terms, at the time `at`."""
         if self.provider is None:
             return None
-        from praval.models.price_list import find_price  # It loads genai-prices, which is slow to import.
-
-        return find_price(self.provider, self.models, terms, at)
+        return _listed_price(self.provider, self.models, tuple(terms.items()), at - at % PRICE_PERIOD_SECONDS)
 
     def cost(self, counts: Units, terms: Terms, at: float, attempts: int = 1) -> Decimal | None:
         """`counts` may be the sum of several `attempts`, if the prompts of all lie in one price tier."""
@@ -75,6 +77,15 @@ class Tariff:
             return _own_cost(self.price, counts)
         listed = self.listed_price(terms, at)
         return None if listed is None else listed.cost(counts, attempts)
+
+
+@lru_cache(maxsize=256)  # A look at the list costs half as much as a request.
+def _listed_price(
+    provider: str, models: tuple[str, ...], terms: tuple[tuple[str, str], ...], at: float
+) -> "ListedPrice | None":
+    from praval.models.price_list import find_price  # It loads genai-prices, which is slow to import.
+
+    return find_price(provider, models, dict(terms), at)
 
 
 @dataclass(slots=True)

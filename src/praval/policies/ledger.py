@@ -10,13 +10,11 @@ from operator import itemgetter
 
 from praval.models import AttemptRecord, Usage
 from praval.models.bill import Units
-from praval.models.costs import billed_tokens, total, without_wire
+from praval.models.costs import PRICE_PERIOD_SECONDS, billed_tokens, total, without_wire
 
 _NO_USAGE = Usage()
 _FOLD_AT = 64
 _MOST_BANDS = 1024
-PRICE_PERIOD_SECONDS = 1800
-"""Listed prices change on the hour or the half hour."""
 
 
 @dataclass(slots=True, eq=False)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from praval.errors import ConfigurationError
 from praval.models import AttemptRecord
 from praval.models.bill import PLAIN, Bill, Terms
-from praval.models.costs import Tariff
+from praval.models.costs import PRICE_PERIOD_SECONDS, Tariff
 from praval.policies.budget.amounts import nanodollars
-from praval.policies.ledger import PRICE_PERIOD_SECONDS
 from praval.providers.prepared import Prepared
 from praval.wire.pricing import states_its_costs
 
