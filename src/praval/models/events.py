@@ -6,6 +6,7 @@ These are plain slotted classes because one is made for every token.
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import cache
 from types import GenericAlias
 from typing import Any, ClassVar, Generic, Literal
 
@@ -20,6 +21,8 @@ from praval.models.messages import ToolCall
 from praval.models.outputs import Citation, HostedCall, UnknownContent
 from praval.models.response import ModelResponse, Parsed
 from praval.models.usage import Usage
+
+_OUR_MODELS = (ContentPart, Intervention, ToolCall, Usage, Citation, HostedCall, UnknownContent)
 
 
 class _Event:
@@ -57,17 +60,22 @@ class _Event:
 
     def _to_write(self) -> dict[str, Any]:
         """The fields for `to_json`, with `type` first."""
-        names = ["type", *(own.name for own in fields(self) if own.init)]
-        return {name: _dumped(getattr(self, name)) for name in names}
+        kind: type = type(self)
+        return {name: _dumped(getattr(self, name)) for name in _written_fields(kind)}
+
+
+@cache
+def _written_fields(kind: Any) -> list[str]:
+    return ["type", *(own.name for own in fields(kind) if own.init)]
 
 
 def _dumped(value: Any) -> Any:
     """Our models in pydantic's Python mode, since its JSON mode turns infinity into null."""
+    if type(value) is str:
+        return value
     if isinstance(value, list):
         return [_dumped(item) for item in value]
-    if isinstance(
-        value, ContentPart | Intervention | ToolCall | Usage | Citation | HostedCall | UnknownContent
-    ):
+    if isinstance(value, _OUR_MODELS):
         return value.model_dump()
     return value
 

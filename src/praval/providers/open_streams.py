@@ -4,25 +4,36 @@ Most people write `async for event in super().astream(request): yield event`. Cl
 not close the one that it reads, whose connection would stay open until the garbage collector found it.
 """
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import AbstractContextManager, AsyncExitStack
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _OPENED: ContextVar[list[AsyncGenerator[Any, None]] | None] = ContextVar("praval_streams", default=None)
 
 
-@contextmanager
-def bound(variable: ContextVar[T], value: T) -> Iterator[None]:
-    """Set a context variable for one step of a user's code. It must never stay set across a yield."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # A task that is destroyed in mid-step unwinds in another context.
-            variable.reset(token)
+class bound(Generic[T]):
+    """Set a context variable for one step of a user's code. It must never stay set across a yield.
+
+    A wrapper's stream enters three of these for each token, and a class costs a third of a generator.
+    """
+
+    __slots__ = ("_token", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[T], value: T) -> None:
+        self._variable = variable
+        self._value = value
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        try:  # noqa: SIM105
+            self._variable.reset(self._token)
+        except ValueError:
+            pass  # A task that is destroyed in mid-step unwinds in another context.
 
 
 def closed_with_its_reader(stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
