@@ -95,6 +95,7 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
         """The name under which the store has its history, if it does. `for_conversation` gives another."""
         self.system_message = system_message
         self.tools = list(options.pop("tools", ()))
+        """The tools of each turn that names none of its own."""
 
         if "hooks" in options:
             options["hooks"] = checked_hooks(options["hooks"])
@@ -108,6 +109,7 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
         self._defaults = {key: value for key, value in options.items() if key in request_fields}
         for_runtime = {key: value for key, value in options.items() if key not in request_fields}
         self.runtime = _runtime_for(model, for_runtime)
+        """The `ModelRuntime` that the agent asks."""
 
         self.approvals = self.runtime.approvals
         self.store_location = self.runtime.store_location

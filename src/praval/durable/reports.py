@@ -34,7 +34,9 @@ class RunInfo(_StoreReport):
     worker: str | None
     """The name of the workers that advance it."""
     conversation: str | None
+    """The stored conversation of which it is a turn, if any."""
     metadata: dict[str, Any]
+    """That of its request."""
 
 
 class TimelineEntry(_StoreReport):
@@ -81,11 +83,13 @@ class RunExport(_StoreReport):
 
     info: RunInfo
     agent: str | None
+    """The name of the agent whose turn it is, if any."""
     prompt: list[ModelMessage]
     """For an agent's turn, only what the user said."""
     response: ModelResponse
     """Until the run has finished, its `finish_reason` is `incomplete`."""
     timeline: list[TimelineEntry] = Field(repr=False)
+    """What has happened to the run, oldest first."""
 
     def to_json(self) -> str:
         """Write it as one line of strict JSON, with media as base64."""

@@ -12,21 +12,28 @@ from praval.models.response import ModelResponse
 
 
 class AsyncAdapter(Protocol):
-    """It runs on the caller's loop."""
+    """An adapter with async methods, which run on the caller's loop."""
 
-    async def ainvoke(self, request: ModelRequest, /) -> ModelResponse | str: ...
+    async def ainvoke(self, request: ModelRequest, /) -> ModelResponse | str:
+        """Make one attempt at `request`, and give the model's turn or only its text."""
+        ...
 
 
 class SyncAdapter(Protocol):
-    """It runs in a worker thread."""
+    """An adapter with sync methods, which run in a worker thread."""
 
-    def invoke(self, request: ModelRequest, /) -> ModelResponse | str: ...
+    def invoke(self, request: ModelRequest, /) -> ModelResponse | str:
+        """Make one attempt at `request`, and give the model's turn or only its text."""
+        ...
 
 
 class TextAdapter(Protocol):
-    """It runs in a worker thread, and is given only the role and the text of each message."""
+    """An adapter for text alone, which runs in a worker thread."""
 
-    def generate(self, messages: list[dict[str, Any]], /) -> str: ...
+    def generate(self, messages: list[dict[str, Any]], /) -> str:
+        """Give the answer to `messages`, each of which is a dict with `role` and `content`."""
+        ...
 
 
 Adapter = AsyncAdapter | SyncAdapter | TextAdapter
+"""Any object that `ModelRuntime` takes in place of a model's name."""

@@ -50,7 +50,9 @@ class ContentPart(BaseModel):
     type: Literal["text", "image", "file", "audio", "citation", "hosted_call", "logprobs", "unknown_content"]
     text: str | None = None
     data: bytes | None = Field(default=None, repr=False)
+    """The bytes of media that the part itself holds."""
     url: str | None = None
+    """Where the provider finds the media. Praval never downloads it."""
     mime_type: str | None = None
     filename: str | None = None
     detail: str | None = None

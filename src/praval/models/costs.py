@@ -100,7 +100,9 @@ class AttemptRecord:
     model: str
     outcome: Literal["ok", "error", "cancelled"]
     error: str | None
+    """What went wrong, if the attempt failed."""
     seconds: float
+    """How long the attempt took."""
     usage: Usage
     charged: Usage
     tariff: Tariff

@@ -38,10 +38,12 @@ class CallRecord(BaseModel):
     id: str
     """Ours, for `approve`, `reject` and `settle`. The model's id for the call is `tool_call.id`."""
     run_id: str
+    """The run that made the call."""
     tool_call: ToolCall
     """The call, with its arguments as they were read: JSON that came inside a string has been decoded, and
     `before_call` has had its say."""
     state: CallState
+    """A call waits for a person while it is `pending` or `unknown`."""
     created_at: datetime = Field(default_factory=_now)
     validated_arguments: dict[str, Any] | None = None
     """The plain values that the tool gets, as JSON, with those that defaults and validators made."""
@@ -50,8 +52,11 @@ class CallRecord(BaseModel):
     fingerprint: str = ""
     """Equal for calls to one tool whose arguments mean the same."""
     idempotency_key: str = ""
+    """The key that its tool gets, by which you can look for the call's effect elsewhere."""
     idempotent: bool = False
+    """Whether its tool may safely run again with that key."""
     decisions: list[Decision] = Field(default_factory=list)
+    """What reviewers have decided about it, oldest first."""
     result: ModelMessage | None = None
     """What the model is told, once the call is done."""
     may_have_run: bool = False

@@ -40,8 +40,11 @@ class ToolCall(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: str
+    """The model's id for the call, which its result gives as `tool_call_id`."""
     name: str
+    """The name of the tool."""
     arguments: dict[str, Any] = Field(default_factory=dict)
+    """The arguments that the model wrote, parsed from JSON."""
     malformed_arguments: str | None = None
     """What the model wrote, if that is not a JSON object. `arguments` is then empty."""
 

@@ -74,6 +74,7 @@ class Logprob:
 
     token: str
     logprob: float
+    """The natural logarithm of the token's probability."""
     bytes: tuple[int, ...] | None = None
     """Its UTF-8, where the provider gives that. A token may be only a part of a character."""
     top: tuple["Logprob", ...] = ()

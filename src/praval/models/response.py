@@ -33,6 +33,7 @@ class Downgrade(BaseModel):
     setting: str
     action: Literal["drop", "emulate"]
     reason: str
+    """Why the model cannot take it."""
 
 
 class ModelResponse(BaseModel, Generic[Parsed]):
@@ -75,17 +76,21 @@ class ModelResponse(BaseModel, Generic[Parsed]):
     usage: Usage = UNREPORTED
     """The tokens of all the run's attempts."""
     finish_reason: FinishReason = "stop"
+    """Why the last turn ended. Only `stop` means a whole answer."""
     raw_finish_reason: str | None = None
     """The provider's own word for `finish_reason`."""
     provider: str = ""
+    """The provider that answered."""
     model: str = ""
     """The model that answered, which may be a fallback."""
     id: str | None = None
     """The provider's id for the last turn."""
     run_id: str = ""
+    """The run's id, as `resume` takes it."""
     messages: list[ModelMessage] = Field(default_factory=list)
     """The turns and results that the run added. Append them to your history to go on."""
     downgrades: list[Downgrade] = Field(default_factory=list)
+    """What was changed or left out, so that the request fitted the model."""
     attempts: list[AttemptRecord] = Field(default_factory=list, repr=False)
     """Every request that was sent, also those that failed or were cancelled."""
     cached: bool = False
@@ -124,9 +129,11 @@ class _JobResult(BaseModel):
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     usage: Usage = UNREPORTED
+    """The tokens of all the attempts."""
     provider: str = ""
     model: str = ""
     attempts: list[AttemptRecord] = Field(default_factory=list, repr=False)
+    """Every request that was sent, also those that failed."""
 
     @property
     def cost(self) -> Decimal | None:

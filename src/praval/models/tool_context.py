@@ -27,6 +27,7 @@ class ToolContext(Generic[Deps]):
     """
 
     run_id: str
+    """The id of the run that made the call."""
     call_id: str
     """The model's id for this call."""
     idempotency_key: str

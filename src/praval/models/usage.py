@@ -21,13 +21,19 @@ class Usage(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     input_tokens: int = 0
+    """The whole prompt, cached or not."""
     output_tokens: int = 0
+    """All that the model wrote, its reasoning included."""
     cache_read_tokens: int = 0
+    """The part of the input that came from the provider's prompt cache."""
     cache_write_tokens: int = 0
+    """The part of the input that was written to that cache."""
     reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
     billed_input_tokens: int | None = None
     """Set where the provider bills another number than it processed, as Cohere does."""
     billed_output_tokens: int | None = None
+    """The same as `billed_input_tokens`, for the output."""
     complete: bool = True
     """False if some attempt did not report its usage, so that these figures are a lower bound."""
 

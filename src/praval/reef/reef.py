@@ -271,7 +271,11 @@ class Reef:
         raise ReefTimeoutError(f"Messages were still waiting or being handled after {timeout:g} s.")
 
     async def failures(self) -> list[Failure]:
-        """The latest messages that were set aside, oldest first."""
+        """List the latest messages that were set aside because they could not be handled.
+
+        Returns:
+            Each message with the reason, oldest first.
+        """
         return await self._home.run(self._carrier.failures)
 
     def tool_for(self, agent: str, description: str, *, timeout: float | None = 300) -> Tool[Any]:

@@ -270,8 +270,11 @@ class BlockingWorker:
         self._worker = worker
         self._stay: Stay[Worker] | None = None
         self.start = sync_form(worker.start)
+        """The sync form of `Worker.start`, which stores a new run and gives its id."""
         self.retry = sync_form(worker.retry)
+        """The sync form of `Worker.retry`, which goes on with a failed run."""
         self.runtime_of = worker.runtime_of
+        """The same as `Worker.runtime_of`, which gives a tenant's runtime."""
 
     def __enter__(self) -> Self:
         self._stay = Stay(SYNC_CALLS.portal(), self._worker, copy_context())
