@@ -18,7 +18,7 @@ ANSWER = """# Title
 
 Some **bold**, *slanted* and `a*b*c` in <div>a tag</div>, with [a link](https://a.example/x "Why").
 
-1. __init__ gives 2*3*4 in C:\\new\\(x) &#27;
+1. __init__ f[0](x) 2*3*4 in C:\\new\\(x) &#27;
    - inner
 > quoted
 
@@ -35,7 +35,7 @@ SHOWN = """Title
 Some bold, slanted and a*b*c in <div>a tag</div>, with a
 link (https://a.example/x Why).
 
-1. __init__ gives 2*3*4 in C:\\new\\(x) &#27;
+1. __init__ f[0](x) 2*3*4 in C:\\new\\(x) &#27;
    • inner
 │ quoted
 

@@ -62,4 +62,4 @@ def test_ask_without_a_model_says_so_and_shows_no_engine_log(embedded):
     question = ["ask", "--temperature", "0", "--max-output-tokens", "20", "What is the capital of France?"]
     status, answer, said = praval(*question)
     assert status == 0 and "Paris" in answer and MODEL in said and said.count("\n") == 1
-    assert on_a_terminal(*question).replace("\r", "") == said + answer
+    assert on_a_terminal(*question, "--no-markdown").replace("\r", "") == said + answer

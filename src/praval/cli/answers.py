@@ -1,10 +1,11 @@
 """What `ask` and `chat` share in showing an answer."""
 
+import logging
 import os
 import sys
 
 from praval.cli.terminal import AnswerWriter
-from praval.models import CompactionEvent
+from praval.models import Compaction, CompactionEvent
 
 
 def answer_writer(*, markdown: bool) -> AnswerWriter:
@@ -15,6 +16,12 @@ def answer_writer(*, markdown: bool) -> AnswerWriter:
     from praval.cli.markdown import MarkdownWriter  # It loads rich, which a pipe does not need.
 
     return MarkdownWriter()
+
+
+def quiet_compaction() -> Compaction:
+    """The command has notes of its own for what compaction would log."""
+    logging.getLogger("praval.compaction").setLevel(logging.ERROR)
+    return Compaction()
 
 
 def compaction_text(event: CompactionEvent) -> str | None:

@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 import praval
-from praval import Compaction, ModelMessage, ModelRuntime, Telemetry
-from praval.cli.answers import answer_writer, compaction_text
+from praval import ModelMessage, ModelRuntime, Telemetry
+from praval.cli.answers import answer_writer, compaction_text, quiet_compaction
 from praval.cli.cures import in_shell_terms
 from praval.cli.footnotes import Footnotes
 from praval.cli.kept import Choices, discard_if_empty, keeping_options, kept_conversation
@@ -87,7 +87,7 @@ def command(
         asyncio.run(answer.show(runtime, partial(runtime.astream, messages, **settings)))
         return
     agent = praval.Agent("ask", runtime, system_message=choices.system, conversation=name)
-    settings |= {"compaction": Compaction(), "metadata": choices.as_metadata()}
+    settings |= {"compaction": quiet_compaction(), "metadata": choices.as_metadata()}
     try:
         asyncio.run(answer.show(runtime, partial(agent.astream, messages, **settings)))
     except BaseException:

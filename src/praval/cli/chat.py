@@ -1,6 +1,5 @@
 """`praval chat`."""
 
-import logging
 import os
 import shlex
 import sys
@@ -11,8 +10,8 @@ from typing import Any
 
 import click
 
-from praval import Agent, Compaction, ContentPart, Telemetry
-from praval.cli.answers import answer_writer, compaction_text
+from praval import Agent, ContentPart, Telemetry
+from praval.cli.answers import answer_writer, compaction_text, quiet_compaction
 from praval.cli.cures import in_shell_terms
 from praval.cli.footnotes import Footnotes
 from praval.cli.kept import Choices, discard_if_empty, keeping_options, kept_conversation, new_name
@@ -71,13 +70,12 @@ def command(
     if sys.stdin.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 (importing it gives input() line editing)
-    logging.getLogger("praval.compaction").setLevel(logging.ERROR)  # The chat has notes of its own for these.
     name, choices = kept_conversation(Choices(**given), save=save, go_on=go_on, conversation=conversation)
     settings: dict[str, Any] = {
         "reasoning": reasoning,
         "temperature": temperature,
         "max_output_tokens": max_output_tokens,
-        "compaction": Compaction(),
+        "compaction": quiet_compaction(),
     }
     with ExitStack() as stack:
         if history:

@@ -5,6 +5,7 @@ not understood stays as it was written. All text has been through `printable`.
 """
 
 import re
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
@@ -25,6 +26,7 @@ _PARSER.disable("text_join")  # It would hide which characters were escaped.
 
 _STYLES = {"em": "italic", "strong": "bold", "s": "strike", "a": "underline"}
 _MARKS = "*_`|~#"
+_END_OF_AN_OPERAND = re.compile(r"[A-Za-z0-9)\]/]")
 _MARGIN = re.compile(r"(?P<quotes> *(?:> )*(?:>$)?)(?P<indent> *)(?P<marker>(?:[-*+]|\d{1,9}[.)]) +)?")
 _HEADING = re.compile(r"(#{1,6}) +(.+)")
 _RULE = re.compile(r" {0,3}(-{3,}|\*{3,}|_{3,}) *")
@@ -34,21 +36,26 @@ _WIDEST_UNBROKEN_WORD = 20
 _COLUMN_GAP = 3
 
 
+class _Opening(NamedTuple):
+    """Where emphasis or a link began."""
+
+    token: Token
+    start: int
+    is_literal: bool
+
+
 def inline(source: str) -> Text:
     """The text with its emphasis, code and links styled. A link's address follows it, and is no hyperlink."""
     if len(source) > LONGEST_STYLED_LINE:
         return Text(source)
     [parsed] = _PARSER.parseInline(source)
     text = Text()
-    opened: list[tuple[Token, int]] = []
+    opened: list[_Opening] = []
     for token in parsed.children or []:
         if token.nesting == 1:
-            if _is_likely_code(token, text):
-                token.meta["is_literal"] = True
-                text.append(token.markup)
-            opened.append((token, len(text)))
+            opened.append(_open(token, text))
         elif token.nesting == -1:
-            _close(*opened.pop(), text)
+            _close(opened.pop(), text)
         elif token.type == "code_inline":
             text.append(token.content, "cyan")
         elif token.type == "text_special" and token.content not in _MARKS:
@@ -58,20 +65,23 @@ def inline(source: str) -> Text:
     return text
 
 
-def _is_likely_code(opening: Token, before: Text) -> bool:
-    """Markdown would make `init` of `__init__`, and `234` of `2*3*4`."""
-    follows_an_operand = re.fullmatch(r"[A-Za-z0-9)\]/.]", before.plain[-1:]) is not None
-    return opening.markup == "__" or (opening.markup.startswith("*") and follows_an_operand)
+def _open(token: Token, text: Text) -> _Opening:
+    """Marks that are likely to be code stay, as in `__init__`, `2*3*4` and `calls[0](x)`."""
+    is_literal = token.markup == "__" or _END_OF_AN_OPERAND.match(text.plain[-1:]) is not None
+    if is_literal:
+        text.append("[" if token.tag == "a" else token.markup)
+    return _Opening(token, len(text), is_literal)
 
 
-def _close(opening: Token, start: int, text: Text) -> None:
-    if opening.meta.get("is_literal"):
-        text.append(opening.markup)
+def _close(opening: _Opening, text: Text) -> None:
+    token = opening.token
+    target = visible(" ".join(map(str, token.attrs.values())))  # A link's address, and any title.
+    if opening.is_literal:
+        text.append(f"]({target})" if token.tag == "a" else token.markup)
         return
-    text.stylize(_STYLES[opening.tag], start)
-    if opening.tag == "a":
-        target = " ".join(map(str, opening.attrs.values()))  # The address, and any title.
-        text.append(f" ({visible(target)})", "dim")
+    text.stylize(_STYLES[token.tag], opening.start)
+    if token.tag == "a":
+        text.append(f" ({target})", "dim")
 
 
 def is_list_item(line: str) -> bool:
@@ -90,7 +100,7 @@ def prose(line: str, console: Console) -> Text:
         return Text("─" * console.width, "dim")
     margin = _margin_of(line)
     start = margin["quotes"].replace(">", "│") + margin["indent"]
-    marker = re.sub(r"[-*+]", "•", margin["marker"] or "")
+    marker = re.sub(r"[-*]", "•", margin["marker"] or "")  # A plus stays, since it may be a diff's.
     body = _body(line[margin.end() :])
     room = console.width - len(start + marker)
     if _widest_word(body) >= room:

@@ -26,7 +26,7 @@ _WIDEST_NAME = 42
 """With the other columns, this fills 80."""
 
 
-class _Entry(NamedTuple):
+class _ModelFacts(NamedTuple):
     """One model, with the fields that `--json` prints."""
 
     model: str
@@ -72,7 +72,7 @@ def command(
     entries = []
     for model in _named(_providers(providers, settings, is_wide=is_wide), words, settings):
         if (is_wide or model.is_described) and set(can) <= set(_abilities(model)):
-            entries.append(_entry_for(model))
+            entries.append(_facts_of(model))
     if as_json:
         write(json_line([entry._asdict() for entry in entries]))
         return
@@ -114,10 +114,10 @@ def _abilities(model: catalogue.ListedModel) -> list[str]:
     return ["chat", *(name for name in _LETTERS if has[name])]
 
 
-def _entry_for(model: catalogue.ListedModel) -> _Entry:
+def _facts_of(model: catalogue.ListedModel) -> _ModelFacts:
     figures = catalogue.figures_of(model)
     profile = model.profile
-    return _Entry(
+    return _ModelFacts(
         model=str(profile.target),
         provider=profile.target.provider,
         context_window=figures.context_window,
@@ -129,7 +129,7 @@ def _entry_for(model: catalogue.ListedModel) -> _Entry:
     )
 
 
-def _table(entries: list[_Entry]) -> str:
+def _table(entries: list[_ModelFacts]) -> str:
     """A name is never cut, since it is there to be copied. A long one has a line to itself."""
     width = min(max(len(entry.model) for entry in entries), _WIDEST_NAME)
     lines = [_line("MODEL".ljust(width), "WINDOW", "$/M IN", "$/M OUT", "CAN")]
@@ -161,7 +161,7 @@ def _dollars(price: float | None) -> str:
     return f"{price:.2f}" if price == round(price, 2) or price >= 1 else f"{price:.4f}".rstrip("0")
 
 
-def _letters(entry: _Entry) -> str:
+def _letters(entry: _ModelFacts) -> str:
     if "chat" not in entry.capabilities:
         return entry.capabilities[0]
     letters = "".join(letter if name in entry.capabilities else "." for name, letter in _LETTERS.items())
