@@ -54,6 +54,9 @@ class MCPServer:
         ```
     """
 
+    tools: list[Tool[Any]]
+    """The server's tools, once its block has been entered."""
+
     def __init__(
         self,
         target: str | Sequence[str],
@@ -75,7 +78,7 @@ class MCPServer:
         self._stays: list[Stay[None]] = []
         """One for each block that has been entered and not left."""
         self._connections: list[_Connection] = []
-        self.tools: list[Tool[Any]] = []
+        self.tools = []
 
     async def __aenter__(self) -> Self:
         stay = Stay(SHARED_SERVICES.portal(), self._connected(), Context())
