@@ -37,8 +37,17 @@ plugins:
           options:
             extensions: [docs/_build/derived_methods.py]
             docstring_section_style: list
-            docstring_options: { returns_multiple_items: false, returns_named_value: false, warn_missing_types: false }
-            filters: ["!^_", "!^model_(config|validate)$"]
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false  # A pydantic model has arguments, and no `__init__` in the source.
+            filters:
+              - "!^_"
+              - "!^(model_config|model_validate|pytestmark)$"
+              # Only Praval's own layers use these.
+              - "!^(driver|next_batch|has_more|store_location|items_for|as_row|overridden|origins)$"
+              - "!^(tariff|bill|approval_deadline|permits|missing_extra)$"
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
