@@ -1,0 +1,171 @@
+"""Send the rows one by one, several at a time."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from praval import ModelRequest, ModelRuntime
+from praval.cli.map.recorder import RowRecorder
+from praval.cli.map.rows import Question
+from praval.cli.map.settings import MapSettings
+from praval.cli.terminal import note
+from praval.errors import (
+    AuthenticationError,
+    BudgetExceededError,
+    CacheError,
+    ConfigurationError,
+    PravalError,
+    ProviderError,
+    QuotaExceededError,
+)
+from praval.models import MapResult, ModelResponse
+
+_NO_ROW_CAN_SUCCEED = (AuthenticationError, BudgetExceededError, CacheError, ConfigurationError)
+_REDRAW_SECONDS = 0.2
+_MOST_DOUBTFUL_ROWS = 10
+
+
+class DirectSender:
+    """Sends the questions that have no row yet, and decides what each failure means.
+
+    A failure that is the question's own becomes its row. One that any would meet, such as a wrong key,
+    stops the command and writes no row, so that the next run sends the question again.
+    """
+
+    def __init__(self, runtime: ModelRuntime, settings: MapSettings, recorder: RowRecorder) -> None:
+        self._runtime = runtime
+        self._settings = settings
+        self._recorder = recorder
+        self._results = recorder.results
+        self._in_flight: dict[int, Question] = {}
+        """By the index that `amap` gives to each request."""
+        self._stopped_by: PravalError | None = None
+        self._doubtful: list[tuple[Question, PravalError]] = []
+        """Those that got a 403 before any had succeeded. Either they are forbidden, or the key is."""
+        self._unaffordable: PravalError | None = None
+        """The latest error that said that the account has no credit."""
+        self._unaffordable_since_success = 0
+
+    async def run(self, questions: Iterable[Question], concurrency: int) -> None:
+        """Raises the error that left questions without a row, if there is one."""
+        cost_before = self._results.new_cost
+        try:
+            await self._send(self._requests(questions), concurrency)
+        finally:
+            if (cost := self._runtime.cost) is not None:
+                cost_of_rows = self._results.new_cost - cost_before
+                self._results.add_cost(cost - cost_of_rows)
+        if self._stopped_by is not None:
+            raise self._stopped_by
+        if self._doubtful:
+            _, first_error = self._doubtful[0]
+            raise first_error
+        if self._unaffordable is not None:
+            raise self._unaffordable
+
+    async def _send(self, requests: Iterator[ModelRequest], concurrency: int) -> None:
+        with _progress_bar(self._recorder) as redraw:
+            async with self._runtime.amap(requests, concurrency=concurrency, ordered=False) as answers:
+                async for answer in answers:
+                    self._record(self._in_flight.pop(answer.index), answer)
+                    redraw()
+
+    def _requests(self, questions: Iterable[Question]) -> Iterator[ModelRequest]:
+        """Read as `amap` asks for more, so that the input is never all in memory."""
+        index = 0
+        for question in questions:
+            if self._stopped_by is not None:
+                return
+            if self._results.has(question.number):
+                continue
+            request = self._settings.request_for(question)
+            if isinstance(request, PravalError):
+                self._recorder.fail(question, request)
+                continue
+            self._in_flight[index] = question
+            index += 1
+            yield request
+
+    def _record(self, question: Question, answer: MapResult) -> None:
+        error = answer.error
+        if answer.response is not None:
+            self._succeed(question, answer.response)
+        elif isinstance(error, AuthenticationError) and error.status == 403:
+            self._forbid(question, error)
+        elif isinstance(error, QuotaExceededError):
+            self._put_off(question, error)
+        elif error is not None and _stops_all(error, answer.request):
+            self._stop(question, error)
+        elif error is not None:
+            self._recorder.fail(question, error)
+
+    def _succeed(self, question: Question, response: ModelResponse) -> None:
+        self._recorder.succeed(question, response)
+        self._unaffordable_since_success = 0
+        # The key works, so the questions that were in doubt are themselves forbidden.
+        for forbidden, its_error in self._doubtful:
+            self._recorder.fail(forbidden, its_error)
+        self._doubtful.clear()
+
+    def _forbid(self, question: Question, error: PravalError) -> None:
+        """A 403 may be moderation's answer to one row, or may mean that the key is not allowed at all."""
+        key_is_good = self._results.done > self._results.failed
+        if key_is_good:
+            self._recorder.fail(question, error)
+            return
+        self._doubtful.append((question, error))
+        if len(self._doubtful) >= _MOST_DOUBTFUL_ROWS:
+            self._stop(question, error)
+
+    def _put_off(self, question: Question, error: PravalError) -> None:
+        """The row is left for the next run. The credit may be too little for it alone, so others go on."""
+        self._unaffordable = error
+        self._unaffordable_since_success += 1
+        if self._unaffordable_since_success >= _MOST_DOUBTFUL_ROWS:
+            self._stop(question, error)
+
+    def _stop(self, question: Question, error: PravalError) -> None:
+        """The row is left for the next run, and those in flight finish."""
+        if self._stopped_by is None:
+            note(f"Stopping at {question.place.lower()}.")
+        self._stopped_by = error
+
+
+def _stops_all(error: PravalError, request: ModelRequest) -> bool:
+    """Whether every other row would fail in the same way."""
+    if isinstance(error, ConfigurationError) and "price" in (request.capabilities or {}):
+        return False  # The row has taken away the price that the budget needs.
+    cannot_connect = isinstance(error, ProviderError) and error.code == "connect"
+    return cannot_connect or isinstance(error, _NO_ROW_CAN_SUCCEED)
+
+
+@contextmanager
+def _progress_bar(recorder: RowRecorder) -> Iterator[Callable[[], None]]:
+    """Show a bar if standard error is a terminal. Gives the function to call after each row."""
+    results = recorder.results
+    is_shown = sys.stderr.isatty()
+    bar: Any = click.progressbar(
+        length=results.total,
+        show_pos=True,
+        item_show_func=lambda _: recorder.spent(),
+        file=sys.stderr,
+        hidden=not is_shown,
+    )
+    drawn_rows = 0
+    drawn_at = 0.0
+
+    def redraw() -> None:
+        nonlocal drawn_rows, drawn_at
+        # Rows can finish far faster than a terminal can draw.
+        if is_shown and time.monotonic() - drawn_at > _REDRAW_SECONDS:
+            bar.update(results.done - drawn_rows)
+            drawn_rows = results.done
+            drawn_at = time.monotonic()
+
+    with bar:
+        yield redraw
+        bar.update(results.done - drawn_rows)

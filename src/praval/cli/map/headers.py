@@ -1,0 +1,142 @@
+"""Find a table's header and its delimiter, by the columns that the prompt names."""
+
+import csv
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import click
+
+from praval.cli.map.template import folded, lack_of
+from praval.cli.map.text_files import TextFile
+from praval.cli.terminal import shown
+
+_USUAL_DELIMITERS = (",", ";", "\t", "|")
+_LINES_SEARCHED = 50
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*', re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class TableOptions:
+    """What the user has said about the table."""
+
+    delimiter: str | None = None
+    header_line: int | None = None
+    no_quotes: bool = False
+
+    def dialect(self, delimiter: str) -> dict[str, Any]:
+        """The keywords of `csv.reader`."""
+        return {"delimiter": delimiter, "quoting": csv.QUOTE_NONE if self.no_quotes else csv.QUOTE_MINIMAL}
+
+
+class Header(NamedTuple):
+    """A row that is, or may be, the header."""
+
+    line: int
+    delimiter: str
+    names: list[str]
+    has_padding: bool
+    """Whether a space follows each delimiter."""
+    above: tuple["Header", ...]
+    """The rows above it that are not empty."""
+
+    @property
+    def filled(self) -> list[str]:
+        return [name for name in self.names if name]
+
+    def lacking(self, wanted: Sequence[str]) -> list[str]:
+        present = {folded(name) for name in self.names}
+        return [name for name in wanted if folded(name) not in present]
+
+
+def find_header(file: TextFile, wanted: Sequence[str], options: TableOptions, usual: str) -> Header:
+    """The first row that has all the `wanted` columns. `usual` is the delimiter that the format implies."""
+    with closing(file.lines(newline="")) as all_lines:
+        lines = list(islice(all_lines, (options.header_line or 0) + _LINES_SEARCHED))
+    delimiters = list(dict.fromkeys([usual, *_USUAL_DELIMITERS]))
+    if lines and (hint := _SEP_LINE.fullmatch(lines[0].rstrip("\r\n"))):
+        delimiters = [hint[1]]
+        lines[0] = "\n"
+    if options.delimiter is not None:
+        delimiters = [options.delimiter]
+
+    rows = [row for delimiter in delimiters for row in _filled_rows(lines, delimiter, options)]
+    if options.header_line is not None:
+        rows = [row for row in rows if row.line == options.header_line]
+    if not rows:
+        where = "" if options.header_line is None else f" on line {options.header_line}"
+        raise click.ClickException(f"{file} is empty{where}. It needs a header that names its columns.")
+    matches = [row for row in rows if not row.lacking(wanted)]
+    if not matches:
+        raise _no_header(file, rows, wanted)
+    header = _best_of(file, matches)
+    if not all(_is_a_title(row, header) for row in header.above):
+        raise click.ClickException(
+            f"The first row of {file} with the column {shown(wanted[0])} is on line {header.line}, below "
+            f"what may be data. If it is the header, add --header-line {header.line}. If not, correct "
+            f"--prompt: line {header.above[0].line} {lack_of(wanted[0], header.above[0].filled)}"
+        )
+    return header
+
+
+def _filled_rows(lines: list[str], delimiter: str, options: TableOptions) -> Iterator[Header]:
+    first = options.header_line or 1
+    reader = csv.reader(lines[first - 1 :], skipinitialspace=True, **options.dialect(delimiter))
+    above: tuple[Header, ...] = ()
+    line = first
+    # With the wrong delimiter anything may happen. With the right one, reading the rows names the flaw.
+    with suppress(csv.Error):
+        for cells in reader:
+            text = lines[line - 1]
+            has_padding = delimiter in text and text.count(delimiter) == text.count(f"{delimiter} ")
+            row = Header(line, delimiter, [cell.strip() for cell in cells], has_padding, above)
+            if row.filled:
+                yield row
+                above = (*above, row)
+            line = first + reader.line_num
+
+
+def _best_of(file: TextFile, matches: list[Header]) -> Header:
+    first_line = min(row.line for row in matches)
+    readings = [row for row in matches if row.line == first_line]
+    divided = [row for row in readings if len(row.names) > 1]
+    if len(divided) > 1:
+        delimiters = " or by ".join(shown(row.delimiter) for row in divided)
+        raise file.flaw(first_line, f"may be divided by {delimiters}. Say which, with --delimiter.")
+    header = divided[0] if divided else readings[0]
+
+    # A title may be the very name of a column. The header is then the next row, and is wider.
+    if len(header.filled) == 1:
+        for row in matches:
+            if len(row.above) == len(header.above) + 1 and len(row.filled) > 1:
+                return row
+    return header
+
+
+def _is_a_title(row: Header, header: Header) -> bool:
+    """A cell of the data may hold a column's name too, so only what is plainly no data is passed over."""
+    if row.names[0].startswith("# "):
+        return True
+    if len(header.filled) > 1:
+        return len(row.filled) < len(header.filled)
+    is_set_apart = header.line - header.above[-1].line > 1
+    return is_set_apart and len(header.above) == 1
+
+
+def _no_header(file: TextFile, rows: list[Header], wanted: Sequence[str]) -> click.ClickException:
+    """Lists the columns of the row that is most like the header that was meant."""
+
+    def likeness(row: Header) -> tuple[int, bool, int, int]:
+        names = [folded(name) for name in row.filled]
+        near = [name for name in wanted if difflib.get_close_matches(folded(name), names, cutoff=0.75)]
+        return len(near), len(names) > 1, -row.line, len(names)
+
+    row = max(rows, key=likeness)
+    return click.ClickException(
+        f"{file} {lack_of(row.lacking(wanted)[0], row.filled)} If line {row.line} is not its header, see "
+        "--header-line, --delimiter and --format."
+    )

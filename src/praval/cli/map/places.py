@@ -1,0 +1,42 @@
+"""The files that belong to one output."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from praval.cli.map.text_files import WORKBOOK_SUFFIXES
+from praval.conversations.files import locked
+
+
+class OutputFiles:
+    """A JSONL output is its own record of the answers. A table is made from one in the folder beside it."""
+
+    def __init__(self, output: Path, source: Path) -> None:
+        suffix = output.suffix.lower()
+        if suffix in WORKBOOK_SUFFIXES:
+            raise click.UsageError(f"{output} would be a workbook. Name it .csv, which Excel opens.")
+        # Each is read more than once, which a pipe does not allow.
+        if output.exists() and (not output.is_file() or (source.exists() and output.samefile(source))):
+            raise click.ClickException(f"{source} must be a file, and {output} another.")
+        self.output = output
+        self.is_table = suffix in (".csv", ".tsv")
+        self.folder = Path(f"{output.resolve()}.praval")
+        self.answers = self.folder / "answers.jsonl" if self.is_table else output
+
+    @property
+    def way_out(self) -> str:
+        """The cure for answers that do not belong to this run."""
+        if self.is_table:
+            return f"choose another output, or delete it and {self.folder.name} to start again"
+        return "choose another output"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(Path(f"{self.output.resolve()}.lock"), patience=0))
+            except TimeoutError:
+                raise click.ClickException(f"Another `praval map` is writing {self.output}.") from None
+            yield

@@ -1,0 +1,174 @@
+"""One run of `praval map`, from the files as earlier runs left them to the files as this one leaves them."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from decimal import Decimal
+
+import click
+
+from praval import Budget, ModelRuntime
+from praval.cli.map.batches import HOW_TO_GO_ON, BatchJobs, BatchSender
+from praval.cli.map.direct import DirectSender
+from praval.cli.map.estimate import DryRun
+from praval.cli.map.places import OutputFiles
+from praval.cli.map.recorder import RowRecorder
+from praval.cli.map.results import Results
+from praval.cli.map.settings import MapSettings
+from praval.cli.map.source import MapInput
+from praval.cli.map.table_output import OutputTable
+from praval.cli.terminal import note
+from praval.errors import BudgetExceededError, ConfigurationError
+from praval.policies.budget import NO_KNOWN_PRICE
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunChoices:
+    """The options that say how the rows are sent and written, and not what is asked."""
+
+    concurrency: int
+    max_cost: float | None
+    retry_errors: bool
+    mix: bool
+    batch: bool
+    cancel: bool
+    settle: str | None
+    poll_interval: float | None
+    decimal_comma: bool
+
+
+class MapRun:
+    """Making it reads the output and refuses one that does not fit. It changes nothing."""
+
+    def __init__(
+        self,
+        runtime: ModelRuntime,
+        source: MapInput,
+        files: OutputFiles,
+        settings: MapSettings,
+        choices: RunChoices,
+    ) -> None:
+        self._runtime = runtime
+        self._source = source
+        self._files = files
+        self._settings = settings
+        self._choices = choices
+        self._table: OutputTable | None = None
+        if files.is_table:
+            self._table = OutputTable(source, files, settings.schema, decimal_comma=choices.decimal_comma)
+            self._table.require_ours()
+        self._results = Results(source, files, settings, retry_errors=choices.retry_errors, mix=choices.mix)
+        self._recorder = RowRecorder(self._results, to_table=files.is_table)
+        self._jobs = BatchJobs(runtime, files)
+
+    def estimate(self) -> None:
+        """For the rows that no run has answered or submitted."""
+        results = self._results
+        submitted: set[int] = set()
+        for job in self._jobs.notes.jobs:
+            will_be_collected = results.is_new or not job.is_collected
+            if job.was_submitted and will_be_collected and job.marks == self._settings.marks:
+                submitted.update(job.numbers())
+        left = (
+            question
+            for question in self._source.questions()
+            if not results.has(question.number) and question.number not in submitted
+        )
+        DryRun(self._runtime, self._settings, batch=self._choices.batch).report(left, results.total)
+
+    def run(self) -> None:
+        """Raises unless every row has its answer."""
+        results = self._results
+        self._take_up_jobs()
+        if self._choices.max_cost is not None and results.unpriced:
+            note(f"{results.unpriced:,} earlier rows have no known price, so --max-cost cannot count them.")
+        with results.writing():
+            try:
+                self._answer_in_a_loop()
+            finally:
+                self._finish()
+        if results.failed:
+            raise click.ClickException(
+                f"See `error` in {self._files.output}. To try those rows again, add --retry-errors."
+            )
+        if results.done < results.total:
+            note("The other rows were cancelled. To send them, run the command without --cancel.")
+            if not self._choices.cancel:
+                raise click.exceptions.Exit(1)
+
+    def _take_up_jobs(self) -> None:
+        jobs = self._jobs
+        if self._choices.settle is not None:
+            jobs.settle(self._choices.settle)
+        if self._results.is_new:
+            jobs.reopen(self._settings)
+        jobs.drop_unsent()
+        jobs.require_fit(self._source, self._settings)
+
+    def _answer_in_a_loop(self) -> None:
+        try:
+            asyncio.run(_until_terminated(self._answer()))
+        except asyncio.CancelledError:
+            raise click.exceptions.Exit(128 + signal.SIGTERM) from None
+        except ConfigurationError as error:
+            if NO_KNOWN_PRICE in str(error):
+                note("For --max-cost, give the model a `price` in a profile of the --config file.")
+            raise
+        except BudgetExceededError as error:
+            max_cost = self._choices.max_cost
+            if self._runtime.cost is None:
+                raise  # It is not used up but unknown, which the error itself explains.
+            if self._jobs.notes.open_jobs():
+                raise click.ClickException(
+                    f"--max-cost {max_cost:g} does not cover the most that the batch could cost. Raise it, "
+                    f"or lower --max-output-tokens. {error}"
+                ) from None
+            raise click.ClickException(f"--max-cost {max_cost:g} is used up. Raise it to go on.") from None
+
+    async def _answer(self) -> None:
+        choices = self._choices
+        batches = BatchSender(self._jobs, self._source, self._settings, self._recorder)
+        async with self._runtime:
+            # With or without --batch, since these rows are paid for.
+            for job in self._jobs.notes.open_jobs():
+                await batches.collect(self._within_budget(), job, choices.poll_interval)
+            if choices.cancel:
+                return
+            if not choices.batch:
+                sender = DirectSender(self._within_budget(), self._settings, self._recorder)
+                await sender.run(self._source.questions(), choices.concurrency)
+            elif new_job := batches.new_job(self._runtime.assembly.route.destination):
+                await batches.collect(self._within_budget(), new_job, choices.poll_interval)
+
+    def _within_budget(self) -> ModelRuntime:
+        """A runtime that counts its own cost. `--max-cost` is for all the runs on one output together."""
+        budget = None
+        if self._choices.max_cost is not None:
+            spent = self._results.earlier_cost + self._results.new_cost
+            left = Decimal(str(self._choices.max_cost)) - spent
+            budget = Budget(cost=max(left, Decimal()), scope="runtime")
+        return self._runtime.with_options(budget=budget)
+
+    def _finish(self) -> None:
+        """However the run ends, say how far it came, and bring the table up to date."""
+        results = self._results
+        progress = f"{results.done:,} of {results.total:,} rows are done"
+        note(f"{progress}, {results.failed:,} failed; {self._recorder.spent()}.")
+        if self._jobs.is_at_the_provider():
+            note(HOW_TO_GO_ON)
+        has_news = results.done > 0 or results.total == 0
+        if self._table is not None and has_news:
+            self._table.write(results)
+
+
+async def _until_terminated(work: Awaitable[None]) -> None:
+    """SIGTERM cancels the work, as Ctrl-C does, so that what it has cost can be written down."""
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
+    assert task is not None
+    earlier_handler = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    try:
+        await work
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
