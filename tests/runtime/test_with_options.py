@@ -137,9 +137,11 @@ def test_one_tenants_broken_server_costs_no_other_its_connection(server, other, 
 @pytest.mark.parametrize("anyio_backend", ["trio"])
 @pytest.mark.anyio
 async def test_a_connection_to_an_address_that_is_not_asked_again_ends(server, other, connect, monkeypatch):
+    monkeypatch.setattr("praval.transport.idle.MAX_REST_SECONDS", 0.01)
     runtime = connect()
     await runtime.with_options(base_url=other.url).ainvoke("Hi")
-    monkeypatch.setattr("praval.transport.on_httpx.IDLE_CONNECTION_SECONDS", 0)
+    monkeypatch.setattr("praval.transport.idle.SWEEP_SECONDS", 0)
+    await anyio.sleep(0.02)
     await runtime.ainvoke("Hi")
     assert wait_until(lambda: not other.open)
 

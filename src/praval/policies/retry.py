@@ -30,6 +30,7 @@ class RetryPolicy(Policy):
         self._retry = retry
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        deadline.may_repeat = self._retry.attempts > 1
         failures: _Failures | None = None
         next_request = prepared
         while True:

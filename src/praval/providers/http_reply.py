@@ -73,6 +73,7 @@ class HttpReply:
     ) -> "HttpReply":
         """Authorise the request, send it, and wait for the headers of its reply."""
         where = request.url.partition("?")[0]  # The query may hold a key.
+        request.may_repeat = timer.may_repeat
         try:
             with timer.waiting():
                 authorisation = await credentials.headers_for(request)

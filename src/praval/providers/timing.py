@@ -18,7 +18,7 @@ class Deadline:
     `has_fallback` says that another model can be asked, so that a long wait for this one is not worth it.
     """
 
-    __slots__ = ("asked_at", "at", "has_fallback", "loop", "timeouts")
+    __slots__ = ("asked_at", "at", "has_fallback", "loop", "may_repeat", "timeouts")
 
     def __init__(self, timeouts: Timeouts, *, has_fallback: bool = False, at: float | None = None) -> None:
         self.loop = current_loop()
@@ -27,6 +27,8 @@ class Deadline:
         self.at = self.loop.now() + (timeouts.total or math.inf) if at is None else at
         self.asked_at = monotonic()
         """The request's place in a quota's line. Loops share that line, so this is not the loop's clock."""
+        self.may_repeat = False
+        """Set by a policy that sends the request again after a dead connection."""
 
     @property
     def seconds_left(self) -> float:
@@ -38,17 +40,30 @@ class Deadline:
 
     def for_a_newcomer(self) -> "Deadline":
         """The same deadline, for a request that joins the line only now."""
-        return Deadline(self.timeouts, has_fallback=self.has_fallback, at=self.at)
+        deadline = Deadline(self.timeouts, has_fallback=self.has_fallback, at=self.at)
+        deadline.may_repeat = self.may_repeat
+        return deadline
 
 
 class Timer:
     """The timeouts of one attempt. They time only its own waits, and never the caller's pace."""
 
-    __slots__ = ("_alarm", "_deadline", "_first_event_by", "_heard", "_idle", "_now", "loop", "timeouts")
+    __slots__ = (
+        "_alarm",
+        "_deadline",
+        "_first_event_by",
+        "_heard",
+        "_idle",
+        "_now",
+        "loop",
+        "may_repeat",
+        "timeouts",
+    )
 
     def __init__(self, deadline: Deadline) -> None:
         self.loop = deadline.loop
         self.timeouts = deadline.timeouts
+        self.may_repeat = deadline.may_repeat
         self._now = deadline.loop.now
         self._deadline = deadline.at
         self._alarm = deadline.loop.alarm()

@@ -5,15 +5,11 @@ import socket
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Protocol
-
-import certifi
 
 from praval._concurrency import HangUp, first_error
 from praval.transport.body import Body
 
-IDLE_CONNECTION_SECONDS = 15.0
 MAX_HEADER_BYTES = 100 * 2**10
 """For the headers of a reply. It is httpcore's limit, which cannot be set."""
 MAX_HEADER_LINES = 2000
@@ -50,6 +46,8 @@ class HttpRequest:
     body: Body | None
     proxy: str | None
     connect_timeout: float | None
+    may_repeat: bool = False
+    """It would be sent again if its connection proved dead, so it can risk one that has rested for long."""
 
 
 class TransportError(Exception):
@@ -128,22 +126,3 @@ class Client(Protocol):
 
     async def aclose(self) -> None:
         """Close every connection, also those in use. It may be called more than once."""
-
-
-def closes_unannounced(headers: Mapping[str, str]) -> bool:
-    """llama-server promises to keep the connection, then closes it just after each stream."""
-    return headers.get("server") == "llama.cpp" and "content-length" not in headers
-
-
-def tls_context() -> ssl.SSLContext:
-    """Trusts the authorities that the environment names, or else those of the system and of certifi."""
-    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@cache
-def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context()  # OpenSSL reads both variables itself.
-    if not file and not folder:
-        context.load_verify_locations(certifi.where())
-    context.set_alpn_protocols(["http/1.1"])
-    return context

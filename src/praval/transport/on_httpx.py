@@ -1,8 +1,9 @@
 """The default client on trio: httpcore's connections, with httpx for URLs and headers."""
 
+import socket
 import time
-from collections import defaultdict, deque
 from contextlib import suppress
+from contextvars import Context
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,17 +11,14 @@ import anyio
 import httpcore
 import httpx
 
+from praval._background import start_without_block
+from praval._concurrency import current_loop, task_group
+from praval.transport import idle
 from praval.transport.chunks import ChunkExchange, ErrorTable
 from praval.transport.compression import decompressed
-from praval.transport.exchange import (
-    IDLE_CONNECTION_SECONDS,
-    KEEP_ALIVE,
-    Exchange,
-    HttpRequest,
-    closes_unannounced,
-    tls_context,
-)
-from praval.transport.trio_sockets import TrioBackend
+from praval.transport.exchange import KEEP_ALIVE, Exchange, HttpRequest
+from praval.transport.tls import forget_sessions_of, keep_session_of, tls_context
+from praval.transport.trio_sockets import TrioBackend, TrioStream
 
 _ERRORS = ErrorTable(
     any_failure=(
@@ -46,38 +44,42 @@ class _Destination(NamedTuple):
     host_and_port: bytes
 
 
-class _Idle(NamedTuple):
-    """A connection that waits for its next request."""
+class _Kept(NamedTuple):
+    """A connection that has had a reply, and its socket."""
 
     connection: _Connection
-    since: float
+    socket: Any
 
 
 class HttpxClient:
     """A free list of connections, since one shared httpcore pool does quadratic work under fan-out."""
 
     def __init__(self) -> None:
-        self._idle: dict[_Destination, deque[_Idle]] = defaultdict(deque)
-        """The longest idle come first."""
+        self._idle: idle.IdleConnections[_Kept] = idle.IdleConnections()
         self._busy: set[_Connection] = set()
         self._swept_at = time.monotonic()
+        self._shrinking: anyio.CancelScope | None = None
         self.closed = False
 
     async def send(self, request: HttpRequest) -> Exchange:
         destination = _destination_of(request)
-        if time.monotonic() - self._swept_at > IDLE_CONNECTION_SECONDS:
-            await self._sweep()
-        idle = self._idle[destination]
-        await _close_expired(idle)
-        reused = bool(idle)
-        connection = idle.pop().connection if reused else _new_connection(destination)
+        await self._sweep_if_due()
+        kept, watch = await self._take_idle(destination, request.may_repeat)
+        connection = _new_connection(destination) if kept is None else kept.connection
         self._busy.add(connection)
         try:
-            response = await _send_on(connection, request, reused)
+            if watch is None:
+                response = await _send_on(connection, request, reused=kept is not None)
+            else:
+                response = await _send_under_watch(connection, request, watch)
         except BaseException:
             await self._drop(connection)
             raise
 
+        stream: TrioStream = response.extensions["network_stream"]
+        if kept is None or kept.socket is not stream.socket:
+            keep_session_of(stream.tls)
+            kept = _Kept(connection, stream.socket)
         headers = httpx.Headers(response.headers)
         body: Any = response.stream
         exchange = ChunkExchange(
@@ -85,47 +87,75 @@ class HttpxClient:
             headers,
             aiter(body),
             errors=_ERRORS,
-            has_more=response.extensions["network_stream"].has_more,
-            close=partial(self._finish, response, headers, connection, destination),
+            has_more=stream.has_more,
+            close=partial(self._finish, response, headers, kept, destination),
         )
         return decompressed(exchange) if "content-encoding" in headers else exchange
 
-    async def _sweep(self) -> None:
-        """A destination that is never asked again would keep its connections for good."""
-        self._swept_at = time.monotonic()
-        for destination, idle in list(self._idle.items()):
-            await _close_expired(idle)
-            if not self._idle[destination]:
-                del self._idle[destination]
+    async def _take_idle(
+        self, destination: _Destination, may_repeat: bool
+    ) -> tuple[_Kept | None, idle.Watch | None]:
+        while latest := self._idle.take_latest(destination):
+            kept, rest = latest
+            if rest.is_brief:
+                return kept, None
+            if rest.allows_request(kept.socket, may_repeat=may_repeat):
+                watch = idle.Watch(kept.socket, partial(kept.socket.shutdown, socket.SHUT_RDWR))
+                return kept, watch if may_repeat else None
+            await _close(kept.connection)
+        return None, None
+
+    async def _sweep_if_due(self) -> None:
+        if time.monotonic() - self._swept_at >= idle.SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            await _close_all(self._idle.sweep())
+
+    def _start_shrinking(self) -> None:
+        """Trio has no timers, so a pool that has grown needs a task, in case no further request comes."""
+        self._shrinking = anyio.CancelScope()
+        start_without_block(current_loop(), partial(self._shrink, self._shrinking))
+
+    async def _shrink(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            while self._idle.count > idle.SPARE_CONNECTIONS:
+                await anyio.sleep(idle.SWEEP_SECONDS)
+                await self._sweep_if_due()
+        self._shrinking = None
 
     async def _finish(
         self,
         response: httpcore.Response,
         headers: httpx.Headers,
-        connection: _Connection,
+        kept: _Kept,
         destination: _Destination,
         was_read: bool,
     ) -> None:
         await _close(response)
-        if was_read and not self.closed and not closes_unannounced(headers):
-            self._busy.discard(connection)
-            self._idle[destination].append(_Idle(connection, time.monotonic()))
-        else:
-            await self._drop(connection)
+        longest_rest = idle.longest_rest_after(headers)
+        # httpcore has closed the socket if the server said that it would.
+        if not was_read or self.closed or longest_rest <= 0 or kept.socket.fileno() < 0:
+            await self._drop(kept.connection)
+            return
+        self._busy.discard(kept.connection)
+        self._idle.add(destination, kept, longest_rest)
+        if self._idle.count > idle.SPARE_CONNECTIONS and self._shrinking is None:
+            Context().run(self._start_shrinking)  # Or its task would keep the variables of this request.
 
     async def _drop(self, connection: _Connection) -> None:
         self._busy.discard(connection)
         await _close(connection)
 
     async def distrust_pool(self, request: HttpRequest) -> None:
-        await _close_all(self._idle[_destination_of(request)])
+        forget_sessions_of(_parsed(request.url).raw_host.decode())
+        await _close_all(self._idle.take_all(_destination_of(request)))
 
     async def aclose(self) -> None:
         self.closed = True
+        if self._shrinking is not None:
+            self._shrinking.cancel()
         while self._busy:
             await _close(self._busy.pop())
-        for idle in list(self._idle.values()):
-            await _close_all(idle)
+        await _close_all(self._idle.take_all())
 
 
 def _destination_of(request: HttpRequest) -> _Destination:
@@ -143,7 +173,6 @@ def _new_connection(destination: _Destination) -> _Connection:
         ssl_context=tls_context() if destination.scheme == "https" else None,
         proxy=proxy,
         max_connections=1,
-        keepalive_expiry=IDLE_CONNECTION_SECONDS,
         network_backend=TrioBackend(),
         socket_options=KEEP_ALIVE,
     )
@@ -165,14 +194,24 @@ async def _send_on(connection: _Connection, request: HttpRequest, reused: bool) 
     raise failure  # Out here, so that httpcore's error, which may quote a header, is not its context.
 
 
-async def _close_expired(idle: deque[_Idle]) -> None:
-    while idle and time.monotonic() - idle[0].since > IDLE_CONNECTION_SECONDS:
-        await _close(idle.popleft().connection)
+async def _send_under_watch(
+    connection: _Connection, request: HttpRequest, watch: idle.Watch
+) -> httpcore.Response:
+    async def keep_watch() -> None:
+        await anyio.sleep(idle.ACKNOWLEDGED_WITHIN_SECONDS)
+        while not watch.is_over():
+            await anyio.sleep(idle.ACKNOWLEDGED_WITHIN_SECONDS)
+
+    async with task_group() as group:
+        group.start_soon(keep_watch)
+        response = await _send_on(connection, request, reused=True)
+        group.cancel_scope.cancel()
+    return response
 
 
-async def _close_all(idle: deque[_Idle]) -> None:
-    while idle:
-        await _close(idle.pop().connection)
+async def _close_all(connections: list[_Kept]) -> None:
+    for kept in connections:
+        await _close(kept.connection)
 
 
 async def _close(resource: _Connection | httpcore.Response) -> None:

@@ -59,7 +59,7 @@ class TrioStream(httpcore.AsyncNetworkStream):
 
     def __init__(self, stream: trio.abc.Stream, socket: trio.socket.SocketType) -> None:
         self._stream = stream
-        self._socket = socket
+        self.socket = socket
         self._written = 0
         """The size of the request so far."""
         self._heard = b""
@@ -81,6 +81,10 @@ class TrioStream(httpcore.AsyncNetworkStream):
         data = self._heard[:size]
         self._heard = self._heard[size:]
         return data
+
+    @property
+    def tls(self) -> "trio.SSLStream[Any] | None":
+        return self._stream if isinstance(self._stream, trio.SSLStream) else None
 
     def has_more(self) -> bool:
         """httpcore can give the next piece of the body without waiting for the network."""
@@ -151,10 +155,10 @@ class TrioStream(httpcore.AsyncNetworkStream):
             if isinstance(error, trio.BrokenResourceError):
                 raise httpcore.ConnectError(error) from error
             raise
-        return TrioStream(secure, self._socket)
+        return TrioStream(secure, self.socket)
 
     def get_extra_info(self, info: str) -> Any:
         """httpcore asks whether an idle connection is readable, which means that the server has closed it."""
         if info != "is_readable":
             return None
-        return bool(self._heard) or self._socket.is_readable()
+        return bool(self._heard) or self.socket.is_readable()

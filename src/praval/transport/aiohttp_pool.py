@@ -1,0 +1,164 @@
+"""The connections under aiohttp: which of them a request may have, and when the idle ones are closed."""
+
+import asyncio
+import socket
+import ssl
+from contextvars import Context, ContextVar
+from typing import Any
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from yarl import URL
+
+from praval.transport import idle
+from praval.transport.exchange import KEEP_ALIVE
+
+_READ_BYTES = 2**16
+
+
+class Grant:
+    """What `Connector` must know of a request, and what it learns of its connection.
+
+    aiohttp passes on neither, so the grant of the request that a task is sending is in `GRANT`.
+    """
+
+    __slots__ = ("_next_look", "may_repeat", "new_tls", "protocol", "server", "transport", "was_reused")
+
+    server: tuple[str | None, int | None]
+    protocol: ResponseHandler
+    """A connection is known by this, which is what lasts from one request to the next."""
+    transport: asyncio.Transport
+
+    def __init__(self, may_repeat: bool) -> None:
+        self.may_repeat = may_repeat
+        self.was_reused = False
+        self.new_tls: ssl.SSLObject | None = None
+        self._next_look: asyncio.TimerHandle | None = None
+
+    def watch(self, watch: idle.Watch) -> None:
+        def look() -> None:
+            if not watch.is_over():
+                self.watch(watch)
+
+        self._next_look = asyncio.get_running_loop().call_later(idle.ACKNOWLEDGED_WITHIN_SECONDS, look)
+
+    def stop_watching(self) -> None:
+        if self._next_look is not None:
+            self._next_look.cancel()
+
+
+GRANT: ContextVar[Grant] = ContextVar("praval_grant")
+
+
+class Connector(aiohttp.TCPConnector):
+    """aiohttp cannot take a connection out of its pool, but it passes over one that we have closed."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=0, keepalive_timeout=idle.MAX_REST_SECONDS, socket_factory=_new_socket)
+        self._idle: idle.IdleConnections[ResponseHandler] = idle.IdleConnections()
+        self._next_sweep: asyncio.TimerHandle | None = None
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
+        grant = GRANT.get()
+        grant.server = (req.url.host, req.url.port)
+        while True:
+            connection = await super().connect(req, *args, **options)
+            protocol = connection.protocol
+            transport = connection.transport
+            if protocol is None or transport is None:
+                connection.close()
+                raise aiohttp.ServerDisconnectedError
+            rest = self._idle.take(grant.server, protocol)
+            if rest is None or rest.is_brief:
+                break
+            sock = transport.get_extra_info("socket")
+            if sock is not None and rest.allows_request(sock, may_repeat=grant.may_repeat):
+                if grant.may_repeat:
+                    grant.watch(idle.Watch(sock, transport.abort))
+                break
+            transport.abort()
+            connection.close()
+        grant.protocol = protocol
+        grant.transport = transport
+        grant.was_reused = rest is not None
+        if rest is None:
+            grant.new_tls = transport.get_extra_info("ssl_object")
+        return connection
+
+    def let_rest(self, grant: Grant, longest: float) -> None:
+        """The reply has ended, so aiohttp has put its connection in the pool, unless it has closed it."""
+        if self.closed or grant.transport.is_closing():
+            return
+        self._idle.add(grant.server, grant.protocol, longest)
+        if self._next_sweep is None:
+            self._sweep_later()
+
+    def close_idle(self, url: URL) -> None:
+        """Those to the server of `url`. Its failure says nothing about another."""
+        _abort(self._idle.take_all((url.host, url.port)))
+
+    async def close(self, **options: Any) -> None:
+        if self._next_sweep is not None:
+            self._next_sweep.cancel()
+        await super().close(**options)
+
+    def _sweep_later(self) -> None:
+        # With an empty context, or it would keep the variables of whoever came first.
+        loop = asyncio.get_running_loop()
+        self._next_sweep = loop.call_later(idle.SWEEP_SECONDS, self._sweep, context=Context())
+
+    def _sweep(self) -> None:
+        _abort(self._idle.sweep())
+        self._next_sweep = None
+        if self._idle.count:
+            self._sweep_later()
+
+    def __del__(self, *unused: object) -> None:
+        """Say nothing when the loop ended without closing us."""
+
+
+def _abort(protocols: list[ResponseHandler]) -> None:
+    """A polite close of TLS would wait for a server that may be gone."""
+    for protocol in protocols:
+        if protocol.transport is not None:
+            protocol.transport.abort()
+
+
+class _Socket(socket.socket):
+    """A socket that reads in modest pieces, and does not fail to write.
+
+    A server may refuse an upload and hang up. At a failed write asyncio would close the socket with the
+    refusal unread, so writes pretend to succeed, and reading meets the refusal and then the end.
+    """
+
+    __slots__ = ()
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        # asyncio asks for 256 KiB each time, which glibc may map and unmap for every token.
+        if size > _READ_BYTES:
+            size = _READ_BYTES
+        return socket.socket.recv(self, size, flags)  # It runs for each token, and `super()` is slower.
+
+    def send(self, data: Any, flags: int = 0, /) -> int:
+        try:
+            return super().send(data, flags)
+        except ConnectionError:
+            return len(data)
+
+    if hasattr(socket.socket, "sendmsg"):  # asyncio prefers it where there is one.
+
+        def sendmsg(self, buffers: Any, *rest: Any) -> int:
+            pieces = list(buffers)
+            try:
+                return super().sendmsg(pieces, *rest)
+            except ConnectionError:
+                return sum(map(len, pieces))
+
+
+def _new_socket(address: Any) -> socket.socket:
+    family, kind, protocol, _, _ = address
+    sock = _Socket(family, kind, protocol)
+    for option in KEEP_ALIVE:
+        sock.setsockopt(*option)
+    return sock

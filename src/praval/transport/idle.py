@@ -1,0 +1,173 @@
+"""Which idle connections are kept, and which of them may carry another request.
+
+A server or a gateway may drop a connection while it rests:
+
+- With a FIN or a RST. The socket is then readable, and is not used.
+- Silently. TCP's keep-alive probes stop a gateway from forgetting it, and in time find it dead. A request
+  that goes out before then is never acknowledged, which `Watch` notices.
+- While the machine sleeps, so that no probes are sent. The wall clock then gains on the monotonic one.
+- Just as the request leaves. Nothing can rule that out, so a request that may not be repeated takes a new
+  connection rather than one that has rested for long.
+"""
+
+import re
+import selectors
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
+
+Connection = TypeVar("Connection", bound=Hashable)
+
+MAX_REST_SECONDS = 300.0
+MAX_REST_WITHOUT_RETRIES_SECONDS = 2.0
+SPARE_CONNECTIONS = 16
+"""So many are kept even though nothing has needed them since the last sweep."""
+SWEEP_SECONDS = 15.0
+ACKNOWLEDGED_WITHIN_SECONDS = 1.5
+
+_BRIEF_REST_SECONDS = 0.1
+"""Calls that follow each other so closely pay for no checks."""
+_MARGIN_SECONDS = 1.0
+_HINT = re.compile(r"\btimeout\s*=\s*(\d{1,9})", re.IGNORECASE)
+_TCP_INFO = struct.Struct("2xB53xI")
+"""Linux's `tcpi_retransmits` and `tcpi_last_ack_recv`."""
+_TICK_MILLISECONDS = 10
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+def longest_rest_after(headers: Mapping[str, str]) -> float:
+    """For how long the connection of a reply may be used again."""
+    if headers.get("server") == "llama.cpp" and "content-length" not in headers:
+        return 0  # It promises to keep the connection, then closes it just after each stream.
+    if "keep-alive" in headers and (hint := _HINT.search(headers["keep-alive"])):
+        return min(int(hint[1]) - _MARGIN_SECONDS, MAX_REST_SECONDS)
+    return MAX_REST_SECONDS
+
+
+class Rest:
+    """The wait of one connection for its next request. It starts now."""
+
+    __slots__ = ("_longest", "_since_by_wall", "since")
+
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
+        self._since_by_wall = time.time()
+        self.since = time.monotonic()
+
+    @property
+    def is_brief(self) -> bool:
+        """The connection can be used with no check and no watch."""
+        return 0 <= time.time() - self._since_by_wall < _BRIEF_REST_SECONDS < self._longest
+
+    @property
+    def is_too_long(self) -> bool:
+        awake = time.monotonic() - self.since
+        asleep = time.time() - self._since_by_wall - awake
+        return awake >= self._longest or asleep > _MARGIN_SECONDS
+
+    def allows_request(self, sock: Any, *, may_repeat: bool) -> bool:
+        if self.is_too_long:
+            return False
+        if not may_repeat and time.monotonic() - self.since > MAX_REST_WITHOUT_RETRIES_SECONDS:
+            return False
+        # The loop may not have run since the server hung up, as when a program waits in `input()`.
+        with selectors.DefaultSelector() as selector:
+            selector.register(sock, selectors.EVENT_READ)
+            return not selector.select(timeout=0)
+
+
+class Watch:
+    """Calls `hang_up` if a request on a rested connection goes unheard. TCP would try for 15 minutes."""
+
+    def __init__(self, sock: Any, hang_up: Callable[[], object]) -> None:
+        self._socket = sock
+        self._hang_up = hang_up
+        self._began = time.monotonic()
+
+    def is_over(self) -> bool:
+        """Ask every `ACKNOWLEDGED_WITHIN_SECONDS` until it is, or the reply begins. Only Linux can tell."""
+        if sys.platform != "linux":
+            return True
+        with suppress(OSError):  # It has been closed.
+            facts = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            retransmissions, silent_milliseconds = _TCP_INFO.unpack(facts)
+            if silent_milliseconds < (time.monotonic() - self._began) * 1000 - _TICK_MILLISECONDS:
+                return True
+            if not retransmissions:
+                return False  # It has only just left, or its acknowledgement came within a tick.
+            # Or the kernel would go on sending the request after we have given it up.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            self._hang_up()
+        return True
+
+
+class _Place(NamedTuple, Generic[Connection]):
+    """Where an idle connection is filed."""
+
+    server: Hashable
+    connection: Connection
+    rest: Rest
+
+
+class IdleConnections(Generic[Connection]):
+    """The idle connections of one client. Whoever is given one of them uses it or closes it."""
+
+    def __init__(self) -> None:
+        self._rests: dict[Hashable, dict[Connection, Rest]] = {}
+        self.count = 0
+        self._fewest = 0
+        """The lowest `count` since the last sweep, which is how many connections nothing has needed."""
+
+    def add(self, server: Hashable, connection: Connection, longest: float) -> None:
+        self._rests.setdefault(server, {})[connection] = Rest(longest)
+        self.count += 1
+
+    def take(self, server: Hashable, connection: Connection) -> Rest | None:
+        """Gives `None` if the connection was not idle."""
+        rests = self._rests.get(server)
+        rest = rests.pop(connection, None) if rests else None
+        if rest is not None:
+            self._count_one_less()
+        return rest
+
+    def take_latest(self, server: Hashable) -> tuple[Connection, Rest] | None:
+        rests = self._rests.get(server)
+        if not rests:
+            return None
+        self._count_one_less()
+        return rests.popitem()
+
+    def take_all(self, server: Hashable | None = None) -> list[Connection]:
+        """Those to `server`, or else to any."""
+        return self._take([place for place in self._places() if server is None or place.server == server])
+
+    def sweep(self) -> list[Connection]:
+        """Take those that are too old, and those beyond the spares that nothing has needed."""
+        places = sorted(self._places(), key=lambda place: place.rest.since)
+        surplus = max(0, self._fewest - SPARE_CONNECTIONS)
+        too_old = [place for place in places[surplus:] if place.rest.is_too_long]
+        taken = self._take(places[:surplus] + too_old)
+        self._fewest = self.count
+        return taken
+
+    def _count_one_less(self) -> None:
+        self.count -= 1
+        if self.count < self._fewest:
+            self._fewest = self.count
+
+    def _places(self) -> list[_Place[Connection]]:
+        return [
+            _Place(server, connection, rest)
+            for server, rests in self._rests.items()
+            for connection, rest in rests.items()
+        ]
+
+    def _take(self, places: list[_Place[Connection]]) -> list[Connection]:
+        for place in places:
+            self.take(place.server, place.connection)
+        self._rests = {server: rests for server, rests in self._rests.items() if rests}
+        return [place.connection for place in places]
