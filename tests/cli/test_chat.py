@@ -46,11 +46,14 @@ def test_ctrl_c_stops_one_answer(server, chat):
         assert process.communicate(b"Second\n")[0] == b"\nFine\n" and process.returncode == 0
 
 
-def test_mcp_tools_are_approved_edited_or_refused(server, chat):
+@pytest.mark.parametrize("options", [[], ["--save", "--verbose"]])
+def test_mcp_tools_are_approved_edited_or_refused(server, chat, options):
+    chat += options
     server.queue(say(Reply(tool_calls=[call("shop_count", by=n) for n in (1, 20, 300)])), say("Done"))
     typed = b'Count\ny\nmaybe\n{"by": "x"}\n{"by": 0}\nno Too many\n'
     status, output, said = praval(*chat, "--mcp", shlex.join(STDIO), stdin=typed)
     assert (status, output) == (0, "Done\n") and "Answer y, n" in said and "do not fit" in said
+    assert said.count("> POST") == (2 if options else 0)
     first, edited, refused = (json.dumps(message) for message in server.sent_json["messages"][2:])
     assert "Total 1" in first and '\\"by\\":0' in edited and "Too many" in refused
 

@@ -10,7 +10,7 @@ import pytest
 
 from praval.testing import Reply
 from tests.cli.test_cli import PRAVAL
-from tests.support.server import Response, wait_until
+from tests.support.server import Response, as_json, wait_until
 from tests.support.speakers import chat_chunk, say
 
 
@@ -81,6 +81,7 @@ def test_the_address_gets_only_the_key_that_it_had(shell, server, save, monkeypa
 
 
 @pytest.mark.parametrize("form", ["http://{}/v1?key=hunter22", "http://me:hunter22@{}/v1"])
+@pytest.mark.slow
 def test_an_address_with_a_key_is_not_stored(shell, server, tmp_path, form):
     address = ["--base-url", form.format(server.url.removeprefix("http://"))]
     server.queue(say("A1"), say("A2"))
@@ -90,6 +91,7 @@ def test_an_address_with_a_key_is_not_stored(shell, server, tmp_path, form):
     assert b"hunter22" not in stored_bytes(tmp_path)
 
 
+@pytest.mark.slow
 def test_after_a_prune_it_asks_for_the_model(shell, server, save):
     server.queue(say("A1"), say("A2"))
     shell(*save, "Q1")
@@ -99,6 +101,7 @@ def test_after_a_prune_it_asks_for_the_model(shell, server, save):
     assert sent(server) == ["Q1", "A1", "Q2"]
 
 
+@pytest.mark.slow
 def test_chat_goes_on_with_one_and_clear_begins_another(shell, server, save):
     server.queue(*map(say, ["A1", "A2", "B1", "B2", "A3"]))
     shell(*save, "Q1")
@@ -145,3 +148,15 @@ def test_two_terminals_at_once_lose_nothing(shell, server, save):
     assert process.returncode == 0
     shell("ask", "-c", "Last")
     assert sorted(sent(server)) == ["A1", "Last", "Left", "Q1", "Quick", "Right", "Slow"]
+
+
+@pytest.mark.slow
+def test_a_conversation_that_outgrows_the_window_is_compacted(shell, server, save):
+    refusal = {
+        "message": "This model's maximum context length is 1000 tokens.",
+        "code": "context_length_exceeded",
+    }
+    server.queue(say("word " * 500), as_json({"error": refusal}, 400), *[say("Short")] * 5)
+    shell(*save, "and so on " * 150)
+    status, output, said = shell("ask", "-c", "Next")
+    assert (status, output) == (0, "Short\n") and said.startswith("compacted: ")

@@ -43,6 +43,7 @@ def test_filters(shell):
     assert shell("models", "no-such-model")[:2] == (1, "")
 
 
+@pytest.mark.slow
 def test_it_says_what_a_runtime_does(shell):
     for name, entry in listed(shell, "-p", "cohere", "--can", "chat").items():
         explanation = ModelRuntime(name).explain()

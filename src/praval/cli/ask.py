@@ -175,7 +175,7 @@ class _Answer:
             return
         if self._has_schema:
             write(json_document(response.parsed))
-        elif self._has_void_text:
+        elif self._has_void_text and not sys.stdout.isatty():  # A person has seen the note.
             raise click.ClickException("The answer outgrew the window and began again. Disregard its start.")
         elif not response.content.strip():
             self._finish_without_text(response)
