@@ -6,12 +6,17 @@ import json
 import pytest
 
 from praval.testing import Reply
-from tests.bulk.services import batch_service
+from tests.bulk.services import MODELS, batch_service
 from tests.bulk.wire_steps import Steps
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 
 PROMPTS = ["one", "bad", "three"]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
 
 
 def answer(entry):
@@ -35,9 +40,9 @@ async def ours(new_server, connect, tmp_path):
 
     async def run(provider, base_path=""):
         server = new_server()
-        steps = Steps(
-            provider, server, connect, tmp_path, {"answer": answer}, base_url=server.url + base_path
-        )
+        server.default = batch_service(provider, answer=answer)
+        runtime = connect(MODELS[provider], base_url=server.url + base_path)
+        steps = Steps(server.default, runtime, tmp_path / "entries")
         staged, status = await steps.submit(PROMPTS, label="label", max_output_tokens=50)
         await steps.outcomes(await steps.wait(status))
         await steps.api.find(staged)

@@ -3,18 +3,31 @@
 from contextlib import aclosing
 from itertools import count
 
+import pytest
+
 from praval import ModelRequest
 from praval.errors import PravalError
 from praval.runtime.errands import batch_api_of
 from tests.bulk.services import MODELS, batch_service
 
 
+@pytest.fixture
+def steps_for(server, connect, tmp_path):
+    """Takes a provider, the options of its mock, and those of the runtime."""
+
+    def make(provider, service=None, **options):
+        server.default = batch_service(provider, **service or {})
+        return Steps(server.default, connect(**{"model": MODELS[provider]} | options), tmp_path / "entries")
+
+    return make
+
+
 class Steps:
-    def __init__(self, provider, server, connect, folder, service_options=None, **runtime_options):
-        self.service = server.default = batch_service(provider, **service_options or {})
-        self.runtime = connect(MODELS[provider], **runtime_options)
-        self.api = batch_api_of(self.runtime.assembly.setup)
-        self.path = folder / "entries"
+    def __init__(self, service, runtime, path):
+        self.service = service
+        self.runtime = runtime
+        self.api = batch_api_of(runtime.assembly.setup)
+        self.path = path
         self.prepared = {}
         self._labels = (f"label{number}" for number in count())
 

@@ -108,8 +108,6 @@ class BatchApi:
         assert outgoing.payload is not None
         # A long answer from Anthropic must be streamed, except here.
         payload = {name: value for name, value in outgoing.payload.items() if name != "stream"}
-        if payload.get("model", self._target.model) != self._target.model:
-            raise InvalidRequestError("A batch has one model. Remove `model` from provider_options.")
         body = Body.json(self._protocol.entry(id, payload))
         limit = self._adapter.capabilities.batch_max_bytes
         if body.size + size_when_empty(self._protocol) > limit:

@@ -50,6 +50,8 @@ async def results_of(
     if status.inline_results:
         yield list(status.inline_results)
         return
+    if not status.result_paths and status.state != "completed":
+        return  # Gemini counts the entries that had finished, and keeps none of them.
     with ExitStack() as files:
         downloads = {path: files.enter_context(Download()) for path in status.result_paths}
         await _download_all(downloads, status, protocol, run)

@@ -105,7 +105,7 @@ class GeminiBatchService(BatchService):
         return as_lines({"key": one.id} | _result(one) for one in self.batch(f"batches/{id}").outcomes)
 
     def _described(self, batch):
-        counts = {"requestCount": len(batch.entries)}
+        counts = {"requestCount": len(batch.entries), "successfulRequestCount": batch.count(200)}
         facts = {
             "@type": "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContentBatch",
             "name": batch.id,
@@ -118,7 +118,6 @@ class GeminiBatchService(BatchService):
         if not batch.has_ended:
             counts["pendingRequestCount"] = len(batch.entries)
         elif batch.state == "completed":
-            counts["successfulRequestCount"] = batch.count(200)
             counts["failedRequestCount"] = len(batch.outcomes) - batch.count(200)
             facts["output"] = self._output(batch)
             operation |= {"done": True, "response": facts["output"]}
