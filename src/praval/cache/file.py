@@ -18,7 +18,10 @@ _CACHE = int.from_bytes(b"PrvC")
 _RECORDING = int.from_bytes(b"PrvR")
 _FORMAT = 1
 
-_BUSY_MS = 10_000
+_READER_PATIENCE_SECONDS = 10
+_WRITER_PATIENCE_SECONDS = 2
+_REST_SECONDS = 10
+"""After a write has waited in vain for another process, none is tried for this long."""
 _PAGE_BYTES = 4096
 _LARGEST_LOG = 4 * 2**20
 _MOST_OUTLINES = 5000
@@ -34,12 +37,15 @@ _TABLE = """CREATE TABLE answers (
 )"""
 
 
-class _Connection(SharedConnection):
+class _CacheConnection(SharedConnection):
     """It has `set_up` look at the file each time that it opens."""
 
-    def __init__(self, path: Path, set_up: Callable[[sqlite3.Connection], None], *, create: bool) -> None:
+    def __init__(
+        self, path: Path, set_up: Callable[[sqlite3.Connection], None], patience: int, *, create: bool
+    ) -> None:
         super().__init__(path)
         self._set_up = set_up
+        self._patience = patience
         self._creates = create
 
     def _connect(self) -> sqlite3.Connection:
@@ -52,7 +58,7 @@ class _Connection(SharedConnection):
             raise self._failure(error) from None
         connection = super()._connect()
         try:
-            connection.execute(f"PRAGMA busy_timeout = {_BUSY_MS}")
+            connection.execute(f"PRAGMA busy_timeout = {self._patience * 1000}")
             self._set_up(connection)
         except BaseException:
             connection.close()
@@ -163,8 +169,9 @@ class CacheFile:
     ) -> None:
         self._path = path
         self._rules = _Rules(path, max_age, max_bytes, only, is_recording)
-        self._reader = _Connection(path, self._rules.set_up, create=not only)
-        self._writer = _Connection(path, self._rules.set_up, create=not only)
+        self._reader = _CacheConnection(path, self._rules.set_up, _READER_PATIENCE_SECONDS, create=not only)
+        self._writer = _CacheConnection(path, self._rules.set_up, _WRITER_PATIENCE_SECONDS, create=not only)
+        self._rests_until = 0.0
         # Closing moves the write-ahead log into the file.
         weakref.finalize(self, self._reader.close)
         weakref.finalize(self, self._writer.close)
@@ -187,7 +194,8 @@ class CacheFile:
         packed = [zlib.compress(outline, 1), zlib.compress(answer, 1)]
         if sum(map(len, packed)) > self._rules.max_bytes / 2:
             raise CacheError(f"It would fill more than half of {self._path}. Raise max_bytes.")
-        with self._writer.transaction() as connection:
+        with self._writer.use() as connection, connection:
+            self._begin_or_rest(connection)
             connection.execute(
                 "REPLACE INTO answers (request, caller, kept_at, outline, answer) VALUES (?, ?, ?, ?, ?)",
                 (request, caller, time.time(), *packed),
@@ -202,6 +210,17 @@ class CacheFile:
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+    def _begin_or_rest(self, connection: sqlite3.Connection) -> None:
+        """Each of many answers would otherwise wait in turn for a lock that is never released."""
+        if time.monotonic() < self._rests_until:
+            raise CacheError(f"Another program has locked {self._path}.")
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname == "SQLITE_BUSY":
+                self._rests_until = time.monotonic() + _REST_SECONDS
+            raise
 
     def _unpacked(self, query: str, *values: object) -> list[bytes]:
         with self._reader.use() as connection:

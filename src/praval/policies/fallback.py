@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from praval.errors import PravalError, ProviderError
+from praval.errors import CacheMissError, PravalError, ProviderError
 from praval.models import RetryEvent
 from praval.policies.breaker import Circuit
 from praval.policies.policy import Policy
@@ -107,7 +107,8 @@ class _Spares:
         return spare
 
     def after(self, error: PravalError) -> _Spare | None:
-        if not isinstance(error, ProviderError) or not is_providers_fault(error):
+        has_failed = isinstance(error, ProviderError) and is_providers_fault(error)
+        if not (has_failed or isinstance(error, CacheMissError)):  # A fallback's answer may be recorded.
             return None
         spare = self._first_that_fits(self._all())
         if spare is not None:

@@ -97,6 +97,8 @@ class OtelRunTrace:
         if response is not None:
             reasons = {"gen_ai.response.finish_reasons": [response.finish_reason]}
             self._span.set_attributes(reasons | {"gen_ai.provider.name": _provider(response.provider)})
+            if response.cached:
+                self._span.set_attribute("praval.cached", True)
         labels = self._labels | _failure(self._span, error)
         self.instruments.run_duration.record(perf_counter() - self._started, labels)
         self._span.end()

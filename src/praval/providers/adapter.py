@@ -56,6 +56,8 @@ class AdapterSettings:
     registered_as: str | None = None
     """The name of the registered provider whose factory gave this adapter."""
     captures_wire: bool = False
+    never_sends: bool = False
+    """A cache with `only=True` answers for this model, so it needs no key."""
 
     def then(self, later: "AdapterSettings") -> "AdapterSettings":
         """These with `later` laid on top. What a fallback inherits goes under its own settings instead."""
@@ -72,6 +74,7 @@ class AdapterSettings:
             clients=clients,
             registered_as=later.registered_as or self.registered_as,
             captures_wire=self.captures_wire or later.captures_wire,
+            never_sends=self.never_sends or later.never_sends,
         )
 
 
@@ -87,6 +90,10 @@ class ModelInfo:
     endpoint: Endpoint | None = field(repr=False)
     """Unset for a model that is not reached over our own HTTP."""
     registered_as: str | None = None
+    users_adapters: tuple[object, ...] = field(default=(), repr=False)
+    """The user's own adapter and wrappers, from the inside out. A cache tells them from others."""
+    users_keys: tuple[object, ...] = field(default=(), repr=False)
+    """The keys that those are known to hold."""
 
     @property
     def has_key_function(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import aclosing, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from praval._concurrency import Expired, YieldedInScope
@@ -49,10 +50,12 @@ class Bridge(ModelAdapter):
         declared |= _declared_by(innermost) | declared_by_wrappers(wrappers)
         target = target or Target(self._innermost.name, self._innermost.model, "adapter")
         in_environment = [os.environ.get(name) for service in SERVICES.values() for name in service.key_env]
-        secrets = Secrets([api_key, *keys_held_by([innermost]), *in_environment])
+        keys = (api_key, *keys_held_by([innermost]))
+        secrets = Secrets([*keys, *in_environment])
         super().__init__(
             target, settings, secrets, declared=declared, destination=destination, resolved=resolved
         )
+        self.info = replace(self.info, users_adapters=(innermost,), users_keys=keys)
 
     def _with_settings(self, settings: AdapterSettings, resolved: Explanation | None) -> "Bridge":
         info = self.info

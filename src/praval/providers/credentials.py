@@ -70,6 +70,8 @@ class StaticCredentials:
         self._address = address
         self.project: str | None = None
         """The project of Google Cloud that the key belongs to, if that is known."""
+        self.principal = ""
+        """Whose short-lived token the key is, if that is known."""
         self.secret_values = [key, login, *own_headers.values(), *address.secret_parts]
         self.secrets = Secrets(self.secret_values)
         self.is_anonymous = self._headers.keys() <= _HEADERS_THAT_NAME_NOBODY

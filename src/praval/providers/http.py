@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from praval.errors import (
     AuthenticationError,
+    CacheMissError,
     ConfigurationError,
     IncompleteStreamError,
     InvalidRequestError,
@@ -121,12 +122,17 @@ class HttpAdapter(ModelAdapter):
         return self._with_body(outgoing, options.get(self.name) if options else None)
 
     def _encode_job(self, request: JobRequest) -> Encoded:
+        if self._settings.never_sends:
+            raise CacheMissError(
+                f"A cache answers chat alone, and with only=True nothing is sent for {request.operation}. "
+                "To send that, use with_options(cache=None)."
+            )
         return self._with_body(request.job.outgoing, request.provider_options)
 
     def _with_body(self, outgoing: Outgoing, options: dict[str, Any] | None) -> Encoded:
         credentials = self._endpoint.credentials
         # The caller's own client may bring a key that we cannot see.
-        if credentials.are_missing and not self._clients.callers_own:
+        if credentials.are_missing and not (self._clients.callers_own or self._settings.never_sends):
             raise ConfigurationError(credentials.advice)
         if outgoing.payload is None:
             return Encoded(outgoing, outgoing.body)

@@ -30,7 +30,13 @@ class WrapperBridge(BaseAdapter):
         self._inner = wrapped.configured
         wrappers, _ = unwrapped(wrapper)
         info = self._inner.info
-        self.info = replace(info, secrets=info.secrets.joined(keys_held_by(wrappers)))
+        keys = keys_held_by(wrappers)
+        self.info = replace(
+            info,
+            secrets=info.secrets.joined(keys),
+            users_adapters=(*info.users_adapters, *wrappers),
+            users_keys=(*info.users_keys, *keys),
+        )
 
     def configured(self, settings: AdapterSettings) -> "WrapperBridge":
         inner = self._inner.configured(settings)

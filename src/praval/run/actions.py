@@ -134,7 +134,9 @@ class Actions:
         if output is None:
             return None
         if self._parsed is None or self._parsed[0] is not answer:
-            self._parsed = (answer, answers.parse(answer, output))
+            judge = self._asking.judge
+            parse = answers.parse if judge is None else judge.parse
+            self._parsed = (answer, parse(answer, output))
         return self._parsed[1]
 
     async def _reask(self, record: records.Reasked, reason: str) -> list[ModelEvent]:

@@ -73,6 +73,25 @@ def _answer_proper(answer: ModelResponse) -> str:
     return closing_json(answer.content) if answer.hosted_calls else answer.content
 
 
+def require_choice(choice: str | None, answer: ModelResponse) -> None:
+    if choice in (None, "auto"):
+        return
+    called = [call.name for call in answer.tool_calls]
+    if choice == "none":
+        obeyed = not called
+    elif choice == "required":
+        obeyed = bool(called or answer.hosted_calls)
+    else:
+        obeyed = set(called) == {choice}
+    if obeyed or answer.finish_reason in ("refusal", "content_filter"):
+        return
+    did = f"called {', '.join(called)}" if called else f"made no call ({answer.finish_reason})"
+    raise ToolChoiceError(
+        f"tool_choice was {choice!r}, but {answer.provider}:{answer.model} {did}. "
+        "Use a model and server that enforce it."
+    )
+
+
 def require_usable_calls(answer: ModelResponse, assignment: Assignment) -> None:
     """Refuse a faulty call that would go back to the caller, where no round could tell the model of it."""
     if not assignment.runs_calls:

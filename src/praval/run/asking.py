@@ -4,6 +4,7 @@ from contextlib import aclosing
 
 from anyio.abc import TaskGroup
 
+from praval.cache.turns import as_first_given
 from praval.errors import ContextWindowError
 from praval.models import (
     Compaction,
@@ -19,6 +20,7 @@ from praval.run.caching import with_default_caching
 from praval.run.compaction.compactor import Compactor
 from praval.run.compaction.view import shown
 from praval.run.inbox import Inbox
+from praval.run.judging import StepJudge
 from praval.run.model_turns import Batches
 from praval.run.open_run import OpenRun
 from praval.run.step_hooks import StepHooks, answered_step
@@ -46,6 +48,8 @@ class Asking:
         hooks = run.hooks
         self._step_hooks = StepHooks(hooks) if hooks.before_step or hooks.after_step else None
         self._step: Step | None = None
+        self.judge: StepJudge | None = None
+        """That of the latest turn, if the run has a cache."""
         self._compactors: dict[Compaction, Compactor] = {}
 
     @property
@@ -145,6 +149,9 @@ class Asking:
         self._held_output = []
         self.is_asking = True
         self._route_asked = run.turns.route
+        if run.turns.cache is not None:
+            self.judge = StepJudge(run.step)
+            run.turns.judge_by(self.judge.flaw_in)
         batches = run.turns.take(request)
         try:
             async for events in batches:
@@ -165,7 +172,7 @@ class Asking:
             partials.flush_to(self._held_output if holds_output else self._closing_events)
         if compactor:
             was_cut = run.turns.was_cut_by_own_limit
-            compactor.after_step(answer, request, run.turns.route, was_cut_by_own_limit=was_cut)
+            compactor.after_step(as_first_given(answer), request, run.turns.route, was_cut_by_own_limit=was_cut)
         self._note_answer(answer)
 
     def _note_answer(self, answer: ModelResponse) -> None:

@@ -4,7 +4,8 @@ import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from praval.errors import CapabilityError, PravalError, RequestRejectedError, ToolChoiceError
+from praval.cache.policy import Judge, RunCache
+from praval.errors import CapabilityError, PravalError, RequestRejectedError
 from praval.models import (
     AttemptRecord,
     Downgrade,
@@ -31,6 +32,7 @@ from praval.providers.attempt import (
 from praval.providers.continuations import MAX_CONTINUATIONS
 from praval.providers.prepared import Prepared, TurnOptions
 from praval.providers.timing import Deadline
+from praval.run.answers import require_choice
 from praval.run.repairs import Repairs
 from praval.wire.turn import Turn
 
@@ -81,6 +83,7 @@ class ModelTurns:
         prefer_stream: bool,
         trace: RunTrace | None,
         reserve_id: Callable[[str], bool] | None,
+        cache: RunCache | None,
         routes: tuple[Route, ...] | None = None,
         current: Route | None = None,
         spent: Sequence[AttemptRecord] = (),
@@ -90,15 +93,16 @@ class ModelTurns:
     ) -> None:
         self.stream = stream
         self.prefer_stream = prefer_stream
+        self.cache = cache
+        self._accounts = accounts
+        self._trace = trace
         routes = routes or setup.routes
-        self.own = Models(routes, current or routes[0], setup.stacks(accounts, trace))
+        self.own = Models(routes, current or routes[0], self._stacks_of(setup))
         self._asked = self.own
         """The run's own, unless another runtime has lent its models."""
         self.was_cut_by_own_limit = False
         """What cut the last finished turn, if anything did, was the caller's own output limit."""
 
-        self._accounts = accounts
-        self._trace = trace
         self._loan: tuple[Setup, Models] | None = None
         self._ledger = setup.ledger
         self.reserve_id = reserve_id
@@ -124,10 +128,18 @@ class ModelTurns:
             return
         setup: Setup = lender.assembly.setup
         if self._loan is None or self._loan[0] is not setup:
-            stacks = setup.stacks(self._accounts, self._trace)
-            self._loan = (setup, Models(setup.routes, setup.routes[0], stacks))
+            self._loan = (setup, Models(setup.routes, setup.routes[0], self._stacks_of(setup)))
         self._asked = self._loan[1]
         self._checked = None
+
+    def _stacks_of(self, setup: Setup) -> Mapping[Route, BaseAdapter]:
+        stacks = setup.stacks(self._accounts, self._trace)
+        return stacks if self.cache is None else self.cache.around(stacks)
+
+    def judge_by(self, judge: Judge) -> None:
+        """From now on, a cache keeps and gives only the turns in which `judge` finds no flaw."""
+        if self.cache is not None:
+            self.cache.judge = judge
 
     def begin_afresh(self) -> None:
         """The model is asked for something new, so its next turn may call tools, like a run's first."""
@@ -214,13 +226,12 @@ class ModelTurns:
         # A first turn without calls may be "Let me look that up". Under a grammar it would invent the rest.
         self._must_answer = self._turns_taken > 1 and not answer.tool_calls
         self.was_cut_by_own_limit = _met_limit(checked.request.max_output_tokens, answer)
-        if checked.request.tool_choice not in (None, "auto"):
-            _require_choice(checked.request.tool_choice, answer)
+        require_choice(checked.request.tool_choice, answer)
 
-        downgrades = attempt.downgrades() if attempt else []
+        downgrades = attempt.downgrades() if attempt else answer.downgrades
         late_changes = self._report(downgrades) if downgrades else []
         records = self._tally.records()
-        if self._downgrades or len(records) != len(answer.attempts):
+        if self._downgrades or answer.downgrades or len(records) != len(answer.attempts):
             answer = answer.model_copy(update={"attempts": records, "downgrades": self._downgrades})
         return [*late_changes, FinalEvent(answer)]
 
@@ -263,20 +274,3 @@ def _met_limit(limit: int | None, answer: ModelResponse) -> bool:
     # A server's count may fall a little short of the limit that it stopped at.
     came_close = answer.usage.output_tokens >= limit * 0.9 - 8
     return fits_any_window or came_close
-
-
-def _require_choice(choice: str | None, answer: ModelResponse) -> None:
-    called = [call.name for call in answer.tool_calls]
-    if choice == "none":
-        obeyed = not called
-    elif choice == "required":
-        obeyed = bool(called or answer.hosted_calls)
-    else:
-        obeyed = set(called) == {choice}
-    if obeyed or answer.finish_reason in ("refusal", "content_filter"):
-        return
-    did = f"called {', '.join(called)}" if called else f"made no call ({answer.finish_reason})"
-    raise ToolChoiceError(
-        f"tool_choice was {choice!r}, but {answer.provider}:{answer.model} {did}. "
-        "Use a model and server that enforce it."
-    )

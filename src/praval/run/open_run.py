@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from praval.cache import Cache
+from praval.cache.policy import RunCache
 from praval.models import Compaction, Intervention
 from praval.models.any_hooks import AnyHooks
 from praval.models.lender import Lender
@@ -33,6 +35,10 @@ class RunSettings:
     store: StoreLocation
     hooks: tuple[AnyHooks, ...]
     compaction: Compaction | None
+    cache: Cache | None
+
+    def run_cache(self) -> RunCache | None:
+        return None if self.cache is None else RunCache(self.cache, self.store.tenant)
 
     def hooks_with(self, others: Sequence[AnyHooks]) -> HookSet:
         """The runtime's come first, and a request cannot shed them."""
@@ -134,6 +140,7 @@ class OpenRun:
             prefer_stream=False,
             trace=self.trace,
             reserve_id=None,
+            cache=self.settings.run_cache(),
             routes=self.turns.own.routes,
             current=self.turns.own.route,
         )

@@ -132,6 +132,7 @@ def open_with(
         prefer_stream=durable or (executor is not None and executor.toolbox.starts_calls_early),
         trace=trace,
         reserve_id=reserve_id,
+        cache=settings.run_cache(),
         routes=routes,
         current=current,
         spent=state.attempts,

@@ -33,6 +33,8 @@ def response_of(state: RunState, run_id: str, turn: ModelResponse, **fields: Any
         "attempts": list(attempts),
         "downgrades": list(state.downgrades),
     }
+    if turn.cached:
+        totals["cached"] = all(attempt.outcome != "ok" for attempt in attempts)
     totals |= fields
     if (state.sent or state.unanswered or state.refused) and turn.finish_reason != "paused":
         _set_undelivered_apart(state, totals)

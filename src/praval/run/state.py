@@ -120,7 +120,7 @@ def _changes(state: RunState, record: Record) -> dict[str, Any]:
                 "answer": answer,
                 "is_held": is_held,
                 "needs_review": needs_review,
-                "last_usage": answer.usage,
+                "last_usage": answer.original_usage or answer.usage,
                 "is_accepted": False,
                 "step_changes": {},
                 "unanswered": 0,

@@ -15,7 +15,7 @@ from praval.run.moves import IllegalMove
 from praval.run.records import Record
 from praval.run.state import START, RunState, advance, advance_call
 from praval.store.log import Listing, Relisting, Status, Version, Write
-from praval.wire.extras import extras_of
+from praval.wire.extras import said_in
 
 # These names are in users' stores, so they stay as they are when a class is renamed.
 _KINDS: dict[str, type] = {
@@ -125,7 +125,7 @@ def text_of(record: Record, answer: ModelResponse | None = None) -> str:
     kind: type = type(record)
     fields = _adapter_of(kind).dump_python(record, exclude_defaults=True)
     if isinstance(record, records.ModelAnswered):
-        for name, value in _as_in_message(record.answer).items():
+        for name, value in said_in(record.answer.messages[-1]).items():
             if getattr(record.answer, name) == value:
                 fields["answer"].pop(name, None)
             else:
@@ -191,14 +191,8 @@ class LogReader:
 
 def _answer_in(stored: dict[str, Any]) -> ModelResponse:
     answer = ModelResponse.model_validate(stored)
-    left_out = {name: value for name, value in _as_in_message(answer).items() if name not in stored}
+    left_out = {name: value for name, value in said_in(answer.messages[-1]).items() if name not in stored}
     return answer.model_copy(update=left_out)
-
-
-def _as_in_message(answer: ModelResponse) -> dict[str, Any]:
-    message = answer.messages[-1]
-    said = {"content": message.text, "reasoning": message.reasoning, "tool_calls": list(message.tool_calls)}
-    return said if isinstance(message.content, str) else said | extras_of(message)
 
 
 @cache

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from praval._concurrency import in_thread
 from praval.cache import Cache
 from praval.errors import ConfigurationError, InvalidRequestError
 from praval.models import Adapter, Breaker, Budget, Limits, Retry, Telemetry, Timeouts
@@ -68,6 +69,8 @@ class Assembly:
         override = override_from(options.get("capabilities"), options.get("downgrade"), options.get("price"))
         self.route = self._route(binding, override, options.get("limits"), is_fallback=False)
         routes = (self.route, *(self._fallback_routes() if spares is None else spares))
+        if self.cache is not None:
+            _require_no_runtime_as_adapter(routes)
         # A run inside a tool is kept in the outer run's store, but must spend where its other runs do.
         own_books = partial(book_of, store) if store.is_chosen else None
         self.setup = Setup(routes, budgets, options.get("hedge_after"), self._telemetry, parent, own_books)
@@ -115,10 +118,14 @@ class Assembly:
     async def aclose(self) -> None:
         if self._is_first:
             await self.family.clients.aclose()
+            if self.cache is not None:
+                await in_thread(self.cache.close)
 
     def close_soon(self) -> None:
         if self._is_first:
             self.family.clients.close_soon()
+            if self.cache is not None:
+                self.cache.close()
 
     def check_options(self, providers: Iterable[str]) -> None:
         """Refuse `provider_options` for a provider that does not exist."""
@@ -156,8 +163,11 @@ class Assembly:
         adapter = binding.adapter
         timeouts = self._options.get("timeouts")
         captures_wire = self._telemetry.capture_wire
-        if override or timeouts or captures_wire:
-            settings = AdapterSettings((), override, timeouts, is_fallback, captures_wire=captures_wire)
+        never_sends = self.cache is not None and self.cache.only
+        if override or timeouts or captures_wire or never_sends:
+            settings = AdapterSettings(
+                (), override, timeouts, is_fallback, captures_wire=captures_wire, never_sends=never_sends
+            )
             adapter = adapter.configured(settings)
         quota = self.family.quota(binding, limits, is_first=self._is_first)
         circuit = self.family.circuit(binding, self._options.get("breaker") or _USUAL_BREAKER)
@@ -196,6 +206,14 @@ def _moved_with(first: Binding, fallback: Binding | Route, family: Family) -> Bi
     if isinstance(fallback, Binding) and first.is_of_its_provider(fallback.model):
         return family.bind_fallback(fallback.model, first)
     return fallback
+
+
+def _require_no_runtime_as_adapter(routes: Sequence[Route]) -> None:
+    """A cache could not see its model, its key or its tenant."""
+    for route in routes:
+        for adapter in route.adapter.info.users_adapters:
+            if isinstance(getattr(adapter, "assembly", None), Assembly):
+                raise ConfigurationError("The model is itself a ModelRuntime. Give cache= to that one.")
 
 
 def _require_types(options: ModelOptions) -> None:

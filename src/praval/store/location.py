@@ -1,8 +1,7 @@
 """Which store a runtime or a reviewer means."""
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -21,7 +20,17 @@ T = TypeVar("T")
 MAX_THREADS = 16
 """For each loop and store. A store has a few connections, so more threads would only wait for those."""
 
-_slots: "WeakValueDictionary[tuple[object, str], anyio.Semaphore]" = WeakValueDictionary()
+_slots: "WeakValueDictionary[tuple[object, Hashable], anyio.Semaphore]" = WeakValueDictionary()
+
+
+def thread_slot(name: Hashable) -> anyio.Semaphore:
+    """It bounds the threads that the running loop has for one file or database."""
+    key = (current_loop().key, name)
+    slots = _slots.get(key)
+    if slots is None:
+        slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
+        _slots[key] = slots
+    return slots
 
 
 class StoreAddress:
@@ -81,16 +90,9 @@ class StoreLocation:
     def open(self) -> Store:
         return self._store
 
-    @asynccontextmanager
-    async def thread_slot(self) -> AsyncIterator[None]:
+    def thread_slot(self) -> anyio.Semaphore:
         """Put this around a thread that calls the store, or a burst of runs would start a thread for each."""
-        key = (current_loop().key, self.address.text)
-        slots = _slots.get(key)
-        if slots is None:
-            slots = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-            _slots[key] = slots
-        async with slots:
-            yield
+        return thread_slot(self.address.text)
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         """Call a function that uses the store, in one of the store's threads."""

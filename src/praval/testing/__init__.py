@@ -1,7 +1,8 @@
-"""Test your own code with `ScriptedProvider`, and your own adapter with `praval.testing.contract`."""
+"""Test your code with `ScriptedProvider` or a `recording`, and your own adapter with `praval.testing.contract`."""
 
 import sys
 
+from praval.testing.recordings import recording
 from praval.testing.scripted import Reply, ScriptedProvider
 
 if "pytest" in sys.modules:
@@ -11,4 +12,5 @@ if "pytest" in sys.modules:
 __all__ = [
     "Reply",
     "ScriptedProvider",
+    "recording",
 ]

@@ -13,6 +13,7 @@ from praval.models import (
     Logprob,
     MediaEvent,
     ModelEvent,
+    ModelMessage,
     ModelResponse,
     UnknownContent,
     UnknownContentEvent,
@@ -59,6 +60,12 @@ EVENT_TYPES = ("citation", "media", "hosted_call", "unknown_content")
 def extras_of(holder: object) -> dict[str, Any]:
     """Those of a message, a response or a turn, as the fields of a response."""
     return {name: list(getattr(holder, name)) for name in NAMES}
+
+
+def said_in(message: ModelMessage) -> dict[str, Any]:
+    """The fields of a turn that its message repeats."""
+    said = {"content": message.text, "reasoning": message.reasoning, "tool_calls": list(message.tool_calls)}
+    return said if isinstance(message.content, str) else said | extras_of(message)
 
 
 def events_for(turn: ModelResponse) -> list[ModelEvent]:

@@ -131,6 +131,7 @@ def _with_token(
     require_form(grant.quota_project, GOOGLE_PROJECT, "The quota project of the credentials", "my-project")
     credentials = StaticCredentials(name, service, address, own_headers, token)
     credentials.project = grant.project
+    credentials.principal = grant.principal
     if grant.quota_project:
         credentials.add_header(_QUOTA_PROJECT_HEADER, grant.quota_project)
     return credentials

@@ -31,6 +31,8 @@ class Grant:
     secret_key: str = ""
     project: str | None = None
     quota_project: str | None = None
+    principal: str = ""
+    """It is the same for all the tokens of one account, if the SDK tells which that is."""
 
     @property
     def secret_values(self) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """Entra's tokens, from azure-identity."""
 
+import base64
 import re
 
 from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 from azure.identity import DefaultAzureCredential
 
+from praval._json import loads
 from praval.errors import PravalError
 from praval.providers.clouds.grant import Grant, sign_in_failure
 from praval.providers.clouds.options import Entra
@@ -30,7 +32,8 @@ class EntraSource:
         if self._credential is None or (anew and self._cloud.credential is None):
             self._credential = DefaultAzureCredential()
         token = self._credential.get_token(self._cloud.scope)
-        return Grant(token.token, token.expires_on - _EARLY_SECONDS, token.expires_on)
+        refresh_at = token.expires_on - _EARLY_SECONDS
+        return Grant(token.token, refresh_at, token.expires_on, principal=_principal_in(token.token))
 
     def failure_for(self, error: BaseException) -> PravalError:
         self._credential = self._cloud.credential  # The next call sees what the user has mended by then.
@@ -39,6 +42,15 @@ class EntraSource:
             "cloud=Entra(credential). To use a key instead, remove any cloud= and set AZURE_OPENAI_API_KEY."
         )
         return sign_in_failure("azure-identity", error, _may_pass, cure)
+
+
+def _principal_in(token: str) -> str:
+    """The directory and the object that a JWT names. A credential of the user's may give any other text."""
+    try:
+        claims = loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return f"{claims['tid']} {claims['oid']}"
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return ""
 
 
 def _may_pass(error: BaseException) -> bool:

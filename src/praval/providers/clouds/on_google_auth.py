@@ -40,6 +40,7 @@ class GoogleSource:
             expires_at,
             project=self._project,
             quota_project=credentials.quota_project_id,
+            principal=_principal_of(credentials),
         )
 
     def _load(self) -> None:
@@ -58,6 +59,12 @@ class GoogleSource:
         if isinstance(error, DefaultCredentialsError):
             return ConfigurationError(f"No Google Cloud credentials were found. {cure}")
         return sign_in_failure("google-auth", error, _may_pass, cure)
+
+
+def _principal_of(credentials: Any) -> str:
+    """A user's login has no name, but keeps its refresh token. A machine's own account may be "default"."""
+    email = getattr(credentials, "service_account_email", None) or ""
+    return email if "@" in email else getattr(credentials, "refresh_token", None) or ""
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
+from praval.cache.turns import as_first_given
 from praval.errors import CapabilityError, ContextWindowError, InvalidRequestError, ProviderError
 from praval.models import AttemptRecord, FinalEvent, ModelRequest, ModelResponse
 from praval.models.lender import Lender
@@ -70,6 +71,7 @@ class Summariser:
     ) -> None:
         self._attempts: list[AttemptRecord] = []
         self._turns = side_turns(lender)
+        self._turns.judge_by(self._flaw_in)
         self._settings = ModelRequest(messages="-", **_fields_for(request, is_own_model=lender is None))
         self._windows = windows
         self._brief = brief
@@ -149,7 +151,7 @@ class Summariser:
             async with aclosing(turns.take(request)) as batches:
                 async for events in batches:
                     if events and isinstance(events[-1], FinalEvent):
-                        answer = events[-1].response
+                        answer = as_first_given(events[-1].response)
         finally:
             self._attempts += turns.unfinished().attempts
         if was_cut_silently(request, answer, turns.route, None):
@@ -196,6 +198,7 @@ def require_usable(turns: ModelTurns, request: ModelRequest) -> None:
 def _fields_for(request: ModelRequest, *, is_own_model: bool) -> dict[str, Any]:
     """The run's settings that also hold for its summaries. Provider options may say where data can go."""
     fields: dict[str, Any] = {"metadata": request.metadata, "deps": request.deps, "prompt_cache": False}
+    fields["cache"] = request.cache
     if is_own_model:
         fields["capabilities"] = request.capabilities
     if is_own_model and request.provider_options:

@@ -1,0 +1,189 @@
+"""Answer from the cache, or else send and keep the answer. This goes around all of a route's policies."""
+
+from collections.abc import Callable, Mapping
+from contextlib import aclosing, closing, suppress
+from dataclasses import dataclass, replace
+
+from praval._concurrency import in_thread
+from praval.cache import turns
+from praval.cache.cache import Cache
+from praval.cache.flights import Flight
+from praval.cache.keys import Key
+from praval.cache.lookup import Lookup
+from praval.errors import PravalError
+from praval.models import ModelResponse
+from praval.policies.policy import Policy
+from praval.policies.route import Route
+from praval.providers.adapter import AdapterSettings, BaseAdapter
+from praval.providers.attempt import Attempt, Items, Progress
+from praval.providers.credentials import StaticCredentials
+from praval.providers.prepared import Prepared, RenewedKey
+from praval.providers.timing import Deadline, Timer
+from praval.store.location import thread_slot
+
+Judge = Callable[[ModelResponse], str | None]
+"""Says what is wrong with a whole turn, in words that can follow "the answer"."""
+
+_MOST_FAILED_LEADERS = 2
+"""After so many, each request is sent by itself, so that a thousand do not fail one after the other."""
+
+
+@dataclass(slots=True)
+class RunCache:
+    """A cache as one run uses it, also with the models that it borrows."""
+
+    cache: Cache
+    tenant: str | None
+    judge: Judge = lambda turn: None
+    """That of the turn which is being taken."""
+
+    def around(self, stacks: Mapping[Route, BaseAdapter]) -> Mapping[Route, BaseAdapter]:
+        if self.cache.only:
+            return {route: ReplayPolicy(route.adapter, self) for route in stacks}
+        return {route: CachePolicy(stack, route.adapter, self) for route, stack in stacks.items()}
+
+
+class ReplayPolicy(Policy):
+    """For `only=True`. It has no stack below it, since it sends nothing."""
+
+    def __init__(self, model: BaseAdapter, run: RunCache) -> None:
+        super().__init__(model.configured(AdapterSettings(never_sends=True)))
+        self._lookup = Lookup(run.cache, run.tenant, self.adapter)
+
+    async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        key = await self._lookup.key_for(prepared)
+        assert key is not None
+        text = await _read(self._lookup, key, prepared)
+        assert text is not None
+        yield turns.replay_of(turns.turn_in(text))
+
+
+class CachePolicy(Policy):
+    """`model` is the adapter at the bottom of `stack`."""
+
+    def __init__(self, stack: BaseAdapter, model: BaseAdapter, run: RunCache) -> None:
+        super().__init__(stack)
+        self._lookup = Lookup(run.cache, run.tenant, model)
+        self._run = run
+
+    def send(self, prepared: Prepared, deadline: Deadline) -> Items:
+        if self._lookup.is_bypassed_by(prepared):
+            return self.adapter.send(prepared, deadline)
+        return self._answer(prepared, deadline)
+
+    async def _answer(self, prepared: Prepared, deadline: Deadline) -> Items:
+        request = await self._lookup.request_digest(prepared)
+        key = None
+        # Without credentials nothing is looked up. The attempt asks again, with retries and a record.
+        with suppress(PravalError):
+            issued = await self._lookup.issued_credentials(deadline)
+            key = self._lookup.key_with(request, issued)
+            prepared = self._sent_with(issued, prepared)
+
+        flight = Flight(None, deadline.loop)  # Nobody can join this one.
+        try:
+            if key is not None and prepared.options.earlier is None:
+                found = await self._turn_or_lead(key, prepared, deadline)
+                if isinstance(found, ModelResponse):
+                    yield turns.replay_of(found)
+                    return
+                flight = found
+            async with aclosing(self._lead(flight, request, prepared, deadline)) as items:
+                async for item in items:
+                    flight.hand_to_reader()
+                    yield item
+                    flight.take_from_reader()
+        except Exception:
+            flight.has_failed = True
+            raise
+        finally:
+            flight.end()
+
+    def _sent_with(self, issued: StaticCredentials | None, prepared: Prepared) -> Prepared:
+        """So that the key function is asked once, and the key that was looked up is the one that is sent."""
+        issuer = self.info.endpoint.key_function if self.info.endpoint else None
+        if issuer is None or issued is None:
+            return prepared
+        return replace(prepared, options=replace(prepared.options, renewed=RenewedKey(issuer, issued)))
+
+    async def _turn_or_lead(self, key: Key, prepared: Prepared, deadline: Deadline) -> ModelResponse | Flight:
+        """A turn from the file or from another request. Or else this request's flight, which it must end."""
+        # With the same timeouts, a leader that hears nothing gives up no later than its followers would.
+        own = Flight((self._lookup.cache.path, key, deadline.timeouts), deadline.loop)
+        failed_leaders = 0
+        while failed_leaders < _MOST_FAILED_LEADERS and (leader := own.leader()) is not own:
+            await leader.wait(deadline)
+            if leader.answer is not None:
+                return self._usable(leader.answer, prepared) or own
+            if deadline.seconds_left <= 0:
+                with closing(Timer(deadline)) as timer:
+                    raise timer.timed_out(f"An identical request to {prepared.target}")
+            if leader.has_failed:
+                failed_leaders += 1
+
+        try:
+            text = await _read(self._lookup, key, prepared)
+            turn = None if text is None else self._usable(text, prepared)
+        except BaseException:
+            own.end()
+            raise
+        if text is None or turn is None:
+            return own
+        own.share(text)
+        own.end()
+        return turn
+
+    def _usable(self, text: bytes, prepared: Prepared) -> ModelResponse | None:
+        """This run may have stricter validators, or a turn beside it may have the same call ids."""
+        turn = turns.turn_in(text)
+        if self._run.judge(turn) is not None:
+            return None
+        assert prepared.checked is not None
+        reserve_id = prepared.options.reserve_id
+        for call in turn.tool_calls:
+            if call.id in prepared.checked.dialogue.call_ids or (reserve_id and not reserve_id(call.id)):
+                return None
+        return turn
+
+    async def _lead(self, flight: Flight, request: bytes, prepared: Prepared, deadline: Deadline) -> Items:
+        progress = None
+        async with aclosing(self.adapter.send(prepared, deadline)) as items:
+            async for item in items:
+                if isinstance(item, Progress):
+                    progress = item
+                elif item[-1].type == "final":
+                    # Held until the loop ends, so that the write keeps no slot of a quota.
+                    ending = item
+                    turn = item[-1].response
+                    continue
+                elif item[0].type == "retry":
+                    prepared.options.renewed = None  # A key function is asked before each attempt.
+                yield item
+
+        attempt = progress.leading() if progress else None
+        assert attempt is not None
+        if flaw := turns.flaw_of(turn) or self._run.judge(turn):
+            flight.has_failed = True
+            if attempt.continuation() is None:
+                self._lookup.cache.note_unkept(f"the answer {flaw}")
+        else:
+            await self._keep(flight, self._lookup.key_with(request, attempt.key_sent()), attempt, turn)
+        flight.end()
+        yield ending
+
+    async def _keep(self, flight: Flight, key: Key, attempt: Attempt, turn: ModelResponse) -> None:
+        # The others are found again when a request is prepared. How a reply arrived is no part of its turn.
+        lasting = [
+            change
+            for change in attempt.downgrades()
+            if change not in attempt.prepared.downgrades and change.setting != "stream"
+        ]
+        text = turns.written(turn.model_copy(update={"downgrades": lasting}))
+        flight.share(text)
+        async with thread_slot(("writes", self._lookup.cache.path)):
+            await in_thread(self._lookup.write, key, attempt.prepared, text)
+
+
+async def _read(lookup: Lookup, key: Key, prepared: Prepared) -> bytes | None:
+    async with thread_slot(("reads", lookup.cache.path)):
+        return await in_thread(lookup.read, key, prepared)
