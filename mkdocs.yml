@@ -35,7 +35,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/_build/derived_methods.py]
+            extensions: [docs/_build/members.py]
             docstring_section_style: list
             docstring_options:
               returns_multiple_items: false
@@ -47,10 +47,12 @@ plugins:
               - "!^(model_config|model_validate|pytestmark)$"
               # Only Praval's own layers use these.
               - "!^(driver|next_batch|has_more|store_location|items_for|as_row|overridden|origins)$"
-              - "!^(tariff|bill|approval_deadline|permits|missing_extra)$"
+              - "!^(approvals|assembly|run_rules|runs|turn_maker)$"
+              - "!^(tariff|bill|approval_deadline|permits|missing_extra|names_credentials|sent_from|on_progress)$"
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_overloads: false

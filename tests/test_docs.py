@@ -198,7 +198,7 @@ def test_the_reference_has_every_public_name():
 @pytest.mark.slow
 def test_the_reference_has_a_docstring_for_every_name_and_method():
     griffe = pytest.importorskip("griffe", reason="It needs the docs extra.")
-    extensions = griffe.load_extensions(ROOT / "docs" / "_build" / "derived_methods.py")
+    extensions = griffe.load_extensions(ROOT / "docs" / "_build" / "members.py")
     package = griffe.load("praval", search_paths=[ROOT / "src"], extensions=extensions)
     described = []
     for path in paths_in_the_reference():
@@ -206,7 +206,9 @@ def test_the_reference_has_a_docstring_for_every_name_and_method():
         members = [member for name, member in named.all_members.items() if not name.startswith("_")]
         described += [named, *(member for member in members if member.is_public and member.is_function)]
     assert len(described) > 300
-    assert [each.path for each in described if not each.docstring] == []
+    bare = [each.path for each in described if not each.docstring]
+    # The methods of the contract suite are tests, which the reference leaves out.
+    assert [path for path in bare if ".AdapterContract." not in path] == []
 
 
 def test_examples_in_docstrings_are_fenced():

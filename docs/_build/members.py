@@ -1,15 +1,27 @@
-"""A Griffe extension that shows `invoke = sync_form(ainvoke)` as the method that it is.
-
-Griffe reads the source, where such a method looks like an attribute with no signature and no docstring.
-"""
+"""Griffe extensions that adjust the members of a class for the reference."""
 
 import inspect
+import re
 from typing import Any
 
 import griffe
 
 
+class DescribedFields(griffe.Extension):
+    """Leaves out a field that its class's docstring describes, or it would be shown again with no text."""
+
+    def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
+        if cls.docstring is None:
+            return
+        for name in re.findall(r"^    (\w+): ", cls.docstring.value, re.MULTILINE):
+            member = cls.members.get(name)
+            if member is not None and member.is_attribute and member.docstring is None:
+                cls.del_member(name)
+
+
 class DerivedMethods(griffe.Extension):
+    """Shows `invoke = sync_form(ainvoke)` as a method. In the source it looks like a bare attribute."""
+
     def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
         for name, member in list(cls.members.items()):
             if member.is_alias or not member.is_attribute or not _is_made_from_a_name(member):
@@ -39,7 +51,12 @@ def _described(method: Any, attribute: griffe.Attribute) -> griffe.Function:
         parent=attribute.parent,
         lineno=attribute.lineno,
     )
-    function.docstring = griffe.Docstring(inspect.getdoc(method), parent=function, parser="google")
+    function.docstring = griffe.Docstring(
+        inspect.getdoc(method),
+        parent=function,
+        parser=written.docstring.parser,
+        parser_options=written.docstring.parser_options,
+    )
     if inspect.iscoroutinefunction(method):
         function.labels.add("async")
     return function
