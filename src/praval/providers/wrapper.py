@@ -57,13 +57,27 @@ class Wrapper:
                 )
 
     async def ainvoke(self, request: ModelRequest) -> ModelResponse:
-        """The wrapped adapter's answer, as a `ModelResponse`. A sync adapter is called in a thread."""
+        """Ask the wrapped adapter for one turn. Override it to change a run that does not stream.
+
+        Args:
+            request: What to ask. A sync adapter gets it in a thread.
+
+        Returns:
+            The wrapped adapter's answer.
+        """
         [final] = [event async for event in _ask(self.adapter, request, _final_event)]
         assert final.type == "final"
         return final.response
 
     def astream(self, request: ModelRequest) -> AsyncIterator[ModelEvent]:
-        """The wrapped adapter's events, always one at a time, and with a `final` event at the end."""
+        """Stream one turn of the wrapped adapter. Override it to change a run that streams.
+
+        Args:
+            request: What to ask.
+
+        Returns:
+            The wrapped adapter's events, always one at a time, and with a `final` event at the end.
+        """
         stream = _native_events if UserAdapter(self.adapter).can_stream else _emulated_events
         return closed_with_its_reader(_ask(self.adapter, request, stream))
 
