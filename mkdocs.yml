@@ -66,7 +66,7 @@ plugins:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Coming from openai or litellm: migrating.md
+  - migrating.md
   - Ask a model:
       - calling.md
       - streaming.md
