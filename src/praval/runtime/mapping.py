@@ -1,5 +1,6 @@
 """Many requests from a lazy iterable, a bounded number at a time."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from contextlib import AsyncExitStack, aclosing, closing
@@ -44,22 +45,17 @@ class Shape:
         return self.concurrency * (4 if self.ordered else 2)
 
 
-class _Dispatcher:
-    """The tasks and their results. It knows nothing of the iterator, so that dropping that can stop it."""
+class Dispatcher(ABC):
+    """The work and its results. It knows nothing of the iterator, so that dropping that can stop it."""
 
-    def __init__(self, invoke: Invoke, requests: Requests, shape: Shape) -> None:
-        self._invoke = invoke
-        self._requests = requests
-        self._ordered = shape.ordered
+    def __init__(self, shape: Shape) -> None:
         self._loop = current_loop()
         self._window = anyio.Semaphore(shape.window, fast_acquire=True)
-        self._slots = anyio.Semaphore(shape.concurrency, fast_acquire=True)
         self._results: dict[int, MapResult] = {}
         """Those that the reader has yet to take, by their place in the output."""
-        self._started = 0
         self._finished = 0
         self._taken = 0
-        self._has_read_all = False
+        self._is_whole = False
         self._failure: BaseException | None = None
         """What the reader gets once it has had the results."""
         self._news = anyio.Event()
@@ -106,8 +102,7 @@ class _Dispatcher:
         self._failure = None
         if failure is not None:
             raise failure
-        is_whole = self._has_read_all and self._finished == self._started
-        if not is_whole and not self._was_stopped:
+        if not self._is_whole and not self._was_stopped:
             raise _cancelled()  # Somebody cancelled our tasks, but not the reader.
 
     async def _run(self) -> None:
@@ -115,19 +110,45 @@ class _Dispatcher:
         try:
             with self._scope:
                 await anyio.lowlevel.checkpoint_if_cancelled()
-                async with task_group() as group:
-                    await self._start_requests(group)
+                await self._work()
         except Exception as error:
             self._failure = error
         finally:
             self._end()
 
+    @abstractmethod
+    async def _work(self) -> None:
+        """Acquire the window for each result and `_give` it. Set `_is_whole` after the last."""
+
     def _end(self) -> None:
         self._ended.set()
         self._news.set()
 
+    def _give(self, result: MapResult, place: int) -> None:
+        self._results[place] = result
+        self._finished += 1
+        self._news.set()
+
+
+class _Invoker(Dispatcher):
+    """It has a task for each request in flight."""
+
+    def __init__(self, invoke: Invoke, requests: Requests, shape: Shape) -> None:
+        super().__init__(shape)
+        self._invoke = invoke
+        self._requests = requests
+        self._ordered = shape.ordered
+        self._slots = anyio.Semaphore(shape.concurrency, fast_acquire=True)
+        self._started = 0
+        self._has_read_all = False
+
+    async def _work(self) -> None:
+        async with task_group() as group:
+            await self._start_requests(group)
+        self._is_whole = self._has_read_all and self._finished == self._started
+
     async def _start_requests(self, group: "TaskGroup") -> None:
-        async with aclosing(_each(self._requests)) as requests:
+        async with aclosing(each(self._requests)) as requests:
             try:
                 # Room comes first, so that no request is taken from the iterable only to wait.
                 await self._make_room()
@@ -158,11 +179,8 @@ class _Dispatcher:
                 self._failure = error
                 self._scope.cancel()
                 return
-        place = index if self._ordered else self._finished
-        self._results[place] = result
-        self._finished += 1
         self._slots.release()
-        self._news.set()
+        self._give(result, index if self._ordered else self._finished)
 
 
 def as_row_error(error: BaseException) -> PravalError:
@@ -179,7 +197,7 @@ def _cancelled() -> PravalError:
     return PravalError("A cancel or timeout ended this map. Start another for the rest.")
 
 
-async def _each(requests: Requests) -> AsyncGenerator[Any, None]:
+async def each(requests: Requests) -> AsyncGenerator[Any, None]:
     if isinstance(requests, AsyncIterable):
         async for request in requests:
             yield request
@@ -204,9 +222,10 @@ class MapResults(Generic[Parsed]):
                 print(result.index, result.error or result.response.content)
     """
 
-    def __init__(self, invoke: Invoke, requests: Requests, shape: Shape) -> None:
-        self._new_dispatcher = partial(_Dispatcher, invoke, requests, shape)
-        self._dispatcher: _Dispatcher | None = None
+    def __init__(self, new_dispatcher: Callable[[], Dispatcher], note_on_cancel: str | None = None) -> None:
+        self._new_dispatcher = new_dispatcher
+        self._note_on_cancel = note_on_cancel
+        self._dispatcher: Dispatcher | None = None
         self._block = AsyncExitStack()
         self._group: TaskGroup | None = None
         self._is_closed = False
@@ -227,6 +246,8 @@ class MapResults(Generic[Parsed]):
             result = await self._dispatcher.next_result()
         except BaseException as error:
             self._was_cancelled = not isinstance(error, Exception)
+            if self._was_cancelled and self._note_on_cancel is not None:
+                error.add_note(self._note_on_cancel)
             await self.aclose()
             raise
         if result is None:
@@ -260,6 +281,10 @@ class MapResults(Generic[Parsed]):
             self._dispatcher.stop_soon()
 
 
+def map_results(invoke: Invoke, requests: Requests, shape: Shape) -> MapResults:
+    return MapResults(partial(_Invoker, invoke, requests, shape))
+
+
 class _Inbox:
     """Carries requests from the caller's thread to the loop of sync calls."""
 
@@ -291,8 +316,7 @@ def map_blocking(invoke: Invoke, requests: Iterable[Any], shape: Shape) -> Gener
     failure: Exception | None = None
 
     async def pump(feed: Feed[MapResult]) -> None:
-        mapped: MapResults = MapResults(invoke, inbox, shape)
-        async with mapped:
+        async with map_results(invoke, inbox, shape) as mapped:
             async for result in mapped:
                 await feed.put([result])
 

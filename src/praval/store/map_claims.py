@@ -13,7 +13,7 @@ from praval.errors import RunBusyError
 from praval.models.map_job import SubmissionState
 from praval.store.claims import Owner
 from praval.store.database import Database, new_token, place_of
-from praval.store.map_rows import OF_A_JOB, JobRow, JobStatus, StoredResult, Submission, places_of
+from praval.store.map_rows import OF_A_JOB, JobRow, JobStatus, StoredResult, SubmissionRow, places_of
 
 ROWS_AT_ONCE = 250
 _PLACES_AT_ONCE = 10_000
@@ -127,8 +127,8 @@ class JobClaim:
             )
         return self.status()
 
-    def add_submission(self, submission: Submission, positions: Sequence[int]) -> None:
-        columns = [*Submission._fields, "job", "positions"]
+    def add_submission(self, submission: SubmissionRow, positions: Sequence[int]) -> None:
+        columns = [*SubmissionRow._fields, "job", "positions"]
         self.database.change(
             f"""INSERT INTO praval_map_submissions ({", ".join(columns)})
             SELECT {", ".join("?" * len(columns))} WHERE {_IS_OURS} ON CONFLICT DO NOTHING""",
@@ -139,8 +139,8 @@ class JobClaim:
         )
         self.status()
 
-    def replace_submission(self, submission: Submission, was: SubmissionState) -> None:
-        changes = ", ".join(f"{name} = ?" for name in Submission._fields)
+    def replace_submission(self, submission: SubmissionRow, was: SubmissionState) -> None:
+        changes = ", ".join(f"{name} = ?" for name in SubmissionRow._fields)
         changed = self.database.change(
             f"UPDATE praval_map_submissions SET {changes} WHERE id = ? AND state IN (?, ?) AND {_IS_OURS}",
             *submission,
@@ -152,7 +152,7 @@ class JobClaim:
         if not changed:
             raise self._taken_over()
 
-    def positions_in(self, submission: Submission) -> list[int]:
+    def positions_in(self, submission: SubmissionRow) -> list[int]:
         query = "SELECT positions FROM praval_map_submissions WHERE id = ?"
         found = self.database.rows(query, submission.id)
         if not found:
@@ -161,4 +161,6 @@ class JobClaim:
         return positions
 
     def _taken_over(self) -> RunBusyError:
-        return RunBusyError(f"Another caller has taken over the job {self.job.name}, so this one has stopped.")
+        return RunBusyError(
+            f"Another caller has taken over the job {self.job.name}, so this one has stopped."
+        )

@@ -15,7 +15,7 @@ from praval.store.map_rows import (
     OF_A_JOB,
     JobInput,
     JobRow,
-    Submission,
+    SubmissionRow,
     count_results,
     jobs_where,
     places_of,
@@ -34,7 +34,7 @@ class JobSummary(NamedTuple):
     job: JobRow
     answered: int
     failed: int
-    submissions: list[Submission]
+    submissions: list[SubmissionRow]
 
 
 class MapJobs:

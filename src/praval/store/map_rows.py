@@ -45,19 +45,21 @@ class JobRow(NamedTuple):
         return f"map_job_{self.number}_row_"
 
 
-class Submission(NamedTuple):
+class SubmissionRow(NamedTuple):
     """Our account of one batch, which is written before the provider hears of it."""
 
     id: int
-    """It is also the key of its reservation, and is in the tag by which the provider's batch is found."""
+    """It is also the key of its reservation, and is in the label by which the provider's batch is found."""
     state: SubmissionState
     created: float
     row_count: int
+    reserved: str
+    """What is set aside for it in a budget, as JSON."""
     finished: int = 0
     sent: float = 0
     """When the call that creates the batch began."""
-    upload: str | None = None
-    """The provider's id for the file of its requests."""
+    staged: str | None = None
+    """What finds its batch and its upload at the provider, as JSON."""
     batch_id: str | None = None
     cost: str | None = None
 
@@ -81,11 +83,11 @@ def jobs_where(database: Database, condition: str, *values: str | float) -> list
     return [JobRow._make([*row[: len(own)], JobInput._make(row[len(own) :])]) for row in rows]
 
 
-def submissions_of(database: Database, job: int) -> list[Submission]:
+def submissions_of(database: Database, job: int) -> list[SubmissionRow]:
     """Oldest first."""
-    columns = ", ".join(Submission._fields)
+    columns = ", ".join(SubmissionRow._fields)
     query = f"SELECT {columns} FROM praval_map_submissions WHERE job = ? ORDER BY created, id"
-    return [Submission._make(row) for row in database.rows(query, job)]
+    return [SubmissionRow._make(row) for row in database.rows(query, job)]
 
 
 def count_results(database: Database, job: int) -> tuple[int, int]:

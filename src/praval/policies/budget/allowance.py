@@ -45,11 +45,34 @@ class Allowance:
         cost = standing.spent.cost + standing.held.cost - overlooked.cost
         return tokens < self.tokens and cost < self.cost
 
+    def require_room_for_batch(self, standing: Standing, most: Charge) -> None:
+        """`standing` has the batch's reservation already, which is `most`."""
+        spent = standing.spent
+        self.require_some_left(spent._replace(requests=spent.requests - most.requests), standing.period)
+        if spent.tokens + standing.held.tokens > self.tokens:
+            need = f"{most.tokens:,} tokens"
+            name = "tokens"
+        elif spent.cost + standing.held.cost > self.cost:
+            need = f"${dollars(most.cost):f}"
+            name = "cost"
+        elif spent.requests > self.requests:
+            need = f"{most.requests:,} requests"
+            name = "requests"
+        else:
+            return
+        raise BudgetExceededError(
+            f"A batch of {most.requests:,} rows may use {need}, which is more than the {self._owner} has "
+            f"left of Budget({name}={getattr(self._budget, name)}), so it was not submitted."
+            f"{_renewal(standing.period)} Raise the budget, or set a low max_output_tokens, so that each row "
+            "reserves less.",
+            self._budget.scope,
+        )
+
     def held_by_stalled(self, period: Period) -> BudgetExceededError:
         return BudgetExceededError(
             f"What the {self._owner} has left of its budget is reserved for requests that have stalled, such "
-            f"as streams that nobody reads, so nothing more was sent.{_renewal(period)} Read or close them, "
-            "or raise the budget."
+            "as streams that nobody reads, or for batches that are not collected, so nothing more was sent."
+            f"{_renewal(period)} Read or close them, or raise the budget."
         )
 
     def _used_up(self, name: str, spent: str, period: Period) -> BudgetExceededError:

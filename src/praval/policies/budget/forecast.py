@@ -17,7 +17,7 @@ _LARGEST_WINDOW = 2**21
 _DEAREST_TIER = 6
 """How many times the standard price a request may choose to pay."""
 _GUESSED_ADDED_INPUT = 1000
-_LEAST_GUESSED_OUTPUT = 4096
+LEAST_GUESSED_OUTPUT = 4096
 _ASSUMED_OUTPUT_LIMIT = 32_768
 _FIRST_AT_ONCE = 4
 """A guess leaves room for about this many requests, so that one slow answer does not hold up all others."""
@@ -134,12 +134,12 @@ class Forecast:
     def _guessed_output(self, prepared: Prepared, rates: Rates | None) -> float:
         """The longest answer that the model can give, or a share of the budget if that is less."""
         if prepared.operation != "chat":
-            return _LEAST_GUESSED_OUTPUT
+            return LEAST_GUESSED_OUTPUT
         longest = prepared.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
         rate = _UNLISTED_RATE if rates is None else rates.output
         paid_for = self._allowance.cost / rate if rate else math.inf
         affordable = min(self._allowance.tokens, paid_for, longest * _FIRST_AT_ONCE)
-        return max(affordable / _FIRST_AT_ONCE, _LEAST_GUESSED_OUTPUT)
+        return max(affordable / _FIRST_AT_ONCE, LEAST_GUESSED_OUTPUT)
 
     def learn_length(self, record: AttemptRecord) -> None:
         """`record` is of an answer that had no output limit."""

@@ -30,6 +30,7 @@ class MemoryAccount(Account):
     """`_lock` guards all of its figures. The private methods that do not take it are called with it."""
 
     __slots__ = (
+        "_aside",
         "_ceiling",
         "_ceiling_covers",
         "_checked_at",
@@ -75,6 +76,8 @@ class MemoryAccount(Account):
         self._unestimated: set[Hold] = set()
         self._holds: dict[Hold, Amount] = {}
         self._stalled: dict[Hold, Amount] = {}
+        self._aside: dict[int, Charge] = {}
+        """What is reserved for providers' batches."""
         self._held_tokens = 0
         self._held_cost = 0
 
@@ -156,6 +159,24 @@ class MemoryAccount(Account):
             self._catch_up()
             self._requests += len(records)
             self._uncounted += records
+
+    def set_aside(self, key: int, most: Charge) -> None:
+        """Reserve for a batch, unless that has been done. Nobody waits for it, since it may take a day."""
+        with self._lock:
+            self._catch_up()
+            if key not in self._aside:
+                self._aside[key] = most
+                self._held_tokens += most.tokens
+                self._held_cost += most.cost
+                self._requests += most.requests
+
+    def take_back(self, key: int) -> None:
+        with self._lock:
+            most = self._aside.pop(key, Charge())
+            self._held_tokens -= most.tokens
+            self._held_cost -= most.cost
+            self._requests -= most.requests
+        self._wake_the_line()
 
     def _catch_up(self) -> None:
         if time.time() >= self._period.ends:

@@ -1,0 +1,103 @@
+"""The budgets that hold a job's batches.
+
+A tenant's reservation is a row in the store under the submission's id, so making it or settling it a second
+time changes nothing. A runtime's is in memory, and is made again from the submission after a restart.
+"""
+
+import time
+from collections.abc import Sequence
+from decimal import Decimal
+
+from praval._json import loads
+from praval.models import AttemptRecord
+from praval.policies.budget.amounts import Charge, nanodollars, period_at
+from praval.policies.budget.batches import most_for_an_entry
+from praval.policies.budget.in_memory import MemoryAccount
+from praval.policies.budget.prices import require_price
+from praval.policies.budget.stored import StoredAccount
+from praval.policies.ledger import Ledger
+from praval.providers.prepared import Prepared
+from praval.run.accounts import own_accounts
+from praval.run.open_run import RunSettings
+from praval.store import spending
+from praval.store.database import Database
+from praval.store.map_rows import SubmissionRow
+
+
+class BatchBill:
+    """What one batch has used, also in the rows that an earlier process has collected."""
+
+    def __init__(self) -> None:
+        self._ledger = Ledger()
+        self._tokens = 0
+        self._requests = 0
+
+    def add(self, records: Sequence[AttemptRecord]) -> None:
+        self._ledger.add(records)
+        self._tokens += sum(record.charged.total_tokens for record in records)
+        self._requests += len(records)
+
+    @property
+    def cost(self) -> Decimal | None:
+        return self._ledger.cost
+
+    def charge(self, *, needs_a_price: bool) -> Charge:
+        cost = self._ledger.budgeted_cost
+        if cost is None:
+            return Charge(self._tokens, 0, self._requests, unpriced=int(needs_a_price))
+        return Charge(self._tokens, nanodollars(cost), self._requests)
+
+
+class Funds:
+    """A run's budget is left out, since it never refuses a run's first request. The sync methods block."""
+
+    def __init__(self, settings: RunSettings, database: Database) -> None:
+        self._database = database
+        self._ledger = settings.setup.ledger
+        accounts = own_accounts(settings.setup, settings.store)
+        self._accounts = [account for account in accounts if account.budget.scope != "run"]
+        self._in_memory = [account for account in self._accounts if isinstance(account, MemoryAccount)]
+        self._stored = [account for account in self._accounts if isinstance(account, StoredAccount)]
+        self._needs_a_price = any(account.budget.cost is not None for account in self._accounts)
+
+    def most_for(self, prepared: Prepared) -> Charge:
+        if self._needs_a_price:
+            require_price(prepared)
+        return most_for_an_entry(prepared) if self._accounts else Charge()
+
+    def set_aside(self, submission: SubmissionRow) -> None:
+        """Call `require_room` next. Of two who do this at once, at least one sees the other's amount."""
+        self.remember(submission)
+        for account in self._stored:
+            sheet = spending.Sheet(account.tenant, *period_at(time.time(), account.budget.per))
+            spending.set_aside(self._database, submission.id, sheet, _reserved_for(submission))
+
+    async def require_room(self, submission: SubmissionRow) -> None:
+        for account in self._accounts:
+            account.allowance.require_room_for_batch(await account.standing(), _reserved_for(submission))
+
+    def remember(self, submission: SubmissionRow) -> None:
+        for account in self._in_memory:
+            account.set_aside(submission.id, _reserved_for(submission))
+
+    def forget(self, submission: SubmissionRow) -> None:
+        for account in self._in_memory:
+            account.take_back(submission.id)
+
+    def withdraw(self, submission: SubmissionRow) -> None:
+        spending.withdraw(self._database, submission.id)
+        self.forget(submission)
+
+    def count(self, records: Sequence[AttemptRecord]) -> None:
+        """For rows that this process has just stored."""
+        self._ledger.add(records)
+        for account in self._in_memory:
+            account.add(records)
+
+    def settle(self, submission: SubmissionRow, bill: BatchBill) -> None:
+        spending.settle(self._database, {submission.id: bill.charge(needs_a_price=self._needs_a_price)})
+        self.forget(submission)
+
+
+def _reserved_for(submission: SubmissionRow) -> Charge:
+    return Charge._make(loads(submission.reserved))

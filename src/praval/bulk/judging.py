@@ -1,0 +1,43 @@
+"""Hold a turn from a batch to all that a run would, except that nothing can be asked again."""
+
+from praval.bulk.call import ValidRow
+from praval.bulk.stored_results import RowOutcome
+from praval.errors import IncompleteAnswerError, PravalError
+from praval.models import ModelResponse
+from praval.providers.prepared import Prepared
+from praval.run import answers
+from praval.run.judging import StepJudge
+
+
+def judged(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> RowOutcome:
+    try:
+        return _response_for(turn, row, prepared)
+    except PravalError as error:
+        error.partial = turn
+        return error
+
+
+def suits_a_cache(outcome: RowOutcome, row: ValidRow) -> bool:
+    """A call whose arguments do not fit its tool goes back to the caller, but is not given a second time."""
+    if isinstance(outcome, PravalError):
+        return False
+    return not outcome.tool_calls or StepJudge(row.assignment).flaw_in(outcome) is None
+
+
+def _response_for(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> ModelResponse:
+    assert prepared.checked is not None
+    answers.require_choice(prepared.checked.request.tool_choice, turn)
+    if turn.tool_calls:
+        answers.require_usable_calls(turn, row.assignment)
+        return turn
+    if row.assignment.output is not None:
+        parsed = answers.parse(turn, row.assignment.output)
+        if isinstance(parsed, answers.Misfit):
+            raise parsed.error()
+        return turn.model_copy(update={"parsed": parsed})
+    if turn.finish_reason == "length" and row.request.max_output_tokens is None:
+        raise IncompleteAnswerError(
+            f"The answer of {prepared.target} was cut at a limit of the model. Shorten the prompt, or set "
+            "max_output_tokens to accept a cut answer."
+        )
+    return turn

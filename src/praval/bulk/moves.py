@@ -1,0 +1,40 @@
+"""The legal moves of a submission. Each is in the store before whatever it allows is done.
+
+    planned ---- send ----> sending ---- find ----> running ---- collect ----> collected
+       |                       |
+       | abandon               | rule out
+       +------> dropped <------+
+
+Only `sending` is in doubt after a kill. Its rows are not submitted again until the batch has been ruled out.
+"""
+
+from typing import Literal
+
+from praval.models.map_job import SubmissionState
+from praval.run.moves import IllegalMove
+
+SubmissionMove = Literal["send", "abandon", "find", "rule_out", "poll", "collect"]
+
+SUBMISSION_MOVES: dict[SubmissionState, dict[SubmissionMove, SubmissionState]] = {
+    "planned": {
+        "send": "sending",
+        "abandon": "dropped",
+    },
+    "sending": {
+        "find": "running",  # By the reply, by a search, or by a person.
+        "rule_out": "dropped",
+    },
+    "running": {
+        "poll": "running",
+        "collect": "collected",
+    },
+    "collected": {},
+    "dropped": {},
+}
+
+
+def state_after(state: SubmissionState, move: SubmissionMove) -> SubmissionState:
+    try:
+        return SUBMISSION_MOVES[state][move]
+    except KeyError:
+        raise IllegalMove(f"A submission that is {state} has no move {move!r}.") from None

@@ -1,0 +1,69 @@
+"""A job's input. All of it must be read before anything is paid for, and each result gives its row back."""
+
+import io
+import pickle
+import tempfile
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+from praval.models import ContentPart, ModelMessage, ModelRequest, ToolCall, ToolSpec
+
+_PLAIN_TYPES = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
+_OUR_DATA = (ModelRequest, ModelMessage, ContentPart, ToolCall, ToolSpec)
+
+
+class Spool:
+    """Keeps the data of each row in a temporary file. Tools, `deps` and other objects stay as they are."""
+
+    def __init__(self, source: object) -> None:
+        """`source` is what the rows come from. Those of a list are in memory anyway, and are not copied."""
+        self._copies = not isinstance(source, list | tuple)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._ends = array("Q", [0])
+        self._objects: dict[int, object] = {}
+        """By their identity, so that one which every row has is held once."""
+
+    def add(self, given: Any) -> None:
+        if isinstance(given, Iterator):
+            given = list(given)  # Its messages are read more than once.
+        # A tool may change its `deps`, so a copy of those would not do even if they are plain data.
+        uncopied = getattr(given, "deps", None) if self._copies else given
+        _RowPickler(self._file, self._objects, uncopied).dump(given)
+        self._ends.append(self._file.tell())
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, position: int) -> Any:
+        """Only once every row has been added."""
+        start = self._ends[position]
+        self._file.seek(start)
+        data = self._file.read(self._ends[position + 1] - start)
+        return _RowUnpickler(data, self._objects).load()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _RowPickler(pickle.Pickler):
+    def __init__(self, file: Any, objects: dict[int, object], uncopied: object) -> None:
+        super().__init__(file)
+        self._objects = objects
+        self._uncopied = uncopied
+
+    def persistent_id(self, value: Any) -> int | None:
+        is_data = type(value) in _PLAIN_TYPES or isinstance(value, _OUR_DATA)
+        if value is None or (is_data and value is not self._uncopied):
+            return None
+        self._objects[id(value)] = value
+        return id(value)
+
+
+class _RowUnpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, objects: dict[int, object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._objects = objects
+
+    def persistent_load(self, identity: int) -> object:
+        return self._objects[identity]
