@@ -32,7 +32,7 @@ from praval.providers.prepared import Prepared, TurnOptions
 from praval.transport.body import Body
 from praval.transport.disk import whole_file
 from praval.wire.anthropic.batches import AnthropicBatches
-from praval.wire.batches import BatchProtocol, BatchResult, BatchStatus, Submission
+from praval.wire.batches import BatchOrder, BatchProtocol, BatchResult, BatchStatus
 from praval.wire.codec import Job, Outgoing
 from praval.wire.gemini.batches import GeminiBatches
 from praval.wire.openai_chat.batches import OpenAIBatches
@@ -144,9 +144,9 @@ class BatchApi:
             PravalError: Any other says that it was not. If it is `retryable`, this may be called again.
         """
         entries = None if self._protocol.takes_uploads else await whole_file(file.path)
-        submission = Submission(staged.label, self._target.model, entries, staged.file_id, file.headers)
+        order = BatchOrder(staged.label, self._target.model, entries, staged.file_id, file.headers)
         try:
-            status: BatchStatus = await self._run_once(self._status_job(self._protocol.creation(submission)))
+            status: BatchStatus = await self._run_once(self._status_job(self._protocol.creation(order)))
         except ProviderError as error:
             if _made_nothing(error):
                 raise

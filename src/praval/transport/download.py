@@ -18,7 +18,7 @@ class Download:
     """Its file has no name, so not even a killed process leaves it behind."""
 
     def __init__(self) -> None:
-        self._file: BinaryIO = on_disk(tempfile.TemporaryFile, "w+b")
+        self._file = on_disk(_unnamed_file)
         self.begin()
 
     def __enter__(self) -> Self:
@@ -62,6 +62,10 @@ class Download:
     async def next_lines(self) -> list[bytes]:
         """About half a MiB of them, with their ends, or none at the end of the file."""
         return await in_thread(on_disk, self._file.readlines, _READ_AT_ONCE)
+
+
+def _unnamed_file() -> BinaryIO:
+    return tempfile.TemporaryFile()
 
 
 def on_disk(action: Callable[..., T], *args: Any) -> T:

@@ -75,7 +75,7 @@ Unserved = Literal["expired", "cancelled"]
 """Why an entry was never run."""
 
 
-class Submission(NamedTuple):
+class BatchOrder(NamedTuple):
     """All that any of the APIs needs in order to make a batch."""
 
     label: str
@@ -111,7 +111,7 @@ class BatchProtocol(ABC):
         return one
 
     @abstractmethod
-    def creation(self, submission: Submission) -> Outgoing:
+    def creation(self, order: BatchOrder) -> Outgoing:
         """The request that makes a batch. Its reply is the batch."""
 
     @abstractmethod

@@ -9,11 +9,11 @@ from praval._json import Json
 from praval.transport.body import BodyFromDisk
 from praval.wire.anthropic.request import CURRENT_VERSION
 from praval.wire.batches import (
+    BatchOrder,
     BatchProtocol,
     BatchState,
     BatchStatus,
     EntryReply,
-    Submission,
     Unserved,
     given_id,
     page_with_last_id,
@@ -45,10 +45,10 @@ class AnthropicBatches(BatchProtocol):
         """An entry with sampling needs the older version, which takes all that the current one does."""
         return other if one == CURRENT_VERSION else one
 
-    def creation(self, submission: Submission) -> Outgoing:
-        assert submission.file is not None
-        body = BodyFromDisk([submission.file], "application/json")
-        return Outgoing(_BATCHES, None, headers=submission.headers, body=body)
+    def creation(self, order: BatchOrder) -> Outgoing:
+        assert order.file is not None
+        body = BodyFromDisk([order.file], "application/json")
+        return Outgoing(_BATCHES, None, headers=order.headers, body=body)
 
     def path_of(self, batch_id: str) -> str:
         return f"{_BATCHES}/{given_id(batch_id)}"

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from praval._json import Json, dumps
 from praval.wire.batches import (
+    BatchOrder,
     BatchProblem,
     BatchProtocol,
     BatchResult,
@@ -13,7 +14,6 @@ from praval.wire.batches import (
     BatchStatus,
     EntryReply,
     Page,
-    Submission,
     Unserved,
     given_id,
     plain_id,
@@ -56,9 +56,9 @@ class GeminiBatches(BatchProtocol):
     def entry(self, id: str, payload: Json) -> Json:
         return {"key": id, "request": payload}
 
-    def creation(self, submission: Submission) -> Outgoing:
-        batch = {"displayName": submission.label, "inputConfig": {"fileName": submission.file_id}}
-        return Outgoing(f"/{model_path(submission.model)}:batchGenerateContent", {"batch": batch})
+    def creation(self, order: BatchOrder) -> Outgoing:
+        batch = {"displayName": order.label, "inputConfig": {"fileName": order.file_id}}
+        return Outgoing(f"/{model_path(order.model)}:batchGenerateContent", {"batch": batch})
 
     def path_of(self, batch_id: str) -> str:
         return f"/batches/{given_id(batch_id.removeprefix('batches/'))}"

@@ -5,12 +5,12 @@ from urllib.parse import urlencode
 
 from praval._json import Json
 from praval.wire.batches import (
+    BatchOrder,
     BatchProblem,
     BatchProtocol,
     BatchState,
     BatchStatus,
     EntryReply,
-    Submission,
     Unserved,
     given_id,
     page_with_last_id,
@@ -43,12 +43,12 @@ class OpenAIBatches(BatchProtocol):
     def entry(self, id: str, payload: Json) -> Json:
         return {"custom_id": id, "method": "POST", "url": self._endpoint, "body": payload}
 
-    def creation(self, submission: Submission) -> Outgoing:
+    def creation(self, order: BatchOrder) -> Outgoing:
         payload = {
-            "input_file_id": submission.file_id,
+            "input_file_id": order.file_id,
             "endpoint": self._endpoint,
             "completion_window": "24h",
-            "metadata": {_LABEL: submission.label},
+            "metadata": {_LABEL: order.label},
         }
         return Outgoing("/batches", payload)
 
