@@ -25,10 +25,10 @@ from praval.wire.gemini.request import model_path
 from praval.wire.turn import Turn
 
 _STATES: dict[str, BatchState] = {
-    "BATCH_STATE_SUCCEEDED": "completed",
-    "BATCH_STATE_FAILED": "failed",
-    "BATCH_STATE_EXPIRED": "expired",
-    "BATCH_STATE_CANCELLED": "cancelled",
+    "SUCCEEDED": "completed",
+    "FAILED": "failed",
+    "EXPIRED": "expired",
+    "CANCELLED": "cancelled",
 }
 _CANCELLED = 1
 # An entry's error has only the number of a google.rpc.Code, where an ordinary one has these two.
@@ -81,7 +81,7 @@ class GeminiBatches(BatchProtocol):
         inline = output.get("inlinedResponses", {}).get("inlinedResponses", ())
         return BatchStatus(
             id=f"batches/{plain_id(batch['name'].removeprefix('batches/'))}",
-            state=_STATES.get(facts.get("state"), "running"),
+            state=_state_in(facts),
             created_at=datetime.fromisoformat(facts["createTime"]).timestamp(),
             total=count(counts, "requestCount"),
             succeeded=count(counts, "successfulRequestCount"),
@@ -106,6 +106,12 @@ class GeminiBatches(BatchProtocol):
             status, name = _ERRORS_BY_NUMBER[error["code"]]
             error = error | {"code": status, "status": name}
         return EntryReply(status_of_error(error), {"error": error})
+
+
+def _state_in(facts: Json) -> BatchState:
+    """The API begins a state with `BATCH_STATE_`, and Google's SDK and guides with `JOB_STATE_`."""
+    _, _, word = facts.get("state", "").rpartition("_STATE_")
+    return _STATES.get(word, "running")
 
 
 def _problems_in(batch: Json) -> tuple[BatchProblem, ...]:
