@@ -44,6 +44,7 @@ REFUSED = {
     "misspelt": ("in.csv", "Report;\nid;txet\n1;a\n", 'no column "text". Its columns are "id", "txet"'),
     "name in the data": ("in.csv", "id,kind\n1,image\n2,text\n3,a\n", "--header-line 3"),
     "name in one column": ("in.csv", "kind\nimage\ntext\na\n", "--header-line 3"),
+    "name below an index": ("in.csv", ",kind\n0,text\n1,a\n", "--header-line 2"),
     "duplicate": ("in.csv", "text,id,id\na,1,2\n", '2 columns named "id"'),
     "duplicate but for case": ("in.csv", "Text,TEXT\na,b\n", "spell the one"),
     "long row": ("in.csv", CLEAN + "3,a,\n", "Line 5 of in.csv has 3 cells"),

@@ -121,6 +121,8 @@ def _is_a_title(row: Header, header: Header) -> bool:
     """A cell of the data may hold a column's name too, so only what is plainly no data is passed over."""
     if row.names[0].startswith("# "):
         return True
+    if header.names[0] and not row.names[0]:
+        return False  # It may be a header whose first column has no name, as pandas writes one.
     if len(header.filled) > 1:
         return len(row.filled) < len(header.filled)
     is_set_apart = header.line - header.above[-1].line > 1

@@ -24,8 +24,11 @@ def read_array(file: TextFile) -> list[Any]:
             f"{file} is over {MAX_ARRAY_BYTES >> 20} MiB, which is the limit for a JSON array. Convert it to "
             "JSONL, which has none: jq -c '.[]' in.json > in.jsonl"
         )
+    text = "".join(file.lines())
+    if not text.strip():
+        raise click.ClickException(f"{file} is empty. It needs a JSON array.")
     try:
-        items = _parse("".join(file.lines()))
+        items = _parse(text)
     except json.JSONDecodeError as error:
         raise file.flaw(
             error.lineno,

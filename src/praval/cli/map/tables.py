@@ -88,6 +88,7 @@ class InputTable:
             cure = f"Fill the row up with empty cells, or delete it. {cure}"
         elif len(header.names) == 1:
             cure += " If the file has another delimiter, give that, as in --delimiter ';'."
+        cells = "1 cell" if count == 1 else f"{count} cells"
         return self._file.flaw(
-            line, f"has {count} cells, but the header on line {header.line} has {len(header.names)}. {cure}"
+            line, f"has {cells}, but the header on line {header.line} has {len(header.names)}. {cure}"
         )

@@ -10,7 +10,7 @@ import click
 from platformdirs import user_cache_path
 
 from praval import Cache, Limits, ModelRuntime
-from praval.cli.map.batches import BatchJobs
+from praval.cli.map.batch_jobs import BatchJobs
 from praval.cli.map.estimate import DryRun
 from praval.cli.map.formats import InputFormat, format_of
 from praval.cli.map.headers import TableOptions
@@ -153,6 +153,8 @@ def command(
         source = MapInput(file, form, prompt, _group(TableOptions, options), to_table=to_table)
         settings = _settings(runtime, prompt, options)
         _require_servable(runtime, source, settings, batch=choices.batch)
+        if source.total == 0:
+            note(f"{file} has no rows.")
         if source.table is not None and source.table.header.above:
             note(f"The header of {file} is on line {source.table.header.line}. What is above it is left out.")
 

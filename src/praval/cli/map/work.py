@@ -9,7 +9,8 @@ from decimal import Decimal
 import click
 
 from praval import Budget, ModelRuntime
-from praval.cli.map.batches import HOW_TO_GO_ON, BatchJobs, BatchSender
+from praval.cli.map.batch_jobs import BatchJobs
+from praval.cli.map.batches import BatchSender
 from praval.cli.map.direct import DirectSender
 from praval.cli.map.estimate import DryRun
 from praval.cli.map.places import OutputFiles
@@ -88,14 +89,15 @@ class MapRun:
                 self._answer_in_a_loop()
             finally:
                 self._finish()
+        is_whole = results.done == results.total
+        if not is_whole:
+            note("The other rows were cancelled. To send them, run the command again, without --cancel.")
         if results.failed:
             raise click.ClickException(
                 f"See `error` in {self._files.output}. To try those rows again, add --retry-errors."
             )
-        if results.done < results.total:
-            note("The other rows were cancelled. To send them, run the command without --cancel.")
-            if not self._choices.cancel:
-                raise click.exceptions.Exit(1)
+        if not is_whole and not self._choices.cancel:
+            raise click.exceptions.Exit(1)
 
     def _take_up_jobs(self) -> None:
         jobs = self._jobs
@@ -108,23 +110,29 @@ class MapRun:
 
     def _answer_in_a_loop(self) -> None:
         try:
-            asyncio.run(_until_terminated(self._answer()))
+            with self._jobs.explained():
+                asyncio.run(_until_terminated(self._answer()))
         except asyncio.CancelledError:
             raise click.exceptions.Exit(128 + signal.SIGTERM) from None
         except ConfigurationError as error:
             if NO_KNOWN_PRICE in str(error):
                 note("For --max-cost, give the model a `price` in a profile of the --config file.")
             raise
-        except BudgetExceededError as error:
-            max_cost = self._choices.max_cost
+        except BudgetExceededError:
             if self._runtime.cost is None:
                 raise  # It is not used up but unknown, which the error itself explains.
-            if self._jobs.notes.open_jobs():
-                raise click.ClickException(
-                    f"--max-cost {max_cost:g} does not cover the most that the batch could cost. Raise it, "
-                    f"or lower --max-output-tokens. {error}"
-                ) from None
-            raise click.ClickException(f"--max-cost {max_cost:g} is used up. Raise it to go on.") from None
+            raise click.ClickException(f"--max-cost {self._choices.max_cost:g} {self._shortfall()}") from None
+
+    def _shortfall(self) -> str:
+        open_jobs = self._jobs.notes.open_jobs()
+        if not open_jobs:
+            return "is used up. Raise it to go on."
+        # A job that has begun keeps its token limit.
+        first = "--cancel the job and then " if open_jobs[0].was_submitted else ""
+        return (
+            "does not cover the most that the next batch could cost, with every answer at its longest. "
+            f"Raise it, or {first}set a lower --max-output-tokens."
+        )
 
     async def _answer(self) -> None:
         choices = self._choices
@@ -133,7 +141,7 @@ class MapRun:
             # With or without --batch, since these rows are paid for.
             for job in self._jobs.notes.open_jobs():
                 await batches.collect(self._within_budget(), job, choices.poll_interval)
-            if choices.cancel:
+            if choices.cancel or batches.met_a_cancel:
                 return
             if not choices.batch:
                 sender = DirectSender(self._within_budget(), self._settings, self._recorder)
@@ -155,8 +163,7 @@ class MapRun:
         results = self._results
         progress = f"{results.done:,} of {results.total:,} rows are done"
         note(f"{progress}, {results.failed:,} failed; {self._recorder.spent()}.")
-        if self._jobs.is_at_the_provider():
-            note(HOW_TO_GO_ON)
+        self._jobs.say_how_to_go_on()
         has_news = results.done > 0 or results.total == 0
         if self._table is not None and has_news:
             self._table.write(results)

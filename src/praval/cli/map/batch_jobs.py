@@ -1,0 +1,135 @@
+"""The map jobs of one output, and what a user can do to them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from praval import ModelRuntime
+from praval.cli.map.batch_notes import JobNote, JobNotes, digest_of_rows
+from praval.cli.map.places import OutputFiles
+from praval.cli.map.settings import MapSettings
+from praval.cli.map.source import MapInput
+from praval.cli.terminal import note
+from praval.errors import NotFoundError, PravalError, UnsettledBatchError
+from praval.models import MapJob, ProviderBatch
+
+_AT_THE_PROVIDER = ("sending", "running")
+
+
+class BatchJobs:
+    """The notes beside the output say which jobs are its own, and the store says how they stand."""
+
+    def __init__(self, runtime: ModelRuntime, files: OutputFiles) -> None:
+        self._runtime = runtime
+        self._output = files.output
+        self._path = files.folder / "batches.json"
+        self.notes = JobNotes.read(self._path)
+
+    def save(self) -> None:
+        self.notes.write(self._path)
+
+    def say_how_to_go_on(self) -> None:
+        """For a run that ends while a batch is out."""
+        for job in self.notes.open_jobs():
+            with suppress(PravalError):  # It must not hide why the run has ended.
+                if any(batch.state in _AT_THE_PROVIDER for batch in self._runtime.map_job(job.name).batches):
+                    note(
+                        "The batch job is left with the provider. Run the same command again to collect it, "
+                        "or add --cancel to cancel it."
+                    )
+
+    def cancel(self) -> None:
+        for job in self._require_open("cancel"):
+            if self._state_of(job) is not None:
+                with self.explained():
+                    self._runtime.cancel_map_job(job.name)
+        note("The batch job is cancelled. What it has finished is billed, and is collected once it stops.")
+
+    def settle(self, batch_id: str) -> None:
+        newest, *_ = self._require_open("settle")
+        self._runtime.settle_map_job(newest.name, None if batch_id.lower() == "none" else batch_id)
+
+    def forget(self) -> None:
+        """A batch that is still running is cancelled first, since nobody could collect it."""
+        deleted = 0
+        for job in self.notes.jobs:
+            with self.explained(), suppress(NotFoundError):
+                if not job.is_collected:
+                    self._runtime.cancel_map_job(job.name)
+                self._runtime.delete_map_job(job.name, force=True)
+                deleted += 1
+        self._path.unlink(missing_ok=True)
+        note(f"{self._output} has no batch jobs now. Jobs that were deleted from the store: {deleted}.")
+
+    def drop_unsent(self) -> None:
+        """A job that was refused or stopped before its first batch binds nobody to its rows or options."""
+        for job in self.notes.open_jobs():
+            state = self._state_of(job)
+            if state is not None and (state.answered or sent_batches(state)):
+                job.was_submitted = True
+                continue
+            if state is not None:
+                self._runtime.delete_map_job(job.name, force=True)
+            self.notes.jobs.remove(job)
+            self.save()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """The library's cures for these errors are calls, and ours are options."""
+        try:
+            yield
+        except NotFoundError:
+            raise self._lost() from None
+        except UnsettledBatchError:
+            raise click.ClickException(
+                "A batch was sent, and there is no telling whether the provider made it. Nothing was sent "
+                "again. Look in the provider's console for the latest batch of this account. Then run the "
+                "same command once with --settle BATCH_ID, or with --settle none if it has no such batch."
+            ) from None
+
+    def reopen(self, settings: MapSettings) -> None:
+        """The answers have been lost, so those that are in the store are to be collected again."""
+        for job in self.notes.jobs:
+            if job.is_collected and job.marks == settings.marks:
+                job.is_collected = False
+        if self.notes.jobs:
+            self.save()
+
+    def require_fit(self, source: MapInput, settings: MapSettings) -> None:
+        """A job can be collected only with the requests that made it."""
+        for job in self.notes.open_jobs():
+            cure = "to collect it, or give the job up with --forget."
+            if changes := " and ".join(settings.changes_since(job.marks)):
+                raise click.ClickException(
+                    f"The batch job of {self._output} was made with another {changes}. Restore that {cure}"
+                )
+            if digest_of_rows(source, job.numbers()) != job.input_digest:
+                raise click.ClickException(
+                    f"The batch job of {self._output} was made of other rows. Restore {source.file} {cure}"
+                )
+
+    def _state_of(self, job: JobNote) -> MapJob | None:
+        """It is `None` for a job that never reached the store."""
+        try:
+            return self._runtime.map_job(job.name)
+        except NotFoundError:
+            if job.was_submitted:
+                raise self._lost() from None
+            return None
+
+    def _lost(self) -> click.ClickException:
+        return click.ClickException(
+            f"The batch job of {self._output} is not in this store, or has been pruned, so its rows would be "
+            "paid for again. Give the --store that it was made with, or give it up with --forget."
+        )
+
+    def _require_open(self, verb: str) -> list[JobNote]:
+        jobs = self.notes.open_jobs()
+        if not jobs:
+            raise click.ClickException(f"{self._output} has no batch job to {verb}. Leave out --{verb}.")
+        return jobs
+
+
+def sent_batches(state: MapJob) -> list[ProviderBatch]:
+    return [batch for batch in state.batches if batch.state != "planned"]

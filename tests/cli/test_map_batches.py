@@ -1,0 +1,178 @@
+"""`praval map --batch` pays for no row twice, whatever the user does in between."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from praval.testing import Reply
+from tests.bulk.services import MODELS, batch_service
+from tests.cli.map_support import SCHEMA, jsonl, repeat, run_map, table  # noqa: F401 (a fixture)
+from tests.cli.test_outputs import folder, praval  # noqa: F401 (fixtures)
+
+# ruff: noqa: F811
+
+BATCH = ["--batch", "--poll-interval", "0.002"]
+ROWS = "text\na\nb\nc\n"
+ONCE = {"a": 1, "b": 1, "c": 1}
+
+
+@pytest.fixture
+def serve(run_map, server, monkeypatch):
+    """Makes the provider's mock. It answers a row of a batch in capitals, and any other as it is."""
+    monkeypatch.setenv("PRAVAL_API_KEY", "test-key")
+
+    def make(provider="openai-chat", **options):
+        options = {"answer": lambda entry: entry.prompt.upper(), "chat": repeat} | options
+        server.default = batch_service(provider, **options)
+        return server.default
+
+    return make
+
+
+@pytest.fixture
+def leave_running(run_map, server):
+    """Runs the command, and presses Ctrl-C when it first asks about its batch."""
+
+    def run(content, *options, **names):
+        service = server.default
+        service.polls = None
+        polls = service.calls["poll"]
+        pressed = []
+
+        def answer(request):
+            reply = service(request)
+            if service.calls["poll"] > polls + 1 and not pressed:
+                pressed.append(os.kill(os.getpid(), signal.SIGINT))
+            return reply
+
+        server.default = answer
+        earlier_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            status, said = run_map(content, *BATCH, *options, **names)
+        finally:
+            signal.signal(signal.SIGINT, earlier_handler)
+        server.default = service
+        assert status == 130, said
+        return said
+
+    return run
+
+
+def answers():
+    return [row[-2] for row in table()[1:]]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_table_with_a_schema_goes_through_a_batch(run_map, serve, provider):
+    service = serve(provider, answer=lambda entry: f'{{"label": "{entry.prompt}", "score": 1}}')
+    status, said = run_map(ROWS, *BATCH, "-m", MODELS[provider], "--schema", SCHEMA, "-s", "Sort.")
+    assert status == 0 and "0 of 3 submitted rows are finished" in said
+    assert table()[1:] == [[text, text, "1", ""] for text in "abc"]
+    assert service.submitted == ONCE and service.refused == []
+
+
+def test_ctrl_c_leaves_the_job_and_a_run_without_batch_collects_it(run_map, serve, leave_running):
+    service = serve()
+    said = leave_running(ROWS)
+    assert "same command again" in said and "--cancel" in said and not service.calls["cancel"]
+    assert "0 to send" in run_map(None, "--dry-run")[1]
+    service.finish()
+    assert run_map(ROWS + "d\n", "--max-output-tokens", "99")[0] == 0
+    assert answers() == ["A", "B", "C", "d"] and service.submitted == ONCE
+
+
+def test_rows_that_were_answered_directly_stay_out_of_the_batch(run_map, serve):
+    service = serve()
+    run_map("text\na\n")
+    assert run_map(ROWS, *BATCH)[0] == 0
+    assert answers() == ["a", "B", "C"] and service.submitted == {"b": 1, "c": 1}
+
+
+@pytest.mark.slow
+def test_running_job_binds_its_rows_options_and_store(run_map, serve, leave_running):
+    service = serve()
+    leave_running(ROWS)
+    assert "another --prompt" in run_map(None, *BATCH, prompt="Now {text}")[1]
+    assert "other rows" in run_map("text\nz\nb\nc\n")[1]
+    for cancel in ([], ["--cancel"]):
+        said = run_map(ROWS, *BATCH, *cancel, "--store", "other.db")[1]
+        assert "not in this store" in said and "is cancelled" not in said
+    assert run_map(None, "--forget")[0] == 0 and service.calls["cancel"] == 1 and service.submitted == ONCE
+    assert run_map("text\nz\n")[0] == 0 and answers() == ["z"]
+
+
+def test_cancel_keeps_what_was_finished(run_map, serve, leave_running):
+    service = serve()
+    service.finished_at_cancel = 1
+    leave_running(ROWS)
+    assert run_map(None, *BATCH, "--cancel")[0] == 0 and answers() == ["A", "", ""]
+    assert "no batch job to cancel" in run_map(None, "--cancel")[1]
+    assert run_map(None)[0] == 0 and answers() == ["A", "b", "c"]
+
+
+@pytest.mark.slow
+def test_cancel_from_elsewhere_is_not_undone(run_map, serve, leave_running):
+    service = serve()
+    leave_running(ROWS)
+    service.begin_to_cancel(*service.batches.values())
+    status, said = run_map(None, *BATCH)
+    assert status == 1 and "were cancelled" in said and service.submitted == ONCE
+
+
+@pytest.mark.slow
+def test_failed_rows_are_retried_and_a_lost_output_costs_nothing(run_map, serve):
+    service = serve(answer=lambda entry: Reply("No", status=400) if entry.prompt == "b" else "Yes")
+    for _ in range(2):
+        assert run_map(ROWS, *BATCH, output="out.jsonl")[0] == 1 and service.submitted == ONCE
+    service.answer = lambda entry: "Now"
+    assert run_map(None, *BATCH, "--retry-errors", output="out.jsonl")[0] == 0
+    written = jsonl()
+    assert [row["content"] for row in written] == ["Yes", "Now", "Yes"]
+
+    Path("out.jsonl").unlink()
+    assert run_map(None, output="out.jsonl")[0] == 0 and jsonl() == written
+    Path("out.jsonl").unlink()
+    shutil.rmtree("out.jsonl.praval")
+    run_map(None, *BATCH, output="out.jsonl")
+    run_map(None, *BATCH, "--retry-errors", output="out.jsonl")
+    assert jsonl() == written and service.submitted == ONCE | {"b": 2}
+
+
+@pytest.mark.slow
+def test_max_cost_refuses_a_batch_before_it_is_sent(run_map, serve):
+    service = serve()
+    status, said = run_map(ROWS, *BATCH, "--max-cost", "0.0005")
+    assert status == 1 and "lower --max-output-tokens" in said and not service.submitted
+    assert run_map(None, *BATCH, "--max-cost", "0.0005", "--max-output-tokens", "16")[0] == 0
+    assert "--max-cost 1e-06" in run_map(ROWS + "d\n", *BATCH, "--max-cost", "0.000001")[1]
+    assert run_map(None)[0] == 0 and answers() == ["A", "B", "C", "d"] and service.submitted == ONCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("was_made", [True, False])
+def test_submission_in_doubt_is_settled_by_an_option(run_map, serve, was_made):
+    service = serve()
+    if was_made:
+        service.faults.lose_reply("create")
+    else:
+        service.faults.lose_request("create")
+    service.faults.refuse("list", 403)
+    status, said = run_map(ROWS, *BATCH)
+    assert status == 1 and "--settle none" in said and "settle_map_job" not in said
+    assert run_map(None, *BATCH, "--settle", next(iter(service.batches), "none"))[0] == 0
+    assert answers() == ["A", "B", "C"] and service.submitted == ONCE
+
+
+@pytest.mark.slow
+def test_identical_rows_are_submitted_once_with_a_cache(run_map, serve):
+    service = serve()
+    assert run_map(ROWS + "a\nb\n", *BATCH, "--cache", "cache.db")[0] == 0
+    assert answers() == list("ABCAB") and service.submitted == ONCE
+
+
+def test_model_without_a_batch_api_is_refused(run_map, folder):
+    status, said = run_map(ROWS, *BATCH, "-m", "ollama:qwen3")
+    assert status == 1 and "--batch" in said and [path.name for path in folder.iterdir()] == ["in.csv"]
