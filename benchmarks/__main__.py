@@ -10,6 +10,7 @@ import sys
 from . import harness, report
 from .clients import Client
 from .experiments import EXPERIMENTS
+from .experiments.interfaces.features import FEATURES
 from .lab import Experiment, Lab
 from .runner import Runner
 from .suite import Suite
@@ -42,6 +43,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add_names(parser, "--suites", [suite.name for suite in SUITES + EXPERIMENTS])
     add_names(parser, "--workloads", [workload.name for suite in SUITES for workload in suite.workloads])
     add_names(parser, "--clients", [c.name for suite in SUITES + EXPERIMENTS for c in suite.clients])
+    add_names(parser, "--features", list(FEATURES))
     parser.add_argument("--repeats", type=positive(int), help="default: 3, and 1 for the slowest peers")
     parser.add_argument("--scale", type=positive(float), help="multiplies the size of each workload")
     parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
@@ -107,7 +109,8 @@ def main(arguments: list[str] | None = None) -> int:
         runner = Runner(bench, options.repeats, options.slow_repeats)
         for suite in suites:
             print(f"\n{report.section(suite, runner.run(suite))}", flush=True)
-        lab = Lab(bench, options.scale, options.repeats, options.redis, options.postgres, options.temporal)
+        servers = (options.redis, options.postgres, options.temporal)
+        lab = Lab(bench, options.scale, options.repeats, *servers, features=options.features)
         for experiment in experiments:
             print(f"\n{lab.conduct(experiment)}", flush=True)
     failures = [f"{cell.client} on {cell.workload}" for cell in runner.failures] + lab.failures

@@ -51,6 +51,7 @@ class Lab:
     redis: str | None = None
     postgres: str | None = None
     temporal: str | None = None
+    features: list[str] | None = None  # of the `interfaces` suite, if not all
     failures: list[str] = field(default_factory=list)
 
     def size(self, full: int) -> int:

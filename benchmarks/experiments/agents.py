@@ -26,7 +26,7 @@ async def turns(subject: Subject, batches: int) -> dict:
         for name, way in both.items():
             before = time.process_time()
             for number in range(TURNS_IN_A_BATCH):
-                check(await way.call(question(number)), right_text(number))
+                check((await way.call(question(number))).content, right_text(number))
             if batch:  # the first warms up
                 cpu[name] += time.process_time() - before
     return {name: spent / batches / TURNS_IN_A_BATCH * 1000 for name, spent in cpu.items()}

@@ -1,7 +1,10 @@
 """What each feature costs through each interface, at a usual size and at ten times that."""
 
+import contextlib
 import gc
+import tempfile
 import time
+from pathlib import Path
 
 from ...clients import PRAVAL, SYNC, TRIO, Client
 from ...lab import Experiment, Findings, Lab
@@ -18,29 +21,32 @@ CPU_SECONDS = 0.1  # for each figure
 
 
 async def operation_cpu(subject: Subject, feature: str, size: int) -> dict:
-    operation = FEATURES[feature].prepare(WAYS[subject.client.name](subject.connect().runtime), size)
-    await operation()
-    gc.collect()  # or the full collection that imports have made due lands in some measurements
-    before = time.process_time()
-    count = 0
-    while (spent := time.process_time() - before) < CPU_SECONDS:
-        await operation()
-        count += 1
+    chosen = FEATURES[feature]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        async with chosen.connect(subject, Path(folder)) as runtime:
+            operation = chosen.prepare(WAYS[subject.client.name](runtime), size)
+            await operation()
+            gc.collect()  # or the full collection that imports have made due lands in some measurements
+            before = time.process_time()
+            count = 0
+            while (spent := time.process_time() - before) < CPU_SECONDS and count < chosen.most_operations:
+                await operation()
+                count += 1
     return {"cpu": spent / count * 1000}
 
 
 def cell(lab: Lab, client: Client, feature: str, size: int) -> str:
     if (client == CLI and feature not in COMMANDS) or (client == AGENT and not FEATURES[feature].on_agent):
         return ""
-    cpu = lab.trial(command_cpu if client == CLI else operation_cpu, client, feature=feature, size=size)[
-        "cpu"
-    ]
+    measure = command_cpu if client == CLI else operation_cpu
+    cpu = lab.trial(measure, client, feature=feature, size=size)["cpu"]
     return f"{cpu:,.{2 if cpu < 10 else 0}f}"
 
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
     rows = []
-    for name, feature in FEATURES.items():
+    for name in lab.features or FEATURES:
+        feature = FEATURES[name]
         for size in (lab.size(feature.usual_size), 10 * lab.size(feature.usual_size)):
             lab.play(feature.scene, **{feature.setting: size} if feature.setting else {})
             rows.append([feature.title.format(size), *(cell(lab, client, name, size) for client in clients)])
