@@ -142,6 +142,17 @@ def test_failed_rows_are_retried_and_a_lost_output_costs_nothing(run_map, serve)
 
 
 @pytest.mark.slow
+def test_pruned_job_is_not_paid_for_again_unasked(run_map, serve, praval):
+    service = serve()
+    run_map(ROWS, *BATCH, output="out.jsonl")
+    assert praval("runs", "prune", "--days", "0")[0] == 0
+    Path("out.jsonl").unlink()
+    assert "--forget" in run_map(None, *BATCH, output="out.jsonl")[1] and service.submitted == ONCE
+    run_map(None, "--forget", output="out.jsonl")
+    assert run_map(None, *BATCH, output="out.jsonl")[0] == 0 and service.submitted["a"] == 2
+
+
+@pytest.mark.slow
 def test_max_cost_refuses_a_batch_before_it_is_sent(run_map, serve):
     service = serve()
     status, said = run_map(ROWS, *BATCH, "--max-cost", "0.0005")

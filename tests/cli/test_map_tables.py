@@ -146,9 +146,9 @@ def test_dry_run_needs_no_key_and_writes_nothing(praval, folder):
     assert 40_000 < tokens < 70_000
     assert dollars(full)[0] == pytest.approx(tokens * Decimal("2.5") / 10**6, abs=Decimal("0.0001"))
 
-    for_input, for_output, at_most = dollars(praval(*command, "--batch", "--max-output-tokens", "100")[1])
+    for_input, for_output, at_most = dollars(praval(*command, "--batch", "--max-output-tokens", "200")[1])
     assert [for_input * 2, for_output * 2] == pytest.approx(dollars(full), abs=Decimal("0.0002"))
-    assert at_most == pytest.approx(for_input + for_output, abs=Decimal("0.0002"))
+    assert at_most == pytest.approx(for_input + 2 * for_output, abs=Decimal("0.0002"))
     assert [path.name for path in folder.iterdir()] == ["in.csv"] and not (folder.parent / "data").exists()
 
 

@@ -41,7 +41,7 @@ class BatchJobs:
 
     def cancel(self) -> None:
         for job in self._require_open("cancel"):
-            if self._state_of(job) is not None:
+            if self.state_of(job) is not None:
                 with self.explained():
                     self._runtime.cancel_map_job(job.name)
         note("The batch job is cancelled. What it has finished is billed, and is collected once it stops.")
@@ -54,25 +54,30 @@ class BatchJobs:
         """A batch that is still running is cancelled first, since nobody could collect it."""
         deleted = 0
         for job in self.notes.jobs:
-            with self.explained(), suppress(NotFoundError):
-                if not job.is_collected:
+            if not job.is_collected:
+                with self.explained(), suppress(NotFoundError):
                     self._runtime.cancel_map_job(job.name)
+            with suppress(NotFoundError):
                 self._runtime.delete_map_job(job.name, force=True)
                 deleted += 1
         self._path.unlink(missing_ok=True)
         note(f"{self._output} has no batch jobs now. Jobs that were deleted from the store: {deleted}.")
 
-    def drop_unsent(self) -> None:
-        """A job that was refused or stopped before its first batch binds nobody to its rows or options."""
+    def take_up(self, source: MapInput, settings: MapSettings, *, batch: bool) -> None:
+        """Leave open the jobs that this run is to collect, and refuse to pass by one that is paid for."""
         for job in self.notes.open_jobs():
-            state = self._state_of(job)
-            if state is not None and (state.answered or sent_batches(state)):
-                job.was_submitted = True
-                continue
-            if state is not None:
-                self._runtime.delete_map_job(job.name, force=True)
-            self.notes.jobs.remove(job)
-            self.save()
+            state = self.state_of(job)
+            misfit = self._misfit(job, source, settings)
+            if state is not None and sent_batches(state):
+                if misfit is not None:
+                    raise click.ClickException(f"{misfit} to collect it, or give the job up with --forget.")
+            elif job.was_submitted:
+                raise self._lost()
+            else:
+                # A job that was refused or stopped before its first batch binds nobody.
+                is_the_same = misfit is None and job.max_output_tokens == settings.max_output_tokens
+                if state is None or state.cancelled or not (batch and is_the_same):
+                    self._drop(job)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -96,20 +101,7 @@ class BatchJobs:
         if self.notes.jobs:
             self.save()
 
-    def require_fit(self, source: MapInput, settings: MapSettings) -> None:
-        """A job can be collected only with the requests that made it."""
-        for job in self.notes.open_jobs():
-            cure = "to collect it, or give the job up with --forget."
-            if changes := " and ".join(settings.changes_since(job.marks)):
-                raise click.ClickException(
-                    f"The batch job of {self._output} was made with another {changes}. Restore that {cure}"
-                )
-            if digest_of_rows(source, job.numbers()) != job.input_digest:
-                raise click.ClickException(
-                    f"The batch job of {self._output} was made of other rows. Restore {source.file} {cure}"
-                )
-
-    def _state_of(self, job: JobNote) -> MapJob | None:
+    def state_of(self, job: JobNote) -> MapJob | None:
         """It is `None` for a job that never reached the store."""
         try:
             return self._runtime.map_job(job.name)
@@ -117,6 +109,20 @@ class BatchJobs:
             if job.was_submitted:
                 raise self._lost() from None
             return None
+
+    def _misfit(self, job: JobNote, source: MapInput, settings: MapSettings) -> str | None:
+        """A job can be collected only with the requests that made it."""
+        if changes := " and ".join(settings.changes_since(job.marks)):
+            return f"The batch job of {self._output} was made with another {changes}. Restore that"
+        if digest_of_rows(source, job.numbers()) != job.input_digest:
+            return f"The batch job of {self._output} was made of other rows. Restore {source.file}"
+        return None
+
+    def _drop(self, job: JobNote) -> None:
+        with suppress(NotFoundError):
+            self._runtime.delete_map_job(job.name, force=True)
+        self.notes.jobs.remove(job)
+        self.save()
 
     def _lost(self) -> click.ClickException:
         return click.ClickException(

@@ -55,6 +55,7 @@ class BatchSender:
 
     async def collect(self, runtime: ModelRuntime, job: JobNote, poll_interval: float | None) -> None:
         """Submit what the job has yet to submit, wait for it, and write the rows that the output lacks."""
+        note(self._opening_words(job))
         on_progress = partial(self._show_progress, job)
         answers = runtime.amap(
             self._requests(job),
@@ -70,6 +71,15 @@ class BatchSender:
         self._results.sync()
         job.is_collected = True
         self._jobs.save()
+
+    def _opening_words(self, job: JobNote) -> str:
+        state = self._jobs.state_of(job)
+        if state is None or not sent_batches(state):
+            return f"Preparing a batch job. Rows: {sum(1 for _ in job.numbers()):,}."
+        return (
+            f"Going on with the batch job of {state.created_at:%Y-%m-%d %H:%M} UTC, whose rows are paid for "
+            "only once. To give it up, see --forget."
+        )
 
     def _record(self, question: Question, answer: MapResult) -> None:
         if self._results.has(question.number):
@@ -107,7 +117,7 @@ class BatchSender:
 
     def _show_progress(self, job: JobNote, state: MapJob) -> None:
         sent = sent_batches(state)
-        if sent and not job.was_submitted:
+        if not job.was_submitted and any(batch.id for batch in sent):
             job.was_submitted = True
             self._jobs.save()
         running = [batch.id for batch in sent if batch.state == "running" and batch.id]

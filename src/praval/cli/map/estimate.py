@@ -124,13 +124,12 @@ class DryRun:
         for_sample = with_sample - for_input
         lines = [
             "Output:  unknown until the model answers, and its reasoning counts too",
-            f"Cost:    about ${for_input:,.4f} for the input, at the {price},",
-            f"         and ${for_sample:,.4f} for answers of {_SAMPLE_OUTPUT_TOKENS} tokens each",
+            f"Cost:    about ${for_input:,.4f} for the input, at the {price}",
         ]
+        if not self._all_have_limits or with_sample < at_the_limit:
+            lines.append(f"         and ${for_sample:,.4f} if each answer has {_SAMPLE_OUTPUT_TOKENS} tokens")
         if self._all_have_limits:
-            lines.append(
-                f"At most: about ${at_the_limit:,.4f} in all, if every answer reaches its token limit"
-            )
+            lines.append(f"At most: about ${at_the_limit:,.4f} in all, if each answer reaches its limit")
         else:
             lines.append("At most: no limit is set. See --max-output-tokens and --max-cost.")
         if self._has_hosted_tools:

@@ -105,8 +105,7 @@ class MapRun:
             jobs.settle(self._choices.settle)
         if self._results.is_new:
             jobs.reopen(self._settings)
-        jobs.drop_unsent()
-        jobs.require_fit(self._source, self._settings)
+        jobs.take_up(self._source, self._settings, batch=self._choices.batch)
 
     def _answer_in_a_loop(self) -> None:
         try:
