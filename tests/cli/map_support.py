@@ -39,7 +39,7 @@ def jsonl(path="out.jsonl"):
 
 
 @pytest.fixture
-def run_map(praval, server):
+def run_map(shell, folder, server):
     """Writes the input unless it is `None`, and runs the command. Gives the status and what was said."""
     server.default = repeat
 
@@ -51,7 +51,7 @@ def run_map(praval, server):
             arguments += ["-o", output]
         if prompt is not None:
             arguments += ["--prompt", prompt]
-        status, printed, said = praval("map", *arguments, *options)
+        status, printed, said = shell("map", *arguments, *options)
         return status, printed + said
 
     return run

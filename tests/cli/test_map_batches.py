@@ -10,7 +10,7 @@ import pytest
 from praval.testing import Reply
 from tests.bulk.services import MODELS, batch_service
 from tests.cli.map_support import SCHEMA, jsonl, repeat, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder, praval  # noqa: F401 (fixtures)
+from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811
 
@@ -92,11 +92,13 @@ def test_rows_that_were_answered_directly_stay_out_of_the_batch(run_map, serve):
 
 
 @pytest.mark.slow
-def test_running_job_binds_its_rows_options_and_store(run_map, serve, leave_running):
+def test_running_job_binds_its_rows_options_and_store(run_map, server, serve, leave_running):
     service = serve()
     leave_running(ROWS)
     assert "another --prompt" in run_map(None, *BATCH, prompt="Now {text}")[1]
     assert "other rows" in run_map("text\nz\nb\nc\n")[1]
+    said = run_map(ROWS, "--base-url", server.url + "/other")[1]
+    assert "another address" in said and "--forget" in said
     for cancel in ([], ["--cancel"]):
         said = run_map(ROWS, *BATCH, *cancel, "--store", "other.db")[1]
         assert "not in this store" in said and "is cancelled" not in said
@@ -120,6 +122,8 @@ def test_cancel_from_elsewhere_is_not_undone(run_map, serve, leave_running):
     service.begin_to_cancel(*service.batches.values())
     status, said = run_map(None, *BATCH)
     assert status == 1 and "were cancelled" in said and service.submitted == ONCE
+    service.finish()
+    assert run_map(None, *BATCH)[0] == 0 and answers() == ["A", "B", "C"] and service.answered == ONCE
 
 
 @pytest.mark.slow
@@ -142,10 +146,10 @@ def test_failed_rows_are_retried_and_a_lost_output_costs_nothing(run_map, serve)
 
 
 @pytest.mark.slow
-def test_pruned_job_is_not_paid_for_again_unasked(run_map, serve, praval):
+def test_pruned_job_is_not_paid_for_again_unasked(run_map, serve, shell):
     service = serve()
     run_map(ROWS, *BATCH, output="out.jsonl")
-    assert praval("runs", "prune", "--days", "0")[0] == 0
+    assert shell("runs", "prune", "--days", "0")[0] == 0
     Path("out.jsonl").unlink()
     assert "--forget" in run_map(None, *BATCH, output="out.jsonl")[1] and service.submitted == ONCE
     run_map(None, "--forget", output="out.jsonl")

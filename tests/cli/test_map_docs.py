@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from tests.bulk.services import batch_service
-from tests.cli.test_outputs import folder, praval  # noqa: F401 (fixtures)
+from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 from tests.support.speakers import say
 from tests.test_docs import ROOT, blocks
 
@@ -17,7 +17,7 @@ def judge(text):
     return '{"mood": "bad", "stars": 1}' if "broke" in text else '{"mood": "good", "stars": 5}'
 
 
-def test_commands_of_the_page(praval, server, monkeypatch):
+def test_commands_of_the_page(shell, folder, server, monkeypatch):
     reviews, labels = blocks(PAGE, "csv")
     Path("reviews.csv").write_text(reviews)
     Path("label.json").write_text(blocks(PAGE, "json")[0])
@@ -30,6 +30,6 @@ def test_commands_of_the_page(praval, server, monkeypatch):
         polls=0,
     )
     for command in blocks(PAGE, "console"):
-        status, _, said = praval(*shlex.split(command.removeprefix("$ praval")), "--base-url", server.url)
+        status, _, said = shell(*shlex.split(command.removeprefix("$ praval")), "--base-url", server.url)
         assert status == 0, said
     assert Path("labels.csv").read_text("utf-8-sig") == labels == Path("cheap.csv").read_text("utf-8-sig")

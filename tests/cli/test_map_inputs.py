@@ -10,7 +10,7 @@ import pytest
 
 from praval.cli.map import json_rows
 from tests.cli.map_support import jsonl, prompts, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder, praval  # noqa: F401 (fixtures)
+from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811
 
@@ -70,6 +70,8 @@ REFUSED = {
     "array of arrays": ("in.json", '["a", ["b"]]', "Item 2 of in.json is neither"),
     "NaN": ("in.json", '[{"text": NaN}]', "NaN"),
     "deep": ("in.json", "[" * 100_000, "levels of nesting"),
+    "tabs in a text file": ("in.txt", "id\tnote\n1\ta", "--format tsv"),
+    "header in a text file": ("in.txt", "id;Text\n1;a", "--format csv"),
     "table by another name": ("in.dat", CLEAN, "--format"),
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 from praval.testing import Reply
 from tests.cli.map_support import SCHEMA, jsonl, prompts, repeat, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder, praval  # noqa: F401 (fixtures)
+from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 from tests.support.server import Response, as_json
 from tests.support.speakers import say
 
@@ -137,16 +137,16 @@ def dollars(said):
     return [Decimal(amount.replace(",", "")) for amount in re.findall(r"\$([\d,.]+\d)", said)]
 
 
-def test_dry_run_needs_no_key_and_writes_nothing(praval, folder):
+def test_dry_run_needs_no_key_and_writes_nothing(shell, folder):
     Path("in.csv").write_text(column_of(*["word " * 4000] * 10))
     command = ["map", "in.csv", "-o", "out.csv", "-p", "Sort: {text}", "-m", "openai:gpt-5.4", "--dry-run"]
-    status, full, said = praval(*command, "--cache", "cache.db")
+    status, full, said = shell(*command, "--cache", "cache.db")
     assert (status, said) == (0, "") and "Sort: word" in full and "10 to send" in full and "no limit" in full
     tokens = int(re.search(r"about ([\d,]+) tokens", full)[1].replace(",", ""))
     assert 40_000 < tokens < 70_000
     assert dollars(full)[0] == pytest.approx(tokens * Decimal("2.5") / 10**6, abs=Decimal("0.0001"))
 
-    for_input, for_output, at_most = dollars(praval(*command, "--batch", "--max-output-tokens", "200")[1])
+    for_input, for_output, at_most = dollars(shell(*command, "--batch", "--max-output-tokens", "200")[1])
     assert [for_input * 2, for_output * 2] == pytest.approx(dollars(full), abs=Decimal("0.0002"))
     assert at_most == pytest.approx(for_input + 2 * for_output, abs=Decimal("0.0002"))
     assert [path.name for path in folder.iterdir()] == ["in.csv"] and not (folder.parent / "data").exists()

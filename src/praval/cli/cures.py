@@ -69,6 +69,8 @@ _CURES = [
     (r"Raise max_tool_rounds, or go on from `partial\.messages`", "Tell it to go on"),
     # Batches and the cache
     (r"([Rr]emove|leave out|without) batch=True", r"\1 --batch"),
+    (r", use another name, or call delete_map_job", ", or give it up with --forget"),
+    (r"or pass None if the provider", "or give --settle none if the provider"),
     (r"pass capabilities=\{'batch': True\}", "set `batch = true` in a profile of the config file"),
     (r"pass retry_errors=True", "add --retry-errors"),
     (r"use another name, or call delete_map_job", "choose another output, or add --forget"),

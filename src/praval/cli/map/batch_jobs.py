@@ -96,7 +96,7 @@ class BatchJobs:
     def reopen(self, settings: MapSettings) -> None:
         """The answers have been lost, so those that are in the store are to be collected again."""
         for job in self.notes.jobs:
-            if job.is_collected and job.marks == settings.marks:
+            if job.has_answers and job.marks == settings.marks:
                 job.is_collected = False
         if self.notes.jobs:
             self.save()

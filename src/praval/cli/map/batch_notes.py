@@ -24,6 +24,7 @@ class JobNote(BaseModel):
     max_output_tokens: int | None
     was_submitted: bool = False
     """The provider has made a batch for it, so a store that knows of none is the wrong one."""
+    has_answers: bool = False
     is_collected: bool = False
     """The output has all that the job gave."""
 

@@ -68,6 +68,8 @@ class BatchSender:
         async with answers:
             async for answer in answers:
                 self._record(next(questions), answer)
+                if answer.response is not None:
+                    job.has_answers = True
         self._results.sync()
         job.is_collected = True
         self._jobs.save()

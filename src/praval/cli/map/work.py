@@ -68,7 +68,7 @@ class MapRun:
         results = self._results
         submitted: set[int] = set()
         for job in self._jobs.notes.jobs:
-            will_be_collected = results.is_new or not job.is_collected
+            will_be_collected = not job.is_collected or (results.is_new and job.has_answers)
             if job.was_submitted and will_be_collected and job.marks == self._settings.marks:
                 submitted.update(job.numbers())
         left = (
