@@ -65,6 +65,7 @@ def answers():
     return [row[-2] for row in table()[1:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
 def test_table_with_a_schema_goes_through_a_batch(run_map, serve, provider):
     service = serve(provider, answer=lambda entry: f'{{"label": "{entry.prompt}", "score": 1}}')
