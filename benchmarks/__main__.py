@@ -6,8 +6,9 @@ A wrong answer or a failed call makes the exit status 1. A missed target is only
 import argparse
 import os
 import sys
+from pathlib import Path
 
-from . import harness, report
+from . import harness, page, report
 from .clients import Client
 from .experiments import EXPERIMENTS
 from .experiments.interfaces.features import FEATURES
@@ -48,6 +49,9 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--scale", type=positive(float), help="multiplies the size of each workload")
     parser.add_argument("--quick", action="store_true", help="short for --scale 0.05 --repeats 1")
     parser.add_argument("--plain", dest="tls", action="store_false", help="use plain HTTP instead of TLS")
+    parser.add_argument(
+        "--write", type=Path, metavar="PAGE", help="also rewrite this page's tables and charts"
+    )
     parser.add_argument("--timeout", type=positive(float), default=180, help="seconds for one measurement")
     for service in ("redis", "postgres", "temporal"):
         variable = f"PRAVAL_TEST_{service.upper()}"
@@ -86,13 +90,35 @@ def require_packages(clients: list[Client], tls: bool) -> None:
         sys.exit(f"Not installed: {', '.join(missing)}. Run `pip install -e '.[bench]'`, or use --clients.")
 
 
-def method(options: argparse.Namespace, suites: list[Suite]) -> str:
-    repeats = f"medians of {options.repeats} interleaved repeats" if options.repeats > 1 else "single runs"
-    slow = [client.name for suite in suites for client in suite.clients if client.slow]
+def require_places(names: list[str], path: Path) -> None:
+    if not path.is_file():
+        sys.exit(f"There is no page {path}.")
+    for name in names:
+        if not page.place_of(name, path):
+            sys.exit(
+                f"{path} has no place for this suite. Add the lines <!-- {name} --> and <!-- /{name} -->."
+            )
+
+
+def method(options: argparse.Namespace, clients: list[Client]) -> str:
+    repeats = "single runs"
+    if options.repeats > 1:
+        repeats = f"medians of {options.repeats} interleaved repeats unless stated"
+    slow = [client.name for client in clients if client.slow]
     if slow and options.slow_repeats < options.repeats:
         repeats += f" ({options.slow_repeats} for {', '.join(slow)})"
+    is_secure = options.tls and not all(client.plain for client in clients)
     scale = "" if options.scale == 1 else f", at {options.scale:g} times the full size"
-    return f"{repeats}, each in a fresh process, over loopback {'HTTPS' if options.tls else 'HTTP'}{scale}"
+    return f"{repeats}, each in a fresh process, over loopback {'TLS' if is_secure else 'HTTP'}{scale}"
+
+
+def publish(
+    options: argparse.Namespace, suite: Suite | Experiment, section: report.Section, failed: bool
+) -> None:
+    conditions = report.conditions(suite.clients, method(options, suite.clients))
+    print(f"{report.printed(suite.title, section)}\n\n{conditions}\n", flush=True)
+    if options.write and not failed:
+        page.write(options.write, suite.name, section, conditions)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -100,19 +126,25 @@ def main(arguments: list[str] | None = None) -> int:
     suites, experiments = select(options)
     clients = [client for suite in suites + experiments for client in suite.clients]
     require_packages(clients, options.tls)
+    if options.write:
+        require_places([suite.name for suite in suites + experiments], options.write)
     streams = [w.concurrency for suite in suites for w in suite.workloads]
     streams += [round(experiment.connections * options.scale) for experiment in experiments]
     # Twice the streams, since one wave's connections may still be closing when the next opens.
     harness.allow_open_files(1024 + 2 * max(streams))
-    print(report.header(clients, method(options, suites)), flush=True)
     with harness.start(tls=options.tls, timeout=options.timeout) as bench:
         runner = Runner(bench, options.repeats, options.slow_repeats)
         for suite in suites:
-            print(f"\n{report.section(suite, runner.run(suite))}", flush=True)
+            earlier = len(runner.failures)
+            section = report.section(suite, runner.run(suite))
+            publish(options, suite, section, failed=len(runner.failures) > earlier)
         servers = (options.redis, options.postgres, options.temporal)
-        lab = Lab(bench, options.scale, options.repeats, *servers, features=options.features)
+        lab = Lab(
+            bench, options.scale, options.repeats, options.slow_repeats, *servers, features=options.features
+        )
         for experiment in experiments:
-            print(f"\n{lab.conduct(experiment)}", flush=True)
+            section = lab.conduct(experiment)
+            publish(options, experiment, section, failed=experiment.name in lab.failures)
     failures = [f"{cell.client} on {cell.workload}" for cell in runner.failures] + lab.failures
     for failure in failures:
         print(f"Failed: {failure}", file=sys.stderr)

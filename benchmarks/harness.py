@@ -34,8 +34,8 @@ class MeasurementError(Exception):
     pass
 
 
-class OutOfTimeError(MeasurementError):
-    pass
+class DidNotFinishError(MeasurementError):
+    """A client that is known to hang has done so."""
 
 
 class Sample(NamedTuple):
@@ -91,9 +91,9 @@ class Harness:
     def load(self, protocol: str, workload: Workload) -> None:
         self.command("load", protocol, workload)
 
-    def python(self, module: str, *arguments: str, stdin: str = "", timeout: float | None = None) -> str:
+    def python(self, module: str, client: Client, *arguments: str, stdin: str = "") -> str:
         """Run a module in a fresh process, and give its output."""
-        timeout = timeout or self.timeout
+        timeout = SECONDS_FOR_A_CLIENT_THAT_MAY_HANG if client.may_hang else self.timeout
         try:
             worker = subprocess.run(
                 [sys.executable, "-m", module, *arguments],
@@ -105,7 +105,8 @@ class Harness:
                 timeout=timeout,
             )
         except subprocess.TimeoutExpired:
-            raise OutOfTimeError(f"no result after {timeout:g} s") from None
+            failure = DidNotFinishError if client.may_hang else MeasurementError
+            raise failure(f"no result after {timeout:g} s") from None
         if worker.returncode:
             raise MeasurementError(worker.stderr.strip()[-3000:] or f"exit status {worker.returncode}")
         return worker.stdout
@@ -114,9 +115,8 @@ class Harness:
         self.load(client.protocol, workload)
         base_url = self.url_for(client) + PROTOCOLS[client.protocol].base_path
         job = json.dumps({**client._asdict(), "base_url": base_url, "workload": workload})
-        timeout = SECONDS_FOR_A_CLIENT_THAT_MAY_HANG if client.may_hang else None
         spawned = time.monotonic()
-        raw = json.loads(self.python("benchmarks.worker", job, timeout=timeout).splitlines()[-1])
+        raw = json.loads(self.python("benchmarks.worker", client, job).splitlines()[-1])
         return summarize(workload, raw, self.command("sent", workload.name), spawned)
 
 
@@ -149,6 +149,7 @@ def start(*, tls: bool, timeout: float) -> Iterator[Harness]:
     with tempfile.TemporaryDirectory() as folder:
         if tls:
             env["SSL_CERT_FILE"], certificate = make_certificates(Path(folder))
+            env["AWS_CA_BUNDLE"] = env["SSL_CERT_FILE"]  # for boto3
             command.append(certificate)
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=ROOT, env=env, stdin=pipe, stdout=pipe, text=True) as server:

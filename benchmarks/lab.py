@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from . import report
+from .charts import Chart
 from .clients import Client
-from .harness import Harness, MeasurementError
+from .harness import DidNotFinishError, Harness, MeasurementError
 
 
 class Goal(NamedTuple):
@@ -24,7 +25,11 @@ class Goal(NamedTuple):
         return [self.title, f"{self.figure:,.{self.digits}f}", *verdict]
 
 
-Findings = Iterator[str | Goal]  # a string is a block of Markdown
+Findings = Iterator[str | Chart | Goal]  # a string is a block of Markdown
+
+
+def cpu_chart(title: str, cpu: dict[Client, float]) -> Chart:
+    return Chart("Client CPU, seconds", {title: {client.name: seconds for client, seconds in cpu.items()}})
 
 
 def lead_over_fastest(cpu: dict[Client, float], ours: Client, peers: list[Client], bound: float) -> Findings:
@@ -48,6 +53,7 @@ class Lab:
     harness: Harness
     scale: float = 1
     repeats: int = 1
+    slow_repeats: int = 1
     redis: str | None = None
     postgres: str | None = None
     temporal: str | None = None
@@ -68,22 +74,31 @@ class Lab:
         print(f"{import_name(function)}: {client.name}", file=sys.stderr)
         job = {"function": import_name(function), "client": client, "url": self.harness.url_for(client)}
         # On stdin, since a database's URL may hold a password.
-        output = self.harness.python("benchmarks.trial", stdin=json.dumps({**job, "arguments": arguments}))
+        written = json.dumps({**job, "arguments": arguments})
+        output = self.harness.python("benchmarks.trial", client, stdin=written)
         return json.loads(output.splitlines()[-1])
 
     def medians(self, cases: Iterable, measure: Callable[[Any], dict[str, float]]) -> dict[Any, dict]:
-        """Cases take turns within each repeat, so that a noisy minute does not fall on only one of them."""
+        """Cases take turns within each repeat, so that a noisy minute does not fall on only one of them.
+
+        A case that did not finish is left out.
+        """
         samples = {case: [] for case in cases}
-        for _ in range(self.repeats):
-            for case, found in samples.items():
-                found.append(measure(case))
+        for repeat in range(self.repeats):
+            for case, found in list(samples.items()):
+                if repeat >= self.slow_repeats and getattr(case, "slow", False):
+                    continue
+                try:
+                    found.append(measure(case))
+                except DidNotFinishError:
+                    del samples[case]
         return {
             case: {name: statistics.median(sample[name] for sample in found) for name in found[0]}
             for case, found in samples.items()
         }
 
-    def conduct(self, experiment: Experiment) -> str:
-        blocks = [f"## {experiment.title}"]
+    def conduct(self, experiment: Experiment) -> report.Section:
+        blocks = []
         goals = []
         try:
             for finding in experiment.run(self, experiment.clients):
@@ -95,7 +110,7 @@ class Lab:
         if goals:
             head = ["Measure", "Figure", "Target", "Result"]
             blocks += ["### Targets", report.table(head, map(Goal.row, goals))]
-        return "\n\n".join(blocks)
+        return blocks
 
 
 def import_name(thing: Callable) -> str:

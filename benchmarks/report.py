@@ -2,16 +2,19 @@
 
 import os
 import platform
+import ssl
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from .charts import Chart
 from .clients import Client
 from .harness import Sample
 from .suite import COMPARISONS, Cell, Metric, Suite
 
 # The median of each cell's repeats. A cell that failed is absent.
 Results = dict[Cell, Sample]
+Section = list[str | Chart]  # a string is a block of Markdown
 
 
 def version(package: str) -> str | None:
@@ -28,17 +31,16 @@ def processor() -> str:
     return next(names, platform.processor() or "unknown processor")
 
 
-def header(clients: list[Client], method: str) -> str:
+def conditions(clients: list[Client], method: str) -> str:
     packages = {package for client in clients for package in client.packages}
     packages |= {"aiohttp", "anyio", "httpx", "pydantic"}
     versions = ", ".join(f"{name} {version(name)}" for name in sorted(packages) if version(name))
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    return (
-        f"- Hardware: {processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, "
-        f"{platform.system()} {platform.machine()}\n"
-        f"- Versions: {platform.python_implementation()} {platform.python_version()}, {versions}\n"
-        f"- Method: {method}"
+    machine = (
+        f"{processor()}, {os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()} {platform.machine()}"
     )
+    python = f"{platform.python_implementation()} {platform.python_version()}, {ssl.OPENSSL_VERSION}"
+    return f"Method: {method}. Machine: {machine}. Versions: {python}, {versions}."
 
 
 def table(head: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> str:
@@ -83,6 +85,24 @@ def target_table(suite: Suite, results: Results) -> str:
     return f"### Targets\n\n{table(head, rows, text_columns=2)}" if rows else ""
 
 
-def section(suite: Suite, results: Results) -> str:
-    tables = [metric_table(suite, metric, results) for metric in suite.metrics]
-    return "\n\n".join(filter(None, [f"## {suite.title}", *tables, target_table(suite, results)]))
+def chart(suite: Suite, results: Results) -> Chart:
+    """Of the suite's first metric."""
+    metric = suite.metrics[0]
+    workloads = {workload.name: workload for workload in suite.workloads}
+    panels = {}
+    for cell, sample in results.items():
+        workload = workloads[cell.workload]
+        panels.setdefault(workload.label, {})[cell.client] = metric.read(sample, workload)
+    return Chart(metric.title, panels, metric.digits)
+
+
+def section(suite: Suite, results: Results) -> Section:
+    blocks = [metric_table(suite, metric, results) for metric in suite.metrics]
+    blocks.append(target_table(suite, results))
+    if suite.charted and results:
+        blocks.insert(0, chart(suite, results))
+    return list(filter(None, blocks))
+
+
+def printed(title: str, section: Section) -> str:
+    return "\n\n".join([f"## {title}", *(block for block in section if isinstance(block, str))])

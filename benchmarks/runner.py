@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 
 from .clients import Client
-from .harness import Harness, MeasurementError, OutOfTimeError, Sample, median
+from .harness import DidNotFinishError, Harness, MeasurementError, Sample, median
 from .report import Results
 from .suite import Cell, Suite
 from .workload import Workload
@@ -43,13 +43,13 @@ class Runner:
                         sample = self.harness.measure(client, workload)
                         samples[cell].append(sample)
                         outcome = f"{sample.cpu:.3f} s CPU"
+                    except DidNotFinishError:
+                        failed.append(cell)
+                        outcome = "did not finish"
                     except MeasurementError as error:
                         failed.append(cell)
-                        if client.may_hang and isinstance(error, OutOfTimeError):
-                            outcome = "did not finish"
-                        else:
-                            self.failures.append(cell)
-                            outcome = f"FAILED\n{error}"
+                        self.failures.append(cell)
+                        outcome = f"FAILED\n{error}"
                     step = f"{suite.name} {repeat + 1}/{self.repeats}"
                     print(f"{step}: {workload.name}, {client.name}: {outcome}", file=sys.stderr)
         return {cell: median(found) for cell, found in samples.items() if cell not in failed}

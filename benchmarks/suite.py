@@ -38,6 +38,7 @@ class Suite(NamedTuple):
     workloads: list[Workload]
     metrics: list[Metric]
     targets: list[Target]
+    charted: bool = False
 
 
 COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}

@@ -4,11 +4,12 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks.clients import PRAVAL
+from benchmarks.clients import FLOOR, PRAVAL
 from benchmarks.experiments.durable import one_run
 from benchmarks.experiments.durable.way import Way
 from benchmarks.long_task import TOKENS
@@ -97,6 +98,38 @@ def test_a_wrong_answer_fails_an_experiment(
     errors = capsys.readouterr().err
     assert "WrongAnswerError" in errors
     assert "Failed: map" in errors
+
+
+def test_a_peer_that_hangs_did_not_finish(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    suite = command.SUITES[0]._replace(clients=[PRAVAL._replace(may_hang=True), FLOOR])
+    monkeypatch.setattr(command, "SUITES", [suite])
+    monkeypatch.setattr(command.harness, "SECONDS_FOR_A_CLIENT_THAT_MAY_HANG", 0.01)
+
+    assert command.main(["--quick", "--workloads", "calls"]) == 0
+    assert rows_of(capsys.readouterr().out)["praval"] == ["did not finish"]
+
+
+def test_only_a_closed_connection_costs_handshakes_and_the_page_says_so(tmp_path: Path) -> None:
+    page = tmp_path / "page.md"
+    page.write_text("Before.\n<!-- waiting -->\nStale.\n<!-- /waiting -->\nAfter.\n")
+
+    arguments = ["--quick", "--scale", "0.01", "--suites", "waiting", "--clients", "praval"]
+    assert command.main([*arguments, "--write", str(page)]) == 0
+    written = page.read_text()
+    assert written.startswith("Before.\n<!-- waiting -->\n\n![")
+    assert written.endswith("\n<!-- /waiting -->\nAfter.\n")
+    assert "Stale" not in written
+    _, _, kept, closed = (float(cell.replace(",", "")) for cell in rows_of(written)["praval"])
+    assert 100 <= kept < 300 <= closed
+    chart = ElementTree.parse(tmp_path / "charts" / "waiting.svg")
+    assert len(chart.findall("{*}rect")) == 4
+
+
+def test_the_benchmarks_page_has_a_place_for_every_suite() -> None:
+    for suite in command.SUITES + command.EXPERIMENTS:
+        assert command.page.place_of(suite.name, ROOT / "docs" / "benchmarks.md"), suite.name
 
 
 def rows_of(output: str) -> dict[str, list[str]]:

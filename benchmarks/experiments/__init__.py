@@ -13,6 +13,7 @@ from . import (
     soak,
     store,
     tools,
+    waiting,
 )
 
 EXPERIMENTS = [
@@ -20,6 +21,7 @@ EXPERIMENTS = [
     for module in (
         long_run,
         durable,
+        waiting,
         tools,
         store,
         quota,

@@ -45,6 +45,7 @@ class Flood:
     def __init__(self, lab: Lab, server: tuple, client: Client, limits: dict | None, processes: int) -> None:
         lab.play(Quota, counter=server[0], hints=server[1])
         each = lab.size(REQUESTS // processes)
+        client = client._replace(plain=True)  # Or the server's handshakes, and not its quota, set the pace.
         with ThreadPoolExecutor(processes) as pool:
             jobs = [
                 pool.submit(lab.trial, flood, client, requests=each, limits=limits) for _ in range(processes)
@@ -106,10 +107,10 @@ def configured(lab: Lab) -> Findings:
 
 def run(lab: Lab, clients: list[Client]) -> Findings:
     yield (
-        f"{lab.size(REQUESTS):,} requests at once, in single runs, against {PER_SECOND} a second: a token "
-        "bucket that holds one second's worth, or a fixed window of one second. The first second's worth "
-        'needs no wait, so a rate can pass 100%. "headers" means `x-ratelimit-*` and `retry-after-ms`; '
-        "`Retry-After` is in whole seconds."
+        f"{lab.size(REQUESTS):,} requests at once, in single runs on plain HTTP, against {PER_SECOND} a "
+        "second: a token bucket that holds one second's worth, or a fixed window of one second. The first "
+        'second\'s worth needs no wait, so a rate can pass 100%. "headers" means `x-ratelimit-*` and '
+        "`retry-after-ms`; `Retry-After` is in whole seconds."
     )
     yield from unconfigured(lab, clients)
     if PRAVAL in clients:

@@ -19,8 +19,8 @@ from ..workload import Workload
 
 PEERS = [
     OPENAI_AIOHTTP,
-    OPENAI,
-    Client("openai-sync", "openai:Sync", ("openai",), mode="threads"),
+    OPENAI._replace(slow=True),
+    Client("openai-sync", "openai:Sync", ("openai",), mode="threads", slow=True),
     LITER_LLM,
     PYDANTIC_AI,
     Client("any-llm", "any_llm:Async", ("any-llm-sdk",), slow=True),
@@ -63,4 +63,4 @@ TARGETS = [
     *(ratio(MEMORY, "Peak memory", "praval", "openai-aiohttp", w.name, "under", 1) for w in LEADS),
 ]
 
-SUITE = Suite("peers", "Against other clients", CLIENTS, list(LEADS), STANDARD, TARGETS)
+SUITE = Suite("peers", "Against other clients", CLIENTS, list(LEADS), STANDARD, TARGETS, charted=True)

@@ -28,4 +28,6 @@ TARGET = Target(
 )
 
 METRICS = [PER_STREAM, MEMORY, FIRST_TOKEN, LAG_P50, LAG_P99]
-SUITE = Suite("scaling", "Many open streams", [PRAVAL, FLOOR], [FEW, MANY], METRICS, [TARGET])
+# The server would take seconds over so many handshakes, and fall behind with its tokens.
+CLIENTS = [client._replace(plain=True) for client in (PRAVAL, FLOOR)]
+SUITE = Suite("scaling", "Many open streams", CLIENTS, [FEW, MANY], METRICS, [TARGET])

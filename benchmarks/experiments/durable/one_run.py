@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...clients import PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
-from ...lab import Findings, Goal, Lab, lead_over_fastest
+from ...lab import Findings, Goal, Lab, cpu_chart, lead_over_fastest
 from ...long_task import TOKENS, Shape
 from ...report import table
 from ...scenes.long_run import LongRun
@@ -90,9 +90,10 @@ def compare(lab: Lab, clients: list[Client]) -> Findings:
         ]
         for client, figures in found.items()
     ]
+    cpu = {client: figures["cpu"] for client, figures in found.items()}
+    yield cpu_chart("The long run, stored in SQLite", cpu)
     yield f"The long run on SQLite. Its conversation ends at {conversation / 1e6:.2f} MB."
     yield table(["Client", "CPU, s", "Reader's CPU, s", "Time, s", "Store, MB", "Store / conversation"], rows)
-    cpu = {client: figures["cpu"] for client, figures in found.items()}
     yield from lead_over_fastest(cpu, PRAVAL, [peer.client for peer in PEERS], LEAD)
     for client in (PRAVAL, AGENT):
         if client in found:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...calling import CALLING
 from ...clients import AIMUX, FLOOR, LITER_LLM, OPENAI_AIOHTTP, PLAIN, PRAVAL, PYDANTIC_AI, SYNC, TRIO, Client
-from ...lab import Experiment, Findings, Goal, Lab, lead_over_fastest
+from ...lab import Experiment, Findings, Goal, Lab, cpu_chart, lead_over_fastest
 from ...long_task import TOKENS, TOOLS, Shape
 from ...report import table
 from ...scenes.long_run import LongRun
@@ -108,6 +108,11 @@ class Case(NamedTuple):
     protocol: str
     shape: Shape
 
+    @property
+    def slow(self) -> bool:
+        """It is measured fewer times, and so is all that no target rests on."""
+        return self.client.slow or self.protocol != CHAT or self.shape != LONG_RUN
+
 
 def is_measured(case: Case) -> bool:
     if case.client == OPENAI_AIOHTTP and case.shape.rounds > LONG_RUN.rounds:
@@ -132,7 +137,9 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
     found = lab.medians(filter(is_measured, cases), lambda case: measure(lab, case))
 
     def seconds(*case) -> str:
-        return f"{found[case]['cpu']:.3f}" if case in found else ""
+        if case in found:
+            return f"{found[case]['cpu']:.3f}"
+        return "did not finish" if is_measured(Case(*case)) else ""
 
     def by_shape(client: Client, shape: Shape) -> str:
         figures = found.get((client, CHAT, shape))
@@ -140,6 +147,13 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
             return ""
         return f"{figures['cpu']:.3f} ({figures['early'] * 1000:.2f} to {figures['late'] * 1000:.2f})"
 
+    cpu = {
+        client: found[client, CHAT, LONG_RUN]["cpu"]
+        for client in clients
+        if (client, CHAT, LONG_RUN) in found
+    }
+    if cpu:
+        yield cpu_chart(f"{LONG_RUN.title}, on {CHAT}", cpu)
     yield f"CPU in seconds for {LONG_RUN.title}, with {TOOLS} tools and {TOKENS} tokens in each turn."
     rows = [[c.name, *(seconds(c, protocol, LONG_RUN) for protocol in CALLING)] for c in clients]
     yield table(["Client", *CALLING], rows)
@@ -150,7 +164,6 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
             megabytes = found[PRAVAL, CHAT, shape]["last_bytes"] / 1e6
             rows.append([shape.title, f"{megabytes:.2f}", *(by_shape(c, shape) for c in compared)])
         yield table(["Run", "Last request, MB", *(client.name for client in compared)], rows)
-    cpu = {client: found[client, CHAT, LONG_RUN]["cpu"] for client in clients if client != VENDORS}
     for ours, peers in RIVALS.items():
         yield from lead_over_fastest(cpu, ours, peers, LEAD)
     if PRAVAL in cpu and HOOKED in cpu:
