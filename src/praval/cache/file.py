@@ -36,6 +36,12 @@ _TABLE = """CREATE TABLE answers (
     UNIQUE (request, caller)
 )"""
 
+# It reads no further than the first row that stays.
+_DELETE_EXPIRED = """DELETE FROM answers WHERE number < coalesce(
+    (SELECT number FROM answers WHERE kept_at >= ? ORDER BY number LIMIT 1),
+    (SELECT max(number) + 1 FROM answers)
+)"""
+
 
 class _CacheConnection(SharedConnection):
     """It has `set_up` look at the file each time that it opens."""
@@ -54,6 +60,8 @@ class _CacheConnection(SharedConnection):
                 create_file(self._path)
             elif not self._path.exists():
                 raise CacheMissError(f"There is no file {self._path} to answer from. Record it first.")
+            if self._path.stat().st_size == 1:  # SQLite would take it for an empty file.
+                raise damaged(self._path)
         except OSError as error:
             raise self._failure(error) from None
         connection = super()._connect()
@@ -149,6 +157,7 @@ class _Rules:
 
     def enforce_limits(self, connection: sqlite3.Connection) -> None:
         """Rows are numbered in the order of their age, so the first is always the next to go."""
+        connection.execute(_DELETE_EXPIRED, (self.oldest,))
         while self._is_past_a_limit(connection):
             connection.execute("DELETE FROM answers WHERE number = (SELECT min(number) FROM answers)")
 

@@ -18,7 +18,7 @@ from praval.providers.timing import Deadline
 
 PATIENCE_SECONDS = 1.0
 """How long a leader's reader, or its blocked loop, may hold up the others."""
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 _flights: dict[Hashable, "Flight"] = {}
 
@@ -75,7 +75,7 @@ class Flight:
             if self._seconds_with_reader() > PATIENCE_SECONDS or self._is_blocked_for(deadline.loop):
                 self.end()
                 return
-            with anyio.move_on_after(min(_POLL_SECONDS, deadline.seconds_left)):
+            with anyio.move_on_after(min(POLL_SECONDS, deadline.seconds_left)):
                 await settled.wait()
 
     def _seconds_with_reader(self) -> float:

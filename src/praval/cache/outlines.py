@@ -11,6 +11,8 @@ from praval.models import ModelMessage, ModelRequest
 from praval.providers.adapter import ModelInfo
 from praval.providers.option_secrets import secrets_in_options
 
+_MESSAGES_NAMED = 40
+"""Those before them are one part, or each turn of a long run would store more than the last."""
 _MOST_DIFFERENCES = 3
 _SHOWN_BEFORE = 30
 _SHOWN = 120
@@ -26,7 +28,10 @@ class RequestOutline:
         if info.users_adapters:
             parts["metadata"] = ascii(request.metadata)
         self._texts = {name: dumps(value, repr).decode() for name, value in parts.items()}
-        for position, message in enumerate(request.messages):
+        earlier = request.messages[:-_MESSAGES_NAMED]
+        if earlier:
+            self._texts[f"messages[:{len(earlier)}]"] = "\n".join(map(_text_of, earlier))
+        for position, message in enumerate(request.messages[-_MESSAGES_NAMED:], len(earlier)):
             self._texts[f"messages[{position}]"] = _text_of(message)
         self._digests = {name: _digest(text.encode(errors="replace")) for name, text in self._texts.items()}
         self._secrets = info.secrets.joined(secrets_in_options(request.provider_options))
@@ -68,7 +73,8 @@ class RequestOutline:
         before = other["texts"].get(name)
         if before is None:
             return f", which is now {_excerpt(now, 0)}"
-        start = max(len(os.path.commonprefix([before, now])) - _SHOWN_BEFORE, 0)
+        alike = os.path.commonprefix([before, now])  # noqa: RUF071
+        start = max(len(alike) - _SHOWN_BEFORE, 0)
         return f"\n    was: {_excerpt(before, start)}\n    now: {_excerpt(now, start)}"
 
     def _shown(self) -> dict[str, str]:
@@ -80,6 +86,8 @@ class RequestOutline:
 
 
 def _text_of(message: ModelMessage) -> str:
+    if isinstance(message.content, str) and not message.tool_calls:
+        return f"{message.role}: {message.content}"
     words = [f"{message.role}:", message.text]
     words += [dumps([call.name, call.arguments], repr).decode() for call in message.tool_calls]
     for part in message.media:

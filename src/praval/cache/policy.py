@@ -40,7 +40,7 @@ class RunCache:
     def around(self, stacks: Mapping[Route, BaseAdapter]) -> Mapping[Route, BaseAdapter]:
         if self.cache.only:
             return {route: ReplayPolicy(route.adapter, self) for route in stacks}
-        return {route: CachePolicy(stack, route.adapter, self) for route, stack in stacks.items()}
+        return {route: CachePolicy(stack, route, self) for route, stack in stacks.items()}
 
 
 class ReplayPolicy(Policy):
@@ -59,11 +59,12 @@ class ReplayPolicy(Policy):
 
 
 class CachePolicy(Policy):
-    """`model` is the adapter at the bottom of `stack`."""
+    """`stack` is the adapter of `route` in all its other policies."""
 
-    def __init__(self, stack: BaseAdapter, model: BaseAdapter, run: RunCache) -> None:
+    def __init__(self, stack: BaseAdapter, route: Route, run: RunCache) -> None:
         super().__init__(stack)
-        self._lookup = Lookup(run.cache, run.tenant, model)
+        self._lookup = Lookup(run.cache, run.tenant, route.adapter)
+        self._route = route
         self._run = run
 
     def send(self, prepared: Prepared, deadline: Deadline) -> Items:
@@ -108,8 +109,9 @@ class CachePolicy(Policy):
 
     async def _turn_or_lead(self, key: Key, prepared: Prepared, deadline: Deadline) -> ModelResponse | Flight:
         """A turn from the file or from another request. Or else this request's flight, which it must end."""
-        # With the same timeouts, a leader that hears nothing gives up no later than its followers would.
-        own = Flight((self._lookup.cache.path, key, deadline.timeouts), deadline.loop)
+        # With the same settings, a leader waits for nothing longer than its followers would.
+        settings = (deadline.timeouts, self._route.retry, self._route.quota.limits)
+        own = Flight((self._lookup.cache.path, key, settings), deadline.loop)
         failed_leaders = 0
         while failed_leaders < _MOST_FAILED_LEADERS and (leader := own.leader()) is not own:
             await leader.wait(deadline)
@@ -178,7 +180,12 @@ class CachePolicy(Policy):
             for change in attempt.downgrades()
             if change not in attempt.prepared.downgrades and change.setting != "stream"
         ]
-        text = turns.written(turn.model_copy(update={"downgrades": lasting}))
+        try:
+            text = turns.written(turn.model_copy(update={"downgrades": lasting}))
+        except ValueError:  # A user's adapter may put any object into `provider_state`.
+            flight.has_failed = True
+            self._lookup.cache.note_unkept("the answer holds a value that JSON cannot")
+            return
         flight.share(text)
         async with thread_slot(("writes", self._lookup.cache.path)):
             await in_thread(self._lookup.write, key, attempt.prepared, text)

@@ -172,7 +172,8 @@ class Asking:
             partials.flush_to(self._held_output if holds_output else self._closing_events)
         if compactor:
             was_cut = run.turns.was_cut_by_own_limit
-            compactor.after_step(as_first_given(answer), request, run.turns.route, was_cut_by_own_limit=was_cut)
+            measured = as_first_given(answer)
+            compactor.after_step(measured, request, run.turns.route, was_cut_by_own_limit=was_cut)
         self._note_answer(answer)
 
     def _note_answer(self, answer: ModelResponse) -> None:

@@ -1,4 +1,4 @@
-"""Test your code with `ScriptedProvider` or a `recording`, and your own adapter with `praval.testing.contract`."""
+"""Test your code with `ScriptedProvider` or `recording`, and an adapter with `praval.testing.contract`."""
 
 import sys
 

@@ -43,7 +43,7 @@ class Quota:
 
     def __init__(self, limits: Limits | None, owner: "Quota | None" = None) -> None:
         """`owner` is the quota whose gate keeps the limits, if this one only has a pace of its own."""
-        self._limits = limits
+        self.limits = limits
         self._owner = owner
         self.tokens_per_minute = limits.tokens_per_minute if limits else None
         self.start_afresh()
@@ -85,7 +85,7 @@ class Quota:
 
     def admit_at_once(self, ticket: Ticket) -> bool:
         """Let the attempt go without a trip to the gate, if there is nothing to wait for."""
-        if self._limits is not None or self._queued:
+        if self.limits is not None or self._queued:
             return False
         pace = self._pace
         now = monotonic()
@@ -124,7 +124,7 @@ class Quota:
         """It is made for the first attempt that must wait."""
         with self._lock:
             if self._gate is None:
-                self._gate = self._owner.gate() if self._owner else Gate(self._limits)
+                self._gate = self._owner.gate() if self._owner else Gate(self.limits)
             return self._gate
 
     def pace_delay(self) -> float:
