@@ -100,14 +100,14 @@ def require_places(names: list[str], path: Path) -> None:
             )
 
 
-def method(options: argparse.Namespace, clients: list[Client]) -> str:
+def method(options: argparse.Namespace, suite: Suite | Experiment) -> str:
     repeats = "single runs"
-    if options.repeats > 1:
-        repeats = f"medians of {options.repeats} interleaved repeats unless stated"
-    slow = [client.name for client in clients if client.slow]
-    if slow and options.slow_repeats < options.repeats:
-        repeats += f" ({options.slow_repeats} for {', '.join(slow)})"
-    is_secure = options.tls and not all(client.plain for client in clients)
+    if options.repeats > 1 and (isinstance(suite, Suite) or suite.repeated):
+        repeats = f"medians of {options.repeats} interleaved repeats"
+        slow = [client.name for client in suite.clients if client.slow]
+        if slow and options.slow_repeats < options.repeats:
+            repeats += f" ({options.slow_repeats} for {', '.join(slow)})"
+    is_secure = options.tls and not all(client.plain for client in suite.clients)
     scale = "" if options.scale == 1 else f", at {options.scale:g} times the full size"
     return f"{repeats}, each in a fresh process, over loopback {'TLS' if is_secure else 'HTTP'}{scale}"
 
@@ -115,7 +115,7 @@ def method(options: argparse.Namespace, clients: list[Client]) -> str:
 def publish(
     options: argparse.Namespace, suite: Suite | Experiment, section: report.Section, failed: bool
 ) -> None:
-    conditions = report.conditions(suite.clients, method(options, suite.clients))
+    conditions = report.conditions(suite.clients, method(options, suite))
     print(f"{report.printed(suite.title, section)}\n\n{conditions}\n", flush=True)
     if options.write and not failed:
         page.write(options.write, suite.name, section, conditions)

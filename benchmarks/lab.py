@@ -46,6 +46,7 @@ class Experiment(NamedTuple):
     clients: list[Client]
     run: Callable[["Lab", list[Client]], Findings]
     connections: int = 0  # open at once at full size, if that is in the thousands
+    repeated: bool = True  # whether --repeats applies
 
 
 @dataclass

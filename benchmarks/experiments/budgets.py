@@ -91,4 +91,4 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
     yield table(head, rows)
 
 
-EXPERIMENT = Experiment("budgets", "Budgets", [PRAVAL], run)
+EXPERIMENT = Experiment("budgets", "Budgets", [PRAVAL], run, repeated=False)

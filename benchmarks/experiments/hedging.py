@@ -54,4 +54,4 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
         yield Goal("Extra requests, %", (requests[HEDGED] / calls - 1) * 100, "at most", 10, 1)
 
 
-EXPERIMENT = Experiment("hedging", "Hedging", [PRAVAL, HEDGED, OPENAI], run)
+EXPERIMENT = Experiment("hedging", "Hedging", [PRAVAL, HEDGED, OPENAI], run, repeated=False)

@@ -38,4 +38,4 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
     )
 
 
-EXPERIMENT = Experiment("map", "Many requests through `amap`", [PRAVAL], run)
+EXPERIMENT = Experiment("map", "Many requests through `amap`", [PRAVAL], run, repeated=False)

@@ -13,6 +13,9 @@ from ..report import table, version
 from ..scenes.quota import PER_SECOND, Quota
 from ..trial import Subject, asking, check, for_each, right_text
 
+# Over TLS the server's handshakes, and not its quota, would set the pace.
+OURS = PRAVAL._replace(plain=True)
+CLIENTS = [OURS, OPENAI._replace(plain=True), LITELLM._replace(plain=True)]
 REQUESTS = 2000
 SERVERS = [
     ("bucket", "headers"),
@@ -45,7 +48,6 @@ class Flood:
     def __init__(self, lab: Lab, server: tuple, client: Client, limits: dict | None, processes: int) -> None:
         lab.play(Quota, counter=server[0], hints=server[1])
         each = lab.size(REQUESTS // processes)
-        client = client._replace(plain=True)  # Or the server's handshakes, and not its quota, set the pace.
         with ThreadPoolExecutor(processes) as pool:
             jobs = [
                 pool.submit(lab.trial, flood, client, requests=each, limits=limits) for _ in range(processes)
@@ -73,7 +75,7 @@ def unconfigured(lab: Lab, clients: list[Client]) -> Findings:
             found = Flood(lab, server, client, None, 1)
             rows.append([name, client.name, *found.cells()])
             errors[client.name] += found.errors
-            if client == PRAVAL:
+            if client == OURS:
                 yield Goal(f"Failed requests: {name}", found.errors.total(), "at most", 0, 0)
                 yield Goal(f"% of the quota's rate: {name}", found.share, "at least", 90, 1)
     yield f"### With default settings\n\n{table(HEAD, rows, text_columns=2)}"
@@ -94,7 +96,7 @@ def configured(lab: Lab) -> Findings:
             if processes > 1:
                 limits |= {"shared": lab.redis, "name": f"bench-{os.urandom(6).hex()}"}
                 who = f"{processes} processes and Redis"
-            found = Flood(lab, server, PRAVAL, limits, processes)
+            found = Flood(lab, server, OURS, limits, processes)
             rows.append([", ".join(server), who, *found.cells()])
             yield Goal(
                 f"Failed requests with Limits: {server[0]}, {who}", found.errors.total(), "at most", 0, 0
@@ -113,8 +115,8 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
         "`retry-after-ms`; `Retry-After` is in whole seconds."
     )
     yield from unconfigured(lab, clients)
-    if PRAVAL in clients:
+    if OURS in clients:
         yield from configured(lab)
 
 
-EXPERIMENT = Experiment("quota", "Against a quota", [PRAVAL, OPENAI, LITELLM], run, connections=REQUESTS)
+EXPERIMENT = Experiment("quota", "Against a quota", CLIENTS, run, connections=REQUESTS, repeated=False)

@@ -163,4 +163,4 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
     yield table(["Measure", *(client.name for client in clients)], rows)
 
 
-EXPERIMENT = Experiment("soak", "A soak with faults", [PRAVAL, TRIO], run)
+EXPERIMENT = Experiment("soak", "A soak with faults", [PRAVAL, TRIO], run, repeated=False)

@@ -83,4 +83,4 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
             )
 
 
-EXPERIMENT = Experiment("waiting", "Waiting", CLIENTS, run)
+EXPERIMENT = Experiment("waiting", "Waiting", CLIENTS, run, repeated=False)

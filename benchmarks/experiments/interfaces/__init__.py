@@ -58,5 +58,5 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
 
 
 EXPERIMENT = Experiment(
-    "interfaces", "Each feature through each interface", [PRAVAL, TRIO, SYNC, AGENT, CLI], run
+    "interfaces", "Each feature through each interface", [PRAVAL, TRIO, SYNC, AGENT, CLI], run, repeated=False
 )
