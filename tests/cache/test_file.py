@@ -59,6 +59,7 @@ def test_an_old_answer_is_not_used_and_is_deleted(path, monkeypatch):
     assert b"Stale" not in everything_in(path)
 
 
+@pytest.mark.slow
 def test_the_file_stays_within_its_size_and_the_oldest_go_first(path):
     with noisy(Cache(path, max_bytes=200_000)) as runtime:
         for number in range(60):

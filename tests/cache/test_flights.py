@@ -1,5 +1,6 @@
 """Identical requests at the same time."""
 
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +71,7 @@ def test_many_rows_with_ten_prompts_make_ten_requests(rows, server, connect, cac
     assert runtime.usage.input_tokens == 100
 
 
+@pytest.mark.slow
 def test_loops_and_threads_join_each_other(server, connect, cache):
     server.default = slowly(echo, 0.15)
     runtime = connect(cache=cache)
@@ -103,6 +105,7 @@ async def test_a_cancelled_leader_leaves_the_others_to_one_successor(server, con
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_cancelled_follower_disturbs_nobody(server, connect, cache):
     server.default = slowly(echo)
     runtime = connect(cache=cache)
@@ -117,6 +120,7 @@ async def test_a_cancelled_follower_disturbs_nobody(server, connect, cache):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("is_dropped", [False, True])
+@pytest.mark.slow
 async def test_a_stream_that_nobody_reads_holds_up_nobody(is_dropped, server, connect, cache, request):
     if not is_dropped:
         request.getfixturevalue("impatient")
@@ -136,6 +140,7 @@ async def test_a_stream_that_nobody_reads_holds_up_nobody(is_dropped, server, co
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_sync_call_does_not_wait_for_the_loop_that_it_blocks(impatient, server, connect, cache):
     server.queue(slowly(echo, 30))
     server.default = echo
@@ -160,6 +165,7 @@ async def test_what_went_wrong_for_a_leader_is_its_own(first, server, connect, c
     assert len(server.requests) == 2
 
 
+@pytest.mark.slow
 def test_requests_that_all_fail_do_not_do_so_one_by_one(server, connect, cache):
     together = threading.Barrier(6, timeout=5)
 
@@ -176,6 +182,7 @@ def test_requests_that_all_fail_do_not_do_so_one_by_one(server, connect, cache):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_follower_keeps_its_own_timeouts(server, connect, cache):
     server.default = slowly(echo, 30)
     runtime = connect(cache=cache)
@@ -190,8 +197,35 @@ async def test_a_follower_keeps_its_own_timeouts(server, connect, cache):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_two_turns_of_one_agent_never_share_a_call_id(cache):
     calling = Reply("Wait", tool_calls=[ToolCall(id="c1", name="weigh")], delay=0.01)
     agent = Agent("a", ModelRuntime(ScriptedProvider(calling, repeat=True), cache=cache))
     responses = await gathered(lambda: agent.agenerate("Hi", tools=[ToolSpec("weigh")]), 2)
     assert len({response.tool_calls[0].id for response in responses}) == 2
+
+
+@pytest.mark.slow
+def test_random_cancels_on_several_loops_never_give_a_wrong_answer_or_leave_a_flight(cache):
+    def answer(request):
+        return Reply(f"{request.messages[-1].text} and so on", delay=0.002)
+
+    runtime = ModelRuntime(ScriptedProvider(answer, repeat=True), cache=cache)
+
+    async def ask(seed):
+        chance = random.Random(seed)
+
+        async def one():
+            prompt = f"Row {chance.randrange(60)}"
+            with anyio.move_on_after(chance.choice([0, 0.002, 0.01, 0.03, 60])):
+                async with runtime.astream(prompt) as events:
+                    deltas = [event.delta async for event in events if event.type == "delta"]
+                assert "".join(deltas) == f"{prompt} and so on"
+
+        for _ in range(5):
+            assert await gathered(one, 40) == [None] * 40
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda seed: anyio.run(ask, seed, backend=("asyncio", "trio")[seed % 2]), range(4)))
+    cache.clear()
+    assert not any(runtime.invoke(f"Row {number}").cached for number in range(60))

@@ -206,6 +206,7 @@ def test_cache_false_neither_reads_nor_writes(numbered, connect, cache):
     assert answers == ["Answer 1.", "Answer 2.", "Answer 1."]
 
 
+@pytest.mark.slow
 def test_media_by_url_is_cached_only_on_request(numbered, connect, cache):
     runtime = connect(cache=cache, capabilities={"image_input": True})
 

@@ -89,6 +89,7 @@ def test_a_key_function_that_fails_gets_no_cached_answer(numbered, connect, cach
         runtime.invoke("Hi")
 
 
+@pytest.mark.slow
 def test_entra_tokens_of_one_account_share_answers(numbered, connect, cache):
     serials = itertools.count()
 
@@ -102,6 +103,7 @@ def test_entra_tokens_of_one_account_share_answers(numbered, connect, cache):
     assert [runtime_of(account).invoke("Hi").cached for account in "aab"] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_google_tokens_of_one_account_share_answers(numbered, connect, cache):
     from google.oauth2.credentials import Credentials
 
@@ -163,6 +165,7 @@ class Signed(Wrapper):
         return response.model_copy(update={"content": f"{response.content} {self.signature}"})
 
 
+@pytest.mark.slow
 def test_what_a_wrapper_gave_is_kept_for_that_wrapper_alone(numbered, cache):
     def answer_of(signature):
         adapter = connect_adapter("openai-chat:test", base_url=numbered.url, api_key="CANARY-1")

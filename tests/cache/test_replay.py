@@ -57,6 +57,7 @@ def test_only_needs_no_key_and_sends_nothing(via, server, cache, path, tmp_path)
         lambda runtime: runtime.with_options(model="openai:text-embedding-3-small").embed("Hi"),
     ],
 )
+@pytest.mark.slow
 def test_only_refuses_all_else(ask, numbered, connect, cache, path):
     connect("openai:test", cache=cache).invoke("Hi")
     with pytest.raises(errors.CacheMissError, match=r"[Nn]othing (was|is) sent"):

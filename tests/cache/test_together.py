@@ -47,6 +47,7 @@ def test_a_run_is_cached_only_if_every_turn_is(cache):
     assert again.original_usage is not None
 
 
+@pytest.mark.slow
 def test_a_cached_call_needs_its_own_approval(cache, tmp_path):
     paid = []
 
@@ -66,6 +67,7 @@ def test_a_cached_call_needs_its_own_approval(cache, tmp_path):
     assert paid == [5, 5]
 
 
+@pytest.mark.slow
 def test_a_durable_run_stores_and_shows_a_cached_turn(cache, tmp_path):
     model = ScriptedProvider(call(a=1, b=2), "Three")
     runtime = ModelRuntime(model, cache=cache, store=tmp_path / "runs.db")
@@ -125,6 +127,7 @@ def test_a_borrowed_model_and_an_inner_run_keep_to_the_runs_tenant(cache, tmp_pa
         assert [message.text for message in response.messages[1:]] == [f"Of {tenant}", f"For {tenant}"]
 
 
+@pytest.mark.slow
 def test_a_replayed_conversation_is_compacted_at_the_same_turns(cache):
     def answer(request):
         # Far more tokens than an estimate would give, so that only the reported usage can tell.
