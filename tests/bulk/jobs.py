@@ -75,7 +75,7 @@ class Account:
 
     def require_each_once(self, count):
         assert self.service.submitted == dict.fromkeys(prompts(count), 1)
-        assert self.service.refused == []
+        assert self.service.refused == [], self.service.refused
 
     def close(self):
         for runtime in self.runtimes:

@@ -272,12 +272,13 @@ def test_cancelling_keeps_what_was_finished_and_sends_nothing_until_asked(new_ac
     account.leave_running(prompts(3), runtime)
 
     assert runtime.cancel_map_job("job").cancelled
-    assert said(account.run(prompts(3), runtime)) == ["Re: row 0", JobCancelledError, JobCancelledError]
+    first = JobCancelledError if provider == "gemini" else "Re: row 0"  # Gemini gives no part of a batch.
+    assert said(account.run(prompts(3), runtime)) == [first, JobCancelledError, JobCancelledError]
     assert (runtime.map_job("job").failed, len(account.service.batches)) == (0, 1)
 
     account.service.finish()
     assert said(account.run(prompts(3), runtime, retry_errors=True)) == answers(3)
-    assert account.service.answered == dict.fromkeys(prompts(3), 1)
+    assert account.service.submitted["row 0"] == (2 if provider == "gemini" else 1)
 
 
 @slow

@@ -5,6 +5,7 @@ import json
 
 from praval.models import ToolCall
 from praval.testing import Reply
+from tests.bulk.services import batch_service
 from tests.files.services import obliging_answer
 from tests.support.server import Response, as_json
 from tests.support.speakers import say
@@ -31,8 +32,19 @@ def find(value, *keys):
         yield from find(inner, *keys)
 
 
+def _answer_entry(entry):
+    for _, schema in find(entry.body, "schema"):
+        return json.dumps(instance_of(schema))
+    return "Here is the answer."
+
+
+_batches = batch_service("anthropic", answer=_answer_entry, polls=0)
+
+
 def oblige(request):
     """Calls each offered tool once, then answers in words or to the schema."""
+    if "/messages/batches" in request.path:
+        return _batches(request)
     if (answer := obliging_answer(request)) is not None:
         return answer
     if "transcriptions" in request.path:

@@ -273,6 +273,8 @@ class Approvals:
     def prune(self, older_than: timedelta = timedelta(days=30)) -> int:
         """Delete old runs that have finished or failed. A run that can still go on is never deleted.
 
+        The results of old map jobs that are complete or cancelled go too.
+
         Args:
             older_than: How long ago a run must have ended.
 

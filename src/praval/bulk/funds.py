@@ -41,15 +41,16 @@ class BatchBill:
     def cost(self) -> Decimal | None:
         return self._ledger.cost
 
-    def charge(self, *, needs_a_price: bool) -> Charge:
+    def charge(self, *, counts_money: bool) -> Charge:
+        """An unknown price under a budget in tokens must not stop the same tenant's budget in money."""
         cost = self._ledger.budgeted_cost
-        if cost is None:
-            return Charge(self._tokens, 0, self._requests, unpriced=int(needs_a_price))
-        return Charge(self._tokens, nanodollars(cost), self._requests)
+        if cost is None and counts_money:
+            return Charge(self._tokens, 0, self._requests, unpriced=1)
+        return Charge(self._tokens, nanodollars(cost or 0), self._requests)
 
 
 class Funds:
-    """A run's budget is left out, since it never refuses a run's first request. The sync methods block."""
+    """A run's budget reserves nothing, since it never refuses a run's first request. Sync methods block."""
 
     def __init__(self, settings: RunSettings, database: Database) -> None:
         self._database = database
@@ -58,7 +59,7 @@ class Funds:
         self._accounts = [account for account in accounts if account.budget.scope != "run"]
         self._in_memory = [account for account in self._accounts if isinstance(account, MemoryAccount)]
         self._stored = [account for account in self._accounts if isinstance(account, StoredAccount)]
-        self._needs_a_price = any(account.budget.cost is not None for account in self._accounts)
+        self._needs_a_price = any(account.budget.cost is not None for account in accounts)
 
     def most_for(self, prepared: Prepared) -> Charge:
         if self._needs_a_price:
@@ -95,7 +96,8 @@ class Funds:
             account.add(records)
 
     def settle(self, submission: SubmissionRow, bill: BatchBill) -> None:
-        spending.settle(self._database, {submission.id: bill.charge(needs_a_price=self._needs_a_price)})
+        counts_money = any(account.budget.cost is not None for account in self._stored)
+        spending.settle(self._database, {submission.id: bill.charge(counts_money=counts_money)})
         self.forget(submission)
 
 

@@ -1,21 +1,23 @@
 """Claim a job for a call, unless it was begun with other input."""
 
+import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from praval._json import dumps
 from praval.bulk.call import JobCall, ValidRow, share_the_loop
-from praval.errors import InvalidRequestError, NotFoundError, PravalError
+from praval.errors import InvalidRequestError, PravalError
 from praval.policies.route import Route
 from praval.providers.option_secrets import secrets_in_options
 from praval.run.destinations import destination_of
 from praval.run.stored_tools import stored_tool
 from praval.run.uncancellable import to_the_end
 from praval.store.map_claims import JobClaim
-from praval.store.map_jobs import MapJobs
+from praval.store.map_jobs import MapJobs, pruned
 from praval.store.map_rows import JobInput, JobRow
 
 _NOT_COMPARED = {"tools", "deps", "hooks", "compaction", "metadata", "cache"}
@@ -49,19 +51,28 @@ def require_route_of(job: JobRow, route: Route) -> None:
         )
 
 
+def entries_path(job: JobRow) -> Path:
+    """Where a batch is gathered. It is the same in every call, so the next can remove what a kill left."""
+    name = sha256(ascii((job.number, job.created, job.input)).encode()).hexdigest()[:32]
+    return Path(tempfile.gettempdir(), f"praval-batch-{name}")
+
+
+def take_claim(jobs: MapJobs, name: str) -> JobClaim:
+    claim = jobs.claim(name)
+    entries_path(claim.job).unlink(missing_ok=True)
+    return claim
+
+
 def _claim(jobs: MapJobs, call: JobCall, given: JobInput) -> JobClaim:
     name = call.options.name
     while True:
         jobs.add(name, given)
-        claim = jobs.claim(name)
+        claim = take_claim(jobs, name)
         if claim.job.input == given and claim.job.status != "pruned":
             return claim
         with closing(claim):
             if claim.job.status == "pruned":
-                raise NotFoundError(
-                    f"The results of the job {name} have been pruned. To pay for them again, use another "
-                    "name, or call delete_map_job first."
-                )
+                raise pruned(name)
             if jobs.has_anything_to_lose(claim):
                 raise InvalidRequestError(
                     f"The job {name} was begun {_difference(claim.job.input, given)}, so nothing was sent. "

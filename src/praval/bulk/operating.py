@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from praval.bulk.funds import Funds
-from praval.bulk.opening import holding, require_route_of
+from praval.bulk.opening import holding, require_route_of, take_claim
 from praval.bulk.searching import may_be_that_of, unsettled
 from praval.bulk.submissions import Submissions, staged_of
 from praval.errors import InvalidRequestError
@@ -47,7 +47,7 @@ async def settle(
     settings: RunSettings, name: str, batch_id: str | None, batch_api: Callable[[], BatchApi]
 ) -> None:
     jobs = settings.store.open().map_jobs
-    async with holding(partial(jobs.claim, name)) as claim:
+    async with holding(partial(take_claim, jobs, name)) as claim:
         require_route_of(claim.job, settings.setup.routes[0])
         api = batch_api()
         submissions = await settings.store.call(Submissions, claim, Funds(settings, claim.database), api)
@@ -76,7 +76,7 @@ async def delete(settings: RunSettings, name: str, *, force: bool) -> None:
 
 def _delete(settings: RunSettings, name: str, force: bool) -> None:
     jobs = settings.store.open().map_jobs
-    with closing(jobs.claim(name)) as claim:
+    with closing(take_claim(jobs, name)) as claim:
         submissions = submissions_of(claim.database, claim.job.number)
         if not force and any(submission.state in _MAY_BE_AT_THE_PROVIDER for submission in submissions):
             raise InvalidRequestError(

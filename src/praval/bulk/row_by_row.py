@@ -1,6 +1,6 @@
 """A job without `batch=True`. Each row is an ordinary call, whose result is stored, then handed out."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import NamedTuple
 
 import anyio
@@ -34,7 +34,7 @@ class RowByRow:
         self._is_cancelled = claim.job.status == "cancelled" and not call.options.retry_errors
         self._failure: StoreError | None = None
 
-    async def rows(self) -> AsyncIterator[DueRow]:
+    async def rows(self) -> AsyncGenerator[DueRow, None]:
         count = len(self._call.rows)
         for start in range(0, count, ROWS_AT_ONCE):
             positions = range(start, min(start + ROWS_AT_ONCE, count))

@@ -1,15 +1,13 @@
 """Gather unsent rows into a batch, and submit it once."""
 
-import tempfile
 import time
-from hashlib import sha256
-from pathlib import Path
 
 import anyio
 
 from praval._json import dumps
 from praval.bulk.board import RowMark
 from praval.bulk.call import share_the_loop
+from praval.bulk.opening import entries_path
 from praval.bulk.submissions import entry_id, label_of, staged_of, staged_text
 from praval.bulk.workbench import Workbench
 from praval.errors import InvalidRequestError, PravalError, ProviderError
@@ -17,14 +15,14 @@ from praval.policies.budget.amounts import Charge
 from praval.providers.batches import SubmissionInDoubt
 from praval.providers.batches_entries import BatchFile
 from praval.store.database import new_token
-from praval.store.map_rows import JobRow, SubmissionRow
+from praval.store.map_rows import SubmissionRow
 from praval.wire.batches import BatchStatus
 
 
 async def submit_next(bench: Workbench) -> None:
     """As many rows as a batch takes. If the reply is lost, the submission is left as `sending`."""
     submission_id = new_token()
-    with bench.api.new_file(_path_for(bench.claim.job)) as file:
+    with bench.api.new_file(entries_path(bench.claim.job)) as file:
         positions, most = await _fill(file, bench, submission_id)
         await bench.board.save()
         if not positions:
@@ -46,12 +44,6 @@ async def submit_next(bench: Workbench) -> None:
             await bench.drop(submission, "rule_out")
             raise
         await bench.submissions.move(submission, "find", batch_id=status.id)
-
-
-def _path_for(job: JobRow) -> Path:
-    """The same in every call, so that the next one replaces the file which a kill has left."""
-    name = sha256(ascii((job.number, job.created, job.input)).encode()).hexdigest()[:32]
-    return Path(tempfile.gettempdir(), f"praval-batch-{name}")
 
 
 async def _fill(file: BatchFile, bench: Workbench, submission_id: int) -> tuple[list[int], Charge]:

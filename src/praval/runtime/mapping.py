@@ -217,9 +217,11 @@ class MapResults(Generic[Parsed]):
     reference is dropped. Inside `async with`, that block owns their tasks.
 
     Example:
+        ```python
         async with runtime.amap(prompts, concurrency=32) as results:
             async for result in results:
                 print(result.index, result.error or result.response.content)
+        ```
     """
 
     def __init__(self, new_dispatcher: Callable[[], Dispatcher], note_on_cancel: str | None = None) -> None:

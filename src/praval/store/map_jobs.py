@@ -45,6 +45,8 @@ class MapJobs:
 
     def summary(self, name: str) -> JobSummary:
         with self._named(name) as (owner, job):
+            if job.status == "pruned":
+                raise pruned(name)
             return _summary_of(owner.database, job)
 
     def summaries(self) -> list[JobSummary]:
@@ -146,6 +148,13 @@ class MapJobs:
                     "PRAVAL_STORE."
                 )
             yield owner, found[0]
+
+
+def pruned(name: str) -> NotFoundError:
+    return NotFoundError(
+        f"The results of the job {name} have been pruned. To pay for them again, use another name, or call "
+        "delete_map_job first."
+    )
 
 
 def _summary_of(database: Database, job: JobRow) -> JobSummary:
