@@ -30,6 +30,8 @@ from praval.transport.tls import forget_sessions_of, keep_session_of, tls_contex
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _HEADER_COMPLAINTS = ("Got more than", "Too many headers")
 _STARTS_PER_LOOP_PASS = 256
+_BUFFERED_BYTES = 2**16
+"""While less than this is buffered, aiohttp runs its parser again for each HTTP chunk that is read."""
 
 
 class _Starts:
@@ -75,6 +77,7 @@ class AiohttpClient:
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            read_bufsize=_BUFFERED_BYTES,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
             max_headers=MAX_HEADER_LINES + 2,  # It counts the status line and the blank one.
