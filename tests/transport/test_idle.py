@@ -139,6 +139,7 @@ async def test_a_call_without_retries_does_not_risk_a_forgotten_connection(talk,
     assert (await runtime.ainvoke("Hi")).content == "Fine"
 
 
+@pytest.mark.slow
 async def test_a_slow_answer_on_a_rested_connection_is_waited_for(server, connect, clocks, monkeypatch):
     def slowly(request):
         time.sleep(0.1)
@@ -153,6 +154,7 @@ async def test_a_slow_answer_on_a_rested_connection_is_waited_for(server, connec
     assert server.connections == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_quiet", [True, False])
 async def test_a_pool_that_grew_shrinks_to_its_spares(server, connect, monkeypatch, is_quiet):
     """aiohttp takes its connections in turn, so under light use none would ever grow old."""

@@ -1,6 +1,8 @@
 """Resumed TLS sessions, as the server sees them, and the authorities that are trusted."""
 
 import ssl
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -106,6 +108,24 @@ def test_only_so_many_sessions_are_kept(serve, connect, monkeypatch):
     for host in ("127.0.0.1", "localhost", "127.0.0.1", "127.0.0.1"):
         connect(base_url=f"https://{host}:{server.port}").invoke("Hi")
     assert server.resumed == [False, False, False, True]
+
+
+@pytest.mark.slow
+def test_a_program_that_injects_truststore_still_connects(serve):
+    pytest.importorskip("truststore")
+    server = serve()
+    program = f"""
+import os, truststore
+truststore.inject_into_ssl()
+import praval
+from praval.transport.tls import tls_context
+authority = os.environ.pop("SSL_CERT_FILE")
+os.environ.pop("SSL_CERT_DIR", None)
+tls_context().load_verify_locations(authority)
+runtime = praval.ModelRuntime("openai-chat:test", base_url="{server.url}", api_key="x")
+print(runtime.generate_text("Hi"), runtime.generate_text("Hi"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Fine Fine\n"
 
 
 def test_by_default_the_system_and_certifi_are_trusted(monkeypatch):

@@ -17,10 +17,10 @@ from praval.transport.exchange import KEEP_ALIVE
 _READ_BYTES = 2**16
 
 
-class Grant:
+class PoolRequest:
     """What `Connector` must know of a request, and what it learns of its connection.
 
-    aiohttp passes on neither, so the grant of the request that a task is sending is in `GRANT`.
+    aiohttp passes on neither, so the one of the running task is in `ASKING`.
     """
 
     __slots__ = ("_next_look", "may_repeat", "new_tls", "protocol", "server", "transport", "was_reused")
@@ -36,7 +36,7 @@ class Grant:
         self.new_tls: ssl.SSLObject | None = None
         self._next_look: asyncio.TimerHandle | None = None
 
-    def watch(self, watch: idle.Watch) -> None:
+    def watch(self, watch: idle.AckWatch) -> None:
         def look() -> None:
             if not watch.is_over():
                 self.watch(watch)
@@ -48,7 +48,7 @@ class Grant:
             self._next_look.cancel()
 
 
-GRANT: ContextVar[Grant] = ContextVar("praval_grant")
+ASKING: ContextVar[PoolRequest] = ContextVar("praval_pool_request")
 
 
 class Connector(aiohttp.TCPConnector):
@@ -60,8 +60,8 @@ class Connector(aiohttp.TCPConnector):
         self._next_sweep: asyncio.TimerHandle | None = None
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> Connection:
-        grant = GRANT.get()
-        grant.server = (req.url.host, req.url.port)
+        asking = ASKING.get()
+        asking.server = (req.url.host, req.url.port)
         while True:
             connection = await super().connect(req, *args, **options)
             protocol = connection.protocol
@@ -69,28 +69,28 @@ class Connector(aiohttp.TCPConnector):
             if protocol is None or transport is None:
                 connection.close()
                 raise aiohttp.ServerDisconnectedError
-            rest = self._idle.take(grant.server, protocol)
+            rest = self._idle.take(asking.server, protocol)
             if rest is None or rest.is_brief:
                 break
             sock = transport.get_extra_info("socket")
-            if sock is not None and rest.allows_request(sock, may_repeat=grant.may_repeat):
-                if grant.may_repeat:
-                    grant.watch(idle.Watch(sock, transport.abort))
+            if sock is not None and rest.allows_request(sock, may_repeat=asking.may_repeat):
+                if asking.may_repeat:
+                    asking.watch(idle.AckWatch(sock, transport.abort))
                 break
             transport.abort()
             connection.close()
-        grant.protocol = protocol
-        grant.transport = transport
-        grant.was_reused = rest is not None
+        asking.protocol = protocol
+        asking.transport = transport
+        asking.was_reused = rest is not None
         if rest is None:
-            grant.new_tls = transport.get_extra_info("ssl_object")
+            asking.new_tls = transport.get_extra_info("ssl_object")
         return connection
 
-    def let_rest(self, grant: Grant, longest: float) -> None:
+    def let_rest(self, asking: PoolRequest, longest: float) -> None:
         """The reply has ended, so aiohttp has put its connection in the pool, unless it has closed it."""
-        if self.closed or grant.transport.is_closing():
+        if self.closed or asking.transport.is_closing():
             return
-        self._idle.add(grant.server, grant.protocol, longest)
+        self._idle.add(asking.server, asking.protocol, longest)
         if self._next_sweep is None:
             self._sweep_later()
 

@@ -4,7 +4,7 @@ A server or a gateway may drop a connection while it rests:
 
 - With a FIN or a RST. The socket is then readable, and is not used.
 - Silently. TCP's keep-alive probes stop a gateway from forgetting it, and in time find it dead. A request
-  that goes out before then is never acknowledged, which `Watch` notices.
+  that goes out before then is never acknowledged, which `AckWatch` notices.
 - While the machine sleeps, so that no probes are sent. The wall clock then gains on the monotonic one.
 - Just as the request leaves. Nothing can rule that out, so a request that may not be repeated takes a new
   connection rather than one that has rested for long.
@@ -80,7 +80,7 @@ class Rest:
             return not selector.select(timeout=0)
 
 
-class Watch:
+class AckWatch:
     """Calls `hang_up` if a request on a rested connection goes unheard. TCP would try for 15 minutes."""
 
     def __init__(self, sock: Any, hang_up: Callable[[], object]) -> None:
@@ -105,7 +105,7 @@ class Watch:
         return True
 
 
-class _Place(NamedTuple, Generic[Connection]):
+class _IdleEntry(NamedTuple, Generic[Connection]):
     """Where an idle connection is filed."""
 
     server: Hashable
@@ -143,14 +143,14 @@ class IdleConnections(Generic[Connection]):
 
     def take_all(self, server: Hashable | None = None) -> list[Connection]:
         """Those to `server`, or else to any."""
-        return self._take([place for place in self._places() if server is None or place.server == server])
+        return self._take([entry for entry in self._entries() if server is None or entry.server == server])
 
     def sweep(self) -> list[Connection]:
         """Take those that are too old, and those beyond the spares that nothing has needed."""
-        places = sorted(self._places(), key=lambda place: place.rest.since)
+        entries = sorted(self._entries(), key=lambda entry: entry.rest.since)
         surplus = max(0, self._fewest - SPARE_CONNECTIONS)
-        too_old = [place for place in places[surplus:] if place.rest.is_too_long]
-        taken = self._take(places[:surplus] + too_old)
+        too_old = [entry for entry in entries[surplus:] if entry.rest.is_too_long]
+        taken = self._take(entries[:surplus] + too_old)
         self._fewest = self.count
         return taken
 
@@ -159,15 +159,15 @@ class IdleConnections(Generic[Connection]):
         if self.count < self._fewest:
             self._fewest = self.count
 
-    def _places(self) -> list[_Place[Connection]]:
+    def _entries(self) -> list[_IdleEntry[Connection]]:
         return [
-            _Place(server, connection, rest)
+            _IdleEntry(server, connection, rest)
             for server, rests in self._rests.items()
             for connection, rest in rests.items()
         ]
 
-    def _take(self, places: list[_Place[Connection]]) -> list[Connection]:
-        for place in places:
-            self.take(place.server, place.connection)
+    def _take(self, entries: list[_IdleEntry[Connection]]) -> list[Connection]:
+        for entry in entries:
+            self.take(entry.server, entry.connection)
         self._rests = {server: rests for server, rests in self._rests.items() if rests}
-        return [place.connection for place in places]
+        return [entry.connection for entry in entries]

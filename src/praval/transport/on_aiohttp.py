@@ -14,7 +14,7 @@ from yarl import URL
 
 from praval._concurrency import HangUp
 from praval.errors import InvalidRequestError
-from praval.transport.aiohttp_pool import GRANT, Connector, Grant
+from praval.transport.aiohttp_pool import ASKING, Connector, PoolRequest
 from praval.transport.compression import decompressed
 from praval.transport.exchange import (
     MAX_HEADER_BYTES,
@@ -93,9 +93,9 @@ class AiohttpClient:
     async def send(self, request: HttpRequest) -> Exchange:
         if not self._starts.take_one():
             await self._starts.wait_for_one()
-        grant = Grant(request.may_repeat)
-        response = await self._request(request, grant)
-        keep_session_of(grant.new_tls)
+        asking = PoolRequest(request.may_repeat)
+        response = await self._request(request, asking)
+        keep_session_of(asking.new_tls)
 
         headers = response.headers
         longest_rest = longest_rest_after(headers)
@@ -103,11 +103,11 @@ class AiohttpClient:
         may_be_uploading = was_streamed and response.status >= 300
         if may_be_uploading:
             longest_rest = 0  # After an early refusal the server may have stopped reading.
-        let_rest = partial(self._connector.let_rest, grant, longest_rest)
-        exchange = _AiohttpExchange(response, self._reading, grant.transport, let_rest, may_be_uploading)
+        let_rest = partial(self._connector.let_rest, asking, longest_rest)
+        exchange = _AiohttpExchange(response, self._reading, asking.transport, let_rest, may_be_uploading)
         return decompressed(exchange) if "content-encoding" in headers else exchange
 
-    async def _request(self, request: HttpRequest, grant: Grant) -> aiohttp.ClientResponse:
+    async def _request(self, request: HttpRequest, asking: PoolRequest) -> aiohttp.ClientResponse:
         url = _parsed(request.url)
         is_secure = url.scheme == "https" or (request.proxy or "").startswith("https")
         if is_secure and self._tls is None:
@@ -115,7 +115,7 @@ class AiohttpClient:
         data: object = None
         if request.body is not None:
             data = request.body.whole or aiter(request.body)
-        token = GRANT.set(grant)
+        token = ASKING.set(asking)
         try:
             return await self._session.request(
                 request.method,
@@ -128,10 +128,10 @@ class AiohttpClient:
                 timeout=_timeout(request.connect_timeout),
             )
         except _FAILURES as error:
-            failure = _failure_to_send(error, grant)
+            failure = _failure_to_send(error, asking)
         finally:
-            grant.stop_watching()
-            GRANT.reset(token)
+            asking.stop_watching()
+            ASKING.reset(token)
         raise failure  # Out here, so that aiohttp's error, which holds the headers, is not its context.
 
     async def distrust_pool(self, request: HttpRequest) -> None:
@@ -210,7 +210,7 @@ class _AiohttpExchange:
         self._reading.discard(self._response)
 
 
-def _failure_to_send(error: Exception, grant: Grant) -> Exception:
+def _failure_to_send(error: Exception, asking: PoolRequest) -> Exception:
     if isinstance(error.__cause__, InvalidRequestError):
         return InvalidRequestError(error.__cause__.problems)  # The body's file could not be read.
     complaint = error.message if isinstance(error, aiohttp.ClientResponseError) else ""
@@ -218,7 +218,7 @@ def _failure_to_send(error: Exception, grant: Grant) -> Exception:
         return UnreadableReply.for_its_headers()
     timed_out = isinstance(error, aiohttp.ConnectionTimeoutError)
     connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
-    return TransportError(error, connecting=connecting, timed_out=timed_out, reused=grant.was_reused)
+    return TransportError(error, connecting=connecting, timed_out=timed_out, reused=asking.was_reused)
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,7 @@ from praval._concurrency import current_loop, task_group
 from praval.transport import idle
 from praval.transport.chunks import ChunkExchange, ErrorTable
 from praval.transport.compression import decompressed
-from praval.transport.exchange import KEEP_ALIVE, Exchange, HttpRequest
+from praval.transport.exchange import Exchange, HttpRequest
 from praval.transport.tls import forget_sessions_of, keep_session_of, tls_context
 from praval.transport.trio_sockets import TrioBackend, TrioStream
 
@@ -94,13 +94,13 @@ class HttpxClient:
 
     async def _take_idle(
         self, destination: _Destination, may_repeat: bool
-    ) -> tuple[_Kept | None, idle.Watch | None]:
+    ) -> tuple[_Kept | None, idle.AckWatch | None]:
         while latest := self._idle.take_latest(destination):
             kept, rest = latest
             if rest.is_brief:
                 return kept, None
             if rest.allows_request(kept.socket, may_repeat=may_repeat):
-                watch = idle.Watch(kept.socket, partial(kept.socket.shutdown, socket.SHUT_RDWR))
+                watch = idle.AckWatch(kept.socket, partial(kept.socket.shutdown, socket.SHUT_RDWR))
                 return kept, watch if may_repeat else None
             await _close(kept.connection)
         return None, None
@@ -174,7 +174,6 @@ def _new_connection(destination: _Destination) -> _Connection:
         proxy=proxy,
         max_connections=1,
         network_backend=TrioBackend(),
-        socket_options=KEEP_ALIVE,
     )
 
 
@@ -195,7 +194,7 @@ async def _send_on(connection: _Connection, request: HttpRequest, reused: bool) 
 
 
 async def _send_under_watch(
-    connection: _Connection, request: HttpRequest, watch: idle.Watch
+    connection: _Connection, request: HttpRequest, watch: idle.AckWatch
 ) -> httpcore.Response:
     async def keep_watch() -> None:
         await anyio.sleep(idle.ACKNOWLEDGED_WITHIN_SECONDS)

@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,7 +66,7 @@ def keep_session_of(tls: Any) -> None:
         return
     try:
         certificate_ends = tls.getpeercert()["notAfter"]
-    except ValueError:  # The connection has broken since.
+    except (ValueError, KeyError):  # The connection has broken since, or truststore made the check.
         return
     _tickets.pop(key, None)
     _tickets[key] = _Ticket(tls.session, now, certificate_ends)
@@ -98,7 +99,8 @@ def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
 def _trust_certifi(context: ssl.SSLContext) -> None:
     """The system has most of its authorities already, and each is slow to load."""
     bundle = Path(certifi.where()).read_text("latin-1")
-    authorities = set(map(ssl.PEM_cert_to_DER_cert, _CERTIFICATE.findall(bundle)))
-    missing = authorities.difference(context.get_ca_certs(binary_form=True))
+    missing = set(map(ssl.PEM_cert_to_DER_cert, _CERTIFICATE.findall(bundle)))
+    with suppress(NotImplementedError):  # truststore, once injected, does not list its own.
+        missing -= set(context.get_ca_certs(binary_form=True))
     if missing:
         context.load_verify_locations(cadata=b"".join(missing))

@@ -19,6 +19,7 @@ import httpcore
 import trio
 
 from praval._concurrency import first_error
+from praval.transport.exchange import KEEP_ALIVE
 
 _UNWATCHED_BYTES = 2**16
 """A request this small fits the socket's buffer, so that writing it cannot fail or wait."""
@@ -46,7 +47,7 @@ class TrioBackend(httpcore.AsyncNetworkBackend):
         with trio.move_on_after(timeout or math.inf):
             try:
                 stream = await trio.open_tcp_stream(host, port)
-                for option in socket_options or ():
+                for option in KEEP_ALIVE:  # httpcore passes no options on for a proxy.
                     stream.setsockopt(*option)
             except OSError as error:
                 raise httpcore.ConnectError(error) from error
