@@ -123,6 +123,7 @@ def go_through(server, folder, provider, count):
         rows = list(csv.reader(file))
     assert rows[1:] == [[str(number), text, f"Sort: {text}", ""] for number, text in enumerate(texts)]
     assert (folder / "out.csv.praval" / "answers.jsonl").read_bytes().count(b"\n") == count
+    assert not list(folder.glob("praval-batch-*"))
     seconds = time.monotonic() - began
     print(f"{provider}: {count:,} rows, {seconds:.0f} s, at most {command.peak_mib} MiB")
     return command.peak_mib
