@@ -9,7 +9,7 @@ from praval._json import dumps
 from praval.cli.map.batch_jobs import BatchJobs, sent_batches
 from praval.cli.map.batch_notes import JobNote, digest_of_rows, numbers_in, ranges_of
 from praval.cli.map.recorder import RowRecorder
-from praval.cli.map.rows import Question, short_digest
+from praval.cli.map.rows import RowQuestion, short_digest
 from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.terminal import note
@@ -83,7 +83,7 @@ class BatchSender:
             "only once. To give it up, see --forget."
         )
 
-    def _record(self, question: Question, answer: MapResult) -> None:
+    def _record(self, question: RowQuestion, answer: MapResult) -> None:
         if self._results.has(question.number):
             return
         if isinstance(answer.error, JobCancelledError):
@@ -104,7 +104,7 @@ class BatchSender:
             else:
                 yield question.number
 
-    def _questions(self, job: JobNote) -> Iterator[Question]:
+    def _questions(self, job: JobNote) -> Iterator[RowQuestion]:
         numbers = job.numbers()
         wanted = next(numbers)
         for question in self._source.questions():

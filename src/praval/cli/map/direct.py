@@ -10,7 +10,7 @@ import click
 
 from praval import ModelRequest, ModelRuntime
 from praval.cli.map.recorder import RowRecorder
-from praval.cli.map.rows import Question
+from praval.cli.map.rows import RowQuestion
 from praval.cli.map.settings import MapSettings
 from praval.cli.terminal import note
 from praval.errors import (
@@ -41,16 +41,16 @@ class DirectSender:
         self._settings = settings
         self._recorder = recorder
         self._results = recorder.results
-        self._in_flight: dict[int, Question] = {}
+        self._in_flight: dict[int, RowQuestion] = {}
         """By the index that `amap` gives to each request."""
         self._stopped_by: PravalError | None = None
-        self._doubtful: list[tuple[Question, PravalError]] = []
+        self._doubtful: list[tuple[RowQuestion, PravalError]] = []
         """Those that got a 403 before any had succeeded. Either they are forbidden, or the key is."""
         self._unaffordable: PravalError | None = None
         """The latest error that said that the account has no credit."""
         self._unaffordable_since_success = 0
 
-    async def run(self, questions: Iterable[Question], concurrency: int) -> None:
+    async def run(self, questions: Iterable[RowQuestion], concurrency: int) -> None:
         """Raises the error that left questions without a row, if there is one."""
         cost_before = self._results.new_cost
         try:
@@ -74,7 +74,7 @@ class DirectSender:
                     self._record(self._in_flight.pop(answer.index), answer)
                     redraw()
 
-    def _requests(self, questions: Iterable[Question]) -> Iterator[ModelRequest]:
+    def _requests(self, questions: Iterable[RowQuestion]) -> Iterator[ModelRequest]:
         """Read as `amap` asks for more, so that the input is never all in memory."""
         index = 0
         for question in questions:
@@ -90,7 +90,7 @@ class DirectSender:
             index += 1
             yield request
 
-    def _record(self, question: Question, answer: MapResult) -> None:
+    def _record(self, question: RowQuestion, answer: MapResult) -> None:
         error = answer.error
         if answer.response is not None:
             self._succeed(question, answer.response)
@@ -103,7 +103,7 @@ class DirectSender:
         elif error is not None:
             self._recorder.fail(question, error)
 
-    def _succeed(self, question: Question, response: ModelResponse) -> None:
+    def _succeed(self, question: RowQuestion, response: ModelResponse) -> None:
         self._recorder.succeed(question, response)
         self._unaffordable_since_success = 0
         # The key works, so the questions that were in doubt are themselves forbidden.
@@ -111,7 +111,7 @@ class DirectSender:
             self._recorder.fail(forbidden, its_error)
         self._doubtful.clear()
 
-    def _forbid(self, question: Question, error: PravalError) -> None:
+    def _forbid(self, question: RowQuestion, error: PravalError) -> None:
         """A 403 may be moderation's answer to one row, or may mean that the key is not allowed at all."""
         key_is_good = self._results.done > self._results.failed
         if key_is_good:
@@ -121,14 +121,14 @@ class DirectSender:
         if len(self._doubtful) >= _MOST_DOUBTFUL_ROWS:
             self._stop(question, error)
 
-    def _put_off(self, question: Question, error: PravalError) -> None:
+    def _put_off(self, question: RowQuestion, error: PravalError) -> None:
         """The row is left for the next run. The credit may be too little for it alone, so others go on."""
         self._unaffordable = error
         self._unaffordable_since_success += 1
         if self._unaffordable_since_success >= _MOST_DOUBTFUL_ROWS:
             self._stop(question, error)
 
-    def _stop(self, question: Question, error: PravalError) -> None:
+    def _stop(self, question: RowQuestion, error: PravalError) -> None:
         """The row is left for the next run, and those in flight finish."""
         if self._stopped_by is None:
             note(f"Stopping at {question.place.lower()}.")

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from praval import ModelRuntime
 from praval.cli.cures import in_shell_terms
-from praval.cli.map.rows import Question
+from praval.cli.map.rows import RowQuestion
 from praval.cli.map.settings import MapSettings
 from praval.cli.terminal import shown, write
 from praval.errors import PravalError
@@ -55,7 +55,7 @@ class DryRun:
         self._all_have_limits = True
         self._has_hosted_tools = False
 
-    def report(self, questions: Iterable[Question], of_rows: int) -> None:
+    def report(self, questions: Iterable[RowQuestion], of_rows: int) -> None:
         """`questions` are those that would be sent, and the input has `of_rows` in all."""
         for question in questions:
             try:
@@ -76,14 +76,14 @@ class DryRun:
             lines.extend(self._costs())
         write("\n".join([*lines, "Nothing was sent.\n"]))
 
-    def _prepare(self, question: Question) -> Prepared:
+    def _prepare(self, question: RowQuestion) -> Prepared:
         request = self._settings.request_for(question)
         if isinstance(request, PravalError):
             raise request
         first_turn = self._runtime.runs.first_request(request, {})
         return self._adapter.prepare(first_turn, TurnOptions(for_batch_api=self._batch))
 
-    def _count(self, question: Question, prepared: Prepared) -> None:
+    def _count(self, question: RowQuestion, prepared: Prepared) -> None:
         if self._first is None:
             self._first = (
                 f"The request for {question.place.lower()}, to {prepared.target}:\n{self._body(prepared)}"

@@ -5,7 +5,7 @@ from decimal import Decimal
 from praval._json import Json
 from praval.cli.cures import in_shell_terms
 from praval.cli.map.results import Results
-from praval.cli.map.rows import Question
+from praval.cli.map.rows import RowQuestion
 from praval.cli.terminal import note
 from praval.errors import IncompleteAnswerError, PravalError
 from praval.models import ModelResponse
@@ -26,7 +26,7 @@ class RowRecorder:
         self._errors = 0
         self._is_priced = True
 
-    def succeed(self, question: Question, response: ModelResponse) -> None:
+    def succeed(self, question: RowQuestion, response: ModelResponse) -> None:
         try:
             # Media is inside the row, so that no kill can leave one without the other.
             given = {name for name in extras.NAMES if getattr(response, name)}
@@ -40,7 +40,7 @@ class RowRecorder:
             error.partial = response
             self.fail(question, error)
 
-    def fail(self, question: Question, error: PravalError) -> None:
+    def fail(self, question: RowQuestion, error: PravalError) -> None:
         """The error becomes the question's row."""
         self._add(question, self._reported(question, error), error.partial)
 
@@ -55,7 +55,7 @@ class RowRecorder:
             parts.append(f"{self._cached:,} rows from the cache")
         return ", ".join(parts)
 
-    def _add(self, question: Question, fields: Json, response: ModelResponse | None) -> None:
+    def _add(self, question: RowQuestion, fields: Json, response: ModelResponse | None) -> None:
         cost = Decimal() if response is None else response.cost
         self.results.add(question, fields, cost)
         if cost is None:
@@ -65,7 +65,7 @@ class RowRecorder:
         elif response is not None:
             self._tokens += response.usage.total_tokens
 
-    def _reported(self, question: Question, error: PravalError) -> Json:
+    def _reported(self, question: RowQuestion, error: PravalError) -> Json:
         """Tells the user, and gives the error as the fields of a row."""
         message = in_shell_terms(str(error))
         self._errors += 1

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, TextIO
 
 from praval._json import dumps, loads
-from praval.cli.map.rows import TEXT_COLUMN, Question, short_digest
+from praval.cli.map.rows import TEXT_COLUMN, RowQuestion, short_digest
 from praval.cli.map.text_files import TextFile
 from praval.errors import InvalidRequestError
 from praval.models.content import MAX_PART_BYTES
@@ -16,7 +16,7 @@ _SHAPE_OF_A_LINE = (
 )
 
 
-def requests_of_jsonl(file: TextFile) -> Generator[Question, None, None]:
+def requests_of_jsonl(file: TextFile) -> Generator[RowQuestion, None, None]:
     """Blank lines are skipped, but count in the numbering."""
     # Bytes that are not text are let through here, so that they fail their own line and no other.
     with file.open(errors="surrogateescape") as lines:
@@ -29,18 +29,18 @@ def requests_of_jsonl(file: TextFile) -> Generator[Question, None, None]:
             if len(text) == MAX_PART_BYTES and not text.endswith("\n"):
                 _skip_rest_of_line(lines)
                 too_long = InvalidRequestError(f"This line is over {MAX_PART_BYTES >> 20} MiB. Shorten it.")
-                yield Question(number, f"Line {number}", short_digest(text.strip()), problem=too_long)
+                yield RowQuestion(number, f"Line {number}", short_digest(text.strip()), problem=too_long)
             elif text.strip():
                 yield _question(number, f"Line {number}", text.strip())
 
 
-def requests_of_array(items: list[Any]) -> Iterator[Question]:
+def requests_of_array(items: list[Any]) -> Iterator[RowQuestion]:
     for number, item in enumerate(items, 1):
         yield _question(number, f"Item {number}", dumps(item).decode())
 
 
-def _question(number: int, place: str, text: str) -> Question:
-    question = Question(number, place, short_digest(text))
+def _question(number: int, place: str, text: str) -> RowQuestion:
+    question = RowQuestion(number, place, short_digest(text))
     try:
         _read_into(question, text)
     except InvalidRequestError as error:
@@ -48,7 +48,7 @@ def _question(number: int, place: str, text: str) -> Question:
     return question
 
 
-def _read_into(question: Question, text: str) -> None:
+def _read_into(question: RowQuestion, text: str) -> None:
     value = _parse(text)
     if isinstance(value, str):
         question.cells = {TEXT_COLUMN: value}

@@ -13,7 +13,7 @@ import click
 
 from praval._json import Json, dumps, loads_whole
 from praval.cli.map.places import OutputFiles
-from praval.cli.map.rows import Question
+from praval.cli.map.rows import RowQuestion
 from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.terminal import note
@@ -88,7 +88,7 @@ class Results:
         """Whether the row with this number is done."""
         return self._offsets[number] != _NOT_DONE
 
-    def add(self, question: Question, fields: Json, cost: Decimal | None) -> None:
+    def add(self, question: RowQuestion, fields: Json, cost: Decimal | None) -> None:
         """Write the row for a question. `fields` are those of its answer, or its `error`."""
         row = {"line": question.number, "id": question.id, **question.passed_on, **fields}
         row["cost"] = None if cost is None else float(cost)
@@ -109,7 +109,7 @@ class Results:
         """Make the rows so far outlast a power cut."""
         os.fsync(self._file.fileno())
 
-    def in_order(self) -> Iterator[tuple[Question, Json | None]]:
+    def in_order(self) -> Iterator[tuple[RowQuestion, Json | None]]:
         """Each question of the input, with its row if it is done."""
         with self._path.open("rb") as file:
             for question in self._source.questions():

@@ -20,7 +20,7 @@ class InputRow(NamedTuple):
 
 
 @dataclass(slots=True)
-class Question:
+class RowQuestion:
     """A row, with what is to be asked for it."""
 
     number: int

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from praval import ModelMessage, ModelRequest, WebSearch
 from praval._json import Json, dumps
-from praval.cli.map.rows import Question, short_digest
+from praval.cli.map.rows import RowQuestion, short_digest
 from praval.errors import PravalError
 from praval.runtime.mapping import as_row_error
 
@@ -55,7 +55,7 @@ class MapSettings:
             changes["tools"] = [*request.tools, self.web_search]
         return request.model_copy(update=changes) if changes else request
 
-    def request_for(self, question: Question) -> ModelRequest | PravalError:
+    def request_for(self, question: RowQuestion) -> ModelRequest | PravalError:
         """The request, or why the question cannot be asked."""
         if question.problem is not None:
             return question.problem

@@ -11,7 +11,7 @@ from praval.cli.map.formats import InputFormat
 from praval.cli.map.headers import TableOptions
 from praval.cli.map.json_rows import read_array, rows_of_array, rows_of_jsonl
 from praval.cli.map.request_lines import requests_of_array, requests_of_jsonl
-from praval.cli.map.rows import TEXT_COLUMN, InputRow, Question, short_digest
+from praval.cli.map.rows import TEXT_COLUMN, InputRow, RowQuestion, short_digest
 from praval.cli.map.tables import InputTable
 from praval.cli.map.template import ColumnError, Template, listing
 from praval.cli.map.text_files import TextFile
@@ -69,7 +69,7 @@ class MapInput:
         """Where a person finds the row. It may take a pass over the file."""
         return next(question.place for question in self._read() if question.number == number)
 
-    def questions(self) -> Iterator[Question]:
+    def questions(self) -> Iterator[RowQuestion]:
         """Those that were checked. A batch may take a day, in which the file can be edited."""
         count = 0
         for question in self._read():
@@ -102,7 +102,7 @@ class MapInput:
                 f"was read as {self._form}, which --format changes."
             )
 
-    def _read(self) -> Iterator[Question]:
+    def _read(self) -> Iterator[RowQuestion]:
         template = self.template
         if template is not None:
             return (self._filled(row, template) for row in self._rows())
@@ -119,7 +119,7 @@ class MapInput:
             return rows_of_jsonl(self.file)
         return _rows_of_lines(self.file)
 
-    def _filled(self, row: InputRow, template: Template) -> Question:
+    def _filled(self, row: InputRow, template: Template) -> RowQuestion:
         try:
             texts = template.texts_in(row.cells)
         except ColumnError as error:
@@ -129,7 +129,7 @@ class MapInput:
         passed_on = {} if self._to_table else {"input": row.cells}
         answered = texts if self._to_table else row.cells
         digest = short_digest(dumps(answered).decode())
-        question = Question(row.number, row.place, digest, row.cells, passed_on=passed_on)
+        question = RowQuestion(row.number, row.place, digest, row.cells, passed_on=passed_on)
         question.id = row.cells.get("id")
         if any(text.strip() for text in texts):
             question.fields = {"messages": template.fill(texts)}
