@@ -4,7 +4,8 @@ from tests.bulk.jobs import Account
 
 
 @pytest.fixture
-def new_account(server, store):
+def new_account(server, store, monkeypatch):
+    monkeypatch.setattr("praval.bulk.searching.LEAST_PATIENCE_SECONDS", 0)
     accounts = []
 
     def make(provider="openai", **service_options):

@@ -7,6 +7,7 @@ import sys
 import time
 
 from praval import Budget, ModelRuntime
+from praval.bulk import searching
 
 
 def main(settings):
@@ -35,4 +36,5 @@ def main(settings):
 
 
 if __name__ == "__main__":
+    searching.LEAST_PATIENCE_SECONDS = 0
     main(json.loads(sys.argv[1]))

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import anyio
@@ -234,12 +235,15 @@ def test_a_batch_is_found_after_its_reply_is_lost(new_account, provider):
 
 
 @slow
-def test_a_batch_that_is_not_found_stops_the_call_and_the_next_one_submits_it(account):
+def test_a_batch_that_is_not_found_stops_the_call_and_the_next_one_submits_it(account, monkeypatch):
+    monkeypatch.setattr("praval.bulk.searching.LEAST_PATIENCE_SECONDS", 0.5)
+    began = time.time()
     account.service.faults.lose_request("create")
     with pytest.raises(UnsettledBatchError, match="settle_map_job"):
         account.run(prompts(2))
     assert account.service.calls["create"] == 1
     assert said(account.run(prompts(2))) == answers(2)
+    assert next(iter(account.service.batches.values())).created_at >= began + 0.5
     account.require_each_once(2)
 
 
@@ -262,6 +266,20 @@ def test_a_person_settles_a_submission_that_cannot_be_looked_for(account, via, w
         runtime.settle_map_job("job", None)
     assert said(account.run(prompts(2))) == answers(2)
     account.require_each_once(2)
+
+
+@slow
+def test_a_batch_that_the_provider_has_removed_is_given_up_only_when_asked(account):
+    runtime = account.runtime()
+    account.leave_running(prompts(2))
+    with pytest.raises(InvalidRequestError, match="none to settle"):
+        runtime.settle_map_job("job", None)
+
+    account.service.batches.clear()
+    with pytest.raises(RequestRejectedError, match="settle_map_job"):
+        account.run(prompts(2))
+    runtime.settle_map_job("job", None)
+    assert said(account.run(prompts(2))) == answers(2)
 
 
 @on_each_provider

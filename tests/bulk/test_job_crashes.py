@@ -57,7 +57,8 @@ def test_a_job_that_is_killed_at_every_stage(new_account, program, provider, tmp
     with program(account, dies_reading=4) as process:
         assert process.wait(60) == -signal.SIGKILL
     staging = "list" if provider == "anthropic" else "upload"
-    for stage, served in [(staging, True), ("create", False), ("create", True), ("download", True)]:
+    kills = [(staging, True), ("create", False), ("create", True), ("poll", True), ("download", True)]
+    for stage, served in kills:
         hold = account.service.faults.hold(stage, served=served)
         with program(account):
             assert hold.reached.wait(60)

@@ -100,6 +100,10 @@ class Funds:
         spending.settle(self._database, {submission.id: bill.charge(counts_money=counts_money)})
         self.forget(submission)
 
+    def settle_as_reserved(self, submission: SubmissionRow) -> None:
+        spending.settle_as_reserved(self._database, submission.id)
+        self.forget(submission)
+
 
 def _reserved_for(submission: SubmissionRow) -> Charge:
     return Charge._make(loads(submission.reserved))

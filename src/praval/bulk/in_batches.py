@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from http import HTTPStatus
 
 import anyio
 
@@ -83,6 +84,12 @@ class InBatches:
                 await self._look_after(submission)
         except ProviderError as error:
             self._failed_polls += 1
+            if error.status == HTTPStatus.NOT_FOUND:
+                error.add_note(
+                    "Check that the key is of the account that submitted the batch. If the provider has "
+                    f"removed it, settle_map_job({self._bench.claim.job.name!r}, None) gives it up, and its "
+                    "rows are then paid for again."
+                )
             if not error.retryable or self._failed_polls >= _MOST_FAILED_POLLS:
                 raise
             await self._bench.board.save()

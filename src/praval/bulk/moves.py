@@ -13,7 +13,7 @@ from typing import Literal
 from praval.models.map_job import SubmissionState
 from praval.run.moves import IllegalMove
 
-SubmissionMove = Literal["send", "abandon", "find", "rule_out", "poll", "collect"]
+SubmissionMove = Literal["send", "abandon", "find", "rule_out", "poll", "collect", "give_up"]
 
 SUBMISSION_MOVES: dict[SubmissionState, dict[SubmissionMove, SubmissionState]] = {
     "planned": {
@@ -27,6 +27,7 @@ SUBMISSION_MOVES: dict[SubmissionState, dict[SubmissionMove, SubmissionState]] =
     "running": {
         "poll": "running",
         "collect": "collected",
+        "give_up": "collected",  # The provider has lost or removed it, and a person has said to go on.
     },
     "collected": {},
     "dropped": {},

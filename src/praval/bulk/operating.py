@@ -1,14 +1,15 @@
 """What is done to a job from outside its `map`: cancelling, settling and deleting it."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import aclosing, closing
 from functools import partial
+from http import HTTPStatus
 
 from praval.bulk.funds import Funds
 from praval.bulk.opening import holding, require_route_of, take_claim
 from praval.bulk.searching import may_be_that_of, unsettled
 from praval.bulk.submissions import Submissions, staged_of
-from praval.errors import InvalidRequestError
+from praval.errors import InvalidRequestError, ProviderError
 from praval.policies.budget.in_memory import MemoryAccount
 from praval.providers.batches import BatchApi
 from praval.run.open_run import RunSettings
@@ -53,9 +54,9 @@ async def settle(
         submissions = await settings.store.call(Submissions, claim, Funds(settings, claim.database), api)
         in_doubt = submissions.in_state("sending")
         if not in_doubt:
-            raise InvalidRequestError(
-                f"The job {name} has no submission in doubt, so there is none to settle."
-            )
+            if batch_id is None and await _give_up_vanished(submissions, api):
+                return
+            raise InvalidRequestError(f"The job {name} has no batch in doubt, so there is none to settle.")
         [submission] = in_doubt
         if batch_id is None:
             await submissions.move(submission, "rule_out")
@@ -68,6 +69,28 @@ async def settle(
                 "is looking for. Name another, or pass None if the provider has none."
             )
         await submissions.move(submission, "find", batch_id=batch.id)
+
+
+async def _give_up_vanished(submissions: Submissions, api: BatchApi) -> bool:
+    """Whether there were any. Only a person may say so, since another account's key would not find them."""
+    vanished = [one for one in submissions.in_state("running") if await _has_vanished(one, api)]
+    for submission in vanished:
+        await submissions.move(submission, "give_up")
+    return bool(vanished)
+
+
+async def _has_vanished(submission: SubmissionRow, api: BatchApi) -> bool:
+    assert submission.batch_id is not None
+    try:
+        status = await api.status(submission.batch_id)
+        if status.has_ended:
+            async with aclosing(api.results(status)) as results:
+                await anext(results, None)
+    except ProviderError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return True
+    return False
 
 
 async def delete(settings: RunSettings, name: str, *, force: bool) -> None:

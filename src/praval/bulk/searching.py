@@ -13,6 +13,8 @@ from praval.wire.batches import BatchStatus
 
 _LOOKS = 7
 """A request that was cut off may still be at work, so one empty look proves nothing."""
+LEAST_PATIENCE_SECONDS = 30.0
+"""However short the polls are, no rows are submitted again sooner than this after their first submission."""
 _SURELY_OVER_SECONDS = 3600
 
 
@@ -39,12 +41,13 @@ class Search:
         if candidates:
             return
         self._empty_looks[submission.id] += 1
-        is_recent = time.time() - submission.sent < _SURELY_OVER_SECONDS
-        if is_recent and self._empty_looks[submission.id] < _LOOKS:
+        age = time.time() - submission.sent
+        if age < _SURELY_OVER_SECONDS and self._empty_looks[submission.id] < _LOOKS:
             return
         if submission.id not in bench.inherited:
             raise unsettled(bench.claim.job.name, submission, "The provider does not list it so far.")
-        await bench.drop(submission, "rule_out")
+        if age >= LEAST_PATIENCE_SECONDS:
+            await bench.drop(submission, "rule_out")
 
     async def _candidates(self, submission: SubmissionRow) -> list[BatchStatus]:
         api = self._bench.api

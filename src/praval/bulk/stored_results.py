@@ -7,6 +7,7 @@ from praval.bulk.call import JobCall
 from praval.errors import (
     AuthenticationError,
     BudgetExceededError,
+    CacheError,
     ConfigurationError,
     InterventionRequired,
     JobCancelledError,
@@ -29,6 +30,7 @@ RowOutcome = ModelResponse | PravalError
 _NOT_THE_ROWS_OWN = (
     AuthenticationError,
     BudgetExceededError,
+    CacheError,
     ConfigurationError,
     InterventionRequired,
     JobCancelledError,

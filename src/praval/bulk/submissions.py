@@ -84,6 +84,8 @@ class Submissions:
         moved = submission._replace(state=state_after(submission.state, move), **changes)
         if moved.state == "dropped":
             self._funds.withdraw(submission)
+        elif move == "give_up":
+            self._funds.settle_as_reserved(submission)
         self._claim.replace_submission(moved, was=submission.state)
         self._note(moved)
         return moved

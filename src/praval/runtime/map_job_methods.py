@@ -95,7 +95,8 @@ class MapJobMethods:
         Args:
             name: What was given to `map` as `job`.
             batch_id: The provider's id for the batch. `None` declares that no batch was made, so that its
-                rows are submitted again. If that is wrong, they are paid for twice.
+                rows are submitted again. If that is wrong, they are paid for twice. With no submission
+                in doubt, `None` gives up each batch that the provider has removed before it was collected.
 
         Returns:
             The job.
