@@ -171,7 +171,9 @@ class BaseAdapter(ABC):
             ProviderError: The provider failed. The error holds no key, and `partial` has what arrived.
 
         Example:
+            ```python
             response = await adapter.ainvoke(ModelRequest(messages="Hello"))
+            ```
         """
         batches = [batch async for batch in _answer(self._ready_for_user(request, stream=False))]
         final = batches[-1][-1]
@@ -186,9 +188,11 @@ class BaseAdapter(ABC):
             event, since that belongs to a run. If you may stop early, use `contextlib.aclosing`.
 
         Example:
+            ```python
             async for event in adapter.astream(ModelRequest(messages="Hello")):
                 if event.type == "delta":
                     print(event.delta, end="")
+            ```
         """
         return closed_with_its_reader(_one_by_one(self._ready_for_user(request, stream=True)))
 

@@ -45,10 +45,12 @@ class AdapterContract:
     protocol alone.
 
     Example:
+        ```python
         class TestMine(AdapterContract):
             @pytest.fixture
             def make_runtime(self):
                 return lambda *replies: ModelRuntime(Mine(fake_backend(replies)), retry=Retry(attempts=1))
+        ```
     """
 
     pytestmark = pytest.mark.anyio

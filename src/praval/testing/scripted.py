@@ -90,9 +90,11 @@ class ScriptedProvider:
             give one function that decides from the request.
 
     Example:
+        ```python
         model = ScriptedProvider("Paris")
         assert ModelRuntime(model).generate_text("The capital of France?") == "Paris"
         assert len(model.requests) == 1
+        ```
     """
 
     name = "scripted"
