@@ -107,6 +107,7 @@ nav:
       - temporal.md
       - store.md
   - Work in bulk:
+      - many-requests.md
       - bulk.md
       - map.md
       - cache.md

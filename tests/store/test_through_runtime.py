@@ -155,6 +155,6 @@ def test_the_manual_names_every_type_of_record():
     types = re.findall(
         r'^    "(\w+)": records\.', (ROOT / "src/praval/run/stored_form.py").read_text(), re.MULTILINE
     )
-    manual = (ROOT / "docs" / "store.md").read_text()
+    manual = (ROOT / "docs" / "store-format.md").read_text()
     assert len(types) > 10
     assert [name for name in types if f"`{name}`" not in manual] == []
