@@ -39,7 +39,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def example_runner():
     command = [sys.executable, "-m", "tests.support.example_runner"]
     pipe = subprocess.PIPE
