@@ -33,6 +33,8 @@ def attempts_of(outcome: RowOutcome) -> Sequence[AttemptRecord]:
 
 
 class Answering:
+    """Every result of a batch job reaches the board through this."""
+
     def __init__(self, call: JobCall, api: BatchApi, board: Board, lookup: Lookup | None) -> None:
         self._call = call
         self._api = api

@@ -25,6 +25,8 @@ class ValidRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JobCall:
+    """`request_for` makes a request of a row as it was given, with the options of the call."""
+
     options: JobOptions
     rows: Spool
     settings: RunSettings

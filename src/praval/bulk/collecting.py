@@ -21,6 +21,8 @@ from praval.wire.batches import BatchStatus
 
 
 class Collection:
+    """One pass over the results of one batch."""
+
     def __init__(self, bench: Workbench, submission: SubmissionRow, status: BatchStatus) -> None:
         self._bench = bench
         self._submission = submission

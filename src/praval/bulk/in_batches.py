@@ -24,6 +24,8 @@ _MOST_FAILED_POLLS = 10
 
 
 class InBatches:
+    """The loop of one call. All that must outlast the call is in the store."""
+
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         self._submissions = bench.submissions
