@@ -29,7 +29,8 @@ Findings = Iterator[str | Chart | Goal]  # a string is a block of Markdown
 
 
 def cpu_chart(title: str, cpu: dict[Client, float]) -> Chart:
-    return Chart("Client CPU, seconds", {title: {client.name: seconds for client, seconds in cpu.items()}})
+    figures = {client.name: seconds for client, seconds in cpu.items() if not client.plain}
+    return Chart("Client CPU, seconds", {title: figures})
 
 
 def lead_over_fastest(cpu: dict[Client, float], ours: Client, peers: list[Client], bound: float) -> Findings:

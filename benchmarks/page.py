@@ -17,6 +17,8 @@ def write(page: Path, name: str, section: Section, conditions: str) -> None:
     blocks = []
     for block in section:
         if isinstance(block, Chart):
+            if not any(block.panels.values()):
+                continue  # None of its clients was chosen.
             link = f"{CHART_FOLDER}/{name}.svg"  # A suite has at most one.
             (page.parent / CHART_FOLDER).mkdir(exist_ok=True)
             (page.parent / link).write_text(block.svg(), "utf-8")

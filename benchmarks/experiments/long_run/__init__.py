@@ -152,8 +152,7 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
         for client in clients
         if (client, CHAT, LONG_RUN) in found
     }
-    if cpu:
-        yield cpu_chart(f"{LONG_RUN.title}, on {CHAT}", cpu)
+    yield cpu_chart(f"{LONG_RUN.title}, on {CHAT}", cpu)
     yield f"CPU in seconds for {LONG_RUN.title}, with {TOOLS} tools and {TOKENS} tokens in each turn."
     rows = [[c.name, *(seconds(c, protocol, LONG_RUN) for protocol in CALLING)] for c in clients]
     yield table(["Client", *CALLING], rows)
