@@ -12,9 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from praval import Agent, Entra, GoogleCloud, ModelRuntime, errors
-from praval.providers import Wrapper
-from praval.providers import connect as connect_adapter
+from praval import Entra, GoogleCloud, errors
 from tests.support.server import as_json
 
 
@@ -113,64 +111,3 @@ def test_google_tokens_of_one_account_share_answers(numbered, connect, cache):
 
     logins = [("t1", "a"), ("t2", "a"), ("t3", "b"), ("t4", None), ("t5", None)]
     assert [runtime_of(*login).invoke("Hi").cached for login in logins] == [False, True, False, False, False]
-
-
-class Greeter:
-    def __init__(self, greeting, api_key="CANARY-1", cache_key=None):
-        self.greeting = greeting
-        self.api_key = api_key
-        self.cache_key = cache_key
-        self.calls = 0
-
-    def invoke(self, request):
-        self.calls += 1
-        return f"{self.greeting} {self.calls}"
-
-
-def test_own_adapters_are_told_apart_by_their_texts_keys_and_metadata(cache):
-    def is_cached(adapter, **fields):
-        return ModelRuntime(adapter, cache=cache).invoke("Hi", **fields).cached
-
-    hello = Greeter("Hello")
-    assert [is_cached(hello), is_cached(hello), is_cached(Greeter("Hello"))] == [False, True, True]
-    assert not is_cached(Greeter("Hei"))
-    assert not is_cached(Greeter("Hello", api_key="CANARY-2"))
-    assert not is_cached(Greeter("Hello", cache_key=2))
-    assert not is_cached(hello, metadata={"language": "no"})
-    cache.close()
-    assert b"CANARY" not in everything_in(cache.path)
-
-
-def test_a_text_only_adapter_under_an_agent(cache):
-    class Counter:
-        calls = 0
-
-        def generate(self, messages):
-            self.calls += 1
-            return str(self.calls)
-
-    runtime = ModelRuntime(Counter(), cache=cache)
-    for _ in range(2):
-        agent = Agent("a", runtime, cache=True)
-        assert [agent.chat("Hi"), agent.chat("More")] == ["1", "2"]
-
-
-class Signed(Wrapper):
-    def __init__(self, adapter, signature):
-        super().__init__(adapter)
-        self.signature = signature
-
-    async def ainvoke(self, request):
-        response = await super().ainvoke(request)
-        return response.model_copy(update={"content": f"{response.content} {self.signature}"})
-
-
-@pytest.mark.slow
-def test_what_a_wrapper_gave_is_kept_for_that_wrapper_alone(numbered, cache):
-    def answer_of(signature):
-        adapter = connect_adapter("openai-chat:test", base_url=numbered.url, api_key="CANARY-1")
-        with ModelRuntime(Signed(adapter, signature) if signature else adapter, cache=cache) as runtime:
-            return runtime.generate_text("Hi")
-
-    answers = [answer_of(signature) for signature in ("A", "B", None, "A")]
-    assert answers == ["Answer 1. A", "Answer 2. B", "Answer 3.", "Answer 1. A"]

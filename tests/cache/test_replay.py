@@ -3,13 +3,17 @@
 import os
 import subprocess
 import sys
+from contextvars import Context
 
+import anyio
 import pytest
 
-from praval import Cache, ContentPart, ModelRuntime, Retry, WebSearch, errors
+from praval import Agent, Cache, ContentPart, ModelRuntime, Retry, WebSearch, errors, tool
+from praval.models import ToolCall
 from praval.testing import Reply, ScriptedProvider, recording
-from tests.cache.test_hits import call
+from tests.cache.test_hits import City, add, call
 from tests.cache.test_keys import everything_in
+from tests.support.interfaces import SYNC
 from tests.support.server import as_json
 from tests.support.speakers import say
 
@@ -131,6 +135,52 @@ def test_recording_again_replaces_the_file_only_if_it_succeeds(path):
     with pytest.raises(errors.CacheError, match="ended with 'length'"), recording(path, record=True) as cache:
         ModelRuntime(ScriptedProvider(Reply("Cut", finish_reason="length")), cache=cache).invoke("Hi")
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+MISTAKES = [
+    Reply(tool_calls=[call("subtract", id="c1")]),
+    Reply(tool_calls=[call(id="c2", a="one", b=2)]),
+    Reply(tool_calls=[ToolCall(id="c3", name="add", malformed_arguments='{"a": 1')]),
+    Reply(tool_calls=[call(id="c4", a=1, b=2)]),
+    Reply('{"name": 3}'),
+    Reply('{"name": "Three"}'),
+]
+
+
+def test_a_recording_replays_the_mistakes_that_the_model_corrected(streamed, server, connect, path):
+    server.queue(*map(say, MISTAKES))
+    fields = {"tools": [add], "response_schema": City}
+    with recording(path, record=True) as cache:
+        first = SYNC.answer(connect(cache=cache), streamed, **fields)
+        assert connect(cache=cache).invoke("Hi", **fields).messages == first.messages
+    with recording(path) as cache:
+        again = SYNC.stream(connect(cache=cache), **fields)
+    assert len(server.requests) == len(MISTAKES)
+    assert (again.response.parsed.name, again.response.messages) == ("Three", first.messages)
+    assert [event.is_error for event in again.of("tool_result")] == [True, True, True, False]
+    assert [event.kind for event in again.of("retry")] == ["reask"]
+    assert again.of("tool_call_delta")[2].delta == '{"a": 1'
+
+
+def test_a_recording_holds_an_empty_answer(path):
+    assert record(path, "") == ""
+    with recording(path) as cache:
+        assert ModelRuntime(ScriptedProvider(), cache=cache).invoke("Hi").cached
+
+
+@pytest.mark.anyio
+async def test_a_replay_gives_no_conversation_the_same_call_twice(path):
+    async def wait() -> str:
+        with pytest.raises(errors.CacheMissError, match="has its calls already"):
+            await anyio.to_thread.run_sync(Context().run, agent.chat, "Hi")
+        return "Waited."
+
+    with recording(path, record=True) as cache:
+        model = ScriptedProvider(call("wait"), "Done")
+        await Agent("a", model, tools=[tool(lambda: "Waited.", name="wait")], cache=cache).achat("Hi")
+    with recording(path) as cache:
+        agent = Agent("a", ScriptedProvider(), tools=[wait], cache=cache)
+        assert await agent.achat("Hi") == "Done"
 
 
 def test_no_cache_evicts_from_a_recording(cache, path):

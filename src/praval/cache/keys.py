@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from praval._json import dumps, dumps_whole
 from praval._secrets import revealed
+from praval.cache.users_code import identity_of
 from praval.models import ModelRequest
 from praval.providers.adapter import ModelInfo
 from praval.providers.credentials import StaticCredentials
@@ -20,7 +21,7 @@ _ONLY_FOR_THE_RUN = {
 # With these `provider_options`, a provider runs tools or reads state that the payload does not show.
 _HOSTED_OPTIONS = {
     *("tools", "mcp_servers", "web_search_options", "search_parameters", "plugins"),
-    *("conversation", "container"),
+    *("conversation", "container", "prompt", "data_sources"),
 }
 
 
@@ -33,14 +34,14 @@ class Key(NamedTuple):
     """Of the credentials."""
 
 
-def reason_to_bypass(prepared: Prepared, *, trusts_urls: bool) -> str | None:
+def reason_to_bypass(info: ModelInfo, prepared: Prepared, *, trusts_urls: bool) -> str | None:
     """Why the same payload may deserve another answer, in words that can follow "since"."""
     checked = prepared.checked
     assert checked is not None
     request = checked.request
     if request.cache is False:
         return "the request has cache=False"
-    options = (request.provider_options or {}).get(prepared.target.provider, {})
+    options = info.options_in(request.provider_options or {})
     if checked.hosted_tools or not _HOSTED_OPTIONS.isdisjoint(options):
         return "the request offers tools that the provider runs"
     if trusts_urls or request.cache:
@@ -51,7 +52,7 @@ def reason_to_bypass(prepared: Prepared, *, trusts_urls: bool) -> str | None:
     return None
 
 
-def surroundings(info: ModelInfo, tenant: str | None) -> dict[str, object]:
+def surroundings(info: ModelInfo, tenant: str | None, request: ModelRequest) -> dict[str, object]:
     """All that identifies a request but its payload and its credentials, by the name that an error shows."""
     found: dict[str, object] = {
         "model": str(info.profile.target),
@@ -62,19 +63,17 @@ def surroundings(info: ModelInfo, tenant: str | None) -> dict[str, object]:
     for name, value in _without_credentials(headers or {}).items():
         found[f"the header {name}"] = value
     for position, adapter in enumerate(info.users_adapters):
-        kind = type(adapter).__qualname__
-        found[f"adapter {position} ({kind})"] = [
-            _without_credentials(_texts_of(adapter)),
-            getattr(adapter, "cache_key", None),
-        ]
+        found[f"adapter {position} ({type(adapter).__name__})"] = identity_of(adapter, request)
+    if info.users_adapters:
+        found["metadata"] = ascii(request.metadata)  # No provider sees it, but they do.
     return found
 
 
-def request_digest(info: ModelInfo, tenant: str | None, prepared: Prepared) -> bytes:
+def request_digest(around: dict[str, object], prepared: Prepared) -> bytes:
     """`prepared` asks for a whole reply, so that a stream has the same digest."""
     checked = prepared.checked
     assert checked is not None
-    digest = hashlib.sha256(dumps([surroundings(info, tenant), checked.capabilities.think_tags], repr))
+    digest = hashlib.sha256(dumps([around, checked.capabilities.think_tags]))
     payload: Iterable[bytes]
     if isinstance(prepared.encoded, Encoded):
         outgoing, body = prepared.encoded
@@ -85,15 +84,14 @@ def request_digest(info: ModelInfo, tenant: str | None, prepared: Prepared) -> b
         payload = [dumps_whole(_as_an_adapter_sees(checked.request))]
     for piece in payload:
         digest.update(piece)
-    if info.users_adapters:
-        digest.update(ascii(checked.request.metadata).encode())  # No provider sees it, but they do.
     return digest.digest()
 
 
 def caller_digest(info: ModelInfo, request: bytes, issued: StaticCredentials | None) -> bytes:
     """`issued` is what a key function or a cloud's login gave. With `request` in it, no two rows match."""
     credentials: list[object] = [revealed(key) for key in info.users_keys]
-    credentials += map(_texts_of, info.users_adapters)
+    if info.users_client is not None:
+        credentials.append(identity_of(info.users_client))
     if info.endpoint is not None:
         credentials.append(info.endpoint.credentials.identity)
     if issued is not None:
@@ -110,12 +108,6 @@ def _as_an_adapter_sees(request: ModelRequest) -> object:
     # An agent marks its messages with the id of their run, which is new each time.
     messages = [message.model_dump(exclude={"run_id"}, exclude_defaults=True) for message in request.messages]
     return [messages, settings_of(request)]
-
-
-def _texts_of(adapter: object) -> dict[str, str]:
-    """Its string attributes, such as an address or a prompt. A number is as likely to be a counter."""
-    attributes = getattr(adapter, "__dict__", {})
-    return {name: value for name, value in attributes.items() if isinstance(value, str)}
 
 
 def _without_credentials(named: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from praval._concurrency import in_thread
-from praval.cache import keys, turns
+from praval.cache import keys, turns, users_code
 from praval.cache.cache import Cache
 from praval.cache.keys import Key
 from praval.cache.outlines import RequestOutline
@@ -16,6 +16,7 @@ from praval.providers.credentials import StaticCredentials
 from praval.providers.http import Encoded
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline, Timer
+from praval.providers.wrapper import Wrapper
 
 log = logging.getLogger("praval")
 
@@ -31,6 +32,8 @@ class Lookup:
         self._tenant = tenant
         self._adapter = adapter
         self._info = adapter.info
+        # A recording is shared with others, so it has no trace of a key.
+        self._ignores_credentials = cache.only or cache.is_recording
 
     async def key_for(self, prepared: Prepared) -> Key | None:
         """`None` if the request bypasses the cache."""
@@ -42,7 +45,8 @@ class Lookup:
     def is_bypassed_by(self, prepared: Prepared) -> bool:
         """With `only=True`, this raises instead."""
         cache = self.cache
-        reason = keys.reason_to_bypass(prepared, trusts_urls=cache.only or cache.is_recording)
+        reason = keys.reason_to_bypass(self._info, prepared, trusts_urls=cache.only or cache.is_recording)
+        reason = reason or self._reason_to_distrust()
         if reason is None:
             return False
         if cache.only:
@@ -52,6 +56,15 @@ class Lookup:
             )
         cache.note_unkept(reason)
         return True
+
+    def _reason_to_distrust(self) -> str | None:
+        users_objects = list(self._info.users_adapters)
+        if self._info.users_client is not None and not self._ignores_credentials:
+            users_objects.append(self._info.users_client)
+        reason = users_code.reason_to_distrust(users_objects)
+        if reason is not None and not self.cache.only:
+            users_code.warn_once(reason)
+        return reason
 
     async def issued_credentials(self, deadline: Deadline) -> StaticCredentials | None:
         """What a key function or a cloud's login gives now. One function may serve many callers."""
@@ -64,17 +77,21 @@ class Lookup:
     async def request_digest(self, prepared: Prepared) -> bytes:
         """That of the turn's first request, as it would be without a stream."""
         options = prepared.options
+        assert prepared.checked is not None
+        around = keys.surroundings(self._info, self._tenant, prepared.checked.request)
+        if any(isinstance(adapter, Wrapper) for adapter in self._info.users_adapters):
+            around["stream"] = options.stream  # It may have changed only one of `ainvoke` and `astream`.
         if options.stream or options.prefer_stream or options.earlier:
             whole = replace(options, stream=False, prefer_stream=False, earlier=None)
             prepared = self._adapter.prepare(prepared.given, whole)
         body = prepared.encoded.body if isinstance(prepared.encoded, Encoded) else None
         if body is not None and body.size > _HASHED_ON_THE_LOOP:
-            return await in_thread(keys.request_digest, self._info, self._tenant, prepared)
-        return keys.request_digest(self._info, self._tenant, prepared)
+            return await in_thread(keys.request_digest, around, prepared)
+        return keys.request_digest(around, prepared)
 
     def key_with(self, request: bytes, issued: StaticCredentials | None) -> Key:
-        if self.cache.only or self.cache.is_recording:
-            return Key(request, b"")  # A recording is shared with others, so it has no trace of a key.
+        if self._ignores_credentials:
+            return Key(request, b"")
         return Key(request, keys.caller_digest(self._info, request, issued))
 
     def find(self, key: Key, prepared: Prepared) -> ModelResponse | None:

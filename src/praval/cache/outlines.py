@@ -24,9 +24,7 @@ class RequestOutline:
     """A cache stores a short digest of each part. Only a recording also stores their texts."""
 
     def __init__(self, info: ModelInfo, tenant: str | None, request: ModelRequest) -> None:
-        parts = surroundings(info, tenant) | settings_of(request)
-        if info.users_adapters:
-            parts["metadata"] = ascii(request.metadata)
+        parts = surroundings(info, tenant, request) | settings_of(request)
         self._texts = {name: dumps(value, repr).decode() for name, value in parts.items()}
         earlier = request.messages[:-_MESSAGES_NAMED]
         if earlier:

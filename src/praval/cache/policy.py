@@ -10,7 +10,7 @@ from praval.cache.cache import Cache
 from praval.cache.flights import Flight
 from praval.cache.keys import Key
 from praval.cache.lookup import Lookup
-from praval.errors import PravalError
+from praval.errors import CacheMissError, PravalError
 from praval.models import ModelResponse
 from praval.policies.policy import Policy
 from praval.policies.route import Route
@@ -37,6 +37,12 @@ class RunCache:
     judge: Judge = lambda turn: None
     """That of the turn which is being taken."""
 
+    def flaw_in(self, turn: ModelResponse) -> str | None:
+        """A recording also holds the model's mistakes, so that a replay has the run correct them again."""
+        if self.cache.is_recording:
+            return turns.reason_not_to_record(turn)
+        return turns.flaw_of(turn) or self.judge(turn)
+
     def around(self, stacks: Mapping[Route, BaseAdapter]) -> Mapping[Route, BaseAdapter]:
         if self.cache.only:
             return {route: ReplayPolicy(route.adapter, self) for route in stacks}
@@ -55,7 +61,13 @@ class ReplayPolicy(Policy):
         assert key is not None
         text = await _read(self._lookup, key, prepared)
         assert text is not None
-        yield turns.replay_of(turns.turn_in(text))
+        turn = turns.turn_in(text)
+        if not _reserve_ids(turn, prepared):
+            raise CacheMissError(
+                f"{self._lookup.cache.path} has one answer to this request, and the conversation has its "
+                "calls already. Nothing was sent. Make the turns that run side by side differ."
+            )
+        yield turns.replay_of(turn)
 
 
 class CachePolicy(Policy):
@@ -138,14 +150,8 @@ class CachePolicy(Policy):
     def _usable(self, text: bytes, prepared: Prepared) -> ModelResponse | None:
         """This run may have stricter validators, or a turn beside it may have the same call ids."""
         turn = turns.turn_in(text)
-        if self._run.judge(turn) is not None:
-            return None
-        assert prepared.checked is not None
-        reserve_id = prepared.options.reserve_id
-        for call in turn.tool_calls:
-            if call.id in prepared.checked.dialogue.call_ids or (reserve_id and not reserve_id(call.id)):
-                return None
-        return turn
+        is_usable = self._run.flaw_in(turn) is None and _reserve_ids(turn, prepared)
+        return turn if is_usable else None
 
     async def _lead(self, flight: Flight, request: bytes, prepared: Prepared, deadline: Deadline) -> Items:
         progress = None
@@ -164,7 +170,7 @@ class CachePolicy(Policy):
 
         attempt = progress.leading() if progress else None
         assert attempt is not None
-        if flaw := turns.flaw_of(turn) or self._run.judge(turn):
+        if flaw := self._run.flaw_in(turn):
             flight.has_failed = True
             if attempt.continuation() is None:
                 self._lookup.cache.note_unkept(f"the answer {flaw}")
@@ -189,6 +195,16 @@ class CachePolicy(Policy):
         flight.share(text)
         async with thread_slot(("writes", self._lookup.cache.path)):
             await in_thread(self._lookup.write, key, attempt.prepared, text)
+
+
+def _reserve_ids(turn: ModelResponse, prepared: Prepared) -> bool:
+    """Whether the ids of its calls were free. A conversation can have each only once."""
+    assert prepared.checked is not None
+    reserve_id = prepared.options.reserve_id
+    for call in turn.tool_calls:
+        if call.id in prepared.checked.dialogue.call_ids or (reserve_id and not reserve_id(call.id)):
+            return False
+    return True
 
 
 async def _read(lookup: Lookup, key: Key, prepared: Prepared) -> bytes | None:

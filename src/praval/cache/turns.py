@@ -9,12 +9,19 @@ _STORED = {"messages", "usage", "finish_reason", "raw_finish_reason", "provider"
 _NO_USAGE = Usage()
 
 
-def flaw_of(turn: ModelResponse) -> str | None:
-    """Why no request should get this turn again, in words that can follow "the answer"."""
+def reason_not_to_record(turn: ModelResponse) -> str | None:
+    """Why not even a recording may hold this turn, in words that can follow "the answer"."""
     if turn.finish_reason not in ("stop", "tool_calls"):
         return f"ended with {turn.finish_reason!r}"
     if turn.hosted_calls:
         return "used a tool that the provider runs"
+    return None
+
+
+def flaw_of(turn: ModelResponse) -> str | None:
+    """Why a cache must not keep this turn, whatever the schema and the tools."""
+    if reason := reason_not_to_record(turn):
+        return reason
     if any(call.malformed_arguments is not None for call in turn.tool_calls):
         return "has a call whose arguments are not a JSON object"
     if not (turn.content.strip() or turn.tool_calls or turn.media):
@@ -44,5 +51,6 @@ def replay_of(turn: ModelResponse) -> Batch:
     events: Batch = [ReasoningDeltaEvent(turn.reasoning)] if turn.reasoning else []
     events += events_for(turn)
     for call in turn.tool_calls:
-        events.append(ToolCallDeltaEvent(call.id, call.name, dumps_whole(call.arguments).decode()))
+        arguments = call.malformed_arguments or dumps_whole(call.arguments).decode()
+        events.append(ToolCallDeltaEvent(call.id, call.name, arguments))
     return [*events, FinalEvent(turn)]

@@ -94,6 +94,8 @@ class ModelInfo:
     """The user's own adapter and wrappers, from the inside out. A cache tells them from others."""
     users_keys: tuple[object, ...] = field(default=(), repr=False)
     """The keys that those are known to hold."""
+    users_client: object = field(default=None, repr=False)
+    """The `http_client` that the requests go through, which may add a login."""
 
     @property
     def has_key_function(self) -> bool:

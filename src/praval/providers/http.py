@@ -69,6 +69,8 @@ class HttpAdapter(ModelAdapter):
         super().__init__(
             target, settings, secrets, destination=destination, endpoint=endpoint, resolved=resolved
         )
+        if clients.callers_own:
+            self.info = replace(self.info, users_client=clients.http_client)
         self._target = target
         self._endpoint = endpoint
         self._clients = clients

@@ -98,6 +98,8 @@ class ScriptedProvider:
     """
 
     name = "scripted"
+    cache_key = "script"
+    """To a `Cache`, all scripts with the same `model` are one model."""
 
     def __init__(
         self, *steps: Step | Callable[[ModelRequest], Step], model: str = "script", repeat: bool = False

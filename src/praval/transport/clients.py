@@ -36,6 +36,7 @@ class Clients:
         self._opened: dict[object, _Opened] = {}
         """By the key of each loop. Other threads change it too, so it is copied before any iteration."""
         self._callers: CallersClient | None = None
+        self.http_client = http_client
         self.callers_own = http_client is not None
         if http_client is not None:
             self._callers = CallersClient(http_client)
