@@ -4,7 +4,7 @@ import pytest
 
 from praval import Agent, Compaction, Hooks, ModelRuntime, Reask, Retry, errors, tool
 from praval.models import ToolCall
-from praval.testing import Reply, ScriptedProvider
+from praval.testing import Reply, ScriptedProvider, recording
 from tests.cache.test_hits import City, add, call
 from tests.support.interfaces import SYNC
 from tests.support.server import as_json
@@ -106,6 +106,28 @@ def test_hooks_judge_a_cached_turn_again_and_it_is_held_back(cache):
     runtime = ModelRuntime(ScriptedProvider("The password is 1.", "No."), cache=cache)
     runtime.invoke("Hi")
     assert SYNC.stream(runtime, hooks=[Guard()]).text == "No."
+
+
+class NoRain(Hooks):
+    def after_step(self, step, response):
+        if "Rain" in response.content:
+            raise Reask("Be hopeful.")
+
+
+def test_a_turn_that_a_hook_refuses_is_not_given_again(via, cache):
+    runtime = ModelRuntime(ScriptedProvider("Rain", "Rain again", "Sun"), cache=cache)
+    runtime.invoke("Hi")
+    with pytest.raises(errors.ReaskLimitError):
+        via.invoke(runtime, hooks=[NoRain()])
+    later = [via.invoke(runtime, hooks=[NoRain()]) for _ in range(2)]
+    assert [(one.content, one.cached) for one in later] == [("Sun", False), ("Sun", True)]
+
+
+def test_a_recording_holds_the_turn_that_a_hook_refused(path):
+    for steps in (["Rain", "Sun"], []):
+        with recording(path, record=bool(steps)) as cache:
+            response = ModelRuntime(ScriptedProvider(*steps), cache=cache).invoke("Hi", hooks=[NoRain()])
+        assert [message.text for message in response.messages] == ["Rain", "Be hopeful.", "Sun"]
 
 
 def test_a_borrowed_model_and_an_inner_run_keep_to_the_runs_tenant(cache, tmp_path):

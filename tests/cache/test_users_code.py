@@ -81,6 +81,14 @@ def test_a_cache_key_that_only_a_repr_could_write_is_refused(cache):
         ModelRuntime(Greeter(SecretStr("a")), cache=cache).invoke("Hi")
 
 
+@pytest.mark.parametrize("make", [SecretStr, lambda _: object()], ids=["secret", "object"])
+@pytest.mark.parametrize("field", ["metadata", "provider_options"])
+def test_objects_that_an_adapter_may_read_are_never_taken_to_be_equal(field, make, cache):
+    runtime = ModelRuntime(ScriptedProvider("For a", "For b"), cache=cache)
+    answers = [runtime.generate_text("Hi", **{field: {"scripted": {"user": make(name)}}}) for name in "ab"]
+    assert answers == ["For a", "For b"]
+
+
 def test_a_text_only_adapter_under_an_agent(cache):
     class Counter:
         cache_key = 1

@@ -211,6 +211,11 @@ class CacheFile:
             )
             self._rules.enforce_limits(connection)
 
+    def delete(self, request: bytes, caller: bytes) -> None:
+        with self._writer.use() as connection, connection:
+            self._begin_or_rest(connection)
+            connection.execute("DELETE FROM answers WHERE request = ? AND caller = ?", (request, caller))
+
     def clear(self) -> None:
         with self._writer.use() as connection:
             connection.execute("DELETE FROM answers")

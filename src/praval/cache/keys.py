@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from praval._json import dumps, dumps_whole
 from praval._secrets import revealed
-from praval.cache.users_code import identity_of
+from praval.cache.users_code import identity_of, is_plain_json
 from praval.models import ModelRequest
 from praval.providers.adapter import ModelInfo
 from praval.providers.credentials import StaticCredentials
@@ -44,6 +44,8 @@ def reason_to_bypass(info: ModelInfo, prepared: Prepared, *, trusts_urls: bool) 
     options = info.options_in(request.provider_options or {})
     if checked.hosted_tools or not _HOSTED_OPTIONS.isdisjoint(options):
         return "the request offers tools that the provider runs"
+    if info.users_adapters and not is_plain_json([request.metadata, request.provider_options]):
+        return "the request's metadata or provider_options hold an object that an adapter may read"
     if trusts_urls or request.cache:
         return None
     for message in request.messages:

@@ -1,5 +1,6 @@
 """Answer from the cache, or else send and keep the answer. This goes around all of a route's policies."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from praval.cache.cache import Cache
 from praval.cache.flights import Flight
 from praval.cache.keys import Key
 from praval.cache.lookup import Lookup
-from praval.errors import CacheMissError, PravalError
+from praval.errors import CacheError, CacheMissError, PravalError
 from praval.models import ModelResponse
 from praval.policies.policy import Policy
 from praval.policies.route import Route
@@ -20,6 +21,8 @@ from praval.providers.credentials import StaticCredentials
 from praval.providers.prepared import Prepared, RenewedKey
 from praval.providers.timing import Deadline, Timer
 from praval.store.location import thread_slot
+
+log = logging.getLogger("praval")
 
 Judge = Callable[[ModelResponse], str | None]
 """Says what is wrong with a whole turn, in words that can follow "the answer"."""
@@ -36,6 +39,23 @@ class RunCache:
     tenant: str | None
     judge: Judge = lambda turn: None
     """That of the turn which is being taken."""
+    latest: Key | None = None
+    """Where that turn was found or kept."""
+
+    def begin_turn(self, judge: Judge) -> None:
+        self.judge = judge
+        self.latest = None
+
+    async def withdraw_turn(self) -> None:
+        """A hook has refused the latest one. If it stayed, every later run would get it and fail alike."""
+        if self.latest is None or self.cache.is_recording:
+            return
+        self.cache.note_unkept("a hook has refused the answer")
+        try:
+            async with thread_slot(("writes", self.cache.path)):
+                await in_thread(self.cache.file.delete, *self.latest)
+        except CacheError as error:
+            log.warning("An answer that a hook has refused is still cached. %s", error)
 
     def flaw_in(self, turn: ModelResponse) -> str | None:
         """A recording also holds the model's mistakes, so that a replay has the run correct them again."""
@@ -98,6 +118,7 @@ class CachePolicy(Policy):
             if key is not None and prepared.options.earlier is None:
                 found = await self._turn_or_lead(key, prepared, deadline)
                 if isinstance(found, ModelResponse):
+                    self._run.latest = key
                     yield turns.replay_of(found)
                     return
                 flight = found
@@ -193,6 +214,7 @@ class CachePolicy(Policy):
             self._lookup.cache.note_unkept("the answer holds a value that JSON cannot")
             return
         flight.share(text)
+        self._run.latest = key
         async with thread_slot(("writes", self._lookup.cache.path)):
             await in_thread(self._lookup.write, key, attempt.prepared, text)
 

@@ -32,13 +32,20 @@ def identity_of(one: object, request: ModelRequest | None = None) -> str:
     key = _own_cache_key(one)
     if request is not None and callable(key):
         key = key(request)
-    try:
-        # A repr would not do, since two secrets or two users may have the same one.
-        return json.dumps([kind.__module__, kind.__qualname__, key])
-    except (TypeError, ValueError) as error:
+    if not is_plain_json(key):
         raise ConfigurationError(
-            f"{kind.__name__}.cache_key cannot be used: {error}. Give a string, a number or a list of those."
-        ) from None
+            f"{kind.__name__}.cache_key is not plain JSON. Give a string, a number or a list of those."
+        )
+    return json.dumps([kind.__module__, kind.__qualname__, key])
+
+
+def is_plain_json(value: object) -> bool:
+    """Other objects cannot be told apart by what is written of them. Two secrets have the same repr."""
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _own_cache_key(one: object) -> object:

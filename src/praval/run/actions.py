@@ -107,6 +107,8 @@ class Actions:
             self._journal.note(records.RunStopped(stop.reason))
             return []
         except Reask as reask:
+            if self._run.turns.cache is not None:
+                await self._run.turns.cache.withdraw_turn()
             if self._journal.state.reasks >= self._run.step.request.max_reasks:
                 raise ReaskLimitError(
                     f"A hook refused the model's turn, and the run has no reask left: {reask.reason} "

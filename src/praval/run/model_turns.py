@@ -139,7 +139,7 @@ class ModelTurns:
     def judge_by(self, judge: Judge) -> None:
         """From now on, a cache keeps and gives only the turns in which `judge` finds no flaw."""
         if self.cache is not None:
-            self.cache.judge = judge
+            self.cache.begin_turn(judge)
 
     def begin_afresh(self) -> None:
         """The model is asked for something new, so its next turn may call tools, like a run's first."""
