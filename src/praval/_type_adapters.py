@@ -16,9 +16,14 @@ _PYDANTIC_HOOK = "__get_pydantic_core_schema__"
 _SHARED = ("__required_keys__", "__optional_keys__", "__doc__", "__qualname__", "__pydantic_config__")
 
 
-@lru_cache(maxsize=256)  # Making one costs as much as a request.
 def adapter_for(kind: Any) -> TypeAdapter[Any]:
     """Raises whatever pydantic does for a type that it cannot validate."""
+    return _shared_adapter(kind, repr(kind))
+
+
+@lru_cache(maxsize=256)  # Making one costs as much as a request.
+def _shared_adapter(kind: Any, spelling: str) -> TypeAdapter[Any]:
+    """`Cat | Dog` equals `Dog | Cat`, and yet each prefers its first member. The `spelling` parts them."""
     adapter: TypeAdapter[Any] = TypeAdapter(portable(kind))
     adapter.rebuild()  # If an annotation names something undefined, this says what.
     return adapter

@@ -204,3 +204,14 @@ def test_gemini_tool_schema_loses_nothing(server, connect):
 def test_local_server_is_also_shown_the_schema(server, connect):
     sent = sent_format(server, connect("vllm:test", capabilities={"structured_output": True}), City)
     assert "people" in sent["messages"][0]["content"] and sent["response_format"]["type"] == "json_schema"
+
+
+def test_a_union_prefers_its_own_first_member_after_an_equal_one_was_used(server, connect):
+    @dataclasses.dataclass
+    class Step:
+        x: int
+
+    server.default = say('{"value": [{"x": 1}]}')
+    runtime = connect()
+    assert runtime.invoke("Hi", response_schema=list[Point | Step]).parsed == [Point(1)]
+    assert runtime.invoke("Hi", response_schema=list[Step | Point]).parsed == [Step(1)]

@@ -6,6 +6,7 @@ import sys
 import typing
 
 import pytest
+from pydantic import Field
 
 from praval import ToolContext, tool
 from tests.tools.test_tools import call, results, scripted
@@ -132,3 +133,17 @@ def test_tools_with_like_parameters_keep_their_own_defaults_and_notes():
         level = made_with(default, note, float | bool)
         assert (repr(level["default"]), level["description"]) == (repr(default), note)
     assert made_with(1, "Five.", bool | float)["anyOf"] == [{"type": "boolean"}, {"type": "number"}]
+
+
+_PROJECTS: list[str] = []
+_Project = typing.Annotated[str, Field(json_schema_extra=lambda schema: schema.update(enum=list(_PROJECTS)))]
+
+
+def test_a_tool_that_is_defined_anew_has_the_schema_that_its_types_give_then():
+    for tenants_projects in (["apollo"], ["gemini"]):
+        _PROJECTS[:] = tenants_projects
+
+        def close(project: _Project):
+            return project
+
+        assert tool(close).spec.parameters["properties"]["project"]["enum"] == tenants_projects

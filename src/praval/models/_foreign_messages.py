@@ -210,7 +210,7 @@ def _is_plain(message: Fields) -> bool:
         return False
     role = message.get("role")
     if role == "tool":
-        return message.keys() == _FIELDS_OF_A_RESULT and message["tool_call_id"] != ""
+        return message.keys() == _FIELDS_OF_A_RESULT and bool(message["tool_call_id"])
     return role in ("user", "assistant", "system") and message.keys() == _FIELDS_OF_A_TEXT
 
 

@@ -63,7 +63,7 @@ def output_for(response_schema: Any) -> Output:
     try:
         if isinstance(response_schema, dict):
             return _from_schema(dumps(response_schema))
-        return _from_type(response_schema)
+        return _from_type(response_schema, repr(response_schema))
     except Exception as error:  # Building a type's schema runs the caller's own annotations and hooks.
         cause = str(error).partition("\n")[0].rstrip(".:") or type(error).__name__
         raise InvalidRequestError(
@@ -73,7 +73,8 @@ def output_for(response_schema: Any) -> Output:
 
 
 @lru_cache(maxsize=256)
-def _from_type(kind: Any) -> Output:
+def _from_type(kind: Any, spelling: str) -> Output:
+    """The `spelling` parts unions that are equal but for their order."""
     if isinstance(kind, str):
         raise TypeError("it is a string")
     adapter = adapter_for(kind)

@@ -5,8 +5,8 @@ each time, with the same parameters, so models are shared by those.
 """
 
 from functools import lru_cache
-from types import EllipsisType, NoneType
-from typing import Annotated, Any, NamedTuple
+from types import EllipsisType, NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -17,7 +17,8 @@ from praval.schemas.finite import finite_schema
 FIELD_PREFIX = "p_"
 """A parameter may be named like an attribute of `BaseModel`. So its own name is only its field's alias."""
 
-_PLAIN_DEFAULTS = (EllipsisType, NoneType, bool, int, float, str)
+_PLAIN_VALUES = (EllipsisType, NoneType, bool, int, float, str)
+_CONTAINERS = (list, tuple, set, frozenset, dict, Union, UnionType)
 
 
 class TypedParameter(NamedTuple):
@@ -46,20 +47,26 @@ class _Untitled(GenerateJsonSchema):
 
 def arguments_model(parameters: tuple[TypedParameter, ...], *, takes_others: bool) -> ArgumentsModel:
     """`takes_others` lets arguments through that no parameter names."""
-    if _can_be_shared(parameters):
+    if all(map(_can_be_shared, parameters)):
         return _shared_model(parameters, takes_others, repr(parameters))
     return _new_model(parameters, takes_others)
 
 
-def _can_be_shared(parameters: tuple[TypedParameter, ...]) -> bool:
-    """A caller's own default, local class or closure must be neither kept alive nor given to another."""
-    if any(type(parameter.default) not in _PLAIN_DEFAULTS for parameter in parameters):
-        return False
-    try:
-        hash(parameters)
-    except TypeError:
-        return False
-    return "<locals>" not in repr(parameters)
+def _can_be_shared(parameter: TypedParameter) -> bool:
+    """A caller's own class, default or function must be neither kept alive nor given to another.
+
+    Nor may the schema that it gave once, since it may give each tenant another.
+    """
+    return type(parameter.default) in _PLAIN_VALUES and _is_built_in(parameter.kind)
+
+
+def _is_built_in(kind: Any) -> bool:
+    origin = get_origin(kind)
+    if origin is Literal:
+        return all(type(value) in _PLAIN_VALUES for value in get_args(kind))
+    if origin is not None:
+        return origin in _CONTAINERS and all(map(_is_built_in, get_args(kind)))
+    return kind in (*_PLAIN_VALUES, *_CONTAINERS, Any, ...)
 
 
 @lru_cache(maxsize=512)
