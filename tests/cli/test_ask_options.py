@@ -79,6 +79,16 @@ def test_verbose_shows_every_attempt_and_no_key(shell, server, monkeypatch, comm
     assert "> authorization: [redacted]" in said and '"content":"Hi' in said
 
 
+@pytest.mark.parametrize("command", ["ask", "chat"])
+def test_verbose_shows_a_request_before_its_reply_has_begun(shell, server, model, capsys, command):
+    def tell_what_was_shown(request):
+        return say("Shown" if "> POST" in capsys.readouterr().err else "Not yet")(request)
+
+    server.queue(tell_what_was_shown)
+    _, output, said = shell(command, *model, "-v", stdin=b"Hi\n")
+    assert output == "Shown\n" and "POST" not in said and "* Attempt 1: ok" in said
+
+
 def test_verbose_shortens_media(shell, server, model, tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG" + bytes(range(256)) * 4000)
     server.queue(say("A picture"))

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -130,34 +131,33 @@ class _Answer:
 
     async def show(self, runtime: ModelRuntime, begin: Callable[[], EventStream]) -> None:
         stream = begin()
-        try:
+        with ExitStack() as ending:
+            ending.callback(self._footnotes.tell)
+            ending.enter_context(self._wire.watching(stream))
+            ending.callback(self._writer.end_line)
             async with runtime, stream:
                 while (events := await stream.next_batch()) is not None:
-                    self._take(events, stream)
+                    self._take(events)
                 self._finish(stream)
-        finally:
-            self._writer.end_line()
-            self._wire.show(stream.partial.attempts)
-            self._footnotes.tell()
 
-    def _take(self, events: list[ModelEvent], stream: EventStream) -> None:
+    def _take(self, events: list[ModelEvent]) -> None:
         # Events that arrived together are written together, which saves a system call for each token.
         if self._as_json:
             write("".join(map(json_line, events)))
         for are_deltas, group in groupby(events, key=lambda event: event.type == "delta"):
             if not are_deltas:
                 for event in group:
-                    self._take_note_of(event, stream)
+                    self._take_note_of(event)
             elif self._streams_text:
                 self._writer.write("".join(event.delta for event in group if event.type == "delta"))
 
-    def _take_note_of(self, event: ModelEvent, stream: EventStream) -> None:
+    def _take_note_of(self, event: ModelEvent) -> None:
         remark = _remark_on(event)
         # Models put no space between what they say before a search and after it. A pipe gets just that.
         if (remark or event.type == "hosted_call") and sys.stdout.isatty():
             self._writer.end_line()
         if event.type == "retry":
-            self._wire.show_ended(stream.partial.attempts)
+            self._wire.show_ended()
             if event.kind == "reask" and self._streams_text:
                 self._has_void_text = True
         if not self._takes_notes:

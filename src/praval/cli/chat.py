@@ -229,20 +229,17 @@ class _Chat:
     def _show(self, events: SyncEventStream, footnotes: Footnotes, wire: WireLog) -> ModelResponse:
         """Write a stream's text, with notes on what else happens, and give its response."""
         answer = answer_writer(markdown=self._markdown)
-        try:
-            with events:
-                for event in events:
-                    if event.type == "delta":
-                        answer.write(event.delta)
-                    elif status := _status_of(event):
-                        answer.end_line()
-                        wire.show_ended(events.partial.attempts)
-                        note(f"[{status}]")
-                    else:
-                        footnotes.take(event)
-        finally:
-            answer.end_line()
-            wire.show(events.partial.attempts)
+        with wire.watching(events), ExitStack() as ending:
+            ending.callback(answer.end_line)
+            for event in ending.enter_context(events):
+                if event.type == "delta":
+                    answer.write(event.delta)
+                elif status := _status_of(event):
+                    answer.end_line()
+                    wire.show_ended()
+                    note(f"[{status}]")
+                else:
+                    footnotes.take(event)
         return events.partial
 
     def _decide(self, waiting: Intervention) -> None:

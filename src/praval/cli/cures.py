@@ -12,8 +12,8 @@ OPT_INS = ("tools", "structured_output", "reasoning", "image_input", "file_input
 
 # Each pattern with what takes its place, in order. A row is passed over if it names an option that the
 # running command lacks, and a later row may then apply. Patterns hold some of our own words, so that what an
-# error quotes from a server or a user stays as it is.
-_CURES = [
+# error quotes from a server or a user stays as it is. A test fails if a row matches no message.
+CURES = [
     # Keys, clouds and addresses
     (r" For Entra, pass cloud=Entra\(\)\.", ""),
     (
@@ -69,13 +69,11 @@ _CURES = [
     (r"Raise max_tool_rounds, or go on from `partial\.messages`", "Tell it to go on"),
     # Batches and the cache
     (r"([Rr]emove|leave out|without) batch=True", r"\1 --batch"),
+    (r"use another name, or call delete_map_job first", "give the job up with --forget first"),
     (r", use another name, or call delete_map_job", ", or give it up with --forget"),
     (r"or pass None if the provider", "or give --settle none if the provider"),
     (r"pass capabilities=\{'batch': True\}", "set `batch = true` in a profile of the config file"),
     (r"pass retry_errors=True", "add --retry-errors"),
-    (r"use another name, or call delete_map_job", "choose another output, or add --forget"),
-    (r"after cancel_map_job", "after --cancel"),
-    (r"pass force=True", "add --forget"),
     (r"Pass only=True, or use praval\.testing\.recording", "Give --cache another file"),
     (r" Raise max_bytes\.", ""),
     # What only a program can read
@@ -99,19 +97,24 @@ _CURES = [
 
 def in_shell_terms(message: str) -> str:
     """The message, with the option, variable or config key in place of each keyword of the library."""
-    options = _options_of_the_command()
-    for pattern, cure in _CURES:
-        if options.issuperset(_OPTION.findall(cure)):
-            message = re.sub(pattern, cure, message)
+    for pattern, cure in cures_for(_running_command()):
+        message = re.sub(pattern, cure, message)
     return message
 
 
-def _options_of_the_command() -> set[str]:
+def cures_for(command: click.Command | None) -> list[tuple[str, str]]:
+    """The rows that name no option which the command lacks."""
+    parameters = command.params if command else []
+    options = {option for parameter in parameters for option in parameter.opts}
+    return [(pattern, cure) for pattern, cure in CURES if options.issuperset(_OPTION.findall(cure))]
+
+
+def _running_command() -> click.Command | None:
     context = click.get_current_context(silent=True)
     if context is None:
-        return set()
+        return None
     root = context.find_root()
     command = root.command
     if isinstance(command, click.Group) and root.invoked_subcommand:
-        command = command.get_command(root, root.invoked_subcommand) or command
-    return {option for parameter in command.params for option in parameter.opts}
+        return command.get_command(root, root.invoked_subcommand)
+    return command

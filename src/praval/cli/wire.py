@@ -1,37 +1,70 @@
 """`--verbose`: each attempt's request and reply on standard error, as the runtime has redacted them."""
 
+import logging
 import re
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from praval.cli.terminal import note, visible
 from praval.models import AttemptRecord
 from praval.models.captured import ReceivedReply, SentRequest
+from praval.providers.capture import wire_log
+from praval.runtime.stream import EventStream
+from praval.runtime.sync_stream import SyncEventStream
+
+Stream = EventStream | SyncEventStream
 
 _ENCODED_BYTES = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 _START_SHOWN = 32
 
 
-class WireLog:
-    """Shows each attempt of one answer once. Without `capture_wire`, there is nothing to show."""
+class WireLog(logging.Handler):
+    """Shows each request of one answer as it is sent, and its reply when that has ended.
+
+    Without `capture_wire`, there is nothing to show. A sync stream sends from a thread of its own.
+    """
 
     def __init__(self) -> None:
-        self._shown: list[SentRequest] = []
+        super().__init__()
+        self._stream: Stream | None = None
+        self._ended: list[SentRequest] = []
+        self._showing = threading.RLock()
 
-    def show_ended(self, attempts: list[AttemptRecord]) -> None:
-        """For use during a run, when an attempt that is still open has the outcome `cancelled`."""
-        self.show([attempt for attempt in attempts if attempt.outcome != "cancelled"])
+    @contextmanager
+    def watching(self, stream: Stream) -> Iterator[None]:
+        self._stream = stream
+        wire_log.setLevel(logging.DEBUG)
+        wire_log.addHandler(self)
+        try:
+            yield
+        finally:
+            wire_log.removeHandler(self)
+            self._show_replies(stream.partial.attempts)
 
-    def show(self, attempts: list[AttemptRecord]) -> None:
-        for attempt in attempts:
-            sent = attempt.sent
-            if sent is None or any(sent is earlier for earlier in self._shown):
-                continue
-            self._shown.append(sent)
+    def emit(self, record: logging.LogRecord) -> None:
+        sent: SentRequest = vars(record)["sent"]
+        with self._showing:
+            self.show_ended()
             _show_message(">", f"{sent.method} {sent.url}", sent)
-            if attempt.received is not None:
-                _show_message("<", f"HTTP {attempt.received.status}", attempt.received)
-            outcome = attempt.error or attempt.outcome
-            note(f"* Attempt {len(self._shown)}: {outcome} after {attempt.seconds:.2f} s")
+
+    def show_ended(self) -> None:
+        """For use during a run, when an attempt that is still open has the outcome `cancelled`."""
+        assert self._stream is not None
+        self._show_replies([one for one in self._stream.partial.attempts if one.outcome != "cancelled"])
+
+    def _show_replies(self, attempts: list[AttemptRecord]) -> None:
+        with self._showing:
+            for attempt in attempts:
+                sent = attempt.sent
+                if sent is None or any(sent is earlier for earlier in self._ended):
+                    continue
+                self._ended.append(sent)
+                if attempt.received is not None:
+                    _show_message("<", f"HTTP {attempt.received.status}", attempt.received)
+                outcome = attempt.error or attempt.outcome
+                note(f"* Attempt {len(self._ended)}: {outcome} after {attempt.seconds:.2f} s")
 
 
 def _show_message(mark: str, first_line: str, message: SentRequest | ReceivedReply) -> None:

@@ -1,11 +1,15 @@
 """Keep what one attempt sends and receives, redacted and within a limit, for `capture_wire`."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from praval._secrets import REDACTED, Secrets
 from praval.models.captured import MAX_CAPTURED_BYTES, ReceivedReply, SentRequest
 from praval.providers.address import with_query_redacted
 from praval.transport.exchange import HttpRequest
+
+wire_log = logging.getLogger("praval.wire")
+"""It is told of each request as that leaves, which is long before its attempt has a record."""
 
 _HALF = MAX_CAPTURED_BYTES // 2
 _SECRET_IN_A_REPLY = ("set-cookie",)
@@ -30,6 +34,7 @@ class WireCapture:
             body=body.redacted(secrets),
             size=body.size,
         )
+        wire_log.debug("Sending %s %s", self.sent.method, self.sent.url, extra={"sent": self.sent})
 
     def reply_began(self, status: int, headers: Mapping[str, str]) -> None:
         self._headers = self._redacted(headers, _SECRET_IN_A_REPLY)
