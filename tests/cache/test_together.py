@@ -108,6 +108,32 @@ def test_hooks_judge_a_cached_turn_again_and_it_is_held_back(cache):
     assert SYNC.stream(runtime, hooks=[Guard()]).text == "No."
 
 
+class OnlyThePrompt(Hooks):
+    def before_step(self, step):
+        return step.replace(messages=step.request.messages[:1])
+
+
+def test_a_run_whose_requests_are_identical_makes_each_cached_call_once(cache, tmp_path):
+    paid = []
+
+    def pay() -> str:
+        paid.append(5)
+        return "Paid."
+
+    model = ScriptedProvider(call("pay"), "Done", "Done again")
+    runtime = ModelRuntime(model, cache=cache, hooks=[OnlyThePrompt()])
+    assert (runtime.generate_text("Pay.", tools=[pay]), paid) == ("Done", [5])
+    assert (runtime.generate_text("Pay.", tools=[pay]), paid) == ("Done again", [5, 5])
+
+    with (
+        pytest.raises(errors.CacheError, match="the same request twice"),
+        recording(tmp_path / "run.sqlite3", record=True) as recorder,
+    ):
+        runtime.with_options(model=ScriptedProvider(call("pay"), "Done"), cache=recorder).invoke(
+            "Pay.", tools=[pay]
+        )
+
+
 class NoRain(Hooks):
     def after_step(self, step, response):
         if "Rain" in response.content:

@@ -7,7 +7,7 @@ import pytest
 from pydantic import SecretStr
 
 from praval import Agent, ModelRuntime, errors
-from praval.providers import Wrapper
+from praval.providers import Wrapper, connect
 from praval.testing import ScriptedProvider, recording
 from tests.cache.test_keys import everything_in
 from tests.support.interfaces import SYNC
@@ -122,6 +122,12 @@ def test_what_a_wrapper_gave_is_kept_for_that_wrapper_and_that_method_alone(cach
     assert ModelRuntime(Signed(model, "B"), cache=cache).generate_text("Hi") == "Three B"
     assert ModelRuntime(model, cache=cache).generate_text("Hi") == "Four"
     assert [SYNC.stream(runtime).text, runtime.generate_text("Hi")] == ["One", "Two A"]
+
+
+def test_under_a_wrapper_settings_count_that_are_not_sent(numbered, cache):
+    with ModelRuntime(Signed(connect("vllm:test", base_url=numbered.url), "A"), cache=cache) as runtime:
+        responses = [runtime.invoke("Hi", provider_options={"openai": {"user": user}}) for user in "aba"]
+    assert [one.cached for one in responses] == [False, False, True]
 
 
 def test_a_recording_names_the_adapter_that_it_cannot_hold(path):

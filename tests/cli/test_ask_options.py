@@ -23,7 +23,9 @@ def test_schema_prints_only_the_answer_that_fits(shell, server, model, tmp_path)
     file = tmp_path / "city.json"
     file.write_bytes(b"\xef\xbb\xbf" + CITY.replace(", ", ",\r\n").encode())
     server.queue(say('{"town": 1}'), say('```json\n{"city": "Zürich"}\n```'))
-    assert shell("ask", *model, "--schema", file, "Where?")[:2] == (0, '{"city": "Zürich"}\n')
+    status, output, said = shell("ask", *model, "--schema", file, "Where?")
+    assert (status, output) == (0, '{"city": "Zürich"}\n')
+    assert said.startswith("Asking again, since the answer cannot be used: ")
 
 
 def test_schema_of_a_list(shell, server, model):

@@ -75,7 +75,7 @@ def request_digest(around: dict[str, object], prepared: Prepared) -> bytes:
     """`prepared` asks for a whole reply, so that a stream has the same digest."""
     checked = prepared.checked
     assert checked is not None
-    digest = hashlib.sha256(dumps([around, checked.capabilities.think_tags]))
+    digest = hashlib.sha256(dumps_whole([around, checked.capabilities.think_tags]))
     payload: Iterable[bytes]
     if isinstance(prepared.encoded, Encoded):
         outgoing, body = prepared.encoded

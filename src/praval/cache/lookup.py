@@ -10,7 +10,7 @@ from praval.cache.cache import Cache
 from praval.cache.keys import Key
 from praval.cache.outlines import RequestOutline
 from praval.errors import CacheError, CacheMissError
-from praval.models import ModelResponse
+from praval.models import ModelRequest, ModelResponse
 from praval.providers.adapter import BaseAdapter
 from praval.providers.credentials import StaticCredentials
 from praval.providers.http import Encoded
@@ -80,6 +80,8 @@ class Lookup:
         assert prepared.checked is not None
         around = keys.surroundings(self._info, self._tenant, prepared.checked.request)
         if any(isinstance(adapter, Wrapper) for adapter in self._info.users_adapters):
+            assert isinstance(prepared.given, ModelRequest)
+            around["settings"] = keys.settings_of(prepared.given)  # It also sees those that are not sent.
             around["stream"] = options.stream  # It may have changed only one of `ainvoke` and `astream`.
         if options.stream or options.prefer_stream or options.earlier:
             whole = replace(options, stream=False, prefer_stream=False, earlier=None)

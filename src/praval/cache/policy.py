@@ -1,7 +1,7 @@
 """Answer from the cache, or else send and keep the answer. This goes around all of a route's policies."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from praval.cache.flights import Flight
 from praval.cache.keys import Key
 from praval.cache.lookup import Lookup
 from praval.errors import CacheError, CacheMissError, PravalError
-from praval.models import ModelResponse
+from praval.models import ModelMessage, ModelResponse
 from praval.policies.policy import Policy
 from praval.policies.route import Route
 from praval.providers.adapter import AdapterSettings, BaseAdapter
@@ -41,10 +41,25 @@ class RunCache:
     """That of the turn which is being taken."""
     latest: Key | None = None
     """Where that turn was found or kept."""
+    said: Sequence[ModelMessage] = ()
+    """The run's messages before that turn. A hook or compaction may leave some out of its request."""
 
-    def begin_turn(self, judge: Judge) -> None:
+    def begin_turn(self, judge: Judge, said: Sequence[ModelMessage]) -> None:
         self.judge = judge
+        self.said = said
         self.latest = None
+
+    def reserve_calls(self, turn: ModelResponse, prepared: Prepared) -> bool:
+        """Whether a cached turn's calls are new here. Otherwise one call of the model's would run twice."""
+        assert prepared.checked is not None
+        ids = {call.id for call in turn.tool_calls}
+        if not ids:
+            return True
+        made = (call.id for message in self.said for call in message.tool_calls)
+        if not (ids.isdisjoint(made) and ids.isdisjoint(prepared.checked.dialogue.call_ids)):
+            return False
+        reserve_id = prepared.options.reserve_id
+        return reserve_id is None or all(map(reserve_id, ids))
 
     async def withdraw_turn(self) -> None:
         """A hook has refused the latest one. If it stayed, every later run would get it and fail alike."""
@@ -75,6 +90,7 @@ class ReplayPolicy(Policy):
     def __init__(self, model: BaseAdapter, run: RunCache) -> None:
         super().__init__(model.configured(AdapterSettings(never_sends=True)))
         self._lookup = Lookup(run.cache, run.tenant, self.adapter)
+        self._run = run
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
         key = await self._lookup.key_for(prepared)
@@ -82,10 +98,10 @@ class ReplayPolicy(Policy):
         text = await _read(self._lookup, key, prepared)
         assert text is not None
         turn = turns.turn_in(text)
-        if not _reserve_ids(turn, prepared):
+        if not self._run.reserve_calls(turn, prepared):
             raise CacheMissError(
                 f"{self._lookup.cache.path} has one answer to this request, and the conversation has its "
-                "calls already. Nothing was sent. Make the turns that run side by side differ."
+                "calls already. Nothing was sent. Make the two requests differ."
             )
         yield turns.replay_of(turn)
 
@@ -107,21 +123,33 @@ class CachePolicy(Policy):
     async def _answer(self, prepared: Prepared, deadline: Deadline) -> Items:
         request = await self._lookup.request_digest(prepared)
         key = None
+        with_key = prepared
         # Without credentials nothing is looked up. The attempt asks again, with retries and a record.
         with suppress(PravalError):
             issued = await self._lookup.issued_credentials(deadline)
             key = self._lookup.key_with(request, issued)
-            prepared = self._sent_with(issued, prepared)
+            with_key = self._sent_with(issued, prepared)
 
-        flight = Flight(None, deadline.loop)  # Nobody can join this one.
+        found: ModelResponse | Flight = Flight(None, deadline.loop)  # Nobody can join this one.
+        if key is not None and prepared.options.earlier is None:
+            found = await self._turn_or_lead(key, prepared, deadline)
+        if isinstance(found, Flight):
+            source = self._fly(found, request, with_key, deadline)
+        elif self._run.reserve_calls(found, prepared):
+            self._run.latest = key
+            yield turns.replay_of(found)
+            return
+        else:
+            # The answer is not kept. In the place of the first, it would have later runs skip the calls.
+            self._lookup.cache.note_unkept("a conversation made the same request twice, and was given calls")
+            source = self.adapter.send(prepared, deadline)
+        async with aclosing(source) as items:
+            async for item in items:
+                yield item
+
+    async def _fly(self, flight: Flight, request: bytes, prepared: Prepared, deadline: Deadline) -> Items:
+        """As `_lead`, and the flight ends however that does."""
         try:
-            if key is not None and prepared.options.earlier is None:
-                found = await self._turn_or_lead(key, prepared, deadline)
-                if isinstance(found, ModelResponse):
-                    self._run.latest = key
-                    yield turns.replay_of(found)
-                    return
-                flight = found
             async with aclosing(self._lead(flight, request, prepared, deadline)) as items:
                 async for item in items:
                     flight.hand_to_reader()
@@ -149,7 +177,7 @@ class CachePolicy(Policy):
         while failed_leaders < _MOST_FAILED_LEADERS and (leader := own.leader()) is not own:
             await leader.wait(deadline)
             if leader.answer is not None:
-                return self._usable(leader.answer, prepared) or own
+                return self._usable(leader.answer) or own
             if deadline.seconds_left <= 0:
                 with closing(Timer(deadline)) as timer:
                     raise timer.timed_out(f"An identical request to {prepared.target}")
@@ -158,7 +186,7 @@ class CachePolicy(Policy):
 
         try:
             text = await _read(self._lookup, key, prepared)
-            turn = None if text is None else self._usable(text, prepared)
+            turn = None if text is None else self._usable(text)
         except BaseException:
             own.end()
             raise
@@ -168,11 +196,10 @@ class CachePolicy(Policy):
         own.end()
         return turn
 
-    def _usable(self, text: bytes, prepared: Prepared) -> ModelResponse | None:
-        """This run may have stricter validators, or a turn beside it may have the same call ids."""
+    def _usable(self, text: bytes) -> ModelResponse | None:
+        """This run may have stricter validators than the one that kept it."""
         turn = turns.turn_in(text)
-        is_usable = self._run.flaw_in(turn) is None and _reserve_ids(turn, prepared)
-        return turn if is_usable else None
+        return turn if self._run.flaw_in(turn) is None else None
 
     async def _lead(self, flight: Flight, request: bytes, prepared: Prepared, deadline: Deadline) -> Items:
         progress = None
@@ -217,16 +244,6 @@ class CachePolicy(Policy):
         self._run.latest = key
         async with thread_slot(("writes", self._lookup.cache.path)):
             await in_thread(self._lookup.write, key, attempt.prepared, text)
-
-
-def _reserve_ids(turn: ModelResponse, prepared: Prepared) -> bool:
-    """Whether the ids of its calls were free. A conversation can have each only once."""
-    assert prepared.checked is not None
-    reserve_id = prepared.options.reserve_id
-    for call in turn.tool_calls:
-        if call.id in prepared.checked.dialogue.call_ids or (reserve_id and not reserve_id(call.id)):
-            return False
-    return True
 
 
 async def _read(lookup: Lookup, key: Key, prepared: Prepared) -> bytes | None:

@@ -190,6 +190,8 @@ class _Answer:
 
 
 def _remark_on(event: ModelEvent) -> str | None:
+    if event.type == "retry" and event.kind == "reask":
+        return f"Asking again, since the answer cannot be used: {event.error}"
     if event.type == "retry":
         return f"Trying again in {event.delay:.1f} s: {event.error}"
     if event.type == "downgrade":

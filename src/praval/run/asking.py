@@ -151,7 +151,7 @@ class Asking:
         self._route_asked = run.turns.route
         if run.turns.cache is not None:
             self.judge = StepJudge(run.step)
-            run.turns.judge_by(self.judge.flaw_in)
+            run.turns.judge_by(self.judge.flaw_in, self._journal.state.messages)
         batches = run.turns.take(request)
         try:
             async for events in batches:

@@ -10,6 +10,7 @@ from praval.models import (
     AttemptRecord,
     Downgrade,
     FinalEvent,
+    ModelMessage,
     ModelRequest,
     ModelResponse,
     RetryEvent,
@@ -136,10 +137,13 @@ class ModelTurns:
         stacks = setup.stacks(self._accounts, self._trace)
         return stacks if self.cache is None else self.cache.around(stacks)
 
-    def judge_by(self, judge: Judge) -> None:
-        """From now on, a cache keeps and gives only the turns in which `judge` finds no flaw."""
+    def judge_by(self, judge: Judge, said: Sequence[ModelMessage] = ()) -> None:
+        """From now on, a cache keeps and gives only the turns in which `judge` finds no flaw.
+
+        Nor does it give a call that the run has `said` already.
+        """
         if self.cache is not None:
-            self.cache.begin_turn(judge)
+            self.cache.begin_turn(judge, said)
 
     def begin_afresh(self) -> None:
         """The model is asked for something new, so its next turn may call tools, like a run's first."""
@@ -225,7 +229,7 @@ class ModelTurns:
         self._turns_taken += 1
         # A first turn without calls may be "Let me look that up". Under a grammar it would invent the rest.
         self._must_answer = self._turns_taken > 1 and not answer.tool_calls
-        self.was_cut_by_own_limit = _met_limit(checked.request.max_output_tokens, answer)
+        self.was_cut_by_own_limit = met_limit(checked.request.max_output_tokens, answer)
         require_choice(checked.request.tool_choice, answer)
 
         downgrades = attempt.downgrades() if attempt else answer.downgrades
@@ -266,7 +270,7 @@ class ModelTurns:
         return downgrade_events(new)
 
 
-def _met_limit(limit: int | None, answer: ModelResponse) -> bool:
+def met_limit(limit: int | None, answer: ModelResponse) -> bool:
     """Most providers say `length` for a full context window too. Stopping well short of the limit tells."""
     if limit is None or "context" in (answer.raw_finish_reason or ""):
         return False
