@@ -348,6 +348,7 @@ def test_verdict_agrees_with_another_implementation(inner, value):
         ({"maximum": float("nan")}, "response_schema"),
         ({"type": "json_schema", "json_schema": {"name": "a", "schema": {}}}, "envelope"),
         ({"type": "json_schema", "name": "a", "schema": {}}, "envelope"),
+        ({"title": "string", "stars": "integer"}, "no keyword that constrains"),
     ],
 )
 def test_broken_schema_is_refused_before_sending(server, connect, schema, cause):

@@ -16,7 +16,7 @@ from praval._type_adapters import adapter_for
 from praval.errors import InvalidRequestError, StructuredOutputError
 from praval.models import ModelEvent, PartialEvent
 from praval.models._validation import describe
-from praval.schemas.nodes import Schema, rewrite, with_root_inlined
+from praval.schemas.nodes import Schema, is_only_a_sample, rewrite, with_root_inlined
 from praval.schemas.validators import json_schema_checker
 
 _WRAPPER = "value"
@@ -90,6 +90,11 @@ def _from_schema(written: bytes) -> Output:
         raise ValueError("it is an envelope; pass what is under its 'schema' key")
     if may_be_an_envelope and "json_schema" in schema:
         raise ValueError("it is an envelope; pass what is under its keys 'json_schema' and then 'schema'")
+    if is_only_a_sample(schema):
+        raise ValueError(
+            'it has no keyword that constrains an answer; write it as in {"type": "object", "properties": '
+            '{"stars": {"type": "integer"}}}'
+        )
     check = json_schema_checker(schema, formats=True)
     return _output(schema, lambda text: check(_value_in(text)))
 

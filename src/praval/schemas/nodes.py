@@ -27,6 +27,15 @@ _NESTED = (
     *("anyOf", "oneOf", "allOf", "prefixItems", "items", "additionalItems", "additionalProperties"),
     *("contains", "not", "if", "then", "else", "propertyNames", "unevaluatedItems", "unevaluatedProperties"),
 )
+_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description", "default", "examples"}
+_CONSTRAINTS = {
+    *_NAMED,
+    *_NESTED,
+    *("type", "enum", "const", "$ref", "$dynamicRef", "required", "dependentRequired"),
+    *("minProperties", "maxProperties", "minItems", "maxItems", "uniqueItems"),
+    *("minLength", "maxLength", "pattern", "format"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
 
 
 class Unfit(Exception):
@@ -104,6 +113,11 @@ def with_root_inlined(schema: Schema) -> Schema:
             if isinstance(definition, dict):
                 return definition | without(schema, "$ref")
     return schema
+
+
+def is_only_a_sample(schema: Schema) -> bool:
+    """Whether it is like `{"stars": "integer"}`, which as a schema allows any value."""
+    return bool(schema.keys() - _ANNOTATIONS) and schema.keys().isdisjoint(_CONSTRAINTS)
 
 
 def has_type(node: Any, name: str) -> bool:
