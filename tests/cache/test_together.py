@@ -216,3 +216,9 @@ def test_embeddings_are_not_cached(server, connect, cache):
     runtime = connect("openai:text-embedding-3-small", cache=cache)
     assert [runtime.embed("Hi").vectors for _ in range(2)] == [[[1.0]]] * 2
     assert len(server.requests) == 2
+
+
+def test_an_agent_on_a_shared_runtime_may_have_a_cache_of_its_own(numbered, connect, cache):
+    runtime = connect()
+    said = [Agent("clerk", runtime, cache=cache).chat("Hi") for _ in range(2)]
+    assert [*said, runtime.generate_text("Hi")] == ["Answer 1.", "Answer 1.", "Answer 2."]

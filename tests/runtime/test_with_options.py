@@ -458,6 +458,7 @@ def test_every_option_of_a_runtime_is_taken_or_refused_by_name():
         ({"temperature": 0}, "field of a request"),
         ({"model": None}, "model must be"),
         ({"model": "gpt"}, "provider:model"),
+        ({"model": "openai/gpt-4.1"}, "such as 'openai:gpt-4.1'"),
         ({"api_key": 7}, "api_key must be"),
         ({"headers": ["a"]}, "headers must be"),
         ({"base_url": "nowhere"}, "base_url must"),

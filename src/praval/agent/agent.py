@@ -39,7 +39,7 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
         conversation: The name under which the store keeps its history, within the runtime's tenant. Each
             turn is then a durable run. By default the history is in memory.
         **options: `tools` and other request fields for every turn, which `RequestOptions` describes. Unless
-            `model` is a runtime, also any option of `ModelRuntime`.
+            `model` is a runtime, also any option of `ModelRuntime`. A `cache` goes with either.
 
     Raises:
         ConfigurationError: An option is wrong, or is for a runtime that exists already.
@@ -268,6 +268,9 @@ class Agent(TurnMethods[Parsed], DurableMethods, HasApprovals):
 def _runtime_for(model: Model, options: dict[str, Any]) -> ModelRuntime:
     if not isinstance(model, ModelRuntime):
         return ModelRuntime(model, **options)
-    if options:
-        raise ConfigurationError(f"{', '.join(options)} is no request field. Set it on the runtime.")
-    return model
+    if others := [name for name in options if name != "cache"]:
+        raise ConfigurationError(
+            f"{', '.join(others)} is no request field. Set it on the runtime, or pass "
+            "runtime.with_options(...) as the model."
+        )
+    return model.with_options(**options) if options else model

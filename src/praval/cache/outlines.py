@@ -63,6 +63,8 @@ class RequestOutline:
     def _change_in(self, name: str, other: dict[str, Any], shown: dict[str, str]) -> str:
         if name not in self._digests:
             return ", which this request lacks"
+        if name == "address":
+            return ", which base_url= or a variable such as OPENAI_BASE_URL sets"
         if name not in shown:
             return ""
         now = shown[name]

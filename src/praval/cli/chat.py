@@ -151,6 +151,8 @@ class _Chat:
 
     def run(self) -> None:
         note(_HELP)
+        if earlier := len(self._agent.history):
+            note(f"Going on after {earlier:,} earlier messages.")
         self._converse()
         if self._agent.conversation is not None:
             discard_if_empty(self._agent.conversation)
@@ -198,7 +200,7 @@ class _Chat:
         elif word == "/clear":
             self._clear()
         elif word.startswith("/") and word[1:].isalpha():  # A path such as /etc/hosts is no command.
-            note(_HELP)
+            note(f"There is no command {word}. {_HELP}")
         elif line:
             self._answer(line)
 

@@ -19,9 +19,12 @@ _ELSEWHERE = {
     "multimodal": "image_input",
 }
 
-# Options of ours that are no fields of a request.
+# What people pass as a field of a request, though it is set in another place.
 _SET_ELSEWHERE = {
     "conversation": "Pass it to Agent(...), or use agent.for_conversation(...).",
+    "model": "Pass it to ModelRuntime(...), or use runtime.with_options(model=...).",
+    "system": "Put it first in the messages, with the role 'system', or use Agent(system_message=...).",
+    "timeout": "Pass timeouts=Timeouts(total=...) to ModelRuntime(...).",
     "store": "Pass it to ModelRuntime(...).",
     "tenant": "Use runtime.with_options(tenant=...), or pass it to a worker's start.",
 }

@@ -65,9 +65,9 @@ def split_name(model: str) -> tuple[str, str]:
     name = name.strip().lower()
     model_name = model_name.strip()
     if not name or not model_name:
-        raise ConfigurationError(
-            f"Name the model as 'provider:model', such as 'ollama:qwen3', not {model!r}."
-        )
+        is_litellms_form = name.partition("/")[0] in SERVICES and "/" in name
+        example = model.replace("/", ":", 1) if is_litellms_form else "ollama:qwen3"
+        raise ConfigurationError(f"Name the model as 'provider:model', such as {example!r}, not {model!r}.")
     return name, model_name
 
 
