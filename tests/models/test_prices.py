@@ -13,10 +13,11 @@ import genai_prices
 import httpx
 import pytest
 from genai_prices.data import providers
-from genai_prices.types import TieredPrices, TimeOfDateConstraint
+from genai_prices.types import TieredPrices, TimeOfDateConstraint, Usage
 
 from praval import Budget, ModelResponse, ModelRuntime, Price, Retry, errors, tool
 from praval.models import AttemptRecord
+from praval.models.price_list import find_price
 from praval.testing import Reply
 from tests.support.interfaces import SYNC
 from tests.support.recordings import ALL, PROVIDERS, names, replay
@@ -447,6 +448,22 @@ def test_runtime_keeps_no_more_attempts_as_time_passes(server, connect, clock):
         runtime.invoke("Hi")
     assert alive() - before < 1100
     assert runtime.cost == 1300 * Decimal("0.04")
+
+
+@pytest.mark.slow
+def test_plain_text_costs_what_the_list_itself_would_say():
+    ours = {}
+    theirs = {}
+    for provider in providers:
+        for model in provider.models:
+            listed = find_price(provider.id, (model.id,), {}, TUESDAY)
+            for tokens in (123, 300_001):
+                counts = {"input_tokens": tokens, "output_tokens": 45}
+                if listed is not None and listed.premium == 1 and (cost := listed.cost(counts)) is not None:
+                    key = (provider.id, model.id, tokens)
+                    ours[key] = cost
+                    theirs[key] = listed.found.model_price.calc_price(Usage(**counts))["total_price"]
+    assert len(ours) > 1000 and ours == theirs
 
 
 def test_listed_prices_change_only_where_a_runtime_total_expects_it():

@@ -69,6 +69,11 @@ class ListedPrice:
             rates["cache_write_1h_mtok"] = rates["input_mtok"] * _TWELVE_HOUR_WRITE_FACTOR
         if not self._covers(counts, rates):
             return None
+        if _is_plain_text(counts, rates):
+            # The list's own sum is many times slower, and `praval map` prices every row.
+            for_input = rates["input_mtok"] * counts["input_tokens"]
+            for_output = rates["output_mtok"] * counts["output_tokens"]
+            return Decimal(for_input + for_output) / 1_000_000
         model = replace(self.found.model, prices=ModelPrice(**rates))
         try:
             return model.calc_price(Usage(**counts), self.found.provider).total_price
@@ -97,6 +102,16 @@ class ListedPrice:
         if not needed:  # Only text was used.
             return "input_mtok" in rates
         return needed <= rates.keys()
+
+
+def _is_plain_text(counts: Units, rates: dict[str, Any]) -> bool:
+    """Whether the rates for input and output are all that apply."""
+    used = {unit for unit, amount in counts.items() if amount}
+    return (
+        used == {"input_tokens", "output_tokens"}
+        and "output_mtok" in rates
+        and "requests_kcount" not in rates
+    )
 
 
 def find_price(provider: str, models: tuple[str, ...], terms: Terms, at: float) -> ListedPrice | None:
