@@ -10,7 +10,6 @@ import pytest
 from praval.testing import Reply
 from tests.bulk.services import MODELS, batch_service
 from tests.cli.map_support import SCHEMA, jsonl, repeat, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811
 
@@ -105,6 +104,23 @@ def test_running_job_binds_its_rows_options_and_store(run_map, server, serve, le
         assert "not in this store" in said and "is cancelled" not in said
     assert run_map(None, "--forget")[0] == 0 and service.calls["cancel"] == 1 and service.submitted == ONCE
     assert run_map("text\nz\n")[0] == 0 and answers() == ["z"]
+
+
+def test_job_that_was_stopped_before_any_report_binds_its_store(run_map, serve):
+    service = serve()
+    service.faults.lose_reply("create")
+    service.faults.refuse("list", 403)
+    run_map(ROWS, *BATCH)
+    assert "not in this store" in run_map(None, *BATCH, "--store", "other.db")[1]
+    assert run_map(None, *BATCH)[0] == 0 and service.submitted == ONCE
+
+
+@pytest.mark.slow
+def test_store_that_cannot_be_opened_binds_nothing(run_map, serve):
+    service = serve()
+    Path("notes.db").write_text("This is no database." * 99)
+    assert run_map(ROWS, *BATCH, "--store", "notes.db")[0] == 1
+    assert run_map(None, *BATCH)[0] == 0 and service.submitted == ONCE
 
 
 def test_cancel_keeps_what_was_finished(run_map, serve, leave_running):

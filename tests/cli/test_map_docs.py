@@ -4,11 +4,8 @@ import shlex
 from pathlib import Path
 
 from tests.bulk.services import batch_service
-from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 from tests.support.speakers import say
 from tests.test_docs import ROOT, blocks
-
-# ruff: noqa: F811
 
 PAGE = ROOT / "docs" / "map.md"
 

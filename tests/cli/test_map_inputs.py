@@ -1,6 +1,7 @@
 """The files that people have give the rows of a clean one, or one message before anything is sent."""
 
 import csv
+import gzip
 import io
 import json
 import random
@@ -10,7 +11,6 @@ import pytest
 
 from praval.cli.map import json_rows
 from tests.cli.map_support import jsonl, prompts, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811
 
@@ -25,6 +25,8 @@ AS_EXCEL_SAVES = {
     "sep line": "\ufeffsep=:\r\n" + SEMICOLONS.replace(";", ":"),
     "title": "Sales, by month;\r\n;\r\n" + SEMICOLONS,
     "title that names a column": "Text,\n" + CLEAN,
+    "wide title above a gap": "Report,Q1\n,\n" + CLEAN,
+    "comment that lists the columns": "# Columns: id, text\n# By: us\n" + CLEAN,
     "export details": "# Made on May 1, 2027\n# By: us\n" + CLEAN,
     "empty rows": '\nid,text\n\n1,"Café, hot"\n,\n  \n2,"Two\nlines"\n,\n,',
     "carriage returns": SEMICOLONS.replace("\r\n", "\r"),
@@ -45,12 +47,22 @@ REFUSED = {
     "name in the data": ("in.csv", "id,kind\n1,image\n2,text\n3,a\n", "--header-line 3"),
     "name in one column": ("in.csv", "kind\nimage\ntext\na\n", "--header-line 3"),
     "name below an index": ("in.csv", ",kind\n0,text\n1,a\n", "--header-line 2"),
-    "duplicate": ("in.csv", "text,id,id\na,1,2\n", '2 columns named "id"'),
+    "duplicate": ("in.csv", "text,id,text\na,1,b\n", '2 columns named "text"'),
+    "name after doubled line ends": ("in.csv", "id,kind\r\r\n1,text\r\r\n2,a\r\r\n", "--header-line 3"),
+    "two titles": ("in.csv", "Text\nMay 2027\nid;text\n1;a\n", "on line 1 or on line 3"),
+    "name in a sentence": ("in.csv", "text\nimage, text\na, b\n", "on line 1 or on line 2"),
+    "title alone has the name": ("in.csv", "Text\nid;note\n1;a\n", "--delimiter ','"),
     "duplicate but for case": ("in.csv", "Text,TEXT\na,b\n", "spell the one"),
     "long row": ("in.csv", CLEAN + "3,a,\n", "Line 5 of in.csv has 3 cells"),
     "short row": ("in.csv", CLEAN + "3\n", "Fill the row up"),
-    "comma in one column": ("in.csv", "text\na\nb, c\n", "--delimiter ';'"),
-    "text in no column": ("in.csv", "id,text,\n1,a,b\n", "column 3, which has no name"),
+    "one name for two columns": ("in.csv", "text\na,1\nb,2\n", "--delimiter ';'"),
+    "text in no column": ("in.csv", "id,text,\n1,a\n2,b,c\n", "Line 2 of in.csv has 2 cells"),
+    "stray quotes": ("in.tsv", 'id\ttext\n1\t"Best\n2\tok\n3\tIt is 5"\n', "--no-quotes"),
+    "joined files from Excel": ("in.csv", '\ufeff"id",text\n1,a\n' * 2, "Line 3 of in.csv repeats"),
+    "joined columns from Excel": ("in.csv", "\ufefftext\na\n" * 2, "Line 3 of in.csv repeats"),
+    "columns from pandas": ("in.json", '{"id":{"0":1,"1":2},"text":{"0":"a","1":"b"}}', 'orient="records"'),
+    "JSONL in a text file": ("in.txt", '{"text": "a"}\n{"text": "b"}', "--format jsonl"),
+    "compressed": ("in.csv.gz", gzip.compress(b"text\na\n"), "Unpack it"),
     "unclosed quote": ("in.csv", CLEAN + '3,"a\n4,b\n', "Line 5 of in.csv has a cell that opens"),
     "quote closed too late": ("in.csv", 'id,text\n1,"a\n2,"b"\n', "Line 2 of in.csv has a cell that opens"),
     "two delimiters": ("in.csv", "text;a,text\n", "--delimiter"),
@@ -62,6 +74,7 @@ REFUSED = {
     "workbook": ("in.XLSX", "a", "CSV UTF-8"),
     "renamed workbook": ("in.csv", b"PK\x03\x04\xff", "CSV UTF-8"),
     "missing key": ("in.jsonl", '{"text": "a"}\n{"txt": "b"}', 'Line 2 of in.jsonl has no column "text"'),
+    "sparse key": ("in.ndjson", '{"text": "a"}\n{"id": 2}', "give it null"),
     "key twice": ("in.jsonl", '{"text": "a", "text": "b"}', 'the key "text" twice'),
     "bad line": ("in.jsonl", '"a"\n{oops', "Line 2 of in.jsonl is not JSON"),
     "array as lines": ("in.jsonl", '[\n"a"\n]', "--format json"),
@@ -88,12 +101,23 @@ def test_doubtful_file_gets_one_message_and_costs_nothing(run_map, server, folde
     [
         ("text\né".encode("cp1252"), ["--encoding", "cp1252"], "é"),
         ("id\ttext\r\n1\té".encode("utf-16"), ["--encoding", "UTF16"], "é"),
-        ("text\nb, c\n", ["--delimiter", ";"], "b, c"),
+        ("text\nb,c\n", ["--delimiter", ";"], "b,c"),
+        ('id\ttext\n1\t"a\n2\tb"\n', ["--delimiter", "tab"], "a\n2\tb"),
+        ("text\nimage, text\n", ["--header-line", "1"], "image, text"),
         ('id\ttext\n1\t"Hi" she said\n', ["--no-quotes", "--format", "TSV"], '"Hi" she said'),
         ("Who,What\nid,text\n1,a\n", ["--header-line", "2"], "a"),
         ("text\n" + "a" * 200_000, [], "a" * 200_000),
     ],
-    ids=["encoding", "utf-16", "delimiter", "no quotes", "header line", "big cell"],
+    ids=[
+        "encoding",
+        "utf-16",
+        "delimiter",
+        "real quotes",
+        "first line",
+        "no quotes",
+        "header line",
+        "big cell",
+    ],
 )
 def test_the_cure_that_a_message_names_works(run_map, server, content, options, text):
     assert run_map(content, *options)[0] == 0 and prompts(server) == [text]
@@ -116,6 +140,36 @@ def test_the_cure_that_a_message_names_works(run_map, server, content, options, 
 def test_each_format(run_map, server, name, content, prompt):
     assert run_map(content, name=name, prompt=prompt)[0] == 0
     assert prompts(server) == ["a", "b"] == [row[-2] for row in table()[1:]]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('text\na, b\nc\n"d;\ne"\nf;g,h\n', [["text"], ["a, b"], ["c"], ["d;\ne"], ["f;g,h"]]),
+        ("text\na, b\nc, d\n", [["text"], ["a, b"], ["c, d"]]),
+        ("id,text,id\n1,a,007\n", [["id", "text", "id"], ["1", "a", "007"]]),
+        ("text,,,\na,,,\nb,,check,\n", [["text", "", ""], ["a", "", ""], ["b", "", "check"]]),
+    ],
+    ids=["one column", "a comma in each row", "join", "note beside the table"],
+)
+def test_cells_of_an_untidy_table_pass_through(run_map, content, rows):
+    assert run_map(content)[0] == 0
+    assert [row[:-2] for row in table()] == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "cause"),
+    [
+        ("other.csv", "out.csv", "none of that name"),
+        ("-", "out.csv", "Save what you pipe"),
+        ("in.csv", "-", "cannot be a pipe"),
+        ("in.csv", "results/out.csv", "no folder results"),
+    ],
+)
+def test_bad_path(run_map, folder, name, output, cause):
+    Path("in.csv").write_text(CLEAN)
+    status, said = run_map(None, name=name, output=output)
+    assert status and cause in said and [path.name for path in folder.iterdir()] == ["in.csv"]
 
 
 def test_prose_in_quotes_is_no_json(run_map, server):

@@ -11,7 +11,6 @@ import pytest
 
 from praval.testing import Reply
 from tests.cli.map_support import SCHEMA, jsonl, prompts, repeat, run_map, table  # noqa: F401 (a fixture)
-from tests.cli.test_outputs import folder  # noqa: F401 (a fixture)
 from tests.support.server import Response, as_json
 from tests.support.speakers import say
 
@@ -40,10 +39,78 @@ def test_rows_keep_their_order_and_each_field_gets_a_column(run_map, server):
 
 
 def test_a_models_text_is_never_a_formula(run_map, server):
-    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\n=1", "\t1", "\uff1d1", '"=1', "- a list"]
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t1", "\uff1d1", '"=1', "- a list"]
     harmless = ["-3", "+1.5", "-1e5", "a=1", "'tis"]
     assert run_map(column_of(*formulas, *harmless))[0] == 0
     assert [row[1] for row in table()[1:]] == [*(f"'{text}" for text in formulas), *harmless]
+
+
+@pytest.mark.parametrize(("output", "delimiter"), [("out.csv", ","), ("out.tsv", "\t")])
+def test_no_formula_appears_in_an_excel_of_another_locale(run_map, output, delimiter):
+    cells = {
+        "a;=1": "a;'=1",
+        "a\n =1": "a\n '=1",
+        "\n=1": "'\n'=1",
+        "a; -cmd|x": "a; '-cmd|x",
+        "a\n@SUM(A1)": "a\n'@SUM(A1)",
+        "Pros:\n- fast\n- cheap; -3": "Pros:\n- fast\n- cheap; -3",
+        "a,=1": {",": "a,=1", "\t": "a,'=1"}[delimiter],
+        "a;\t=1": "a;\t'=1",
+    }
+    assert run_map(column_of(*cells), output=output)[0] == 0
+    assert [row[:2] for row in table(output, delimiter)[1:]] == [list(pair) for pair in cells.items()]
+
+
+def test_output_can_be_the_next_input(run_map, server):
+    run_map(column_of("=1+1", "bad"), "-c", "1", output="first.jsonl")
+    assert run_map(None, name="first.jsonl", prompt="Why {content}")[0] == 1
+    header, answered, failed = table()
+    assert answered[header.index("content")] == "'=1+1" and answered[header.index("answer")] == "Why =1+1"
+    assert 'nothing in "content"' in failed[-1] and len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "more", [{"allOf": [{"properties": {"b": {"type": "integer"}}}]}, {"additionalProperties": {}}]
+)
+def test_fields_beyond_the_properties_are_not_lost(run_map, server, more):
+    server.default = say('{"a": 1, "b": 2}')
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}} | more
+    assert run_map("text\nx", "--schema", json.dumps(schema))[0] == 0
+    assert table() == [["text", "answer", "error"], ["x", '{"a":1,"b":2}', ""]]
+
+
+def test_answer_from_before_a_new_schema_stays_in_the_table(run_map, server):
+    run_map("text\nold")
+    server.default = say('{"label": "new", "score": 1}')
+    run_map("text\nold\nb", "--schema", SCHEMA, "--mix")
+    assert table()[1:] == [
+        ["old", "", "", "This answer was asked with another --schema: old"],
+        ["b", "new", "1", ""],
+    ]
+
+
+def test_cut_answer_in_jsonl_is_not_passed_as_whole(run_map, server):
+    server.default = say(Reply("The to", finish_reason="length"))
+    assert run_map("text\na", output="out.jsonl")[0] == 1
+    assert jsonl()[0]["error"]["type"] == "IncompleteAnswerError"
+    status, said = run_map('"a"', name="in.jsonl", output="plain.jsonl", prompt=None)
+    assert status == 0 and "cut or refused: 1" in said and "error" not in jsonl("plain.jsonl")[0]
+
+
+def test_unknown_model_is_said_once_and_fails_no_row(run_map, server):
+    server.default = as_json({"error": {"message": "No such model"}}, 404)
+    status, said = run_map(column_of(*"ab" * 30), "-c", "1")
+    assert status == 1 and said.count("No such model") == 1 and len(server.requests) < 20
+    server.default = repeat
+    assert run_map("text\na", "-m", "openai-chat:gpt-5.4")[0] == 0 and table()[1] == ["a", "a", ""]
+
+
+def test_whole_requests_may_go_on_with_another_model(run_map, server):
+    files = {"name": "in.jsonl", "output": "out.jsonl", "prompt": None}
+    run_map('"a"', **files)
+    status, said = run_map('"a"\n"b"', "-m", "openai-chat:gpt-5.4", **files)
+    assert status == 0 and "Earlier rows are from openai-chat:gpt-6-luna" in said
+    assert [request.json["model"] for request in server.requests] == ["gpt-6-luna", "gpt-5.4"]
 
 
 def test_an_error_is_never_a_formula(run_map, folder):
@@ -138,7 +205,7 @@ def dollars(said):
 
 
 def test_dry_run_needs_no_key_and_writes_nothing(shell, folder):
-    Path("in.csv").write_text(column_of(*["word " * 4000] * 10))
+    Path("in.csv").write_text(column_of(*["word " * 4000 + str(number) for number in range(10)]))
     command = ["map", "in.csv", "-o", "out.csv", "-p", "Sort: {text}", "-m", "openai:gpt-5.4", "--dry-run"]
     status, full, said = shell(*command, "--cache", "cache.db")
     assert (status, said) == (0, "") and "Sort: word" in full and "10 to send" in full and "no limit" in full
@@ -150,6 +217,15 @@ def test_dry_run_needs_no_key_and_writes_nothing(shell, folder):
     assert [for_input * 2, for_output * 2] == pytest.approx(dollars(full), abs=Decimal("0.0002"))
     assert at_most == pytest.approx(for_input + 2 * for_output, abs=Decimal("0.0002"))
     assert [path.name for path in folder.iterdir()] == ["in.csv"] and not (folder.parent / "data").exists()
+
+
+def test_dry_run_counts_repeats_as_the_run_does(run_map, server):
+    said = run_map(column_of(*"abaab"), "--dry-run")[1]
+    assert "5 to send" in said and "3 of those repeat another" in said
+    said = run_map(None, "--dry-run", "--cache", "cache.db")[1]
+    assert "2 to send" in said and "3 more repeat" in said and "Done" not in said
+    run_map(None, "--cache", "cache.db")
+    assert len(server.requests) == 2
 
 
 def test_dry_run_counts_what_is_left_and_admits_an_unknown_price(run_map, server):

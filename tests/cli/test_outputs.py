@@ -1,16 +1,14 @@
 """Sources, generated media, hosted calls and unknown content in a terminal."""
 
 import base64
-import io
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from praval import Agent, ContentPart, ModelRuntime, cli
+from praval import Agent, ContentPart, ModelRuntime
 from praval.models import Citation, HostedCall, UnknownContent
 from praval.testing import Reply, ScriptedProvider
 from tests.cli.test_runs import STEERING
@@ -54,25 +52,9 @@ def grounded(title="Otters"):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    folder = tmp_path / "here"
-    folder.mkdir()
-    monkeypatch.chdir(folder)
-    return folder
-
-
-@pytest.fixture
-def praval(monkeypatch, capsys, folder):
-    """The command in this process, in an empty folder."""
-
-    def run(*arguments, stdin=""):
-        monkeypatch.setattr(sys, "argv", ["praval", *map(str, arguments)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as leaving:
-            cli.main()
-        return leaving.value.code, *capsys.readouterr()
-
-    return run
+def praval(shell, folder):
+    """The command in an empty folder."""
+    return lambda *arguments, stdin="": shell(*arguments, stdin=stdin.encode())
 
 
 @pytest.fixture

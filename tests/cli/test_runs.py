@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 import anyio
 import pytest
 
-from praval import Agent, ModelRuntime, ToolContext, Worker, cli, tool
+from praval import Agent, ModelRuntime, ToolContext, Worker, tool
 from praval.approvals import Approvals
 from praval.durable import RunStore
 from praval.errors import InterventionRequired, PravalError
@@ -48,16 +48,9 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def praval(monkeypatch, capsys):
-    """The command in this process, which is many times quicker than in one of its own."""
-
-    def run(store, *arguments):
-        monkeypatch.setattr(sys, "argv", ["praval", *arguments, *(["--store", store] if store else [])])
-        with pytest.raises(SystemExit) as leaving:
-            cli.main()
-        return leaving.value.code, *capsys.readouterr()
-
-    return run
+def praval(shell):
+    """The command on a store."""
+    return lambda store, *arguments: shell(*arguments, *(["--store", store] if store else []))
 
 
 def make_run(store, id, *steps, tenant=None, prompt="Refund B7", **fields):

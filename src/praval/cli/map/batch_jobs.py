@@ -8,6 +8,7 @@ import click
 from praval import ModelRuntime
 from praval.cli.map.batch_notes import JobNote, JobNotes, digest_of_rows
 from praval.cli.map.places import OutputFiles
+from praval.cli.map.rows import short_digest
 from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.terminal import note
@@ -25,6 +26,7 @@ class BatchJobs:
         self._output = files.output
         self._path = files.folder / "batches.json"
         self.notes = JobNotes.read(self._path)
+        self.store = _mark_of(runtime.assembly.store.address.text)
 
     def save(self) -> None:
         self.notes.write(self._path)
@@ -106,7 +108,7 @@ class BatchJobs:
         try:
             return self._runtime.map_job(job.name)
         except NotFoundError:
-            if job.was_submitted:
+            if job.was_submitted or job.store != self.store:
                 raise self._lost() from None
             return None
 
@@ -126,7 +128,7 @@ class BatchJobs:
 
     def _lost(self) -> click.ClickException:
         return click.ClickException(
-            f"The batch job of {self._output} is not in this store, or has been pruned, so its rows would be "
+            f"The batch job of {self._output} is not in this store, or has been pruned, so its rows could be "
             "paid for again. Give the --store that it was made with, or give it up with --forget."
         )
 
@@ -135,6 +137,13 @@ class BatchJobs:
         if not jobs:
             raise click.ClickException(f"{self._output} has no batch job to {verb}. Leave out --{verb}.")
         return jobs
+
+
+def _mark_of(address: str) -> str:
+    """Even a digest must not tell of a password, which a URL has before its host or in its query."""
+    if "://" in address:
+        address = address.partition("?")[0].rpartition("@")[2]
+    return short_digest(address)
 
 
 def sent_batches(state: MapJob) -> list[ProviderBatch]:

@@ -22,6 +22,8 @@ class JobNote(BaseModel):
     input_digest: str
     marks: Json
     max_output_tokens: int | None
+    store: str
+    """A digest of where the job is kept. Another store cannot tell whether it was submitted."""
     was_submitted: bool = False
     """The provider has made a batch for it, so a store that knows of none is the wrong one."""
     has_answers: bool = False

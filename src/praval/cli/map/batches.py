@@ -48,7 +48,9 @@ class BatchSender:
             input_digest=digest,
             marks=settings.marks,
             max_output_tokens=settings.max_output_tokens,
+            store=self._jobs.store,
         )
+        self._jobs.state_of(job)  # A store that cannot be opened must fail before the note binds us to it.
         self._jobs.notes.jobs.append(job)
         self._jobs.save()
         return job

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Any
 
 import click
@@ -45,7 +46,7 @@ class DirectSender:
         """By the index that `amap` gives to each request."""
         self._stopped_by: PravalError | None = None
         self._doubtful: list[tuple[RowQuestion, PravalError]] = []
-        """Those that got a 403 before any had succeeded. Either they are forbidden, or the key is."""
+        """Those that got a 403 or a 404 before any had succeeded. The fault may be theirs, or everyone's."""
         self._unaffordable: PravalError | None = None
         """The latest error that said that the account has no credit."""
         self._unaffordable_since_success = 0
@@ -94,8 +95,8 @@ class DirectSender:
         error = answer.error
         if answer.response is not None:
             self._succeed(question, answer.response)
-        elif isinstance(error, AuthenticationError) and error.status == 403:
-            self._forbid(question, error)
+        elif isinstance(error, ProviderError) and _is_doubtful(error):
+            self._doubt(question, error)
         elif isinstance(error, QuotaExceededError):
             self._put_off(question, error)
         elif error is not None and _stops_all(error, answer.request):
@@ -106,15 +107,14 @@ class DirectSender:
     def _succeed(self, question: RowQuestion, response: ModelResponse) -> None:
         self._recorder.succeed(question, response)
         self._unaffordable_since_success = 0
-        # The key works, so the questions that were in doubt are themselves forbidden.
-        for forbidden, its_error in self._doubtful:
-            self._recorder.fail(forbidden, its_error)
+        # The key and the model work, so the questions that were in doubt are themselves at fault.
+        for doubtful, its_error in self._doubtful:
+            self._recorder.fail(doubtful, its_error)
         self._doubtful.clear()
 
-    def _forbid(self, question: RowQuestion, error: PravalError) -> None:
-        """A 403 may be moderation's answer to one row, or may mean that the key is not allowed at all."""
-        key_is_good = self._results.done > self._results.failed
-        if key_is_good:
+    def _doubt(self, question: RowQuestion, error: PravalError) -> None:
+        some_row_has_succeeded = self._results.done > self._results.failed
+        if some_row_has_succeeded:
             self._recorder.fail(question, error)
             return
         self._doubtful.append((question, error))
@@ -133,6 +133,13 @@ class DirectSender:
         if self._stopped_by is None:
             note(f"Stopping at {question.place.lower()}.")
         self._stopped_by = error
+
+
+def _is_doubtful(error: ProviderError) -> bool:
+    """A 403 may be for one row's content or for the key, and a 404 for one row's file or for the model."""
+    if isinstance(error, AuthenticationError):
+        return error.status == HTTPStatus.FORBIDDEN
+    return error.status == HTTPStatus.NOT_FOUND
 
 
 def _stops_all(error: PravalError, request: ModelRequest) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from praval import ModelRuntime
+from praval._json import dumps
+from praval.cache.keys import reason_to_bypass
 from praval.cli.cures import in_shell_terms
 from praval.cli.map.rows import RowQuestion
 from praval.cli.map.settings import MapSettings
@@ -49,6 +51,10 @@ class DryRun:
         # One that never sends asks for no key.
         self._adapter = runtime.assembly.route.adapter.configured(AdapterSettings(never_sends=True))
         self._groups: dict[object, _PricedAlike] = {}
+        self._has_cache = runtime.assembly.cache is not None
+        self._seen: set[int] = set()
+        """A hash of each request that a cache would keep."""
+        self._repeats = 0
         self._first: str | None = None
         self._refused = 0
         self._first_refusal = ""
@@ -66,7 +72,14 @@ class DryRun:
         rows = sum(group.rows for group in self._groups.values())
         lines = [] if self._first is None else [self._first, ""]
         lines.append(f"Rows:    {rows:,} to send")
-        if done := of_rows - rows - self._refused:
+        spared = self._repeats if self._has_cache else 0
+        if self._has_cache:
+            lines.append(
+                f"Cache:   {spared:,} more repeat one of those. What it already holds is not counted."
+            )
+        elif self._repeats:
+            lines.append(f"Repeats: {self._repeats:,} of those repeat another, which --cache would spare")
+        if done := of_rows - rows - spared - self._refused:
             lines.append(f"Done:    {done:,} more are in the output, or in its batch job")
         if self._refused:
             lines.append(f"Refused: {self._refused:,} more would fail. The first is {self._first_refusal}")
@@ -88,6 +101,10 @@ class DryRun:
             self._first = (
                 f"The request for {question.place.lower()}, to {prepared.target}:\n{self._body(prepared)}"
             )
+        if self._is_a_repeat(question, prepared):
+            self._repeats += 1
+            if self._has_cache:
+                return
         size = size_of(prepared)
         tariff = prepared.tariff()
         terms = prepared.asked_bill().terms
@@ -101,6 +118,14 @@ class DryRun:
             self._all_have_limits = False
         if prepared.checked is not None and prepared.checked.hosted_tools:
             self._has_hosted_tools = True
+
+    def _is_a_repeat(self, question: RowQuestion, prepared: Prepared) -> bool:
+        if reason_to_bypass(self._adapter.info, prepared, trusts_urls=False):
+            return False
+        mark = hash(dumps(question.fields))
+        was_seen = mark in self._seen
+        self._seen.add(mark)
+        return was_seen
 
     def _body(self, prepared: Prepared) -> str:
         if isinstance(prepared.encoded, Encoded):

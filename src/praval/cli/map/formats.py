@@ -2,10 +2,12 @@
 
 import re
 from contextlib import closing
+from itertools import islice
 from typing import Literal
 
 import click
 
+from praval.cli.map.json_rows import NOT_AN_ARRAY, rows_of_jsonl
 from praval.cli.map.request_lines import requests_of_jsonl
 from praval.cli.map.rows import TEXT_COLUMN
 from praval.cli.map.template import folded
@@ -29,9 +31,16 @@ def format_of(file: TextFile, *, has_prompt: bool) -> InputFormat:
     start, second = _first_two_lines(file)
     is_one_value = start.startswith(("{", '"')) and start != "{"
     if named == "json" and is_one_value:
+        if has_prompt:
+            _require_rows(file)
         return "jsonl"
     if named == "lines" and is_one_value and not has_prompt and _holds_requests(file):
         return "jsonl"
+    if named == "lines" and start.startswith(('{"', '[{"')):
+        raise click.ClickException(
+            f"{file} may be JSON. If it is, add --format jsonl, or --format json for an array. If each line "
+            "is one text, add --format lines."
+        )
     if named == "lines" and _may_be_a_table(start, second):
         raise click.ClickException(
             f"{file} may be a table. If it is, add --format tsv or --format csv. If each line is one text, "
@@ -52,6 +61,13 @@ def _first_two_lines(file: TextFile) -> list[str]:
             if line.strip():
                 found.append(line.strip())
     return [*found, "", ""][:2]
+
+
+def _require_rows(file: TextFile) -> None:
+    """By default pandas writes one object of columns, and `{text}` would take a whole column as one cell."""
+    first, *others = islice(rows_of_jsonl(file), 2)
+    if not others and all(isinstance(cell, dict | list) for cell in first.cells.values()):
+        raise click.ClickException(f"{file} {NOT_AN_ARRAY} If it is one row, add --format jsonl.")
 
 
 def _may_be_a_table(first: str, second: str) -> bool:

@@ -14,6 +14,7 @@ from praval.cli.map.text_files import TextFile
 from praval.cli.terminal import shown
 
 MAX_ARRAY_BYTES = 64 * 2**20
+NOT_AN_ARRAY = 'is JSON, but not an array. Put its rows alone in [ and ]. In pandas, use orient="records".'
 _MAX_DEPTH = 100
 
 
@@ -37,7 +38,7 @@ def read_array(file: TextFile) -> list[Any]:
     except ValueError as error:
         raise click.ClickException(f"{file} holds {error}. Correct it.") from None
     if not isinstance(items, list):
-        raise click.ClickException(f"{file} is JSON, but not an array. Put its rows in [ and ], alone.")
+        raise click.ClickException(f"{file} {NOT_AN_ARRAY}")
     return items
 
 

@@ -17,6 +17,10 @@ class OutputFiles:
         suffix = output.suffix.lower()
         if suffix in WORKBOOK_SUFFIXES:
             raise click.UsageError(f"{output} would be a workbook. Name it .csv, which Excel opens.")
+        if str(output) == "-":
+            raise click.UsageError("The output cannot be a pipe, since a later run reads it. Name a file.")
+        if not output.parent.is_dir():
+            raise click.ClickException(f"There is no folder {output.parent} for the output. Create it.")
         # Each is read more than once, which a pipe does not allow.
         if output.exists() and (not output.is_file() or (source.exists() and output.samefile(source))):
             raise click.ClickException(f"{source} must be a file, and {output} another.")
@@ -29,7 +33,7 @@ class OutputFiles:
     def way_out(self) -> str:
         """The cure for answers that do not belong to this run."""
         if self.is_table:
-            return f"choose another output, or delete it and {self.folder.name} to start again"
+            return f"start again: choose another output, or delete this one and {self.folder.name}"
         return "choose another output"
 
     @contextmanager

@@ -18,9 +18,11 @@ _MOST_ERRORS_SHOWN = 50
 class RowRecorder:
     """The same for answers that come one by one and for those of a batch."""
 
-    def __init__(self, results: Results, *, to_table: bool) -> None:
+    def __init__(self, results: Results, *, fails_cut_answers: bool) -> None:
         self.results = results
-        self._to_table = to_table
+        self._fails_cut_answers = fails_cut_answers
+        self.unfinished = 0
+        """The answers of this run that were cut or refused, and were written without an error."""
         self._tokens = 0
         self._cached = 0
         self._errors = 0
@@ -31,9 +33,10 @@ class RowRecorder:
             # Media is inside the row, so that no kill can leave one without the other.
             given = {name for name in extras.NAMES if getattr(response, name)}
             fields = response.model_dump(mode="json", include=_ANSWER_FIELDS | given)
-            # A table has no column for the reason, and would pass a cut answer off as a whole one.
-            if self._to_table and response.finish_reason != "stop":
+            if response.finish_reason != "stop" and self._fails_cut_answers:
                 fields |= self._reported(question, _unfinished(response))
+            elif response.finish_reason not in ("stop", "tool_calls"):
+                self.unfinished += 1
             self._add(question, fields, response)
         except ValueError as problem:
             error = PravalError(f"The answer cannot be written as JSON ({problem}).")

@@ -57,8 +57,7 @@ class Results:
         self._whole_bytes = 0
         """The size of the file without a row that was cut."""
         self._lacks_newline = False
-        self._unmarked_models: set[str] = set()
-        """Those that answered rows of the first release, which did not keep what was asked for."""
+        self._other_models: set[str] = set()
 
         self._cost_file = Path(f"{self._path.resolve()}.spent")
         """Holds the dollars that no row accounts for: those of rows that were stopped or tried again."""
@@ -156,8 +155,8 @@ class Results:
                 self._take_earlier(row)
             self._whole_bytes += len(text)
             self._lacks_newline = not text.endswith(b"\n")
-        if self._unmarked_models:
-            models = ", ".join(sorted(self._unmarked_models))
+        if self._other_models:
+            models = ", ".join(sorted(self._other_models))
             note(f"Earlier rows are from {models}. Those that are left go to {self._settings.model}.")
 
     def _take_earlier(self, row: Json) -> None:
@@ -172,13 +171,18 @@ class Results:
         self._count(row, self._whole_bytes)
 
     def _require_same_settings(self, row: Json) -> None:
+        model = self._settings.model
         marks = row.get("settings")
         if not isinstance(marks, dict):
-            # A reply may name the model otherwise than the request did, so this is no ground to refuse.
-            marks = {"model": self._settings.model}
+            # The first release kept none. A reply may name the model otherwise than the request did.
+            marks = {"model": model}
             answered_by = f"{row.get('provider')}:{row.get('model')}"
-            if "model" in row and not answered_by.startswith(self._settings.model):
-                self._unmarked_models.add(answered_by)
+            if "model" in row and not answered_by.startswith(model):
+                self._other_models.add(answered_by)
+        elif self._source.is_plain_jsonl and marks.get("model") != model:
+            # Each of these rows names its model, so nothing is mixed unseen.
+            self._other_models.add(str(marks.get("model")))
+            marks = marks | {"model": model}
         if marks != self._settings.marks and not self._mix:
             changes = " and ".join(self._settings.changes_since(marks))
             raise click.ClickException(
@@ -197,7 +201,8 @@ class Results:
         if digest != row["input_digest"]:
             raise click.ClickException(
                 f"{source.name_of(row['line'])} of {source.file} is not the one that {files.output} answers. "
-                f"Restore it or {files.way_out}. A line that failed may be corrected, with --retry-errors."
+                f"Rows must keep their order, with new ones at the end. Restore it, or {files.way_out}. A "
+                "line that failed may be corrected, with --retry-errors."
             )
 
     def _drop_errors(self) -> None:

@@ -44,6 +44,11 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
+def is_from_an_output(cells: Json) -> bool:
+    """Whether the row is a line that `praval map` wrote, and so holds a model's text."""
+    return "input_digest" in cells
+
+
 def cell_text(value: Any) -> str:
     """A value as a prompt or a table shows it."""
     if value is None:

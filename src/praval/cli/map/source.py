@@ -11,7 +11,7 @@ from praval.cli.map.formats import InputFormat
 from praval.cli.map.headers import TableOptions
 from praval.cli.map.json_rows import read_array, rows_of_array, rows_of_jsonl
 from praval.cli.map.request_lines import requests_of_array, requests_of_jsonl
-from praval.cli.map.rows import TEXT_COLUMN, InputRow, RowQuestion, short_digest
+from praval.cli.map.rows import TEXT_COLUMN, InputRow, RowQuestion, is_from_an_output, short_digest
 from praval.cli.map.tables import InputTable
 from praval.cli.map.template import ColumnError, Template, listing
 from praval.cli.map.text_files import TextFile
@@ -56,6 +56,11 @@ class MapInput:
         self._survey()
 
     @property
+    def is_plain_jsonl(self) -> bool:
+        """Whether whole requests go to a JSONL output, which must work as in the first release."""
+        return self.template is None and not self._to_table
+
+    @property
     def last_number(self) -> int:
         return len(self._digests) - 1
 
@@ -78,9 +83,7 @@ class MapInput:
             count += 1
             yield question
         if count != self.total:
-            raise click.ClickException(
-                f"{self.file} has changed while it was in use. Restore it, and run the same command again."
-            )
+            raise self.file.changed()
 
     def _survey(self) -> None:
         first_flaw = None
@@ -120,11 +123,7 @@ class MapInput:
         return _rows_of_lines(self.file)
 
     def _filled(self, row: InputRow, template: Template) -> RowQuestion:
-        try:
-            texts = template.texts_in(row.cells)
-        except ColumnError as error:
-            raise click.ClickException(f"{row.place} of {self.file} {error}") from None
-
+        texts = self._texts_in(row, template)
         # A table is written anew from the input, so its other cells may change without a new answer.
         passed_on = {} if self._to_table else {"input": row.cells}
         answered = texts if self._to_table else row.cells
@@ -137,6 +136,17 @@ class MapInput:
             names = listing(dict.fromkeys(template.names))
             question.problem = InvalidRequestError(f"The row has nothing in {names}, so it was not sent.")
         return question
+
+    def _texts_in(self, row: InputRow, template: Template) -> list[str]:
+        try:
+            return template.texts_in(row.cells)
+        except ColumnError as error:
+            if is_from_an_output(row.cells) and "error" in row.cells:
+                return [""] * len(template.names)  # It failed there, so it has no answer to ask about.
+            cure = "If this row has no value for it, give it null."
+            if self._form == "lines":
+                cure = "If the file is a table or JSON, say so with --format."
+            raise click.ClickException(f"{row.place} of {self.file} {error} {cure}") from None
 
 
 def _rows_of_lines(file: TextFile) -> Iterator[InputRow]:

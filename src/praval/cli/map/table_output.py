@@ -3,18 +3,18 @@
 import csv
 import hashlib
 import os
-import re
 import shutil
-import unicodedata
 from pathlib import Path
 from typing import Any
 
 import click
 
 from praval._json import Json, whole_characters
+from praval.cli.map.formulas import harmless
 from praval.cli.map.places import OutputFiles
 from praval.cli.map.results import Results
-from praval.cli.map.rows import cell_text
+from praval.cli.map.rows import cell_text, is_from_an_output
+from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.map.template import folded
 from praval.cli.terminal import note
@@ -23,24 +23,24 @@ from praval.run.structured import output_for
 from praval.schemas.nodes import with_root_inlined
 
 _NOT_ANSWERED = "Not answered yet. Run the same command again."
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
-# A spreadsheet may pass over blanks and quotes before the sign, and some take its wide form too.
-_FORMULA_START = re.compile(r"""[\t\r]|[\s\x00-\x1f\u200b-\u200f\ufeff"]*[=+\-@]""")
+_OTHER_SCHEMA = "This answer was asked with another --schema:"
+_ADDS_FIELDS = ("allOf", "anyOf", "oneOf", "then", "else", "patternProperties", "additionalProperties")
+"""The keywords of a schema by which an answer can have more than its `properties`."""
 
 
 class OutputTable:
     """It is made anew from the input and the results at the end of each run, so it holds no state."""
 
     def __init__(
-        self, source: MapInput, files: OutputFiles, schema: Json | None, *, decimal_comma: bool
+        self, source: MapInput, files: OutputFiles, settings: MapSettings, *, decimal_comma: bool
     ) -> None:
         self._source = source
         self._files = files
         self._path = files.output.resolve()
         self._digests_file = files.folder / "written"
         """Has the digests of the last tables that we wrote, which alone may be written over."""
-        self._has_schema = schema is not None
-        self._fields = _fields_of(schema)
+        self._schema_mark = settings.marks.get("schema")
+        self._fields = _fields_of(settings.schema)
         self._decimal_comma = decimal_comma
         self._has_decimal_points = False
         self._delimiter = ","
@@ -92,6 +92,8 @@ class OutputTable:
             writer.writerow([*headings.values(), *added])
             for question, row in results.in_order():
                 given = [cell_text(question.cells.get(key)) for key in headings]
+                if self._source.table is None and is_from_an_output(question.cells):
+                    given = [harmless(text, self._delimiter) for text in given]
                 writer.writerow([*given, *map(self._cell, self._values_in(row))])
             file.flush()
             os.fsync(file.fileno())
@@ -101,11 +103,15 @@ class OutputTable:
         if row is None:
             row = {"error": {"message": _NOT_ANSWERED}}
         error = row.get("error", {}).get("message")
+        content = row.get("content")
         parsed = row.get("parsed")
-        if self._fields:
-            members = parsed if isinstance(parsed, dict) else {}
-            return [*(members.get(name) for name in self._fields), error]
-        return [parsed if self._has_schema else row.get("content"), error]
+        is_of_our_schema = row.get("settings", {}).get("schema") == self._schema_mark
+        if not self._fields:
+            return [parsed if self._schema_mark and is_of_our_schema else content, error]
+        if error is None and not is_of_our_schema:
+            error = f"{_OTHER_SCHEMA} {content}"  # After --mix, it may have no column.
+        members = parsed if isinstance(parsed, dict) else {}
+        return [*(members.get(name) for name in self._fields), error]
 
     def _cell(self, value: Any) -> str:
         """What a model or a server wrote, in a form that no spreadsheet runs."""
@@ -114,16 +120,19 @@ class OutputTable:
             return text.replace(".", ",")
         if isinstance(value, float):
             self._has_decimal_points = True
-        is_formula = _FORMULA_START.match(unicodedata.normalize("NFKC", text)) and not _NUMBER.fullmatch(text)
-        return f"'{text}" if is_formula else text
+        return harmless(text, self._delimiter)
 
 
 def _fields_of(schema: Json | None) -> list[str]:
-    """There are none if the answer is not an object with named fields."""
+    """There are none if the answer is not an object whose fields are all named in `properties`."""
     if schema is None:
         return []
     output = output_for(schema)
-    return [] if output.wrapped else list(with_root_inlined(output.original).get("properties", ()))
+    root = with_root_inlined(output.original)
+    # Many generators write `"additionalProperties": true` for an object that is meant to have no others.
+    if output.wrapped or any(isinstance(root.get(keyword), dict | list) for keyword in _ADDS_FIELDS):
+        return []
+    return list(root.get("properties", ()))
 
 
 def _apart_from(headings: list[str], names: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ _LITERAL_BRACES = "For a brace of its own, write {{ or }}."
 
 
 class ColumnError(Exception):
-    """A name does not stand for exactly one column. The message can follow the name of a file or a row."""
+    """A name stands for no column. The message can follow the name of a file or a row."""
 
 
 class Template:
@@ -69,7 +69,9 @@ def _column_for(name: str, columns: Collection[str]) -> str:
     if not alike:
         raise ColumnError(lack_of(name, columns))
     if len(alike) > 1:
-        raise ColumnError(f"has the columns {listing(alike)}. In --prompt, spell the one that you mean.")
+        raise click.ClickException(
+            f"The input has the columns {listing(alike)}. In --prompt, spell the one that you mean."
+        )
     return alike[0]
 
 

@@ -13,6 +13,8 @@ from praval.models.content import MAX_PART_BYTES
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PACKED_SIGNATURES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+"""Those of gzip and zstd."""
 _BYTES_AROUND_A_FLAW = 20
 
 
@@ -27,8 +29,12 @@ class TextFile:
         return str(self.path)
 
     def require_text(self) -> None:
+        if not self.path.exists() and str(self) != "-":
+            raise click.ClickException(f"{self} must be a file, but there is none of that name.")
         if not self.path.is_file():
-            raise click.ClickException(f"{self} must be a file. It is read more than once, unlike a pipe.")
+            raise click.ClickException(
+                f"{self} must be a file, since it is read more than once. Save what you pipe to a file first."
+            )
         with self.path.open("rb") as file:
             start = file.read(4)
         if start in _WORKBOOK_SIGNATURES or self.path.suffix.lower() in WORKBOOK_SUFFIXES:
@@ -36,6 +42,8 @@ class TextFile:
                 f"{self} is a workbook or an archive, which cannot be read. In Excel, choose File, Save As, "
                 'and the type "CSV UTF-8".'
             )
+        if start.startswith(_PACKED_SIGNATURES) or self.path.suffix.lower() == ".parquet":
+            raise click.ClickException(f"{self} is compressed. Unpack it, or export it as CSV or JSONL.")
 
     @contextmanager
     def open(self, *, newline: str | None = None, errors: str = "strict") -> Iterator[TextIO]:
@@ -65,6 +73,11 @@ class TextFile:
 
     def flaw(self, line: int, predicate: str) -> click.ClickException:
         return click.ClickException(f"Line {line} of {self} {predicate}")
+
+    def changed(self) -> click.ClickException:
+        return click.ClickException(
+            f"{self} has changed while it was in use. Restore it, and run the same command again."
+        )
 
     def wrong_encoding(self, evidence: str) -> click.ClickException:
         return click.ClickException(

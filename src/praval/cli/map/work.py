@@ -57,10 +57,10 @@ class MapRun:
         self._choices = choices
         self._table: OutputTable | None = None
         if files.is_table:
-            self._table = OutputTable(source, files, settings.schema, decimal_comma=choices.decimal_comma)
+            self._table = OutputTable(source, files, settings, decimal_comma=choices.decimal_comma)
             self._table.require_ours()
         self._results = Results(source, files, settings, retry_errors=choices.retry_errors, mix=choices.mix)
-        self._recorder = RowRecorder(self._results, to_table=files.is_table)
+        self._recorder = RowRecorder(self._results, fails_cut_answers=not source.is_plain_jsonl)
         self._jobs = BatchJobs(runtime, files)
 
     def estimate(self) -> None:
@@ -94,7 +94,8 @@ class MapRun:
             note("The other rows were cancelled. To send them, run the command again, without --cancel.")
         if results.failed:
             raise click.ClickException(
-                f"See `error` in {self._files.output}. To try those rows again, add --retry-errors."
+                f"See `error` in {self._files.output}. To try those rows again, correct any that are empty "
+                "or invalid, and add --retry-errors."
             )
         if not is_whole and not self._choices.cancel:
             raise click.exceptions.Exit(1)
@@ -162,6 +163,8 @@ class MapRun:
         results = self._results
         progress = f"{results.done:,} of {results.total:,} rows are done"
         note(f"{progress}, {results.failed:,} failed; {self._recorder.spent()}.")
+        if unfinished := self._recorder.unfinished:
+            note(f"Answers that were cut or refused: {unfinished:,}. See their `finish_reason`.")
         self._jobs.say_how_to_go_on()
         has_news = results.done > 0 or results.total == 0
         if self._table is not None and has_news:
