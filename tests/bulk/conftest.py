@@ -5,7 +5,7 @@ from tests.bulk.jobs import Account
 
 @pytest.fixture
 def new_account(server, store, monkeypatch):
-    monkeypatch.setattr("praval.bulk.searching.LEAST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("praval.bulk.searching.SURELY_OVER_SECONDS", 0)
     accounts = []
 
     def make(provider="openai", **service_options):

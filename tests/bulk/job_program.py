@@ -36,5 +36,5 @@ def main(settings):
 
 
 if __name__ == "__main__":
-    searching.LEAST_PATIENCE_SECONDS = 0
+    searching.SURELY_OVER_SECONDS = 0
     main(json.loads(sys.argv[1]))

@@ -2,14 +2,13 @@
 
 import json
 import threading
-import time
 from pathlib import Path
 
 import anyio
 import pytest
 from pydantic import BaseModel
 
-from praval import Cache, Hooks, ModelRequest, ToolSpec
+from praval import Cache, Hooks, ModelRequest, ModelRuntime, ToolSpec
 from praval.errors import (
     AuthenticationError,
     CapabilityError,
@@ -24,8 +23,8 @@ from praval.errors import (
     RunBusyError,
     StructuredOutputError,
     ToolChoiceError,
-    UnsettledBatchError,
 )
+from praval.providers import Wrapper, connect
 from praval.testing import Reply
 from tests.bulk.jobs import POLL, Interrupted, answers, interrupt, prompts, said
 from tests.bulk.services import MODELS, NO_RESULT
@@ -100,19 +99,22 @@ def test_an_expired_batch_keeps_what_it_finished(account):
 
 
 @slow
-def test_a_batch_that_finds_the_queue_full_waits_for_the_one_before(account):
+@pytest.mark.parametrize("polls", [4, 0], ids=["still running", "collected first"])
+def test_a_batch_that_finds_the_queue_full_waits_for_the_one_before(account, polls):
     def fill_the_queue(job):
         if len(job.batches) == 1:
             account.service.fail_next("Enqueued token limit reached.", "token_limit_exceeded")
-            next(iter(account.service.batches.values())).polls_left = 4
+            next(iter(account.service.batches.values())).polls_left = polls
 
     assert said(account.run(prompts(2), account.runtime(most_rows=1), on_progress=fill_the_queue)) == answers(
         2
     )
     assert account.service.answered == dict.fromkeys(prompts(2), 1)
 
-    account.service.fail_next("Enqueued token limit reached.", "token_limit_exceeded")
-    assert said(account.run(prompts(1), job="alone")) == [QuotaExceededError]
+    for _ in range(3):
+        account.service.fail_next("Enqueued token limit reached.", "token_limit_exceeded")
+    too_large = account.run(prompts(2), account.runtime(most_rows=1), job="alone")
+    assert said(too_large) == [QuotaExceededError] * 2
 
 
 @slow
@@ -124,6 +126,28 @@ def test_a_turn_is_held_to_its_request(new_account):
         ModelRequest(messages="must call", tools=[ToolSpec("weigh")], tool_choice="required"),
     ]
     assert said(account.run(rows)) == [IncompleteAnswerError, "Half", ToolChoiceError]
+
+
+@slow
+def test_an_answer_that_the_window_has_cut_is_not_taken_for_one_cut_on_purpose(new_account):
+    cut = Reply("Half", finish_reason="length", input_tokens=9000)
+    account = new_account(answer=lambda entry: cut)
+    assert said(account.run(prompts(1), max_output_tokens=4000)) == [IncompleteAnswerError]
+
+
+def test_a_row_that_praval_refused_is_judged_again_by_the_next_call(account):
+    rows = ["row 0", ModelRequest(messages="row 1", tools=[ToolSpec("weigh")])]
+    without_tools = account.runtime(capabilities={"tools": False})
+    assert said(account.run(rows, without_tools)) == ["Re: row 0", CapabilityError]
+    assert said(account.run(rows)) == answers(2)
+    account.require_each_once(2)
+
+
+def test_explain_does_not_promise_a_batch_behind_a_wrapper():
+    runtime = ModelRuntime(Wrapper(connect(MODELS["openai"], api_key="CANARY-1")))
+    assert [runtime.explain(request)["batch"].value for request in (None, "Hi")] == [False, False]
+    with pytest.raises(CapabilityError, match="wrapper"):
+        runtime.map(["Hi"], job="job", batch=True)
 
 
 @slow
@@ -235,40 +259,6 @@ def test_a_batch_is_found_after_its_reply_is_lost(new_account, provider):
 
 
 @slow
-def test_a_batch_that_is_not_found_stops_the_call_and_the_next_one_submits_it(account, monkeypatch):
-    monkeypatch.setattr("praval.bulk.searching.LEAST_PATIENCE_SECONDS", 0.5)
-    began = time.time()
-    account.service.faults.lose_request("create")
-    with pytest.raises(UnsettledBatchError, match="settle_map_job"):
-        account.run(prompts(2))
-    assert account.service.calls["create"] == 1
-    assert said(account.run(prompts(2))) == answers(2)
-    assert next(iter(account.service.batches.values())).created_at >= began + 0.5
-    account.require_each_once(2)
-
-
-@slow
-@pytest.mark.parametrize("was_made", [True, False])
-def test_a_person_settles_a_submission_that_cannot_be_looked_for(account, via, was_made):
-    faults = account.service.faults
-    (faults.lose_reply if was_made else faults.lose_request)("create")
-    faults.refuse("list", 403)
-    with pytest.raises(UnsettledBatchError, match="search for it failed"):
-        account.run(prompts(2))
-    batch_id = next(iter(account.service.batches), None)
-    runtime = account.runtime()
-
-    with pytest.raises(InvalidRequestError, match="not the one"):
-        runtime.settle_map_job("job", account.service.add_stranger(2).id)
-    job = via.call(runtime, "settle_map_job", "job", batch_id)
-    assert [batch.id for batch in job.batches] == list(filter(None, [batch_id]))
-    with pytest.raises(InvalidRequestError, match="none to settle"):
-        runtime.settle_map_job("job", None)
-    assert said(account.run(prompts(2))) == answers(2)
-    account.require_each_once(2)
-
-
-@slow
 def test_a_batch_that_the_provider_has_removed_is_given_up_only_when_asked(account):
     runtime = account.runtime()
     account.leave_running(prompts(2))
@@ -306,6 +296,14 @@ def test_a_cancel_in_the_providers_console_is_not_undone(new_account):
     account.service.begin_to_cancel(*account.service.batches.values())
     assert said(account.run(prompts(2))) == [JobCancelledError] * 2
     account.require_each_once(2)
+
+
+@slow
+def test_on_progress_of_a_sync_map_may_make_sync_calls(new_account):
+    account = new_account(polls=None)
+    runtime = account.runtime()
+    results = account.run(prompts(2), runtime, on_progress=lambda job: runtime.cancel_map_job(job.name))
+    assert said(results) == [JobCancelledError] * 2
 
 
 @slow

@@ -100,7 +100,7 @@ async def test_a_submission_that_cannot_connect_made_no_batch(steps_for):
         unheard.bind(("127.0.0.1", 0))
         steps = steps_for("openai", base_url=f"http://127.0.0.1:{unheard.getsockname()[1]}")
         with steps.api.new_file(steps.path) as file, pytest.raises(ProviderUnavailableError):
-            await steps.api.submit(file, StagedBatch("a", 1, "file-1", None))
+            await steps.api.submit(file, StagedBatch("a", 1, "file-1", None, None))
 
 
 async def test_a_submission_that_times_out_is_in_doubt(steps_for):
@@ -180,7 +180,7 @@ async def test_a_list_that_goes_round_raises(steps_for, server):
     steps = steps_for("openai")
     server.default = as_json({"data": [{"id": "b", "status": "failed", "created_at": 1}], "has_more": True})
     with pytest.raises(InvalidResponseError, match="repeats a page"):
-        await steps.api.find(StagedBatch("a", 1, "file-1", None))
+        await steps.api.find(StagedBatch("a", 1, "file-1", None, None))
 
 
 @every_api

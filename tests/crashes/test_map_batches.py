@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from praval import cli
+from praval.bulk import searching
 from praval.cli.map.results import Results
 from praval.cli.map.table_output import OutputTable
 from praval.cli.map.template import Template
@@ -41,6 +42,7 @@ STEPS = {
 def run_command(folder, arguments, step, call):
     os.chdir(folder)
     os.environ.update(PRAVAL_API_KEY="test-key", TMPDIR=str(folder), XDG_CONFIG_HOME=str(folder))
+    searching.SURELY_OVER_SECONDS = 0  # As if each run came an hour after the one before.
     if step is not None:
         owner, name = STEPS[step]
         method = getattr(owner, name)

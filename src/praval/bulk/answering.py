@@ -7,16 +7,15 @@ call, and are stored before the row that they follow, so a kill never leaves one
 import copy
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from praval.bulk.board import Board, RowMark
 from praval.bulk.call import JobCall, ValidRow, share_the_loop
 from praval.bulk.judging import judged, suits_a_cache
-from praval.bulk.stored_results import RowOutcome
+from praval.bulk.stored_results import attempts_of
 from praval.cache.lookup import Lookup
 from praval.errors import PravalError
-from praval.models import AttemptRecord, ModelResponse, Usage
+from praval.models import ModelResponse, Usage
 from praval.providers.batches import BatchApi
 from praval.providers.prepared import Prepared
 
@@ -25,11 +24,6 @@ class PreparedRow(NamedTuple):
     position: int
     valid: ValidRow
     prepared: Prepared
-
-
-def attempts_of(outcome: RowOutcome) -> Sequence[AttemptRecord]:
-    response = outcome.partial if isinstance(outcome, PravalError) else outcome
-    return () if response is None else response.attempts
 
 
 class Answering:
@@ -69,6 +63,7 @@ class Answering:
             return True
         turn = await self._call.settings.store.call(self._lookup.find, key, row.prepared)
         if turn is not None and suits_a_cache(outcome := judged(turn, row.valid, row.prepared), row.valid):
+            self._first_with.pop(key.request, None)
             await self._answer_twins(row.position, turn)
             await self._board.keep(row.position, outcome)
             return True

@@ -31,6 +31,7 @@ class JobCall:
     rows: Spool
     settings: RunSettings
     request_for: Callable[[Any], ModelRequest]
+    is_sync: bool
 
     def row(self, position: int) -> ValidRow:
         """Raises the row's own error if it is no request."""

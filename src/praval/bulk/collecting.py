@@ -7,10 +7,10 @@ nothing counts twice.
 from contextlib import aclosing
 from functools import partial
 
-from praval.bulk.answering import attempts_of
 from praval.bulk.board import RowMark
 from praval.bulk.call import share_the_loop
 from praval.bulk.funds import BatchBill
+from praval.bulk.stored_results import attempts_of
 from praval.bulk.submissions import position_in
 from praval.bulk.workbench import Workbench
 from praval.errors import PravalError, ProviderError, QuotaExceededError
@@ -30,7 +30,7 @@ class Collection:
         self._bill = BatchBill()
         self._was_cancelled = False
         self.found_no_room = False
-        """The provider's queue was too full for the batch, so its rows wait for another batch to end."""
+        """The provider's queue was too full for the batch, so its rows go again after the earlier batches."""
 
     async def run(self) -> None:
         bench = self._bench
@@ -71,7 +71,8 @@ class Collection:
 
     async def _do_without(self, positions: list[int]) -> None:
         error = self._bench.api.missing(self._status)
-        if isinstance(error, QuotaExceededError) and len(self._bench.submissions.out) > 1:
+        was_queued_behind = self._submission.id in self._bench.submissions.queued_behind
+        if isinstance(error, QuotaExceededError) and was_queued_behind:
             self.found_no_room = True
             self._bench.board.mark(positions, RowMark.UNSENT)
             return

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from praval._json import loads
+from praval.errors import InvalidRequestError
 from praval.models import AttemptRecord
 from praval.policies.budget.amounts import Charge, nanodollars, period_at
 from praval.policies.budget.batches import most_for_an_entry
@@ -17,10 +18,13 @@ from praval.policies.budget.prices import require_price
 from praval.policies.budget.stored import StoredAccount
 from praval.policies.ledger import Ledger
 from praval.providers.prepared import Prepared
-from praval.run.accounts import own_accounts
+from praval.run.accounts import accounts_for
+from praval.run.nesting import outer_accounts
 from praval.run.open_run import RunSettings
 from praval.store import spending
+from praval.store.budgets import book_of
 from praval.store.database import Database
+from praval.store.location import StoreLocation
 from praval.store.map_rows import SubmissionRow
 
 
@@ -50,16 +54,19 @@ class BatchBill:
 
 
 class Funds:
-    """A run's budget reserves nothing, since it never refuses a run's first request. Sync methods block."""
+    """Inside a tool, the budgets of its run hold too. Sync methods block."""
 
     def __init__(self, settings: RunSettings, database: Database) -> None:
         self._database = database
         self._ledger = settings.setup.ledger
-        accounts = own_accounts(settings.setup, settings.store)
-        self._accounts = [account for account in accounts if account.budget.scope != "run"]
+        outer = outer_accounts()
+        accounts = accounts_for(settings.setup, settings.store, (), outer)
+        # A row's own budget reserves nothing, since that never refuses a run's first request.
+        self._accounts = [one for one in accounts if one.budget.scope != "run" or one in outer]
         self._in_memory = [account for account in self._accounts if isinstance(account, MemoryAccount)]
         self._stored = [account for account in self._accounts if isinstance(account, StoredAccount)]
         self._needs_a_price = any(account.budget.cost is not None for account in accounts)
+        _require_one_book(self._stored, settings.store)
 
     def most_for(self, prepared: Prepared) -> Charge:
         if self._needs_a_price:
@@ -103,6 +110,16 @@ class Funds:
     def settle_as_reserved(self, submission: SubmissionRow) -> None:
         spending.settle_as_reserved(self._database, submission.id)
         self.forget(submission)
+
+
+def _require_one_book(accounts: list[StoredAccount], store: StoreLocation) -> None:
+    """A submission has one reservation, in the job's own store."""
+    is_elsewhere = any(account.book is not book_of(store, account.tenant) for account in accounts)
+    if is_elsewhere or len(accounts) > 1:
+        raise InvalidRequestError(
+            "This batch is inside a tool, and cannot be reserved in the tenant's budget of that tool's run. "
+            "Give both runtimes the same store, tenant and budget, or start the batch outside the tool."
+        )
 
 
 def _reserved_for(submission: SubmissionRow) -> Charge:

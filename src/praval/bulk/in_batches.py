@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
 
 import anyio
@@ -13,6 +14,7 @@ from praval.bulk.searching import Search
 from praval.bulk.submitting import submit_next
 from praval.bulk.workbench import Workbench
 from praval.errors import BudgetExceededError, PravalError, ProviderError
+from praval.run.uncancellable import to_the_end
 from praval.store.map_rows import SubmissionRow
 
 log = logging.getLogger("praval")
@@ -39,8 +41,7 @@ class InBatches:
 
     async def run(self, deliver: Deliver, *, ordered: bool) -> None:
         bench = self._bench
-        for submission in self._submissions.in_state("planned"):
-            await bench.drop(submission, "abandon")
+        await bench.drop_planned()
         await bench.answering.note_rows_in_batches()
         while True:
             while await self._may_submit():
@@ -79,9 +80,9 @@ class InBatches:
 
     async def _poll(self) -> None:
         """A wait of hours should outlast a short outage."""
-        for submission in self._submissions.in_state("sending"):
-            await self._search.look(submission)
         try:
+            for submission in self._submissions.in_state("sending"):
+                await self._search.look(submission)
             for submission in self._submissions.in_state("running"):
                 await self._look_after(submission)
         except ProviderError as error:
@@ -117,10 +118,15 @@ class InBatches:
 
     async def _report(self) -> None:
         call = self._bench.call
-        if call.options.on_progress is not None:
-            store = call.settings.store
-            summary = await store.call(store.open().map_jobs.summary, call.options.name)
-            call.options.on_progress(report_of(summary))
+        if call.options.on_progress is None:
+            return
+        store = call.settings.store
+        job = report_of(await store.call(store.open().map_jobs.summary, call.options.name))
+        if call.is_sync:
+            # It may block, or make a sync call, and our loop serves all the sync calls of the process.
+            await to_the_end(partial(call.options.on_progress, job))
+        else:
+            call.options.on_progress(job)
 
 
 def _waits(interval: float | None) -> Iterator[float]:

@@ -2,11 +2,12 @@
 
 from praval.bulk.call import ValidRow
 from praval.bulk.stored_results import RowOutcome
-from praval.errors import IncompleteAnswerError, PravalError
+from praval.errors import PravalError
 from praval.models import ModelResponse
 from praval.providers.prepared import Prepared
 from praval.run import answers
 from praval.run.judging import StepJudge
+from praval.run.model_turns import met_limit
 
 
 def judged(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> RowOutcome:
@@ -35,9 +36,7 @@ def _response_for(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> Mod
         if isinstance(parsed, answers.Misfit):
             raise parsed.error()
         return turn.model_copy(update={"parsed": parsed})
-    if turn.finish_reason == "length" and row.request.max_output_tokens is None:
-        raise IncompleteAnswerError(
-            f"The answer of {prepared.target} was cut at a limit of the model. Shorten the prompt, or set "
-            "max_output_tokens to accept a cut answer."
-        )
+    if turn.finish_reason == "length":
+        was_cut_by_own_limit = met_limit(prepared.checked.request.max_output_tokens, turn)
+        answers.whole_text(turn, was_cut_by_own_limit=was_cut_by_own_limit)
     return turn

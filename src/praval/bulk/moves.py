@@ -1,7 +1,7 @@
 """The legal moves of a submission. Each is in the store before whatever it allows is done.
 
     planned ---- send ----> sending ---- find ----> running ---- collect ----> collected
-       |                       |
+       |    <--- refuse ----   |
        | abandon               | rule out
        +------> dropped <------+
 
@@ -13,14 +13,18 @@ from typing import Literal
 from praval.models.map_job import SubmissionState
 from praval.run.moves import IllegalMove
 
-SubmissionMove = Literal["send", "abandon", "find", "rule_out", "poll", "collect", "give_up"]
+SubmissionMove = Literal[
+    "stage", "send", "abandon", "refuse", "find", "rule_out", "poll", "collect", "give_up"
+]
 
 SUBMISSION_MOVES: dict[SubmissionState, dict[SubmissionMove, SubmissionState]] = {
     "planned": {
+        "stage": "planned",
         "send": "sending",
         "abandon": "dropped",
     },
     "sending": {
+        "refuse": "planned",
         "find": "running",  # By the reply, by a search, or by a person.
         "rule_out": "dropped",
     },

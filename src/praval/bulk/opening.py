@@ -29,8 +29,7 @@ async def claimed(call: JobCall) -> AsyncIterator[JobClaim]:
     jobs = call.settings.store.open().map_jobs
     given = await _input_of(call)
     async with holding(partial(_claim, jobs, call, given)) as claim:
-        if call.options.retry_errors:
-            await to_the_end(partial(_reopen, claim))
+        await to_the_end(partial(_reopen, claim, call.options.retry_errors))
         yield claim
 
 
@@ -81,9 +80,12 @@ def _claim(jobs: MapJobs, call: JobCall, given: JobInput) -> JobClaim:
             jobs.delete(claim)  # Such as a first try with a misspelt model.
 
 
-def _reopen(claim: JobClaim) -> None:
-    claim.forget_errors()
-    claim.set_status("open")
+def _reopen(claim: JobClaim, retry_errors: bool) -> None:
+    if retry_errors:
+        claim.forget_errors()
+        claim.set_status("open")
+    else:
+        claim.forget_unsent()
 
 
 def _difference(stored: JobInput, given: JobInput) -> str:

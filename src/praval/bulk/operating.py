@@ -1,7 +1,7 @@
 """What is done to a job from outside its `map`: cancelling, settling and deleting it."""
 
 from collections.abc import Callable
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from functools import partial
 from http import HTTPStatus
 
@@ -59,6 +59,7 @@ async def settle(
             raise InvalidRequestError(f"The job {name} has no batch in doubt, so there is none to settle.")
         [submission] = in_doubt
         if batch_id is None:
+            await _require_unlisted(name, submission, api)
             await submissions.move(submission, "rule_out")
             await submissions.delete_upload(submission)
             return
@@ -69,6 +70,18 @@ async def settle(
                 "is looking for. Name another, or pass None if the provider has none."
             )
         await submissions.move(submission, "find", batch_id=batch.id)
+
+
+async def _require_unlisted(name: str, submission: SubmissionRow, api: BatchApi) -> None:
+    """The batch may have appeared since the person looked. If the list cannot be read, their word stands."""
+    if not api.has_labels:
+        return
+    with suppress(ProviderError):
+        for batch in await api.find(staged_of(submission)):
+            raise InvalidRequestError(
+                f"The provider has made the batch {batch.id} for the job {name}. Run the job again to "
+                "collect it."
+            )
 
 
 async def _give_up_vanished(submissions: Submissions, api: BatchApi) -> bool:

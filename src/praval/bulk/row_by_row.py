@@ -9,6 +9,7 @@ from praval.bulk.call import JobCall
 from praval.bulk.stored_results import RowOutcome, cancelled, is_the_rows_own, outcome_in, stored_form
 from praval.errors import PravalError, StoreError
 from praval.models import ModelRequest, ModelResponse
+from praval.run.nesting import current_outer_call
 from praval.run.uncancellable import to_the_end
 from praval.store.map_claims import ROWS_AT_ONCE, JobClaim
 from praval.store.map_rows import StoredResult
@@ -51,6 +52,8 @@ class RowByRow:
             outcome = cancelled(self._claim.job.name)
         else:
             outcome = await self._send(row.position)
+            if isinstance(outcome, PravalError) and (outer := current_outer_call()):
+                outer.require_running()  # The end of the tool that called `map` is no fault of the row.
             if isinstance(outcome, ModelResponse) or is_the_rows_own(outcome):
                 await self._keep(stored_form(row.position, outcome))
         if isinstance(outcome, PravalError):

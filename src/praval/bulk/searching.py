@@ -13,9 +13,8 @@ from praval.wire.batches import BatchStatus
 
 _LOOKS = 7
 """A request that was cut off may still be at work, so one empty look proves nothing."""
-LEAST_PATIENCE_SECONDS = 30.0
-"""However short the polls are, no rows are submitted again sooner than this after their first submission."""
-_SURELY_OVER_SECONDS = 3600
+SURELY_OVER_SECONDS = 3600
+"""From the start of a submission: time to send 256 MB, for the provider to read it, and for its list."""
 
 
 class Search:
@@ -32,6 +31,8 @@ class Search:
         try:
             candidates = await self._candidates(submission)
         except ProviderError as error:
+            if error.retryable:
+                raise
             raise unsettled(bench.claim.job.name, submission, f"The search for it failed: {error}") from error
         # Without labels, only its results show whose a batch is. So one that may be ours is waited for.
         for batch in candidates:
@@ -41,13 +42,24 @@ class Search:
         if candidates:
             return
         self._empty_looks[submission.id] += 1
-        age = time.time() - submission.sent
-        if age < _SURELY_OVER_SECONDS and self._empty_looks[submission.id] < _LOOKS:
-            return
-        if submission.id not in bench.inherited:
-            raise unsettled(bench.claim.job.name, submission, "The provider does not list it so far.")
-        if age >= LEAST_PATIENCE_SECONDS:
+        if self._empty_looks[submission.id] >= _LOOKS:
+            self._require_no_doubt(submission)
             await bench.drop(submission, "rule_out")
+
+    def _require_no_doubt(self, submission: SubmissionRow) -> None:
+        """The list lacks the batch. That is proof only in the right account, and once enough time is over."""
+        surely_over = submission.sent + SURELY_OVER_SECONDS
+        if not self._bench.api.is_in_the_account_of(staged_of(submission)):
+            finding = (
+                "It is not listed, but this call's key may be of another account than the one it went to."
+            )
+        elif time.time() < surely_over:
+            finding = (
+                f"It is not listed so far. If it still is not at {_in_utc(surely_over)}, it was not made."
+            )
+        else:
+            return
+        raise unsettled(self._bench.claim.job.name, submission, finding)
 
     async def _candidates(self, submission: SubmissionRow) -> list[BatchStatus]:
         api = self._bench.api
@@ -76,10 +88,13 @@ def _is_an_entry_of(submission: SubmissionRow, entry: str) -> bool:
 
 
 def unsettled(job: str, submission: SubmissionRow, finding: str) -> UnsettledBatchError:
-    sent = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(submission.sent))
     return UnsettledBatchError(
-        f"The job {job} submitted a batch of {submission.row_count:,} rows at {sent} UTC, and got no answer "
-        f"that says whether it was made. {finding} Nothing was submitted again. Run the job again later: it "
-        "will collect the batch, or submit its rows if the provider still lists none. Or look in the "
-        f"provider's console, and call settle_map_job({job!r}, batch_id), with None if there is no batch."
+        f"The job {job} submitted a batch of {submission.row_count:,} rows at {_in_utc(submission.sent)}, "
+        f"and got no answer that says whether it was made. {finding} Nothing was submitted again. Run the "
+        "job again later, with the same key. Or look in the provider's console, and call "
+        f"settle_map_job({job!r}, batch_id), with None if there is no batch."
     )
+
+
+def _in_utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment))

@@ -2,12 +2,12 @@
 
 import io
 import pickle
-import tempfile
 from array import array
 from collections.abc import Iterator
 from typing import Any
 
 from praval.models import ContentPart, ModelMessage, ModelRequest, ToolCall, ToolSpec
+from praval.transport.download import on_disk, unnamed_file
 
 _PLAIN_TYPES = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
 _OUR_DATA = (ModelRequest, ModelMessage, ContentPart, ToolCall, ToolSpec)
@@ -19,7 +19,8 @@ class Spool:
     def __init__(self, source: object) -> None:
         """`source` is what the rows come from. Those of a list are in memory anyway, and are not copied."""
         self._copies = not isinstance(source, list | tuple)
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._listed: list[Any] = []
+        self._file = unnamed_file()
         self._ends = array("Q", [0])
         self._objects: dict[int, object] = {}
         """By their identity, so that one which every row has is held once."""
@@ -27,23 +28,28 @@ class Spool:
     def add(self, given: Any) -> None:
         if isinstance(given, Iterator):
             given = list(given)  # Its messages are read more than once.
+        if not self._copies:
+            self._listed.append(given)
+            return
         # A tool may change its `deps`, so a copy of those would not do even if they are plain data.
-        uncopied = getattr(given, "deps", None) if self._copies else given
-        _RowPickler(self._file, self._objects, uncopied).dump(given)
+        pickler = _RowPickler(self._file, self._objects, getattr(given, "deps", None))
+        on_disk(pickler.dump, given)
         self._ends.append(self._file.tell())
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._ends) - 1 if self._copies else len(self._listed)
 
     def __getitem__(self, position: int) -> Any:
         """Only once every row has been added."""
+        if not self._copies:
+            return self._listed[position]
         start = self._ends[position]
-        self._file.seek(start)
+        on_disk(self._file.seek, start)
         data = self._file.read(self._ends[position + 1] - start)
         return _RowUnpickler(data, self._objects).load()
 
     def close(self) -> None:
-        self._file.close()
+        on_disk(self._file.close)
 
 
 class _RowPickler(pickle.Pickler):

@@ -1,5 +1,6 @@
 """A row's response or error as the store keeps it, and which errors it keeps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from praval._json import loads_whole
@@ -10,6 +11,7 @@ from praval.errors import (
     CacheError,
     ConfigurationError,
     InterventionRequired,
+    InvalidRequestError,
     JobCancelledError,
     PravalError,
     ProviderError,
@@ -18,7 +20,7 @@ from praval.errors import (
     StoreError,
     TooLargeForRateLimitError,
 )
-from praval.models import ModelResponse
+from praval.models import AttemptRecord, ModelResponse
 from praval.providers.faults import NO_ROOM_IN_BUDGET, RUNTIME_CLOSED, STALE_CONNECTION
 from praval.run import answers
 from praval.run.reentry import error_named
@@ -53,6 +55,10 @@ def is_the_rows_own(error: PravalError) -> bool:
     return not isinstance(error, _NOT_THE_ROWS_OWN)
 
 
+def attempts_of(error: PravalError) -> Sequence[AttemptRecord]:
+    return () if error.partial is None else error.partial.attempts
+
+
 def cancelled(job: str) -> JobCancelledError:
     return JobCancelledError(f"The job {job} was cancelled. To send this row, pass retry_errors=True.")
 
@@ -60,14 +66,15 @@ def cancelled(job: str) -> JobCancelledError:
 def stored_form(position: int, outcome: RowOutcome) -> StoredResult:
     if isinstance(outcome, ModelResponse):
         stored = {"response": _fields_of(outcome), "is_parsed": outcome.parsed is not None}
-        return StoredResult(position, False, as_text(stored))
+        return StoredResult(position, as_text(stored), is_error=False, is_unsent=False)
     stored = {
         "error": type(outcome).__name__,
         "message": str(outcome),
         "details": {name: value for name, value in vars(outcome).items() if name in _DETAILS},
         "partial": _fields_of(outcome.partial) if outcome.partial else None,
     }
-    return StoredResult(position, True, as_text(stored))
+    is_unsent = isinstance(outcome, InvalidRequestError) and not attempts_of(outcome)
+    return StoredResult(position, as_text(stored), is_error=True, is_unsent=is_unsent)
 
 
 def outcome_in(text: str, call: JobCall, position: int) -> RowOutcome:

@@ -50,6 +50,8 @@ class Submissions:
         self.out: dict[int, SubmissionRow] = {}
         self.batch_ids: set[str | None] = set()
         """Those of all the job's batches."""
+        self.queued_behind: set[int] = set()
+        """The ids of those that were made while an earlier one was out."""
         for submission in submissions_of(claim.database, claim.job.number):
             self._note(submission)
             if submission.id in self.out:
@@ -93,6 +95,8 @@ class Submissions:
     def _note(self, submission: SubmissionRow) -> None:
         self.batch_ids.add(submission.batch_id)
         if SUBMISSION_MOVES[submission.state]:
+            if self.out and submission.id not in self.out:
+                self.queued_behind.add(submission.id)
             self.out[submission.id] = submission
         else:
             self.out.pop(submission.id, None)

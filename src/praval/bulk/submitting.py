@@ -16,7 +16,6 @@ from praval.providers.batches import SubmissionInDoubt
 from praval.providers.batches_entries import BatchFile
 from praval.store.database import new_token
 from praval.store.map_rows import SubmissionRow
-from praval.wire.batches import BatchStatus
 
 
 async def submit_next(bench: Workbench) -> None:
@@ -30,20 +29,11 @@ async def submit_next(bench: Workbench) -> None:
         submission = SubmissionRow(
             submission_id, "planned", time.time(), len(positions), dumps(most).decode()
         )
-        submission = await _stage(file, bench, submission, positions)
-        if await bench.is_cancelled():
-            await bench.drop(submission, "abandon")
-            return
-        bench.board.mark(positions, RowMark.WAITING)
-        submission = await bench.submissions.move(submission, "send", sent=time.time())
         try:
-            status = await _create(file, bench, submission)
-        except SubmissionInDoubt:
-            return
-        except PravalError:
-            await bench.drop(submission, "rule_out")
-            raise
-        await bench.submissions.move(submission, "find", batch_id=status.id)
+            submission = await _stage(file, bench, submission, positions)
+            await _create(file, bench, submission)
+        finally:
+            await bench.drop_planned()
 
 
 async def _fill(file: BatchFile, bench: Workbench, submission_id: int) -> tuple[list[int], Charge]:
@@ -71,28 +61,30 @@ async def _fill(file: BatchFile, bench: Workbench, submission_id: int) -> tuple[
 async def _stage(
     file: BatchFile, bench: Workbench, submission: SubmissionRow, positions: list[int]
 ) -> SubmissionRow:
-    """Write down the intent, reserve, and upload. None of it costs anything, so a failure undoes it all."""
+    """Write down the intent, reserve, and upload. None of it costs anything."""
+    await bench.submissions.plan(submission, positions)
+    bench.board.mark(positions, RowMark.WAITING)
+    await bench.funds.require_room(submission)
+    staged = await bench.api.stage(file, label_of(submission.id))
+    return await bench.submissions.move(submission, "stage", staged=staged_text(staged))
+
+
+async def _create(file: BatchFile, bench: Workbench, submission: SubmissionRow) -> None:
+    """Only an outright refusal, such as a 429, is tried again. During that wait nothing is in doubt."""
     submissions = bench.submissions
-    try:
-        await submissions.plan(submission, positions)
-        await bench.funds.require_room(submission)
-        staged = await bench.api.stage(file, label_of(submission.id))
-    except BaseException:
-        if submission.id in submissions.out:
-            await submissions.move(submission, "abandon")
-        raise
-    return submission._replace(staged=staged_text(staged))
-
-
-async def _create(file: BatchFile, bench: Workbench, submission: SubmissionRow) -> BatchStatus:
-    """Only an outright refusal, such as a 429, is tried again."""
-    retry = bench.call.settings.setup.routes[0].retry
-    for earlier in range(retry.attempts - 1):
+    backoff = bench.api.backoff()
+    while not await bench.is_cancelled():
+        submission = await submissions.move(submission, "send", sent=time.time())
         try:
-            return await bench.api.submit(file, staged_of(submission))
-        except ProviderError as error:
-            delay = error.retry_after or min(retry.initial_delay * 2**earlier, retry.max_delay)
-            if not error.retryable or delay > retry.max_wait:
+            status = await bench.api.submit(file, staged_of(submission))
+        except SubmissionInDoubt:
+            return
+        except PravalError as error:
+            submission = await submissions.move(submission, "refuse")
+            delay = backoff(error) if isinstance(error, ProviderError) else None
+            if delay is None:
                 raise
-        await anyio.sleep(delay)
-    return await bench.api.submit(file, staged_of(submission))
+            await anyio.sleep(delay)
+        else:
+            await submissions.move(submission, "find", batch_id=status.id)
+            return

@@ -34,6 +34,10 @@ class Workbench:
     async def positions_in(self, submission: SubmissionRow) -> list[int]:
         return await self.call.settings.store.call(self.claim.positions_in, submission)
 
+    async def drop_planned(self) -> None:
+        for submission in self.submissions.in_state("planned"):
+            await self.drop(submission, "abandon")
+
     async def drop(self, submission: SubmissionRow, move: SubmissionMove) -> None:
         """The provider has no batch for it, so its rows can be submitted again."""
         await self.submissions.move(submission, move)

@@ -31,7 +31,7 @@ class RetryPolicy(Policy):
 
     async def send(self, prepared: Prepared, deadline: Deadline) -> Items:
         deadline.may_repeat = self._retry.attempts > 1
-        failures: _Failures | None = None
+        failures: Failures | None = None
         next_request = prepared
         while True:
             has_output = False
@@ -51,7 +51,7 @@ class RetryPolicy(Policy):
             except ProviderError as error:
                 if has_output and prepared.options.stream:
                     raise  # The caller would see the start of the answer twice.
-                failures = failures or _Failures(self._retry, deadline, self._key_issuer)
+                failures = failures or Failures(self._retry, deadline, self._key_issuer)
                 if failures.calls_for_a_new_key(error):
                     next_request = await self._with_new_key(prepared, latest, error, deadline)
                     delay: float | None = 0.0
@@ -92,7 +92,7 @@ class RetryPolicy(Policy):
         raise refusal.with_traceback(None)
 
 
-class _Failures:
+class Failures:
     """Counts the failures of one request, and says what wait each calls for."""
 
     def __init__(self, retry: Retry, deadline: Deadline, key_issuer: KeyIssuer | None) -> None:

@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from praval.models import ModelRequest, ModelResponse
 from praval.providers.adapter import BaseAdapter
 from praval.providers.batches_entries import BatchEntry, BatchFile, size_when_empty
 from praval.providers.batches_results import ResultReader, lack_of_a_result, results_of, without_secrets
-from praval.providers.files import FileApi, RunJob
+from praval.providers.files import Backoff, FileApi, JobRunner
 from praval.providers.http import HttpAdapter
 from praval.providers.prepared import Prepared, TurnOptions
 from praval.transport.body import Body
@@ -48,6 +49,8 @@ _PROTOCOLS: dict[str, BatchProtocol] = {
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """What every provider takes as an entry's id and as a label."""
 _PAGE_SIZE = 100
+_UPLOAD_SECONDS = 3 * 24 * 3600
+"""It outlasts the batch. An upload whose id a kill or a lost reply kept from us is removed by this alone."""
 _MAY_HAVE_BEEN_SERVED = (408, 409, 499)
 """A gateway answers so when it has given up waiting, or has itself sent the request twice."""
 
@@ -65,6 +68,8 @@ class StagedBatch(NamedTuple):
     """The upload, on OpenAI and Gemini."""
     newer_than: float | None
     """On Anthropic, when the account's newest batch was made, by its own clock."""
+    account: str | None
+    """A salted digest of the credentials, unless a function or the user's own client brings them."""
 
 
 class BatchApi:
@@ -72,21 +77,20 @@ class BatchApi:
 
     Args:
         adapter: The model's own, with no policy around it.
-        run: Sends a job, with retries.
-        run_once: Sends a job in one attempt.
+        runner: Sends its requests.
 
     Raises:
         CapabilityError: The model has no batch API that Praval speaks.
     """
 
-    def __init__(self, adapter: BaseAdapter, run: RunJob, run_once: RunJob) -> None:
+    def __init__(self, adapter: BaseAdapter, runner: JobRunner) -> None:
         self._protocol = _protocol_of(adapter)
         self._adapter = adapter
         self._info = adapter.info
         self._target = adapter.info.profile.target
-        self._run = run
-        self._run_once = run_once
-        self._files = FileApi(FILE_SERVICES[self._protocol.vendor], adapter.info, run)
+        self._runner = runner
+        self._run = runner.run
+        self._files = FileApi(FILE_SERVICES[self._protocol.vendor], adapter.info, runner)
         self._reader = ResultReader(adapter.info, self._protocol)
 
     @property
@@ -128,13 +132,24 @@ class BatchApi:
         """
         _require_name(label)
         file.finish()
+        account = self._account_mark(label)
         if not self._protocol.takes_uploads:
             page = await self._run(self._protocol.page_job(1, None))
             newest = max((batch.created_at for batch in page.batches), default=0.0)
-            return StagedBatch(label, file.entries, None, newest)
+            return StagedBatch(label, file.entries, None, newest, account)
         entries = await whole_file(file.path)
-        uploaded = await self._files.upload(entries, f"{label}.jsonl", "application/jsonl", purpose="batch")
-        return StagedBatch(label, file.entries, uploaded.in_a_batch, None)
+        uploaded = await self._files.upload(
+            entries, f"{label}.jsonl", "application/jsonl", purpose="batch", lifetime=_UPLOAD_SECONDS
+        )
+        return StagedBatch(label, file.entries, uploaded.in_a_batch, None, account)
+
+    def is_in_the_account_of(self, staged: StagedBatch) -> bool:
+        """Whether that is sure. If not, a list that lacks the batch proves nothing."""
+        return staged.account is not None and staged.account == self._account_mark(staged.label)
+
+    def backoff(self) -> Backoff:
+        """For the refusals of one submission."""
+        return self._runner.backoff()
 
     async def submit(self, file: BatchFile, staged: StagedBatch) -> BatchStatus:
         """Make the batch, in one attempt. After a cancel its outcome is in doubt too.
@@ -145,8 +160,9 @@ class BatchApi:
         """
         entries = None if self._protocol.takes_uploads else await whole_file(file.path)
         order = BatchOrder(staged.label, self._target.model, entries, staged.file_id, file.headers)
+        job = self._status_job(self._protocol.creation(order))
         try:
-            status: BatchStatus = await self._run_once(self._status_job(self._protocol.creation(order)))
+            status: BatchStatus = await self._runner.run_once(job)
         except ProviderError as error:
             if _made_nothing(error):
                 raise
@@ -178,13 +194,13 @@ class BatchApi:
         return found
 
     async def holds(self, status: BatchStatus, is_ours: Callable[[str], bool]) -> bool:
-        """Whether a batch that has ended is ours, by the id of one of its results.
+        """Whether a batch that has ended is ours, by the ids of its first results.
 
         That is proof only if the ids of our entries have a random part which no other batch shares.
         """
         async with aclosing(self.results(status)) as parts:
             async for results in parts:
-                return is_ours(results[0].id)
+                return any(is_ours(result.id) for result in results)
         return False
 
     async def status(self, batch_id: str) -> BatchStatus:
@@ -242,6 +258,13 @@ class BatchApi:
         """Remove the file of entries from the provider, if it is there. The batch must not be running."""
         if staged.file_id is not None:
             await self._files.delete(staged.file_id)
+
+    def _account_mark(self, label: str) -> str | None:
+        info = self._info
+        assert info.endpoint is not None
+        if info.has_key_function or info.users_client is not None:
+            return None
+        return sha256(ascii((label, info.endpoint.credentials.identity)).encode()).hexdigest()
 
     def _status_job(self, outgoing: Outgoing) -> Job:
         def read(reply: Any, turn: Turn) -> BatchStatus:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
@@ -21,7 +21,21 @@ _LONGEST_PAUSE = 2.0
 _SECONDS_TO_CLEAN_UP = 5.0
 
 RunJob = Callable[[Job], Awaitable[Any]]
-"""Sends a job through the policies above this layer, and gives its result."""
+Backoff = Callable[[ProviderError], float | None]
+"""Takes each failure of one request, and gives the seconds until another attempt, or `None` to give up."""
+
+
+class JobRunner(Protocol):
+    """Sends jobs through the policies above this layer. `runtime/errands.py` implements it."""
+
+    async def run(self, job: Job) -> Any:
+        """Gives the job's result, with retries."""
+
+    async def run_once(self, job: Job) -> Any:
+        """For a job that must not be repeated until its caller knows what became of it."""
+
+    def backoff(self) -> Backoff:
+        """The runtime's `Retry`, for such a caller."""
 
 
 class Uploaded(NamedTuple):
@@ -34,15 +48,16 @@ class Uploaded(NamedTuple):
 class FileApi:
     """Puts files from disk at one provider, and removes them."""
 
-    def __init__(self, service: uploads.FileService, info: ModelInfo, run: RunJob) -> None:
+    def __init__(self, service: uploads.FileService, info: ModelInfo, runner: JobRunner) -> None:
         self._service = service
         self._info = info
-        self._run = run
+        self._runner = runner
+        self._run = runner.run
 
     async def upload(
         self, file: Extent, name: str, mime_type: str, *, purpose: str, lifetime: int | None = None
     ) -> Uploaded:
-        """Only OpenAI asks for a `purpose`."""
+        """Only OpenAI asks for a `purpose`. Gemini takes no `lifetime`, and keeps a file for 48 hours."""
         if self._service.vendor == "gemini":
             held = await self._upload_to_gemini(file, name, mime_type)
             return Uploaded(held.uri, held.name)
@@ -75,16 +90,24 @@ class FileApi:
         return progress
 
     async def _send_piece(self, session: str, file: Extent, offset: int) -> HeldFile | int:
-        """A retry is refused if the attempt before it arrived, whole or in part. A query says how much."""
+        """A piece that has arrived, whole or in part, is refused a second time. A query says how much has."""
+        backoff = self._runner.backoff()
         progress: HeldFile | int = offset
-        try:
-            progress = await self._run(gemini.piece_job(session, file, offset))
-        except ProviderError as error:
-            if error.status == 400:
-                with suppress(ProviderError):
-                    progress = await self._run(gemini.query_job(session, file))
-            if isinstance(progress, int) and progress <= offset:
-                raise
+        while True:
+            try:
+                progress = await self._runner.run_once(gemini.piece_job(session, file, offset))
+                break
+            except ProviderError as error:
+                delay = backoff(error)
+                await anyio.sleep(delay or 0)
+                # After a 400, an earlier attempt may have arrived since the last query.
+                if delay is not None or error.status == 400:
+                    with suppress(ProviderError):
+                        progress = await self._run(gemini.query_job(session, file))
+                if isinstance(progress, HeldFile) or progress > offset:
+                    break
+                if delay is None:
+                    raise
         return progress
 
     async def _wait_until_active(self, file: HeldFile) -> None:

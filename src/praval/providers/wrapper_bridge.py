@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from praval.models import ModelRequest
+from praval.profiles import Explanation
 from praval.profiles.validation import Review
 from praval.providers.adapter import AdapterSettings, BaseAdapter
 from praval.providers.attempt import Items
@@ -33,6 +34,7 @@ class WrapperBridge(BaseAdapter):
         keys = keys_held_by(wrappers)
         self.info = replace(
             info,
+            profile=_without_batches(info.profile),
             secrets=info.secrets.joined(keys),
             users_adapters=(*info.users_adapters, *wrappers),
             users_keys=(*info.users_keys, *keys),
@@ -53,7 +55,9 @@ class WrapperBridge(BaseAdapter):
         return self._inner.for_jobs(model)
 
     def review(self, request: ModelRequest, options: TurnOptions) -> Review:
-        return self._inner.review(request, options)
+        review = self._inner.review(request, options)
+        review.profile = _without_batches(review.profile)
+        return review
 
     async def aclose(self) -> None:
         await self._wrapper.aclose()
@@ -87,6 +91,11 @@ class WrapperBridge(BaseAdapter):
             is_wrapper=True,
         )
         return run_attempt(attempt, steps, attempt.timer, self.info.secrets)
+
+
+def _without_batches(profile: Explanation) -> Explanation:
+    """A batch would pass by the wrapper."""
+    return profile.overridden({"batch": False}, "runtime override") if profile.capabilities.batch else profile
 
 
 def _copy_to_edit(request: ModelRequest) -> ModelRequest:

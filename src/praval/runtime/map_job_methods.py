@@ -1,10 +1,13 @@
 """The methods of `ModelRuntime` that look at a map job, or end it."""
 
+from dataclasses import replace
 from functools import partial
 
 from praval._forms import sync_form
 from praval.bulk.reports import report_of
 from praval.models import MapJob
+from praval.run.nesting import durable_store
+from praval.run.open_run import RunSettings
 from praval.runtime.assembly import Assembly
 from praval.runtime.errands import batch_api_of
 from praval.runtime.runs import Runs
@@ -34,7 +37,7 @@ class MapJobMethods:
             print(job.answered, "of", job.rows)
             ```
         """
-        store = self.assembly.store
+        store = self._job_settings().store
         return report_of(await store.call(store.open().map_jobs.summary, name))
 
     map_job = sync_form(amap_job)
@@ -54,7 +57,7 @@ class MapJobMethods:
                 print(job.name, job.answered, job.failed)
             ```
         """
-        store = self.assembly.store
+        store = self._job_settings().store
         return [report_of(summary) for summary in await store.call(store.open().map_jobs.summaries)]
 
     list_map_jobs = sync_form(alist_map_jobs)
@@ -84,7 +87,7 @@ class MapJobMethods:
         """
         from praval.bulk import operating
 
-        await operating.cancel(self.runs.settings, name, partial(batch_api_of, self.assembly.setup))
+        await operating.cancel(self._job_settings(), name, partial(batch_api_of, self.assembly.setup))
         return await self.amap_job(name)
 
     cancel_map_job = sync_form(acancel_map_job)
@@ -113,7 +116,8 @@ class MapJobMethods:
         """
         from praval.bulk import operating
 
-        await operating.settle(self.runs.settings, name, batch_id, partial(batch_api_of, self.assembly.setup))
+        batch_api = partial(batch_api_of, self.assembly.setup)
+        await operating.settle(self._job_settings(), name, batch_id, batch_api)
         return await self.amap_job(name)
 
     settle_map_job = sync_form(asettle_map_job)
@@ -138,6 +142,10 @@ class MapJobMethods:
         """
         from praval.bulk import operating
 
-        await operating.delete(self.runs.settings, name, force=force)
+        await operating.delete(self._job_settings(), name, force=force)
 
     delete_map_job = sync_form(adelete_map_job)
+
+    def _job_settings(self) -> RunSettings:
+        """Inside a tool, a job has the tenant of that tool's run, as a durable run does."""
+        return replace(self.runs.settings, store=durable_store(self.assembly.store))

@@ -1,6 +1,6 @@
 """`map` with a `job=`: it reads all the input, claims the job, and passes on what `bulk/` gives."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,12 +17,11 @@ from praval.bulk.spool import Spool
 from praval.bulk.workbench import Workbench
 from praval.cache.lookup import Lookup
 from praval.errors import InvalidRequestError
-from praval.models import MapResult, ModelRequest, RequestOptions
-from praval.runtime.assembly import Assembly
+from praval.models import MapResult, ModelRequest
+from praval.run.open_run import RunSettings
 from praval.runtime.errands import batch_api_of
 from praval.runtime.local_tools import remember_types_of
 from praval.runtime.mapping import Dispatcher, Invoke, MapResults, Requests, Shape, each, map_results
-from praval.runtime.runs import Runs
 from praval.store.map_claims import JobClaim
 
 
@@ -30,26 +29,25 @@ from praval.store.map_claims import JobClaim
 class JobMap:
     """One call. Making it refuses what no row could make right, and does no I/O."""
 
-    assembly: Assembly
-    runs: Runs
+    settings: RunSettings
+    request_for: Callable[[Any], ModelRequest]
     invoke: Invoke
     job: JobOptions
     shape: Shape
-    options: RequestOptions
 
     def __post_init__(self) -> None:
         if not self.job.batch:
             return
-        if len(self.assembly.setup.routes) > 1:
+        if len(self.settings.setup.routes) > 1:
             raise InvalidRequestError(
                 "A batch goes to one model, so the runtime's fallbacks would not be asked. Use "
                 "with_options(fallbacks=[]), or leave out batch=True."
             )
-        if self.runs.settings.hooks:
+        if self.settings.hooks:
             raise InvalidRequestError(
                 "A batch would not call the runtime's hooks. Use a runtime without, or leave out batch=True."
             )
-        batch_api_of(self.assembly.setup)
+        batch_api_of(self.settings.setup)
 
     def results(self, requests: Requests) -> MapResults:
         return MapResults(partial(_JobDispatcher, self, requests), self._note)
@@ -63,7 +61,7 @@ class JobMap:
                 rows.add(request)
 
             async def pump(feed: Feed[MapResult]) -> None:
-                await self.run(rows, lambda result: feed.put([result]))
+                await self.run(rows, feed.put, is_sync=True)
 
             try:
                 with closing(Pumped(pump)) as results:
@@ -72,8 +70,8 @@ class JobMap:
                 interrupt.add_note(self._note)
                 raise
 
-    async def run(self, rows: Spool, deliver: Deliver) -> None:
-        call = JobCall(self.job, rows, self.runs.settings, partial(self.runs.request, fields=self.options))
+    async def run(self, rows: Spool, deliver: Deliver, *, is_sync: bool) -> None:
+        call = JobCall(self.job, rows, self.settings, self.request_for, is_sync)
         async with claimed(call) as claim:
             if self.job.batch:
                 await self._in_batches(call, claim, deliver)
@@ -92,10 +90,11 @@ class JobMap:
         )
 
     async def _in_batches(self, call: JobCall, claim: JobClaim, deliver: Deliver) -> None:
-        assembly = self.assembly
-        cache = assembly.cache
-        lookup = None if cache is None else Lookup(cache, assembly.store.tenant, assembly.route.adapter)
-        bench = await assembly.store.call(Workbench, call, claim, batch_api_of(assembly.setup), lookup)
+        setup = self.settings.setup
+        store = self.settings.store
+        cache = self.settings.cache
+        lookup = None if cache is None else Lookup(cache, store.tenant, setup.routes[0].adapter)
+        bench = await store.call(Workbench, call, claim, batch_api_of(setup), lookup)
         try:
             await InBatches(bench).run(deliver, ordered=self.shape.ordered)
         except Exception as error:
@@ -108,7 +107,7 @@ class JobMap:
         try:
             async with aclosing(job.rows()) as rows, map_results(job.answer, rows, self.shape) as results:
                 async for result in results:
-                    await deliver(replace(result, request=call.rows[result.index]))
+                    await deliver([replace(result, request=call.rows[result.index])])
         finally:
             await job.save()
 
@@ -125,9 +124,10 @@ class _JobDispatcher(Dispatcher):
                 async for request in requests:
                     rows.add(request)
                     await share_the_loop(len(rows))
-            await self._job.run(rows, self._deliver)
+            await self._job.run(rows, self._deliver, is_sync=False)
         self._is_whole = True
 
-    async def _deliver(self, result: MapResult) -> None:
-        await self._window.acquire()
-        self._give(result, self._finished)
+    async def _deliver(self, results: list[MapResult]) -> None:
+        for result in results:
+            await self._window.acquire()
+            self._give(result, self._finished)

@@ -195,7 +195,8 @@ class MapMethods(MapJobMethods, ChatMethods):
     def _job_map(self, job: JobOptions, shape: Shape, options: RequestOptions) -> JobMap:
         from praval.runtime.map_jobs import JobMap
 
-        return JobMap(self.assembly, self.runs, self.ainvoke, job, shape, _for_every_request(options))
+        request_for = partial(self.runs.request, fields=_for_every_request(options))
+        return JobMap(self._job_settings(), request_for, self.ainvoke, job, shape)
 
 
 def _for_every_request(options: RequestOptions) -> RequestOptions:

@@ -28,7 +28,7 @@ class Uploads:
                 "Attach the file with ContentPart.file(Path(...))."
             )
         self._service = service
-        self._files = FileApi(service, errands.route.adapter.info, errands.run)
+        self._files = FileApi(service, errands.route.adapter.info, errands)
 
     async def upload(
         self,

@@ -90,8 +90,14 @@ class JobClaim:
             raise self._taken_over()
 
     def forget_errors(self) -> None:
+        self._forget_results("is_error = 1")
+
+    def forget_unsent(self) -> None:
+        self._forget_results("is_unsent = 1")
+
+    def _forget_results(self, condition: str) -> None:
         self.database.change(
-            f"DELETE FROM praval_map_results WHERE {OF_A_JOB} AND is_error = 1 AND {_IS_OURS}",
+            f"DELETE FROM praval_map_results WHERE {OF_A_JOB} AND {condition} AND {_IS_OURS}",
             *places_of(self.job.number),
             *self._key,
         )
@@ -117,10 +123,11 @@ class JobClaim:
             some = results[start : start + ROWS_AT_ONCE]
             values: list[object] = []
             for result in some:
-                values += [place_of(self.job.number, result.position), int(result.is_error), result.text]
-            given = ", ".join(["(?, ?, ?)"] * len(some))
+                place = place_of(self.job.number, result.position)
+                values += [place, int(result.is_error), int(result.is_unsent), result.text]
+            given = ", ".join(["(?, ?, ?, ?)"] * len(some))
             self.database.change(
-                f"""INSERT INTO praval_map_results (place, is_error, text)
+                f"""INSERT INTO praval_map_results (place, is_error, is_unsent, text)
                 SELECT * FROM (VALUES {given}) AS given WHERE {_IS_OURS} ON CONFLICT DO NOTHING""",
                 *values,
                 *self._key,

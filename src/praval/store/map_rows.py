@@ -66,8 +66,10 @@ class SubmissionRow(NamedTuple):
 
 class StoredResult(NamedTuple):
     position: int
-    is_error: bool
     text: str
+    is_error: bool
+    is_unsent: bool
+    """Praval itself refused the row. That is free, and a later call may have what the row lacked."""
 
 
 def places_of(job: int) -> tuple[int, int]:

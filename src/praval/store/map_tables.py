@@ -37,6 +37,7 @@ def _create(database: Database, transaction: Transaction) -> None:
         f"""CREATE TABLE praval_map_results (
             place {database.integer_key},
             is_error INTEGER NOT NULL,
+            is_unsent INTEGER NOT NULL,
             text TEXT NOT NULL)""",
         f"""CREATE TABLE praval_map_submissions (
             id {database.integer_key},

@@ -18,7 +18,7 @@ class Download:
     """Its file has no name, so not even a killed process leaves it behind."""
 
     def __init__(self) -> None:
-        self._file = on_disk(_unnamed_file)
+        self._file = unnamed_file()
         self.begin()
 
     def __enter__(self) -> Self:
@@ -64,8 +64,8 @@ class Download:
         return await in_thread(on_disk, self._file.readlines, _READ_AT_ONCE)
 
 
-def _unnamed_file() -> BinaryIO:
-    return tempfile.TemporaryFile()
+def unnamed_file() -> BinaryIO:
+    return on_disk(lambda: tempfile.TemporaryFile())
 
 
 def on_disk(action: Callable[..., T], *args: Any) -> T:

@@ -10,6 +10,7 @@ from tests.support.server import as_json
 _SERVICES = {"/v1/responses": "openai", "/v1/chat/completions": "openai-chat"}
 _STATUSES = {"running": "in_progress"}
 _ERROR_TYPES = {429: "rate_limit_exceeded", 500: "server_error"}
+_LONGEST_LIFETIME = 30 * 24 * 3600
 _FIELD = rb'name="([^"]+)"(?:; filename="([^"]*)")?'
 
 
@@ -28,19 +29,27 @@ class OpenAIBatchService(BatchService):
         ("POST", r"(?:/v1)?/batches/([^/]+)/cancel", "cancel"),
     )
 
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.lifetimes = {}
+
     def new_id(self, number):
         return f"batch_{number:04}"
 
     @stage("upload")
     def upload(self, request):
         fields, filename = _form_in(request)
-        require(fields.keys() == {"purpose", "file"}, "A file and its purpose are required.")
+        require_only(fields, ["purpose", "file", "expires_after[anchor]", "expires_after[seconds]"])
+        require({"purpose", "file"} <= fields.keys(), "A file and its purpose are required.")
+        lifetime = int(fields.get("expires_after[seconds]", _LONGEST_LIFETIME))
+        require(3600 <= lifetime <= _LONGEST_LIFETIME, "Invalid expires_after.")
         require(fields["purpose"] == b"batch", "Invalid purpose.")
         require(filename.endswith(".jsonl"), "Invalid file format for Batch API. Must be .jsonl")
         require(len(fields["file"]) <= self.most_bytes, "The file is too large.", 413)
         id = f"file-{self.calls['upload']}"
         self.uploads[id] = fields["file"]
         facts = {"bytes": len(fields["file"]), "created_at": 1, "filename": filename, "status": "processed"}
+        self.lifetimes[id] = lifetime
         return as_json({"object": "file", "id": id, "purpose": "batch", **facts})
 
     @stage("delete")
