@@ -8,6 +8,7 @@
   while the loop's body runs, and a plain loop gives them no block. The iterator owns that one task instead,
   and cancels it when it is closed or dropped.
 - The upkeep of a store or of a cloud's credentials, which blocks and which all runs share: `start_upkeep`.
+- The task that closes the surplus connections of a pool on trio, which has no timers. The pool cancels it.
 """
 
 import asyncio

@@ -1,6 +1,7 @@
 """Connections that rest between calls: how long they are kept, and what becomes of those that die."""
 
 import ctypes
+import resource
 import socket
 import struct
 import sys
@@ -48,6 +49,11 @@ def talk(new_server, connect, tls):  # noqa: F811
     server = new_server(tls=tls)
     server.default = say("Fine")
     return SimpleNamespace(server=server, connect=lambda **options: connect(base_url=server.url, **options))
+
+
+def use_as_proxy(monkeypatch, server):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
 
 
 def hang_up(server):
@@ -101,6 +107,30 @@ async def test_the_servers_own_limit_is_kept_with_a_margin(server, connect, cloc
     clocks.awake = pause
     await runtime.ainvoke("Hi")
     assert server.connections == connections
+
+
+@pytest.mark.parametrize(("pause", "opened"), [(80, 1), (91, 2)])
+async def test_a_connection_to_a_proxy_is_kept_less_long(server, connect, clocks, monkeypatch, pause, opened):
+    use_as_proxy(monkeypatch, server)
+    server.default = with_headers({"keep-alive": "timeout=600"})
+    runtime = connect(base_url="http://models.test")
+    await runtime.ainvoke("Hi")
+    clocks.awake = pause
+    await runtime.ainvoke("Hi")
+    assert server.connections == opened
+
+
+async def test_a_kept_connection_serves_a_process_that_can_open_no_file(talk, clocks):
+    runtime = talk.connect(retry=ONCE)
+    await runtime.ainvoke("Hi")
+    clocks.awake = 1
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, hard))
+    try:
+        response = await runtime.ainvoke("Hi")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert response.content == "Fine"
 
 
 @pytest.mark.parametrize("end", [hang_up, reset])

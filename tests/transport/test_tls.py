@@ -11,17 +11,22 @@ import certifi
 import pytest
 import trustme
 
-from praval import errors
+from praval import Retry, errors
 from praval.transport import tls
 from tests.transport.test_connections import ONCE, with_headers
+from tests.transport.test_idle import use_as_proxy
 
 
 class Witness(ssl.SSLContext):
     """A server's context that notes whether each connection resumed a session."""
 
+    bears_sessions = True
+
     def wrap_socket(self, *arguments, **options):
         sock = super().wrap_socket(*arguments, **options)
         self.resumed.append(sock.session_reused)
+        if sock.session_reused and not self.bears_sessions:
+            sock.close()
         return sock
 
 
@@ -47,6 +52,7 @@ def serve(new_server, trust):
         authority.issue_cert(*names, **certificate).configure_cert(context)
         server = new_server(tls=context)
         server.default = with_headers({"connection": "close"})
+        server.context = context
         server.resumed = context.resumed
         return server
 
@@ -68,10 +74,38 @@ def test_later_connections_resume_the_session(via, serve, connect, version):
 def test_a_server_that_has_lost_the_session_makes_a_new_one(via, serve, connect, monkeypatch):
     via.invoke(connect(base_url=serve().url))
     restarted = serve()
-    put_clock_forward(monkeypatch, 5)
+    put_clock_forward(monkeypatch, 61)
     for _ in range(2):
         via.invoke(connect(base_url=restarted.url, retry=ONCE))
     assert restarted.resumed == [False, True]
+
+
+def test_a_session_is_replaced_at_most_once_a_minute(serve, connect, monkeypatch):
+    """Each replacement leaks memory in Python, and some servers never resume."""
+    connect(base_url=serve().url).invoke("Hi")
+    other = serve()
+    for seconds in (5, 50, 61, 62):
+        put_clock_forward(monkeypatch, seconds)
+        connect(base_url=other.url).invoke("Hi")
+    assert other.resumed == [False, False, False, True]
+
+
+@pytest.mark.parametrize("is_a_proxy", [False, True])
+def test_a_session_is_not_offered_again_soon_after_a_failure(via, serve, connect, monkeypatch, is_a_proxy):
+    server = serve()
+    server.context.bears_sessions = False
+    use_as_proxy(monkeypatch, server)
+    url = "http://models.test" if is_a_proxy else server.url
+    for _ in range(4):
+        assert via.invoke(connect(base_url=url, retry=Retry(initial_delay=0))).content == "Fine"
+    assert server.resumed == [False, True, False, False, False]
+
+
+@pytest.mark.slow
+def test_a_certificate_too_large_for_a_session_still_connects(via, serve, connect):
+    server = serve(names=["127.0.0.1", *(f"{'a' * 50}{number}.example.com" for number in range(1100))])
+    for _ in range(2):
+        assert via.invoke(connect(base_url=server.url, retry=ONCE)).content == "Fine"
 
 
 def test_a_session_does_not_vouch_for_another_name(via, serve, connect):

@@ -23,6 +23,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 Connection = TypeVar("Connection", bound=Hashable)
 
 MAX_REST_SECONDS = 300.0
+MAX_REST_BEHIND_A_PROXY_SECONDS = 90.0
+"""No probe travels beyond a proxy, which also acknowledges a request that it can no longer deliver."""
 MAX_REST_WITHOUT_RETRIES_SECONDS = 2.0
 SPARE_CONNECTIONS = 16
 """So many are kept even though nothing has needed them since the last sweep."""
@@ -37,15 +39,18 @@ _TCP_INFO = struct.Struct("2xB53xI")
 """Linux's `tcpi_retransmits` and `tcpi_last_ack_recv`."""
 _TICK_MILLISECONDS = 10
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+"""The default one opens a file, which a busy process may have none left for."""
 
 
-def longest_rest_after(headers: Mapping[str, str]) -> float:
+def longest_rest_after(headers: Mapping[str, str], proxy: str | None) -> float:
     """For how long the connection of a reply may be used again."""
     if headers.get("server") == "llama.cpp" and "content-length" not in headers:
         return 0  # It promises to keep the connection, then closes it just after each stream.
+    longest = MAX_REST_BEHIND_A_PROXY_SECONDS if proxy else MAX_REST_SECONDS
     if "keep-alive" in headers and (hint := _HINT.search(headers["keep-alive"])):
-        return min(int(hint[1]) - _MARGIN_SECONDS, MAX_REST_SECONDS)
-    return MAX_REST_SECONDS
+        return min(int(hint[1]) - _MARGIN_SECONDS, longest)
+    return longest
 
 
 class Rest:
@@ -75,7 +80,7 @@ class Rest:
         if not may_repeat and time.monotonic() - self.since > MAX_REST_WITHOUT_RETRIES_SECONDS:
             return False
         # The loop may not have run since the server hung up, as when a program waits in `input()`.
-        with selectors.DefaultSelector() as selector:
+        with _Selector() as selector:
             selector.register(sock, selectors.EVENT_READ)
             return not selector.select(timeout=0)
 

@@ -25,7 +25,7 @@ from praval.transport.exchange import (
     UnreadableReply,
 )
 from praval.transport.idle import longest_rest_after
-from praval.transport.tls import forget_sessions_of, keep_session_of, tls_context
+from praval.transport.tls import keep_session_of, pause_resuming, tls_context
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _HEADER_COMPLAINTS = ("Got more than", "Too many headers")
@@ -98,7 +98,7 @@ class AiohttpClient:
         keep_session_of(asking.new_tls)
 
         headers = response.headers
-        longest_rest = longest_rest_after(headers)
+        longest_rest = longest_rest_after(headers, request.proxy)
         was_streamed = request.body is not None and request.body.whole is None
         may_be_uploading = was_streamed and response.status >= 300
         if may_be_uploading:
@@ -135,9 +135,8 @@ class AiohttpClient:
         raise failure  # Out here, so that aiohttp's error, which holds the headers, is not its context.
 
     async def distrust_pool(self, request: HttpRequest) -> None:
-        url = _parsed(request.url)
-        self._connector.close_idle(url)
-        forget_sessions_of(url.raw_host)
+        self._connector.close_idle(_parsed(request.url))
+        pause_resuming(request)
         self._tls = None
 
     async def aclose(self) -> None:

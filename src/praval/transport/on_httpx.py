@@ -17,7 +17,7 @@ from praval.transport import idle
 from praval.transport.chunks import ChunkExchange, ErrorTable
 from praval.transport.compression import decompressed
 from praval.transport.exchange import Exchange, HttpRequest
-from praval.transport.tls import forget_sessions_of, keep_session_of, tls_context
+from praval.transport.tls import keep_session_of, pause_resuming, tls_context
 from praval.transport.trio_sockets import TrioBackend, TrioStream
 
 _ERRORS = ErrorTable(
@@ -131,7 +131,7 @@ class HttpxClient:
         was_read: bool,
     ) -> None:
         await _close(response)
-        longest_rest = idle.longest_rest_after(headers)
+        longest_rest = idle.longest_rest_after(headers, destination.proxy)
         # httpcore has closed the socket if the server said that it would.
         if not was_read or self.closed or longest_rest <= 0 or kept.socket.fileno() < 0:
             await self._drop(kept.connection)
@@ -146,7 +146,7 @@ class HttpxClient:
         await _close(connection)
 
     async def distrust_pool(self, request: HttpRequest) -> None:
-        forget_sessions_of(_parsed(request.url).raw_host.decode())
+        pause_resuming(request)
         await _close_all(self._idle.take_all(_destination_of(request)))
 
     async def aclose(self) -> None:

@@ -1,36 +1,28 @@
 """Whom we trust, and the TLS sessions that spare a new connection a part of its handshake."""
 
 import os
-import re
 import ssl
 import time
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import certifi
 
+from praval.transport.exchange import HttpRequest
+
 MAX_SESSIONS = 256
 SESSION_SECONDS = 3600.0
 """A resumed session is not shown the certificate again, so this is how long one check of it may stand."""
-_BURST_SECONDS = 1.0
-"""Of the handshakes within this time only the first is kept, since a session is slow to copy."""
-_CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.+?{ssl.PEM_FOOTER}", re.DOTALL)
+_RENEWAL_SECONDS = 60.0
+"""A host's session is replaced no more often, since many releases of Python leak 6 KB at each reading."""
 
 
 class _Ticket(NamedTuple):
     """The session of a full handshake, in which the host's certificate was checked."""
 
     session: ssl.SSLSession
-    checked_at: float
-    certificate_ends: str
-
-    @property
-    def is_valid(self) -> bool:
-        now = time.time()
-        is_recent = now < self.checked_at + SESSION_SECONDS
-        return is_recent and now < ssl.cert_time_to_seconds(self.certificate_ends)
+    expires_at: float
+    renew_at: float
 
 
 _tickets: dict[tuple[ssl.SSLContext, str | None], _Ticket] = {}
@@ -46,7 +38,7 @@ class _Resuming(ssl.SSLObject):
         if not self._has_begun:  # It is called again for each message.
             self._has_begun = True
             ticket = _tickets.get((self.context, self.server_hostname))
-            if ticket is not None and ticket.is_valid:
+            if ticket is not None and time.time() < ticket.expires_at:
                 self.session = ticket.session
         super().do_handshake()
 
@@ -62,23 +54,25 @@ def keep_session_of(tls: Any) -> None:
     key = (tls.context, tls.server_hostname)
     now = time.time()
     known = _tickets.get(key)
-    if known is not None and 0 <= now - known.checked_at < _BURST_SECONDS:
+    if known is not None and now < known.renew_at:
         return
     try:
-        certificate_ends = tls.getpeercert()["notAfter"]
-    except (ValueError, KeyError):  # The connection has broken since, or truststore made the check.
-        return
+        certificate_ends = ssl.cert_time_to_seconds(tls.getpeercert()["notAfter"])
+        session = tls.session
+    except (ValueError, KeyError):
+        return  # The connection has broken, truststore made the check, or the session is too large to copy.
     _tickets.pop(key, None)
-    _tickets[key] = _Ticket(tls.session, now, certificate_ends)
+    _tickets[key] = _Ticket(session, min(now + SESSION_SECONDS, certificate_ends), now + _RENEWAL_SECONDS)
     for oldest in list(_tickets)[:-MAX_SESSIONS]:
         _tickets.pop(oldest, None)
 
 
-def forget_sessions_of(host: str | None) -> None:
-    """After a failure, in case it is the session that the server cannot bear."""
-    for context, name in list(_tickets):
-        if name == host:
-            _tickets.pop((context, name), None)
+def pause_resuming(failed: HttpRequest) -> None:
+    """In case it is the session that the server or the proxy cannot bear."""
+    addresses = f"{failed.url} {failed.proxy}".lower()  # Not parsed, since the proxy may be malformed.
+    for (context, host), ticket in _tickets.copy().items():
+        if host and host in addresses:
+            _tickets[context, host] = _Ticket(ticket.session, 0, time.time() + _RENEWAL_SECONDS)
 
 
 def tls_context() -> ssl.SSLContext:
@@ -90,17 +84,7 @@ def tls_context() -> ssl.SSLContext:
 def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()  # OpenSSL reads both variables itself.
     if not file and not folder:
-        _trust_certifi(context)
+        context.load_verify_locations(certifi.where())
     context.set_alpn_protocols(["http/1.1"])
     context.sslobject_class = _Resuming
     return context
-
-
-def _trust_certifi(context: ssl.SSLContext) -> None:
-    """The system has most of its authorities already, and each is slow to load."""
-    bundle = Path(certifi.where()).read_text("latin-1")
-    missing = set(map(ssl.PEM_cert_to_DER_cert, _CERTIFICATE.findall(bundle)))
-    with suppress(NotImplementedError):  # truststore, once injected, does not list its own.
-        missing -= set(context.get_ca_certs(binary_form=True))
-    if missing:
-        context.load_verify_locations(cadata=b"".join(missing))
