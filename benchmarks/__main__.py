@@ -113,12 +113,16 @@ def method(options: argparse.Namespace, suite: Suite | Experiment) -> str:
 
 
 def publish(
-    options: argparse.Namespace, suite: Suite | Experiment, section: report.Section, failed: bool
+    options: argparse.Namespace,
+    suite: Suite | Experiment,
+    section: report.Section,
+    for_page: report.Section,
+    failed: bool,
 ) -> None:
     conditions = report.conditions(suite.clients, method(options, suite))
     print(f"{report.printed(suite.title, section)}\n\n{conditions}\n", flush=True)
     if options.write and not failed:
-        page.write(options.write, suite.name, section, conditions)
+        page.write(options.write, suite.name, for_page, conditions)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -136,15 +140,17 @@ def main(arguments: list[str] | None = None) -> int:
         runner = Runner(bench, options.repeats, options.slow_repeats)
         for suite in suites:
             earlier = len(runner.failures)
-            section = report.section(suite, runner.run(suite))
-            publish(options, suite, section, failed=len(runner.failures) > earlier)
+            results = runner.run(suite)
+            section = report.section(suite, results)
+            for_page = report.section_for_a_page(suite, results)
+            publish(options, suite, section, for_page, failed=len(runner.failures) > earlier)
         servers = (options.redis, options.postgres, options.temporal)
         lab = Lab(
             bench, options.scale, options.repeats, options.slow_repeats, *servers, features=options.features
         )
         for experiment in experiments:
             section = lab.conduct(experiment)
-            publish(options, experiment, section, failed=experiment.name in lab.failures)
+            publish(options, experiment, section, section, failed=experiment.name in lab.failures)
     failures = [f"{cell.client} on {cell.workload}" for cell in runner.failures] + lab.failures
     for failure in failures:
         print(f"Failed: {failure}", file=sys.stderr)

@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,20 +84,19 @@ class Lab:
     def medians(self, cases: Iterable, measure: Callable[[Any], dict[str, float]]) -> dict[Any, dict]:
         """Cases take turns within each repeat, so that a noisy minute does not fall on only one of them.
 
-        A case that did not finish is left out.
+        A case that never finished is left out.
         """
         samples = {case: [] for case in cases}
         for repeat in range(self.repeats):
-            for case, found in list(samples.items()):
+            for case, found in samples.items():
                 if repeat >= self.slow_repeats and getattr(case, "slow", False):
                     continue
-                try:
+                with suppress(DidNotFinishError):
                     found.append(measure(case))
-                except DidNotFinishError:
-                    del samples[case]
         return {
             case: {name: statistics.median(sample[name] for sample in found) for name in found[0]}
             for case, found in samples.items()
+            if found
         }
 
     def conduct(self, experiment: Experiment) -> report.Section:

@@ -10,7 +10,8 @@ from pathlib import Path
 from .charts import Chart
 from .clients import Client
 from .harness import Sample
-from .suite import COMPARISONS, Cell, Metric, Suite
+from .suite import COMPARISONS, Cell, Metric, Suite, Target
+from .workload import Workload
 
 # The median of each cell's repeats. A cell that failed is absent.
 Results = dict[Cell, Sample]
@@ -48,17 +49,25 @@ def table(head: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> 
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *rows])
 
 
-def metric_table(suite: Suite, metric: Metric, results: Results) -> str:
+def figures(metrics: list[Metric], sample: Sample | None, workload: Workload) -> str | None:
+    """The text of one cell, if it has any."""
+    if sample is None:
+        return None
+    values = {metric: metric.read(sample, workload) for metric in metrics}
+    if None in values.values():
+        return None
+    return " / ".join(f"{value:,.{metric.digits}f}" for metric, value in values.items())
+
+
+def metric_table(suite: Suite, title: str, metrics: list[Metric], results: Results) -> str:
     columns = {}
     for workload in suite.workloads:
         samples = [results.get(Cell(client.name, workload.name)) for client in suite.clients]
-        values = [sample and metric.read(sample, workload) for sample in samples]
-        if any(value is not None for value in values):
-            columns[workload.label] = [
-                "did not finish" if v is None else f"{v:,.{metric.digits}f}" for v in values
-            ]
+        cells = [figures(metrics, sample, workload) for sample in samples]
+        if any(cells):
+            columns[workload.label] = [cell or "did not finish" for cell in cells]
     rows = zip((client.name for client in suite.clients), *columns.values(), strict=True)
-    return f"### {metric.title}\n\n{table(['Client', *columns], map(list, rows))}" if columns else ""
+    return f"### {title}\n\n{table(['Client', *columns], map(list, rows))}" if columns else ""
 
 
 def judge(figure: float, comparison: str, bound: float) -> list[str]:
@@ -66,10 +75,10 @@ def judge(figure: float, comparison: str, bound: float) -> list[str]:
     return [f"{comparison} {bound:,g}", "met" if COMPARISONS[comparison](figure, bound) else "**missed**"]
 
 
-def target_table(suite: Suite, results: Results) -> str:
+def target_table(suite: Suite, targets: list[Target], results: Results) -> str:
     workloads = {workload.name: workload for workload in suite.workloads}
     rows = []
-    for target in suite.targets:
+    for target in targets:
         values = {
             cell: target.metric.read(found, workloads[cell.workload]) for cell, found in results.items()
         }
@@ -100,10 +109,22 @@ def chart(suite: Suite, results: Results) -> Chart:
 
 
 def section(suite: Suite, results: Results) -> Section:
-    blocks = [metric_table(suite, metric, results) for metric in suite.metrics]
-    blocks.append(target_table(suite, results))
-    if suite.charted:
-        blocks.insert(0, chart(suite, results))
+    blocks = [metric_table(suite, metric.title, [metric], results) for metric in suite.metrics]
+    blocks.append(target_table(suite, suite.targets, results))
+    return list(filter(None, blocks))
+
+
+def section_for_a_page(suite: Suite, results: Results) -> Section:
+    summary = suite.summary
+    if summary is None:
+        return section(suite, results)
+    first = suite.metrics[0]
+    blocks = [
+        chart(suite, results),
+        metric_table(suite, first.title, [first], results),
+        metric_table(suite, summary.title, summary.metrics, results),
+        target_table(suite, summary.targets, results),
+    ]
     return list(filter(None, blocks))
 
 

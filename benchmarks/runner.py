@@ -44,7 +44,7 @@ class Runner:
                         samples[cell].append(sample)
                         outcome = f"{sample.cpu:.3f} s CPU"
                     except DidNotFinishError:
-                        failed.append(cell)
+                        # Its other repeats still count, or a slower peer would pass for the fastest.
                         outcome = "did not finish"
                     except MeasurementError as error:
                         failed.append(cell)

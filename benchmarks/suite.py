@@ -31,6 +31,14 @@ class Target(NamedTuple):
     bound: float
 
 
+class Summary(NamedTuple):
+    """What a page shows of a suite that is too long for it, beside the first metric and its chart."""
+
+    title: str
+    metrics: list[Metric]  # share the cells of one table, of the workloads to which they all apply
+    targets: list[Target]
+
+
 class Suite(NamedTuple):
     name: str
     title: str
@@ -38,7 +46,7 @@ class Suite(NamedTuple):
     workloads: list[Workload]
     metrics: list[Metric]
     targets: list[Target]
-    charted: bool = False
+    summary: Summary | None = None
 
 
 COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
@@ -109,6 +110,36 @@ def test_a_peer_that_hangs_did_not_finish(
 
     assert command.main(["--quick", "--workloads", "calls"]) == 0
     assert rows_of(capsys.readouterr().out)["praval"] == ["did not finish"]
+
+
+def test_a_peer_that_hangs_once_keeps_its_other_repeats() -> None:
+    def hanging_at_first(*results):
+        return Mock(side_effect=[command.harness.DidNotFinishError, *results])
+
+    sample = command.harness.Sample(1, 2, 3, 4, None, None)
+    suite = command.SUITES[0]._replace(clients=[FLOOR], workloads=command.SUITES[0].workloads[:1])
+    runner = command.Runner(Mock(measure=hanging_at_first(sample)), repeats=2, slow_repeats=1)
+    assert runner.run(suite) == {("aiohttp", "calls"): sample}
+
+    lab = command.Lab(Mock(), repeats=2)
+    assert lab.medians(["peer"], hanging_at_first({"cpu": 1})) == {"peer": {"cpu": 1}}
+
+
+def test_the_page_has_a_summary_of_the_peers() -> None:
+    suite = command.SUITES[0]
+    results = {}
+    for workload in suite.workloads:
+        lag = 0.005 if workload.stream else None
+        for client in suite.clients:
+            cpu = {"praval": 1, "liter-llm": 2}.get(client.name, 4)
+            cell = command.report.Cell(client.name, workload.name)
+            results[cell] = command.harness.Sample(cpu, 60e6, 0, 0.02, lag, lag)
+
+    _, cpu, streams, targets = command.report.section_for_a_page(suite, results)
+    assert rows_of(cpu)["liter-llm"] == ["2.000"] * 6
+    assert rows_of(streams)["praval"] == ["60 / 20 / 5"] * 3
+    assert "| CPU, liter-llm / praval | 10,000 tokens at once | 2.00 | at least 3 | **missed** |" in targets
+    assert targets.count("| CPU, ") == 9
 
 
 def test_only_a_closed_connection_costs_handshakes_and_the_page_says_so(tmp_path: Path) -> None:

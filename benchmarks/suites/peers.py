@@ -14,13 +14,15 @@ from ..clients import (
     TRIO,
     Client,
 )
-from ..suite import CPU, MEMORY, STANDARD, Suite, lead, ratio
+from ..suite import FIRST_TOKEN, LAG_P99, MEMORY, STANDARD, Suite, Summary, lead, ratio
 from ..workload import Workload
 
+SLOW_OPENAI = OPENAI._replace(slow=True)
+OPENAI_SYNC = Client("openai-sync", "openai:Sync", ("openai",), mode="threads", slow=True)
 PEERS = [
     OPENAI_AIOHTTP,
-    OPENAI._replace(slow=True),
-    Client("openai-sync", "openai:Sync", ("openai",), mode="threads", slow=True),
+    SLOW_OPENAI,
+    OPENAI_SYNC,
     LITER_LLM,
     PYDANTIC_AI,
     Client("any-llm", "any_llm:Async", ("any-llm-sdk",), slow=True),
@@ -51,16 +53,29 @@ FAN_OUT = Workload(
     grows="concurrency",
 )
 IMPORT = Workload("import", "import to first answer", cold=True)
-# Each workload, and how many times Praval's CPU the fastest peer should take.
-LEADS = {CALLS: 1, HISTORY: 1, BURST: 3, PACED: 1.5, FAN_OUT: 1.5, IMPORT: 1}
+WORKLOADS = [CALLS, HISTORY, BURST, PACED, FAN_OUT, IMPORT]
+# How many times Praval's CPU the fastest peer should take.
+STREAM_LEADS = {BURST: 3, PACED: 1.5, FAN_OUT: 1.5}
 
-TARGETS = [
-    *(lead(PRAVAL, PEERS, workload, bound) for workload, bound in LEADS.items()),
-    *(lead(PLAIN, [AIMUX], workload, bound) for workload, bound in LEADS.items()),
-    ratio(CPU, "CPU", "openai-aiohttp", "praval", FAN_OUT.name, "at least", 1.6),
-    *(ratio(CPU, "CPU", "openai", "praval-trio", w.name, "at least", 1) for w in LEADS),
-    *(ratio(CPU, "CPU", "openai-sync", "praval-sync", w.name, "at least", 1) for w in LEADS),
-    *(ratio(MEMORY, "Peak memory", "praval", "openai-aiohttp", w.name, "under", 1) for w in LEADS),
+MAIN_TARGETS = [
+    *(lead(PRAVAL, PEERS, workload, 1) for workload in (CALLS, HISTORY)),
+    *(lead(PRAVAL, PEERS, workload, bound) for workload, bound in STREAM_LEADS.items()),
+    *(lead(PLAIN, [AIMUX], workload, bound) for workload, bound in STREAM_LEADS.items()),
+    lead(PRAVAL, [OPENAI_AIOHTTP, SLOW_OPENAI, OPENAI_SYNC], FAN_OUT, 1.6),
 ]
+OTHER_TARGETS = [
+    lead(PRAVAL, PEERS, IMPORT, 1),
+    *(lead(PLAIN, [AIMUX], workload, 1) for workload in (CALLS, HISTORY, IMPORT)),
+    *(lead(TRIO, [SLOW_OPENAI], workload, 1) for workload in WORKLOADS),
+    *(lead(SYNC, [OPENAI_SYNC], workload, 1) for workload in WORKLOADS),
+    *(ratio(MEMORY, "Peak memory", "praval", "openai-aiohttp", w.name, "under", 1) for w in WORKLOADS),
+]
+SUMMARY = Summary(
+    "Peak memory in MB / median time to the first token in ms / p99 of a token's lag in ms",
+    [MEMORY, FIRST_TOKEN._replace(digits=0), LAG_P99._replace(digits=0)],
+    MAIN_TARGETS,
+)
 
-SUITE = Suite("peers", "Against other clients", CLIENTS, list(LEADS), STANDARD, TARGETS, charted=True)
+SUITE = Suite(
+    "peers", "Against other clients", CLIENTS, WORKLOADS, STANDARD, MAIN_TARGETS + OTHER_TARGETS, SUMMARY
+)

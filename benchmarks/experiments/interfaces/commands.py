@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ class Shell:
         self.feature = feature
         self.folder = folder
         self.cpu = 0.0
+        self.notes = ""  # what the last command wrote to stderr
 
     def praval(self, *arguments: object) -> str:
         model = ["--model", self.feature.model, "--base-url", self.feature.base_url(self.subject)]
@@ -35,15 +37,19 @@ class Shell:
             "HOME": str(self.folder),
         }
         before = getrusage(RUSAGE_CHILDREN)
-        output = subprocess.check_output(
+        command = subprocess.run(
             [sys.executable, "-m", "praval", *arguments, *model],
             stdin=subprocess.DEVNULL,
             env=os.environ | own,
+            capture_output=True,
             text=True,
         )
         after = getrusage(RUSAGE_CHILDREN)
         self.cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        return output.rstrip("\n")
+        self.notes = command.stderr
+        if command.returncode:
+            sys.exit(self.notes or f"praval ended with status {command.returncode}")
+        return command.stdout.rstrip("\n")
 
 
 def stream(shell: Shell, size: int) -> None:
@@ -103,6 +109,7 @@ def cache_misses(shell: Shell, size: int) -> None:
 def cache_hits(shell: Shell, size: int) -> None:
     cache_misses(shell, size)
     table(shell, size, "--cache", output="again.csv")
+    check(re.findall(r"([\d,]+) rows? from the cache", shell.notes), [f"{size:,}"])
 
 
 COMMANDS = {

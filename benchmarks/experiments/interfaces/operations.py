@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -44,22 +45,35 @@ def tool_round(way, size: int):
 
 
 class Watchful(praval.Hooks):
+    def __init__(self) -> None:
+        self.seen = Counter()
+
     def before_step(self, step):
+        self.seen["before_step"] += 1
         return step.replace(temperature=0.5)
 
     def after_step(self, step, response):
-        check(step.usage.total_tokens >= 0, True)
+        self.seen["after_step"] += 1
 
     def before_call(self, call, context):
-        check(call.name, "double")
+        self.seen["before_call"] += 1
 
     def after_call(self, call, result, context):
+        self.seen["after_call"] += 1
         return result.text
 
 
 def shaped_round(way, size: int):
-    shaping = {"hooks": [Watchful()], "compaction": praval.Compaction()}
-    return answered(way, question(0), tools=[praval.tool(doubler())], **shaping)
+    hooks = Watchful()
+    shaping = {"hooks": [hooks], "compaction": praval.Compaction()}
+    answer = answered(way, question(0), tools=[praval.tool(doubler())], **shaping)
+
+    async def operation() -> None:
+        hooks.seen.clear()
+        await answer()
+        check(hooks.seen, Counter(before_step=2, after_step=2, before_call=size, after_call=size))
+
+    return operation
 
 
 class Doubling:
@@ -130,7 +144,7 @@ def count(way, size: int):
 
     async def operation() -> None:
         counted = await way.use(way.runtime, "count_tokens", messages)
-        check(counted.exact and counted.tokens >= size - 1, True)  # The last two turns may be joined.
+        check((counted.exact, counted.tokens), (True, size))
 
     return operation
 

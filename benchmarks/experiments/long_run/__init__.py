@@ -130,6 +130,18 @@ def measure(lab: Lab, case: Case) -> dict:
     return lab.trial(function, client, protocol=case.protocol, shape=shape) | lab.tally()
 
 
+def least_lead_over_a_vendor(found: dict[Case, dict]) -> Findings:
+    """The other protocols have peers of their own, which may come closer than any does on openai-chat."""
+    leads = {}
+    for case, figures in found.items():
+        ours = found.get(case._replace(client=PRAVAL))
+        if case.client == VENDORS and ours:
+            leads[case.protocol] = figures["cpu"] / ours["cpu"]
+    if leads:
+        protocol = min(leads, key=leads.get)
+        yield Goal(f"CPU, {VENDORS.name} / praval, on {protocol}", leads[protocol], "at least", LEAD)
+
+
 def run(lab: Lab, clients: list[Client]) -> Findings:
     compared = [client for client in clients if client in (PRAVAL, OPENAI_AIOHTTP, FLOOR)]
     cases = [Case(c, protocol, LONG_RUN) for protocol, c in product(CALLING, clients)]
@@ -165,6 +177,7 @@ def run(lab: Lab, clients: list[Client]) -> Findings:
         yield table(["Run", "Last request, MB", *(client.name for client in compared)], rows)
     for ours, peers in RIVALS.items():
         yield from lead_over_fastest(cpu, ours, peers, LEAD)
+    yield from least_lead_over_a_vendor(found)
     if PRAVAL in cpu and HOOKED in cpu:
         yield Goal(f"CPU, {HOOKED.name} / praval", cpu[HOOKED] / cpu[PRAVAL], "at most", HOOKS_MAY_COST)
 
