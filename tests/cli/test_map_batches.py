@@ -10,6 +10,7 @@ import pytest
 from praval.testing import Reply
 from tests.bulk.services import MODELS, batch_service
 from tests.cli.map_support import SCHEMA, jsonl, repeat, run_map, table  # noqa: F401 (a fixture)
+from tests.support.speakers import say
 
 # ruff: noqa: F811
 
@@ -127,6 +128,9 @@ def test_cancel_keeps_what_was_finished(run_map, serve, leave_running):
     service = serve()
     service.finished_at_cancel = 1
     leave_running(ROWS)
+    assert "another --prompt, so nothing was cancelled" in run_map(None, "--cancel", prompt=None)[1]
+    assert "Add -m openai-chat:gpt-6-luna" in run_map(None, "--forget", "-m", "openai:gpt-5.4")[1]
+    assert not service.calls["cancel"]
     assert run_map(None, *BATCH, "--cancel")[0] == 0 and answers() == ["A", "", ""]
     assert "no batch job to cancel" in run_map(None, "--cancel")[1]
     assert run_map(None)[0] == 0 and answers() == ["A", "b", "c"]
@@ -203,6 +207,14 @@ def test_identical_rows_are_submitted_once_with_a_cache(run_map, serve):
     service = serve()
     assert run_map(ROWS + "a\nb\n", *BATCH, "--cache", "cache.db")[0] == 0
     assert answers() == list("ABCAB") and service.submitted == ONCE
+
+
+@pytest.mark.slow
+def test_cut_answer_leaves_the_same_row_as_without_a_batch(run_map, serve):
+    cut = Reply("The to", finish_reason="length")
+    serve(answer=lambda entry: cut, chat=say(cut))
+    assert run_map(ROWS, *BATCH)[0] == 1 == run_map(None, output="direct.csv")[0]
+    assert table() == table("direct.csv") and answers() == ["The to"] * 3
 
 
 def test_model_without_a_batch_api_is_refused(run_map, folder):

@@ -69,6 +69,11 @@ REFUSED = {
     "joined files": ("in.csv", CLEAN * 2, "repeats the header"),
     "empty": ("in.csv", "", "is empty"),
     "legacy encoding": ("in.csv", ("text\n" + "a\n" * 9000 + "é").encode("cp1252"), "--encoding cp1252"),
+    "line of a bad byte": (
+        "in.csv",
+        b"text\r\n" + b"ab\r\n" * 9000 + b"\xe9 a\r\nb",
+        "line 9002 has the bytes",
+    ),
     "utf-16": ("in.txt", "a\n".encode("utf-16"), "--encoding utf-16"),
     "utf-16 without a mark": ("in.csv", "text\na\n".encode("utf-16-le"), "--encoding utf-16"),
     "workbook": ("in.XLSX", "a", "CSV UTF-8"),
@@ -162,6 +167,7 @@ def test_cells_of_an_untidy_table_pass_through(run_map, content, rows):
     [
         ("other.csv", "out.csv", "none of that name"),
         ("-", "out.csv", "Save what you pipe"),
+        ("in.csv", "./in.csv", "is the input"),
         ("in.csv", "-", "cannot be a pipe"),
         ("in.csv", "results/out.csv", "no folder results"),
     ],

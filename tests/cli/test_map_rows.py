@@ -178,6 +178,7 @@ def test_what_was_paid_before_a_sigterm_is_counted(server, tmp_path):
         process.terminate()
         said = process.communicate()[1]
     assert asked_again and process.returncode == 143 and b"Traceback" not in said
+    assert b"same command again to go on" in said
     status, _, said = praval(*command)
     assert status == 0 and "with earlier runs" in said
 

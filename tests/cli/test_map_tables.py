@@ -11,6 +11,7 @@ import pytest
 
 from praval.testing import Reply
 from tests.cli.map_support import SCHEMA, jsonl, prompts, repeat, run_map, table  # noqa: F401 (a fixture)
+from tests.cli.test_cli import on_a_terminal
 from tests.support.server import Response, as_json
 from tests.support.speakers import say
 
@@ -93,8 +94,32 @@ def test_cut_answer_in_jsonl_is_not_passed_as_whole(run_map, server):
     server.default = say(Reply("The to", finish_reason="length"))
     assert run_map("text\na", output="out.jsonl")[0] == 1
     assert jsonl()[0]["error"]["type"] == "IncompleteAnswerError"
-    status, said = run_map('"a"', name="in.jsonl", output="plain.jsonl", prompt=None)
-    assert status == 0 and "cut or refused: 1" in said and "error" not in jsonl("plain.jsonl")[0]
+    lines = '"a"\n{"prompt": "b", "max_output_tokens": 5}'
+    assert run_map(lines, name="in.jsonl", output="plain.jsonl", prompt=None)[0] == 1
+    written = jsonl("plain.jsonl")
+    assert [(row["content"], "error" in row) for row in written] == [("The to", True), ("The to", False)]
+
+
+def test_jsonl_output_names_the_line_of_the_file_and_its_own_format(run_map):
+    said = run_map("text\na\n\nbad", output="out.json")[1]
+    assert "one JSON object to a line" in said and "Line 4: " in said
+    assert [(row["line"], row["place"]) for row in jsonl("out.json")] == [(1, "Line 2"), (2, "Line 4")]
+
+
+def test_dry_run_fails_if_no_row_could_be_sent(run_map):
+    status, said = run_map('{"prompt": "a", "seed": "x"}', "--dry-run", name="in.jsonl", prompt=None)
+    assert status == 1 and "Every row that is left would fail" in said
+    assert "under $0.0001 for the input" in run_map("text\na", "--dry-run")[1]
+
+
+@pytest.mark.slow
+def test_bar_of_a_later_run_begins_at_the_done_rows_and_fits_a_narrow_terminal(run_map, server):
+    run_map("text\na\nb")
+    Path("in.csv").write_text("text\na\nb\nc")
+    model = ["-m", "openai-chat:gpt-6-luna", "--base-url", server.url]
+    screen = on_a_terminal("map", "in.csv", "-o", "out.csv", "-p", "{text}", *model)
+    bars = re.findall(r"\[[#-]+\][^\r]*", screen)
+    assert "2/3" in bars[0] and "3/3" in bars[-1] and max(map(len, bars)) < 45
 
 
 def test_unknown_model_is_said_once_and_fails_no_row(run_map, server):

@@ -31,18 +31,23 @@ class BatchJobs:
     def save(self) -> None:
         self.notes.write(self._path)
 
-    def say_how_to_go_on(self) -> None:
-        """For a run that ends while a batch is out."""
+    def has_a_batch_out(self) -> bool:
         for job in self.notes.open_jobs():
             with suppress(PravalError):  # It must not hide why the run has ended.
                 if any(batch.state in _AT_THE_PROVIDER for batch in self._runtime.map_job(job.name).batches):
-                    note(
-                        "The batch job is left with the provider. Run the same command again to collect it, "
-                        "or add --cancel to cancel it."
-                    )
+                    return True
+        return False
 
-    def cancel(self) -> None:
-        for job in self._require_open("cancel"):
+    def cancel(self, settings: MapSettings) -> None:
+        """What the job has finished is collected next, which takes the options that made it."""
+        jobs = self._require_open("cancel")
+        for job in jobs:
+            if changes := " and ".join(settings.changes_since(job.marks)):
+                raise click.ClickException(
+                    f"The batch job of {self._output} was made with another {changes}, so nothing was "
+                    "cancelled. Add --cancel to the command that made it, or give it up with --forget."
+                )
+        for job in jobs:
             if self.state_of(job) is not None:
                 with self.explained():
                     self._runtime.cancel_map_job(job.name)
@@ -52,8 +57,13 @@ class BatchJobs:
         newest, *_ = self._require_open("settle")
         self._runtime.settle_map_job(newest.name, None if batch_id.lower() == "none" else batch_id)
 
-    def forget(self) -> None:
+    def forget(self, model: str) -> None:
         """A batch that is still running is cancelled first, since nobody could collect it."""
+        for job in self.notes.open_jobs():
+            if job.was_submitted and job.marks["model"] != model:
+                raise click.ClickException(
+                    f"The batch job of {self._output} must be cancelled first. Add -m {job.marks['model']}."
+                )
         deleted = 0
         for job in self.notes.jobs:
             if not job.is_collected:

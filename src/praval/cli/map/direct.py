@@ -27,6 +27,8 @@ from praval.models import MapResult, ModelResponse
 
 _NO_ROW_CAN_SUCCEED = (AuthenticationError, BudgetExceededError, CacheError, ConfigurationError)
 _REDRAW_SECONDS = 0.2
+_BAR_WIDTH = 16
+"""With its figures the line stays under 70 columns. One that wraps is not drawn over, but added again."""
 _MOST_DOUBTFUL_ROWS = 10
 
 
@@ -158,7 +160,9 @@ def _progress_bar(recorder: RowRecorder) -> Iterator[Callable[[], None]]:
     bar: Any = click.progressbar(
         length=results.total,
         show_pos=True,
-        item_show_func=lambda _: recorder.spent(),
+        show_eta=results.done == 0,  # It would take the rows of earlier runs for this one's speed.
+        width=_BAR_WIDTH,
+        item_show_func=lambda _: recorder.cost_so_far(),
         file=sys.stderr,
         hidden=not is_shown,
     )
@@ -173,6 +177,7 @@ def _progress_bar(recorder: RowRecorder) -> Iterator[Callable[[], None]]:
             drawn_rows = results.done
             drawn_at = time.monotonic()
 
+    redraw()  # A run that goes on begins at the rows that are done.
     with bar:
         yield redraw
         bar.update(results.done - drawn_rows)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
+import click
+
 from praval import ModelRuntime
 from praval._json import dumps
 from praval.cache.keys import reason_to_bypass
@@ -22,6 +24,7 @@ from praval.providers.http import Encoded
 from praval.providers.prepared import Prepared, TurnOptions
 
 _SAMPLE_OUTPUT_TOKENS = 100
+_SMALLEST_SHOWN = Decimal("0.0001")
 _TIER_STEP = 1000
 """Prices step up at round numbers of tokens, so prompts within one such step have the same rates."""
 
@@ -88,6 +91,8 @@ class DryRun:
             lines.append(f"Input:   about {tokens:,} tokens, judged by length")
             lines.extend(self._costs())
         write("\n".join([*lines, "Nothing was sent.\n"]))
+        if self._refused and not rows:
+            raise click.ClickException("Every row that is left would fail.")
 
     def _prepare(self, question: RowQuestion) -> Prepared:
         request = self._settings.request_for(question)
@@ -149,14 +154,22 @@ class DryRun:
         for_sample = with_sample - for_input
         lines = [
             "Output:  unknown until the model answers, and its reasoning counts too",
-            f"Cost:    about ${for_input:,.4f} for the input, at the {price}",
+            f"Cost:    {_roughly(for_input)} for the input, at the {price}",
         ]
         if not self._all_have_limits or with_sample < at_the_limit:
-            lines.append(f"         and ${for_sample:,.4f} if each answer has {_SAMPLE_OUTPUT_TOKENS} tokens")
+            lines.append(
+                f"         and {_roughly(for_sample)} if each answer has {_SAMPLE_OUTPUT_TOKENS} tokens"
+            )
         if self._all_have_limits:
-            lines.append(f"At most: about ${at_the_limit:,.4f} in all, if each answer reaches its limit")
+            lines.append(f"At most: {_roughly(at_the_limit)} in all, if each answer reaches its limit")
         else:
             lines.append("At most: no limit is set. See --max-output-tokens and --max-cost.")
         if self._has_hosted_tools:
             lines.append("Extra:   searches, and what they read, are billed on top")
         return lines
+
+
+def _roughly(cost: Decimal) -> str:
+    if 0 < cost < _SMALLEST_SHOWN:
+        return f"under ${_SMALLEST_SHOWN}"
+    return f"about ${cost:,.4f}"

@@ -17,13 +17,16 @@ class OutputFiles:
         suffix = output.suffix.lower()
         if suffix in WORKBOOK_SUFFIXES:
             raise click.UsageError(f"{output} would be a workbook. Name it .csv, which Excel opens.")
-        if str(output) == "-":
-            raise click.UsageError("The output cannot be a pipe, since a later run reads it. Name a file.")
+        if str(output) == "-" or (output.exists() and not output.is_file()):
+            raise click.ClickException(
+                "The output cannot be a pipe, since a later run reads it. Name a file."
+            )
         if not output.parent.is_dir():
             raise click.ClickException(f"There is no folder {output.parent} for the output. Create it.")
-        # Each is read more than once, which a pipe does not allow.
-        if output.exists() and (not output.is_file() or (source.exists() and output.samefile(source))):
-            raise click.ClickException(f"{source} must be a file, and {output} another.")
+        if output.exists() and source.exists() and output.samefile(source):
+            raise click.ClickException(
+                f"{output} is the input, which is never changed. Choose another output."
+            )
         self.output = output
         self.is_table = suffix in (".csv", ".tsv")
         self.folder = Path(f"{output.resolve()}.praval")

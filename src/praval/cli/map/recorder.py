@@ -7,8 +7,10 @@ from praval.cli.cures import in_shell_terms
 from praval.cli.map.results import Results
 from praval.cli.map.rows import RowQuestion
 from praval.cli.terminal import note
+from praval.cli.transcript import counted
 from praval.errors import IncompleteAnswerError, PravalError
 from praval.models import ModelResponse
+from praval.run.model_turns import met_limit
 from praval.wire import extras
 
 _ANSWER_FIELDS = {"content", "parsed", "refusal", "tool_calls", "finish_reason", "provider", "model", "usage"}
@@ -18,11 +20,9 @@ _MOST_ERRORS_SHOWN = 50
 class RowRecorder:
     """The same for answers that come one by one and for those of a batch."""
 
-    def __init__(self, results: Results, *, fails_cut_answers: bool) -> None:
+    def __init__(self, results: Results, *, is_plain_jsonl: bool) -> None:
         self.results = results
-        self._fails_cut_answers = fails_cut_answers
-        self.unfinished = 0
-        """The answers of this run that were cut or refused, and were written without an error."""
+        self._is_plain_jsonl = is_plain_jsonl
         self._tokens = 0
         self._cached = 0
         self._errors = 0
@@ -33,10 +33,8 @@ class RowRecorder:
             # Media is inside the row, so that no kill can leave one without the other.
             given = {name for name in extras.NAMES if getattr(response, name)}
             fields = response.model_dump(mode="json", include=_ANSWER_FIELDS | given)
-            if response.finish_reason != "stop" and self._fails_cut_answers:
+            if not self._ended_as_asked(question, response):
                 fields |= self._reported(question, _unfinished(response))
-            elif response.finish_reason not in ("stop", "tool_calls"):
-                self.unfinished += 1
             self._add(question, fields, response)
         except ValueError as problem:
             error = PravalError(f"The answer cannot be written as JSON ({problem}).")
@@ -45,18 +43,36 @@ class RowRecorder:
 
     def fail(self, question: RowQuestion, error: PravalError) -> None:
         """The error becomes the question's row."""
-        self._add(question, self._reported(question, error), error.partial)
+        partial = error.partial
+        fields: Json = {}
+        if isinstance(error, IncompleteAnswerError) and partial and partial.finish_reason == "length":
+            # A batch raises where a direct call returns, and both must leave the same text and cure.
+            fields = {"content": partial.content, "finish_reason": partial.finish_reason}
+            error = _unfinished(partial)
+        self._add(question, fields | self._reported(question, error), partial)
+
+    def cost_so_far(self) -> str:
+        """That of this run."""
+        return f"${self.results.new_cost:.4f}" if self._is_priced else "price unknown"
 
     def spent(self) -> str:
         """What this run has used so far, in words."""
         results = self.results
-        parts = [f"{self._tokens:,} tokens"]
-        parts.append(f"${results.new_cost:.4f}" if self._is_priced else "price unknown")
+        parts = [f"{self._tokens:,} tokens", self.cost_so_far()]
         if self._is_priced and results.earlier_cost:
             parts.append(f"${results.new_cost + results.earlier_cost:.4f} with earlier runs")
         if self._cached:
-            parts.append(f"{self._cached:,} rows from the cache")
+            parts.append(f"{counted(self._cached, 'row')} from the cache")
         return ", ".join(parts)
+
+    def _ended_as_asked(self, question: RowQuestion, response: ModelResponse) -> bool:
+        """A whole request may offer tools or set its own limit, and JSONL can say that it ended there."""
+        if response.finish_reason == "tool_calls":
+            return self._is_plain_jsonl
+        if response.finish_reason == "length":
+            own_limit = question.fields.get("max_output_tokens")
+            return self._is_plain_jsonl and isinstance(own_limit, int) and met_limit(own_limit, response)
+        return response.finish_reason == "stop"
 
     def _add(self, question: RowQuestion, fields: Json, response: ModelResponse | None) -> None:
         cost = Decimal() if response is None else response.cost
@@ -81,6 +97,8 @@ class RowRecorder:
 
 def _unfinished(response: ModelResponse) -> PravalError:
     if response.finish_reason == "length":
-        return IncompleteAnswerError("The answer was cut at the token limit. Raise --max-output-tokens.")
+        return IncompleteAnswerError(
+            "The answer was cut at a token limit. Give a higher --max-output-tokens, and --retry-errors."
+        )
     words = f" {response.refusal}" if response.refusal else ""
     return IncompleteAnswerError(f"The answer ended early, with {response.finish_reason!r}.{words}")

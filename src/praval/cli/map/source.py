@@ -125,7 +125,7 @@ class MapInput:
     def _filled(self, row: InputRow, template: Template) -> RowQuestion:
         texts = self._texts_in(row, template)
         # A table is written anew from the input, so its other cells may change without a new answer.
-        passed_on = {} if self._to_table else {"input": row.cells}
+        passed_on = {} if self._to_table else {"place": row.place, "input": row.cells}
         answered = texts if self._to_table else row.cells
         digest = short_digest(dumps(answered).decode())
         question = RowQuestion(row.number, row.place, digest, row.cells, passed_on=passed_on)

@@ -52,10 +52,6 @@ class TextFile:
         try:
             with self.path.open(encoding=encoding, newline=newline, errors=errors) as file:
                 yield file
-        except UnicodeDecodeError as error:
-            start = max(error.start - _BYTES_AROUND_A_FLAW, 0)
-            around = error.object[start : error.end + _BYTES_AROUND_A_FLAW]
-            raise self.wrong_encoding(f"it has the bytes {repr(around).removeprefix('b')}") from None
         except UnicodeError as error:
             raise self.wrong_encoding(str(error)) from None
 
@@ -63,13 +59,23 @@ class TextFile:
         """Each line with its ending."""
         with self.open(newline=newline) as file:
             number = 0
-            while line := file.readline(MAX_PART_BYTES):
+            while line := self._line_after(number, file):
                 number += 1
                 if "\0" in line:
                     raise self.wrong_encoding(f"line {number} has a NUL character")
                 if len(line) == MAX_PART_BYTES:
                     raise self.flaw(number, f"is over {MAX_PART_BYTES >> 20} MiB. Shorten it.")
                 yield line
+
+    def _line_after(self, number: int, file: TextIO) -> str:
+        try:
+            return file.readline(MAX_PART_BYTES)
+        except UnicodeDecodeError as error:
+            # Many lines are decoded at a time, and `error.object` begins within the one that was asked for.
+            line = number + len(error.object[: error.start + 1].splitlines())
+            start = max(error.start - _BYTES_AROUND_A_FLAW, 0)
+            around = repr(error.object[start : error.end + _BYTES_AROUND_A_FLAW]).removeprefix("b")
+            raise self.wrong_encoding(f"line {line} has the bytes {around}") from None
 
     def flaw(self, line: int, predicate: str) -> click.ClickException:
         return click.ClickException(f"Line {line} of {self} {predicate}")

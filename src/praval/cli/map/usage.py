@@ -138,20 +138,20 @@ def command(
         )
     files = None if output is None else OutputFiles(output, path)
     with _runtime(options) as runtime:
+        settings = _settings(runtime, prompt, options)
         if files is not None and forget:
             with files.lock():
-                BatchJobs(runtime, files).forget()
+                BatchJobs(runtime, files).forget(settings.model)
             return
         if files is not None and choices.cancel:
-            # It comes before every check and the lock, since each minute may cost money.
-            BatchJobs(runtime, files).cancel()
+            # It comes before the input is read, and without the lock, since each minute may cost money.
+            BatchJobs(runtime, files).cancel(settings)
 
         file = TextFile(path, encoding)
         file.require_text()
         form = form or format_of(file, has_prompt=prompt is not None)
         to_table = files is not None and files.is_table
         source = MapInput(file, form, prompt, _group(TableOptions, options), to_table=to_table)
-        settings = _settings(runtime, prompt, options)
         _require_servable(runtime, source, settings, batch=choices.batch)
         if source.total == 0:
             note(f"{file} has no rows.")

@@ -60,8 +60,9 @@ class MapRun:
             self._table = OutputTable(source, files, settings, decimal_comma=choices.decimal_comma)
             self._table.require_ours()
         self._results = Results(source, files, settings, retry_errors=choices.retry_errors, mix=choices.mix)
-        self._recorder = RowRecorder(self._results, fails_cut_answers=not source.is_plain_jsonl)
+        self._recorder = RowRecorder(self._results, is_plain_jsonl=source.is_plain_jsonl)
         self._jobs = BatchJobs(runtime, files)
+        self._was_stopped = False
 
     def estimate(self) -> None:
         """For the rows that no run has answered or submitted."""
@@ -82,6 +83,8 @@ class MapRun:
         """Raises unless every row has its answer."""
         results = self._results
         self._take_up_jobs()
+        if results.is_new and self._files.output.suffix.lower() == ".json":
+            note(f"{self._files.output} gets one JSON object to a line, and is no array.")
         if self._choices.max_cost is not None and results.unpriced:
             note(f"{results.unpriced:,} earlier rows have no known price, so --max-cost cannot count them.")
         with results.writing():
@@ -112,7 +115,11 @@ class MapRun:
         try:
             with self._jobs.explained():
                 asyncio.run(_until_terminated(self._answer()))
+        except KeyboardInterrupt:
+            self._was_stopped = True
+            raise
         except asyncio.CancelledError:
+            self._was_stopped = True
             raise click.exceptions.Exit(128 + signal.SIGTERM) from None
         except ConfigurationError as error:
             if NO_KNOWN_PRICE in str(error):
@@ -163,9 +170,13 @@ class MapRun:
         results = self._results
         progress = f"{results.done:,} of {results.total:,} rows are done"
         note(f"{progress}, {results.failed:,} failed; {self._recorder.spent()}.")
-        if unfinished := self._recorder.unfinished:
-            note(f"Answers that were cut or refused: {unfinished:,}. See their `finish_reason`.")
-        self._jobs.say_how_to_go_on()
+        if self._jobs.has_a_batch_out():
+            note(
+                "The batch job is left with the provider. Run the same command again to collect it, or add "
+                "--cancel to cancel it."
+            )
+        elif self._was_stopped:
+            note("Run the same command again to go on.")
         has_news = results.done > 0 or results.total == 0
         if self._table is not None and has_news:
             self._table.write(results)
