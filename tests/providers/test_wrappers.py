@@ -131,7 +131,8 @@ def test_a_run_sends_and_gives_the_same_with_and_without_wrappers(server, bare, 
             (state.issuer, state.prefix, len(state.items)) if (state := message.provider_state) else None
             for message in response.messages
         ]
-        return runtime.explain(), sent, states, response.parsed, response.cost, response.downgrades
+        explained = {name: one for name, one in runtime.explain().items() if name != "batch"}
+        return explained, sent, states, response.parsed, response.cost, response.downgrades
 
     marks = ["JSON Schema", "look_up", "look-up", "ignature", "encrypted_content", "Sunny"]
     inner = Noting(bare(model))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import islice, takewhile
 
-from praval.bulk.call import JobCall
+from praval.bulk.call import JobCall, share_the_loop
 from praval.bulk.funds import Funds
 from praval.bulk.stored_results import RowOutcome, cancelled, outcome_in, stored_form
 from praval.models import AttemptRecord, MapResult
@@ -12,8 +12,7 @@ from praval.run.uncancellable import to_the_end
 from praval.store.map_claims import ROWS_AT_ONCE, JobClaim
 from praval.store.map_rows import StoredResult
 
-Deliver = Callable[[list[MapResult]], Awaitable[None]]
-"""It takes many at once, since a sync reader costs a switch of threads each time."""
+Deliver = Callable[[MapResult], Awaitable[None]]
 
 
 class RowMark(IntEnum):
@@ -84,14 +83,13 @@ class Board:
         call = self._call
         while page := list(islice(positions, ROWS_AT_ONCE)):
             texts = await call.settings.store.call(self._claim.read_results, page)
-            results = []
             for position in page:
+                await share_the_loop(position)
                 text = texts.get(position)
                 outcome = cancelled(call.options.name) if text is None else outcome_in(text, call, position)
                 self._marks[position] = RowMark.HANDED_OUT
-                results.append(call.result(position, outcome))
-            self._next_in_order = page[-1] + 1
-            await deliver(results)
+                self._next_in_order = position + 1
+                await deliver(call.result(position, outcome))
 
     def _write(self) -> None:
         self._claim.add_results(self._unsaved)

@@ -61,7 +61,7 @@ class JobMap:
                 rows.add(request)
 
             async def pump(feed: Feed[MapResult]) -> None:
-                await self.run(rows, feed.put, is_sync=True)
+                await self.run(rows, lambda result: feed.put([result]), is_sync=True)
 
             try:
                 with closing(Pumped(pump)) as results:
@@ -107,7 +107,7 @@ class JobMap:
         try:
             async with aclosing(job.rows()) as rows, map_results(job.answer, rows, self.shape) as results:
                 async for result in results:
-                    await deliver([replace(result, request=call.rows[result.index])])
+                    await deliver(replace(result, request=call.rows[result.index]))
         finally:
             await job.save()
 
@@ -127,7 +127,6 @@ class _JobDispatcher(Dispatcher):
             await self._job.run(rows, self._deliver, is_sync=False)
         self._is_whole = True
 
-    async def _deliver(self, results: list[MapResult]) -> None:
-        for result in results:
-            await self._window.acquire()
-            self._give(result, self._finished)
+    async def _deliver(self, result: MapResult) -> None:
+        await self._window.acquire()
+        self._give(result, self._finished)
