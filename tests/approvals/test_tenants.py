@@ -125,13 +125,16 @@ def public_methods(viewer):
     return {name: getattr(viewer, name) for name in names if inspect.isroutine(getattr(viewer, name))}
 
 
+def is_an_id_of_ours(parameter):
+    """A `batch_id` is the provider's, and goes with a job, which tests/bulk holds to its tenant."""
+    return parameter != "batch_id" and (parameter == "id" or parameter.endswith(("_id", "_ids")))
+
+
 def methods_with_an_id(viewer):
     return {
         name: method
         for name, method in public_methods(viewer).items()
-        if any(
-            each == "id" or each.endswith(("_id", "_ids")) for each in inspect.signature(method).parameters
-        )
+        if any(map(is_an_id_of_ours, inspect.signature(method).parameters))
     }
 
 

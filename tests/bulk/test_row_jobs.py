@@ -201,6 +201,8 @@ def test_a_job_is_its_tenants_own(model):
     for method in (other.map_job, other.cancel_map_job, other.delete_map_job):
         with pytest.raises(NotFoundError):
             method("job")
+    with pytest.raises(NotFoundError):
+        other.settle_map_job("job", "batch_1")
     assert said(mapped(other, ["its own"], job="job")) == ["Re: its own"]
 
 

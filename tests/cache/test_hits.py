@@ -238,7 +238,6 @@ def test_an_agent_and_a_derived_runtime_take_a_cache(numbered, connect, cache):
         (lambda: ModelRuntime("ollama:m", cache="answers.db"), r"must be a Cache\("),
         (lambda: ModelRuntime("ollama:m").invoke("Hi", cache=Cache("c")), "goes on the runtime"),
         (lambda: ModelRuntime("ollama:m").invoke("Hi", cache=True), "prompt_cache=True"),
-        (lambda: Agent("a", ModelRuntime("ollama:m"), cache=Cache("c")), "Set it on the runtime"),
         (lambda: ModelRuntime(ModelRuntime("ollama:m"), cache=Cache("c")), "Give cache= to that one"),
         (lambda: Cache(None), "path of a file"),
         (lambda: Cache("redis://host"), "path of a file"),

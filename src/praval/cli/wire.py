@@ -35,12 +35,14 @@ class WireLog(logging.Handler):
     @contextmanager
     def watching(self, stream: Stream) -> Iterator[None]:
         self._stream = stream
+        earlier_level = wire_log.level
         wire_log.setLevel(logging.DEBUG)
         wire_log.addHandler(self)
         try:
             yield
         finally:
             wire_log.removeHandler(self)
+            wire_log.setLevel(earlier_level)
             self._show_replies(stream.partial.attempts)
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -54,9 +54,8 @@ class Capabilities(BaseModel):
 
     Example:
         ```python
-        >>> runtime = ModelRuntime("ollama:qwen3", capabilities={"tools": True})
-        >>> runtime.capabilities.tools
-        True
+        runtime = ModelRuntime("ollama:qwen3", capabilities={"tools": True})
+        assert runtime.capabilities.tools
         ```
     """
 
@@ -229,9 +228,8 @@ class Profile(Capabilities):
 
     Example:
         ```python
-        >>> qwen = Profile(provider="ollama", model="qwen3*", tools=True, context_window=32_768)
-        >>> ModelRuntime("ollama:qwen3:8b", profiles=[qwen]).capabilities.context_window
-        32768
+        qwen = Profile(provider="ollama", model="qwen3*", tools=True, context_window=32_768)
+        assert ModelRuntime("ollama:qwen3:8b", profiles=[qwen]).capabilities.context_window == 32_768
         ```
     """
 

@@ -80,11 +80,9 @@ class Explanation(Mapping[str, Resolved]):
 
     Example:
         ```python
-        >>> explained = ModelRuntime("ollama:qwen3", capabilities={"tools": True}).explain("Hello")
-        >>> explained["tools"].layer
-        'runtime override'
-        >>> explained.problems
-        ()
+        explained = ModelRuntime("ollama:qwen3", capabilities={"tools": True}).explain("Hello")
+        assert explained["tools"].layer == "runtime override"
+        assert explained.problems == ()
         ```
     """
 
