@@ -20,13 +20,13 @@ from praval.profiles import Target
 from praval.providers.adapter import ModelInfo
 from praval.providers.attempt import Attempt
 from praval.providers.files import RunJob
-from praval.providers.http import MALFORMED
 from praval.providers.model_adapter import new_turn
 from praval.providers.prepared import Prepared
 from praval.providers.timing import Deadline
 from praval.transport.download import Download
 from praval.wire.batches import BatchProtocol, BatchResult, BatchStatus, EntryReply, Unserved
 from praval.wire.codec import Job, Outgoing, recipient_for
+from praval.wire.decoder import MALFORMED
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.stray_events import ErrorBody, unless_error
 from praval.wire.turn import Turn
@@ -176,10 +176,7 @@ class ResultReader:
             decoder.finish()
             turn.close()
         finally:
-            try:
-                decoder.count_usage()
-            except MALFORMED:
-                turn.lose_bill()
+            decoder.note_bill()
 
 
 def without_secrets(status: BatchStatus, info: ModelInfo) -> BatchStatus:

@@ -35,12 +35,11 @@ from praval.transport.framing import MAX_EVENT_BYTES, TooLarge
 from praval.wire import local_servers
 from praval.wire.checked import CheckedRequest
 from praval.wire.codec import Job, Outgoing, recipient_for
+from praval.wire.decoder import MALFORMED
 from praval.wire.failures import failure_from, request_id_in
 from praval.wire.openai_chat.refused_output import take_refused_output
 from praval.wire.stray_events import ErrorBody, unless_error
 
-# What a decoder raises for a reply of the wrong shape, and an encoder for a value that JSON cannot hold.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 _FAILURES = (ProviderError, TooLarge, *MALFORMED)
 
 
@@ -202,10 +201,7 @@ class HttpAdapter(ModelAdapter):
         except _FAILURES as error:
             raise _typed(error, reply) from None
         finally:
-            try:
-                decoder.count_usage()
-            except MALFORMED:
-                turn.lose_bill()
+            decoder.note_bill()
             await reply.aclose()
 
     async def _fill_from_job(self, job: Job, encoded: Encoded, attempt: Attempt, timer: Timer) -> Steps:

@@ -7,13 +7,16 @@ from praval.models import Downgrade
 from praval.wire.checked import CheckedRequest
 from praval.wire.turn import Turn
 
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+"""What a decoder raises for a reply of the wrong shape, and an encoder for a value that JSON cannot hold."""
+
 
 class Decoder:
     """Reads one reply. Whoever holds the bytes calls it in this order:
 
     1. `event` for each event of a stream and `saw_end_marker` for its `[DONE]`, or else `whole` once;
     2. `finish`, unless the reply failed;
-    3. `count_usage`, however the reply ended.
+    3. `note_bill`, however the reply ended.
 
     A decoder indexes into the JSON without checking its shape first. The `KeyError` or `TypeError` that a
     malformed reply then raises is reported to the user as an `InvalidResponseError`.
@@ -47,6 +50,13 @@ class Decoder:
 
     def count_usage(self) -> None:
         """Work out the bill, and the usage of a protocol that repeats it in every event."""
+
+    def note_bill(self) -> None:
+        """A usage that cannot be read makes the cost unknown, and leaves the answer as it is."""
+        try:
+            self.count_usage()
+        except MALFORMED:
+            self.turn.lose_bill()
 
     def note_identity(self, id: Any, model: Any) -> None:
         """Note the id of the reply and the model that wrote it, each only if it is there."""
