@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from praval.bulk.board import Board, RowMark
 from praval.bulk.call import JobCall, ValidRow, share_the_loop
-from praval.bulk.judging import judged, suits_a_cache
-from praval.bulk.stored_results import attempts_of
+from praval.bulk.judging import flaw_for_a_cache, judged
+from praval.bulk.stored_results import RowOutcome, attempts_of
 from praval.cache.lookup import Lookup
 from praval.errors import PravalError
 from praval.models import ModelResponse, Usage
@@ -62,19 +62,23 @@ class Answering:
             self._board.mark([row.position], RowMark.WAITING)
             return True
         turn = await self._call.settings.store.call(self._lookup.find, key, row.prepared)
-        if turn is not None and suits_a_cache(outcome := judged(turn, row.valid, row.prepared), row.valid):
-            self._first_with.pop(key.request, None)
-            await self._answer_twins(row.position, turn)
-            await self._board.keep(row.position, outcome)
-            return True
+        if turn is not None:
+            outcome = judged(turn, row.valid, row.prepared)
+            if self._flaw_in(turn, outcome, row) is None:
+                self._first_with.pop(key.request, None)
+                await self._answer_twins(row.position, turn)
+                await self._board.keep(row.position, outcome)
+                return True
         self._first_with[key.request] = row.position
         return False
 
     async def answer(self, row: PreparedRow, turn: ModelResponse) -> None:
         outcome = judged(turn, row.valid, row.prepared)
-        key = await self._lookup.key_for(row.prepared) if self._lookup else None
-        if self._lookup and key and suits_a_cache(outcome, row.valid):
-            await self._call.settings.store.call(self._lookup.keep, key, row.prepared, turn)
+        if self._lookup and (key := await self._lookup.key_for(row.prepared)):
+            if flaw := self._flaw_in(turn, outcome, row):
+                self._lookup.cache.note_unkept(f"the answer {flaw}")
+            else:
+                await self._call.settings.store.call(self._lookup.keep, key, row.prepared, turn)
         if row.position in self._twins:
             unpaid = {"attempts": [], "usage": Usage(), "cached": True, "original_usage": turn.usage}
             await self._answer_twins(row.position, turn.model_copy(update=unpaid))
@@ -86,6 +90,10 @@ class Answering:
             unpaid.partial = None
             await self._board.keep(twin, unpaid)
         await self._board.keep(position, error, attempts_of(error))
+
+    def _flaw_in(self, turn: ModelResponse, outcome: RowOutcome, row: PreparedRow) -> str | None:
+        assert self._lookup is not None
+        return self._lookup.flaw_in(turn, lambda _: flaw_for_a_cache(outcome, row.valid))
 
     async def _answer_twins(self, position: int, turn: ModelResponse) -> None:
         # Each is judged by itself, since two types with different validators may have the same schema.

@@ -18,11 +18,11 @@ def judged(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> RowOutcome
         return error
 
 
-def suits_a_cache(outcome: RowOutcome, row: ValidRow) -> bool:
+def flaw_for_a_cache(outcome: RowOutcome, row: ValidRow) -> str | None:
     """A call whose arguments do not fit its tool goes back to the caller, but is not given a second time."""
     if isinstance(outcome, PravalError):
-        return False
-    return not outcome.tool_calls or StepJudge(row.assignment).flaw_in(outcome) is None
+        return f"is its row's {type(outcome).__name__}"
+    return StepJudge(row.assignment).flaw_in(outcome) if outcome.tool_calls else None
 
 
 def _response_for(turn: ModelResponse, row: ValidRow, prepared: Prepared) -> ModelResponse:

@@ -101,12 +101,15 @@ class Lookup:
         text = self.read(key, prepared)
         return None if text is None else turns.turn_in(text)
 
+    def flaw_in(self, turn: ModelResponse, judge: turns.Judge) -> str | None:
+        """Why the turn is neither kept nor given. A recording and its replay take the model's mistakes."""
+        if self.cache.is_recording or self.cache.only:
+            return turns.reason_not_to_record(turn)
+        return turns.flaw_of(turn) or judge(turn)
+
     def keep(self, key: Key, prepared: Prepared, turn: ModelResponse) -> None:
-        """For a turn that the caller has held to the request's schema and tools."""
-        if flaw := turns.flaw_of(turn):
-            self.cache.note_unkept(f"the answer {flaw}")
-        else:
-            self.write(key, prepared, turns.written(turn))
+        """For a turn that has no flaw."""
+        self.write(key, prepared, turns.written(turn))
 
     def read(self, key: Key, prepared: Prepared) -> bytes | None:
         """As `find`, in the stored form."""

@@ -1,7 +1,7 @@
 """Answer from the cache, or else send and keep the answer. This goes around all of a route's policies."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ from praval.cache.cache import Cache
 from praval.cache.flights import Flight
 from praval.cache.keys import Key
 from praval.cache.lookup import Lookup
+from praval.cache.turns import Judge
 from praval.errors import CacheError, CacheMissError, PravalError
 from praval.models import ModelMessage, ModelResponse
 from praval.policies.policy import Policy
@@ -23,9 +24,6 @@ from praval.providers.timing import Deadline, Timer
 from praval.store.location import thread_slot
 
 log = logging.getLogger("praval")
-
-Judge = Callable[[ModelResponse], str | None]
-"""Says what is wrong with a whole turn, in words that can follow "the answer"."""
 
 _MOST_FAILED_LEADERS = 2
 """After so many, each request is sent by itself, so that a thousand do not fail one after the other."""
@@ -71,12 +69,6 @@ class RunCache:
                 await in_thread(self.cache.file.delete, *self.latest)
         except CacheError as error:
             log.warning("An answer that a hook has refused is still cached. %s", error)
-
-    def flaw_in(self, turn: ModelResponse) -> str | None:
-        """A recording also holds the model's mistakes, so that a replay has the run correct them again."""
-        if self.cache.is_recording:
-            return turns.reason_not_to_record(turn)
-        return turns.flaw_of(turn) or self.judge(turn)
 
     def around(self, stacks: Mapping[Route, BaseAdapter]) -> Mapping[Route, BaseAdapter]:
         if self.cache.only:
@@ -199,7 +191,7 @@ class CachePolicy(Policy):
     def _usable(self, text: bytes) -> ModelResponse | None:
         """This run may have stricter validators than the one that kept it."""
         turn = turns.turn_in(text)
-        return turn if self._run.flaw_in(turn) is None else None
+        return turn if self._lookup.flaw_in(turn, self._run.judge) is None else None
 
     async def _lead(self, flight: Flight, request: bytes, prepared: Prepared, deadline: Deadline) -> Items:
         progress = None
@@ -218,7 +210,7 @@ class CachePolicy(Policy):
 
         attempt = progress.leading() if progress else None
         assert attempt is not None
-        if flaw := self._run.flaw_in(turn):
+        if flaw := self._lookup.flaw_in(turn, self._run.judge):
             flight.has_failed = True
             if attempt.continuation() is None:
                 self._lookup.cache.note_unkept(f"the answer {flaw}")

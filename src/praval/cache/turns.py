@@ -1,5 +1,7 @@
 """Which turns may be kept, their stored form, and the events that replay one."""
 
+from collections.abc import Callable
+
 from praval._json import dumps_whole, loads_whole
 from praval.models import FinalEvent, ModelResponse, ReasoningDeltaEvent, ToolCallDeltaEvent, Usage
 from praval.providers.attempt import Batch
@@ -7,6 +9,9 @@ from praval.wire.extras import events_for, said_in
 
 _STORED = {"messages", "usage", "finish_reason", "raw_finish_reason", "provider", "model", "id", "downgrades"}
 _NO_USAGE = Usage()
+
+Judge = Callable[[ModelResponse], str | None]
+"""Says what is wrong with a whole turn, in words that can follow "the answer"."""
 
 
 def reason_not_to_record(turn: ModelResponse) -> str | None:

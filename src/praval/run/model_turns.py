@@ -4,7 +4,8 @@ import logging
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from praval.cache.policy import Judge, RunCache
+from praval.cache.policy import RunCache
+from praval.cache.turns import Judge
 from praval.errors import CapabilityError, PravalError, RequestRejectedError
 from praval.models import (
     AttemptRecord,
