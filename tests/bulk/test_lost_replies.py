@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from praval import Budget, Retry
-from praval.errors import InvalidRequestError, UnsettledBatchError
+from praval.errors import InvalidRequestError, ProviderError, UnsettledBatchError
 from tests.bulk.jobs import POLL, answers, prompts, said
 from tests.bulk.services import batch_service
 
@@ -130,3 +130,15 @@ def test_an_upload_whose_id_never_arrived_expires(account):
     assert said(account.run(prompts(2))) == answers(2)
     [orphan] = account.service.uploads
     assert account.service.lifetimes[orphan] == 3 * 24 * 3600
+
+
+@slow
+def test_a_batch_that_cannot_be_cancelled_leaves_no_other_running(new_account):
+    account = new_account(polls=None)
+    runtime = account.runtime(most_rows=1)
+    for _ in range(2):
+        account.leave_running(prompts(2), runtime)
+    account.service.faults.refuse("cancel", 404)
+    with pytest.raises(ProviderError, match="404"):
+        runtime.cancel_map_job("job")
+    assert [batch.state for batch in account.service.batches.values()] == ["running", "cancelling"]

@@ -220,3 +220,66 @@ def test_cut_answer_leaves_the_same_row_as_without_a_batch(run_map, serve):
 def test_model_without_a_batch_api_is_refused(run_map, folder):
     status, said = run_map(ROWS, *BATCH, "-m", "ollama:qwen3")
     assert status == 1 and "--batch" in said and [path.name for path in folder.iterdir()] == ["in.csv"]
+
+
+@pytest.mark.slow
+def test_retry_errors_sends_the_failed_rows_of_a_job_that_is_still_open(run_map, serve):
+    service = serve(
+        answer=lambda entry: Reply("Cut", finish_reason="length") if entry.prompt == "a" else "Yes"
+    )
+    Path("small.toml").write_text(
+        '[[profile]]\nprovider = "openai-chat"\nmodel = "*"\nbatch_max_requests = 2'
+    )
+    options = [*BATCH, "--config", "small.toml"]
+    service.faults.let_pass("create")
+    for _ in range(2):
+        service.faults.refuse("create", 400)
+    assert "2 of 3 rows are done, 1 failed" in run_map(ROWS, *options)[1]
+    service.answer = lambda entry: "Now"
+    status, said = run_map(None, *options, "--retry-errors")
+    assert status == 0 and "30 tokens" in said
+    assert answers() == ["Now", "Yes", "Now"] and service.submitted == ONCE | {"a": 2}
+
+
+@pytest.mark.slow
+def test_row_that_the_model_cannot_take_is_paid_for_only_when_it_is_retried(run_map, serve, leave_running):
+    service = serve()
+    profile = '[[profile]]\nprovider = "openai-chat"\nmodel = "*"\nstructured_output = false'
+    Path("plain.toml").write_text(profile)
+    names = {"name": "in.jsonl", "output": "out.jsonl", "prompt": None}
+    rows = f'{{"prompt": "a", "response_schema": {SCHEMA}}}\n"b"\n'
+    leave_running(rows, "--config", "plain.toml", **names)
+    service.answer = lambda entry: '{"label": "x", "score": 1}'
+    service.finish()
+    assert run_map(None, *BATCH, **names)[0] == 1 and service.submitted == {"b": 1}
+    assert run_map(None, *BATCH, "--retry-errors", **names)[0] == 0
+    Path("out.jsonl").unlink()
+    assert run_map(None, *BATCH, **names)[0] == 0 and service.submitted == {"a": 1, "b": 1}
+
+
+@pytest.mark.slow
+def test_batch_that_the_provider_has_removed_can_be_forgotten(run_map, serve, leave_running):
+    service = serve()
+    leave_running(ROWS)
+    service.batches.clear()
+    for options in ([], ["--forget"]):
+        status, said = run_map(None, *options)
+        assert status == 1 and "add --settle none once" in said
+    assert run_map(None, "--forget", "--settle", "none")[0] == 0
+    assert run_map(None)[0] == 0 and answers() == ["a", "b", "c"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["--cancel", "--forget"])
+def test_batch_in_doubt_is_settled_before_it_is_cancelled(run_map, serve, ending):
+    service = serve("anthropic", polls=None)
+    options = [*BATCH, "-m", MODELS["anthropic"]]
+    service.faults.lose_reply("create")
+    service.faults.let_pass("list")
+    service.faults.refuse("list", 403)
+    assert "Run the job again later" in run_map(ROWS, *options)[1]
+    [batch] = service.batches.values()
+    said = run_map(None, *options, ending)[1]
+    assert f"It may be {batch.id}" in said and "add --settle BATCH_ID once" in said
+    assert run_map(None, *options, ending, "--settle", batch.id)[0] == 0
+    assert batch.ending == "cancelled" and service.submitted == ONCE

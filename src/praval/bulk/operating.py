@@ -26,10 +26,16 @@ async def cancel(settings: RunSettings, name: str, batch_api: Callable[[], Batch
     # First, so that whoever has the claim cancels any batch that is too new to be seen here.
     await store.call(jobs.cancel, name)
     summary = await store.call(jobs.summary, name)
+    failures = []
     for submission in summary.submissions:
         if submission.state in _MAY_BE_AT_THE_PROVIDER:
             require_route_of(summary.job, settings.setup.routes[0])
-            await _cancel_batch(name, submission, batch_api())
+            try:
+                await _cancel_batch(name, submission, batch_api())
+            except ProviderError as error:
+                failures.append(error)  # The other batches would go on, and be billed.
+    if failures:
+        raise failures[0]
 
 
 async def _cancel_batch(name: str, submission: SubmissionRow, api: BatchApi) -> None:

@@ -71,6 +71,7 @@ CURES = [
     (r"([Rr]emove|leave out|without) batch=True", r"\1 --batch"),
     (r"use another name, or call delete_map_job first", "give the job up with --forget first"),
     (r", use another name, or call delete_map_job", ", or give it up with --forget"),
+    (r"call settle_map_job\(.*?, batch_id\), with None", "add --settle BATCH_ID once, or --settle none"),
     (r"or pass None if the provider", "or give --settle none if the provider"),
     (r"pass capabilities=\{'batch': True\}", "set `batch = true` in a profile of the config file"),
     (r"pass retry_errors=True", "add --retry-errors"),

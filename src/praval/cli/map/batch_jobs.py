@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 
 import click
 
 from praval import ModelRuntime
+from praval.cli.cures import in_shell_terms
 from praval.cli.map.batch_notes import JobNote, JobNotes, digest_of_rows
 from praval.cli.map.places import OutputFiles
 from praval.cli.map.rows import short_digest
 from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.terminal import note
-from praval.errors import NotFoundError, PravalError, UnsettledBatchError
+from praval.errors import NotFoundError, PravalError, ProviderError
 from praval.models import MapJob, ProviderBatch
 
 _AT_THE_PROVIDER = ("sending", "running")
@@ -55,6 +57,7 @@ class BatchJobs:
 
     def settle(self, batch_id: str) -> None:
         newest, *_ = self._require_open("settle")
+        self.state_of(newest)  # It says so if this is the wrong store.
         self._runtime.settle_map_job(newest.name, None if batch_id.lower() == "none" else batch_id)
 
     def forget(self, model: str) -> None:
@@ -98,11 +101,13 @@ class BatchJobs:
             yield
         except NotFoundError:
             raise self._lost() from None
-        except UnsettledBatchError:
+        except ProviderError as error:
+            if error.status != HTTPStatus.NOT_FOUND or not self.has_a_batch_out():
+                raise
             raise click.ClickException(
-                "A batch was sent, and there is no telling whether the provider made it. Nothing was sent "
-                "again. Look in the provider's console for the latest batch of this account. Then run the "
-                "same command once with --settle BATCH_ID, or with --settle none if it has no such batch."
+                f"{in_shell_terms(str(error))} Check that the key is of the account that submitted the "
+                "batch. If the provider has removed it, add --settle none once. Its rows are then paid for "
+                "again when they are sent."
             ) from None
 
     def reopen(self, settings: MapSettings) -> None:

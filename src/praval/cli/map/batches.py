@@ -13,8 +13,9 @@ from praval.cli.map.rows import RowQuestion, short_digest
 from praval.cli.map.settings import MapSettings
 from praval.cli.map.source import MapInput
 from praval.cli.terminal import note
-from praval.errors import JobCancelledError, PravalError
+from praval.errors import InvalidRequestError, JobCancelledError, PravalError
 from praval.models import MapJob, MapResult
+from praval.runtime.errands import batch_api_of
 
 
 class BatchSender:
@@ -32,15 +33,16 @@ class BatchSender:
         self.met_a_cancel = False
         """Some rows of a job were cancelled, here or elsewhere. This run must not send them again."""
 
-    def new_job(self, destination: str) -> JobNote | None:
+    def new_job(self, runtime: ModelRuntime) -> JobNote | None:
         """One for the rows that are left, if there are any."""
-        ranges = ranges_of(self._numbers_to_send())
+        ranges = ranges_of(self._numbers_to_send(runtime))
         if not ranges:
             return None
         settings = self._settings
         digest = digest_of_rows(self._source, numbers_in(ranges))
         # The name follows from the work, so that the job is found even if all our files are lost.
         earlier_jobs = [job for job in self._jobs.notes.jobs if job.marks == settings.marks]
+        destination = runtime.assembly.route.destination
         identity = [digest, settings.marks, settings.max_output_tokens, destination, len(earlier_jobs)]
         job = JobNote(
             name=f"praval-map-{short_digest(dumps(identity).decode())}",
@@ -90,19 +92,30 @@ class BatchSender:
             return
         if isinstance(answer.error, JobCancelledError):
             self.met_a_cancel = True
+        elif answer.error is not None and self._results.is_retried(question.number):
+            return  # An earlier run has written this error, and counted its cost.
         elif answer.error is not None:
             self._recorder.fail(question, answer.error)
         elif answer.response is not None:
             self._recorder.succeed(question, answer.response)
 
-    def _numbers_to_send(self) -> Iterator[int]:
-        """A row that is no valid request gets its error here."""
+    def _numbers_to_send(self, runtime: ModelRuntime) -> Iterator[int]:
+        """A row that is no valid request, or that the model cannot take, gets its error here.
+
+        A job would judge it again in each run, and could pay for it when the output has that row already.
+        """
+        api = batch_api_of(runtime.assembly.setup)
         for question in self._source.questions():
             if self._results.has(question.number):
                 continue
             request = self._settings.request_for(question)
             if isinstance(request, PravalError):
                 self._recorder.fail(question, request)
+                continue
+            try:
+                api.prepare(runtime.runs.first_request(request, {}))
+            except InvalidRequestError as error:
+                self._recorder.fail(question, error)
             else:
                 yield question.number
 

@@ -23,6 +23,7 @@ _ROW_START = b'{"line":'
 _ROUNDING = Decimal("0.000001")
 """The runtime prices its attempts in bulk, so its total may differ from the rows' sum by less than this."""
 _NOT_DONE = -1
+_RETRIED = -2
 
 
 class Results:
@@ -85,7 +86,11 @@ class Results:
 
     def has(self, number: int) -> bool:
         """Whether the row with this number is done."""
-        return self._offsets[number] != _NOT_DONE
+        return self._offsets[number] not in (_NOT_DONE, _RETRIED)
+
+    def is_retried(self, number: int) -> bool:
+        """Whether this run has dropped the row's error, and has yet to write it anew."""
+        return self._offsets[number] == _RETRIED
 
     def add(self, question: RowQuestion, fields: Json, cost: Decimal | None) -> None:
         """Write the row for a question. `fields` are those of its answer, or its `error`."""
@@ -164,6 +169,8 @@ class Results:
         self.earlier_cost += cost
         if "error" in row and self._retry_errors:
             self._cost_of_retried_rows += cost
+            if self._source.digest_at(row["line"]) is not None and not self.has(row["line"]):
+                self._offsets[row["line"]] = _RETRIED
             return
         if "error" not in row:
             self._require_same_settings(row)

@@ -139,6 +139,9 @@ def command(
     files = None if output is None else OutputFiles(output, path)
     with _runtime(options) as runtime:
         settings = _settings(runtime, prompt, options)
+        if files is not None and choices.settle is not None:
+            # It comes first, since a batch in doubt may be what keeps the job from being cancelled.
+            BatchJobs(runtime, files).settle(choices.settle)
         if files is not None and forget:
             with files.lock():
                 BatchJobs(runtime, files).forget(settings.model)

@@ -105,8 +105,6 @@ class MapRun:
 
     def _take_up_jobs(self) -> None:
         jobs = self._jobs
-        if self._choices.settle is not None:
-            jobs.settle(self._choices.settle)
         if self._results.is_new:
             jobs.reopen(self._settings)
         jobs.take_up(self._source, self._settings, batch=self._choices.batch)
@@ -153,7 +151,7 @@ class MapRun:
             if not choices.batch:
                 sender = DirectSender(self._within_budget(), self._settings, self._recorder)
                 await sender.run(self._source.questions(), choices.concurrency)
-            elif new_job := batches.new_job(self._runtime.assembly.route.destination):
+            elif new_job := batches.new_job(self._runtime):
                 await batches.collect(self._within_budget(), new_job, choices.poll_interval)
 
     def _within_budget(self) -> ModelRuntime:
