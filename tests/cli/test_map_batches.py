@@ -283,3 +283,12 @@ def test_batch_in_doubt_is_settled_before_it_is_cancelled(run_map, serve, ending
     assert f"It may be {batch.id}" in said and "add --settle BATCH_ID once" in said
     assert run_map(None, *options, ending, "--settle", batch.id)[0] == 0
     assert batch.ending == "cancelled" and service.submitted == ONCE
+
+
+@pytest.mark.slow
+def test_cut_answers_that_were_dropped_for_a_retry_do_not_come_back(run_map, serve):
+    service = serve(answer=lambda entry: Reply("The to", finish_reason="length"))
+    assert run_map(ROWS, *BATCH, "--max-output-tokens", "5")[0] == 1
+    service.answer = lambda entry: "Whole"
+    assert "does not cover" in run_map(None, *BATCH, "--retry-errors", "--max-cost", "0.0005")[1]
+    assert run_map(None, *BATCH, "--retry-errors")[0] == 0 and answers() == ["Whole"] * 3

@@ -27,6 +27,7 @@ class JobNote(BaseModel):
     was_submitted: bool = False
     """The provider has made a batch for it, so a store that knows of none is the wrong one."""
     has_answers: bool = False
+    """Some are no errors, so an output that is empty has been lost, and not cleared by --retry-errors."""
     is_collected: bool = False
     """The output has all that the job gave."""
 

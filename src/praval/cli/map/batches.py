@@ -71,8 +71,9 @@ class BatchSender:
         questions = self._questions(job)
         async with answers:
             async for answer in answers:
-                self._record(next(questions), answer)
-                if answer.response is not None:
+                question = next(questions)
+                self._record(question, answer)
+                if answer.response is not None and self._recorder.ended_as_asked(question, answer.response):
                     job.has_answers = True
         self._results.sync()
         job.is_collected = True

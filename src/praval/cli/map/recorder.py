@@ -33,7 +33,7 @@ class RowRecorder:
             # Media is inside the row, so that no kill can leave one without the other.
             given = {name for name in extras.NAMES if getattr(response, name)}
             fields = response.model_dump(mode="json", include=_ANSWER_FIELDS | given)
-            if not self._ended_as_asked(question, response):
+            if not self.ended_as_asked(question, response):
                 fields |= self._reported(question, _unfinished(response))
             self._add(question, fields, response)
         except ValueError as problem:
@@ -65,7 +65,7 @@ class RowRecorder:
             parts.append(f"{counted(self._cached, 'row')} from the cache")
         return ", ".join(parts)
 
-    def _ended_as_asked(self, question: RowQuestion, response: ModelResponse) -> bool:
+    def ended_as_asked(self, question: RowQuestion, response: ModelResponse) -> bool:
         """A whole request may offer tools or set its own limit, and JSONL can say that it ended there."""
         if response.finish_reason == "tool_calls":
             return self._is_plain_jsonl
