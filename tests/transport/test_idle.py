@@ -161,6 +161,22 @@ async def test_a_request_that_nobody_hears_is_sent_again_and_listed(talk, clocks
 
 
 @on_linux
+@pytest.mark.slow
+async def test_a_reply_that_is_sent_again_does_not_pass_for_hearing_us(server, connect, clocks, monkeypatch):
+    def answer_unheard(request):
+        fall_silent(server)  # So it never learns that its reply has arrived, and its kernel repeats that.
+        return say("Fine")(request)
+
+    monkeypatch.setattr(idle, "ACKNOWLEDGED_WITHIN_SECONDS", 0.5)
+    server.queue(answer_unheard, say("Fine"))
+    runtime = connect(timeouts=Timeouts(total=5))
+    await runtime.ainvoke("Hi")
+    clocks.awake = 30
+    response = await runtime.ainvoke("Hi")
+    assert [attempt.outcome for attempt in response.attempts] == ["error", "ok"]
+
+
+@on_linux
 async def test_a_call_without_retries_does_not_risk_a_forgotten_connection(talk, clocks):
     runtime = talk.connect(retry=ONCE, timeouts=Timeouts(total=5))
     await runtime.ainvoke("Hi")

@@ -35,9 +35,8 @@ _BRIEF_REST_SECONDS = 0.1
 """Calls that follow each other so closely pay for no checks."""
 _MARGIN_SECONDS = 1.0
 _HINT = re.compile(r"\btimeout\s*=\s*(\d{1,9})", re.IGNORECASE)
-_TCP_INFO = struct.Struct("2xB53xI")
-"""Linux's `tcpi_retransmits` and `tcpi_last_ack_recv`."""
-_TICK_MILLISECONDS = 10
+_TCP_INFO = struct.Struct("2xB117xQ")
+"""Linux's `tcpi_retransmits` and `tcpi_bytes_acked`."""
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 """The default one opens a file, which a busy process may have none left for."""
@@ -85,25 +84,39 @@ class Rest:
             return not selector.select(timeout=0)
 
 
+class _Delivery(NamedTuple):
+    retransmissions: int
+    acknowledged: int
+    """The bytes of the connection's whole life."""
+
+
+def _delivery_on(sock: Any) -> _Delivery | None:
+    """Gives `None` if the system cannot tell, or if the socket has been closed."""
+    if sys.platform != "linux":
+        return None
+    try:
+        facts = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        return _Delivery(*_TCP_INFO.unpack(facts))
+    except (OSError, struct.error):
+        return None
+
+
 class AckWatch:
     """Calls `hang_up` if a request on a rested connection goes unheard. TCP would try for 15 minutes."""
 
     def __init__(self, sock: Any, hang_up: Callable[[], object]) -> None:
         self._socket = sock
         self._hang_up = hang_up
-        self._began = time.monotonic()
+        self._before = _delivery_on(sock)
 
     def is_over(self) -> bool:
         """Ask every `ACKNOWLEDGED_WITHIN_SECONDS` until it is, or the reply begins. Only Linux can tell."""
-        if sys.platform != "linux":
+        now = _delivery_on(self._socket)
+        if now is None or self._before is None or now.acknowledged > self._before.acknowledged:
             return True
+        if not now.retransmissions:
+            return False  # It has only just left.
         with suppress(OSError):  # It has been closed.
-            facts = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            retransmissions, silent_milliseconds = _TCP_INFO.unpack(facts)
-            if silent_milliseconds < (time.monotonic() - self._began) * 1000 - _TICK_MILLISECONDS:
-                return True
-            if not retransmissions:
-                return False  # It has only just left, or its acknowledgement came within a tick.
             # Or the kernel would go on sending the request after we have given it up.
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
             self._hang_up()
