@@ -1,5 +1,6 @@
 """Connections that die in the pool, refusals during an upload, large headers and compressed replies."""
 
+import gc
 import gzip
 import json
 import socket
@@ -10,6 +11,7 @@ import tracemalloc
 import zlib
 from contextlib import suppress
 
+import aiohttp
 import anyio
 import brotli
 import httpx
@@ -19,7 +21,7 @@ import trustme
 from praval import Breaker, Retry, Timeouts, errors
 from praval.testing import ScriptedProvider
 from tests.support.server import Response
-from tests.support.speakers import say
+from tests.support.speakers import chat_chunk, say
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -288,3 +290,16 @@ def test_broken_compression_is_a_typed_error(via, server, connect, name, body, k
     server.default = Response([body], headers={"content-encoding": name})
     with pytest.raises(kind):
         via.invoke(connect(retry=ONCE))
+
+
+@pytest.mark.slow
+async def test_replies_that_went_silent_are_not_kept_in_memory(server, connect):
+    server.default = Response([chat_chunk("Half")], headers={"x-test": server.url}, end="hang")
+    async with connect(retry=ONCE, timeouts=Timeouts(idle=0.02)) as runtime:
+        for _ in range(3):
+            with pytest.raises(errors.ProviderTimeoutError):
+                await runtime.ainvoke("Hi")
+    await anyio.sleep(0.01)  # The loop lets go of its last callbacks.
+    gc.collect()
+    replies = [one for one in gc.get_objects() if type(one) is aiohttp.ClientResponse]
+    assert [one for one in replies if one.headers and one.headers.get("x-test") == server.url] == []

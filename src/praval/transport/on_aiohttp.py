@@ -193,7 +193,8 @@ class _AiohttpExchange:
             try:
                 return await self._content.readany()
             except (*_FAILURES, RuntimeError) as error:  # RuntimeError is its "Connection closed."
-                self._failure = TransportError(error)
+                # aiohttp raises one object for every reply that we close. Its traceback would keep them all.
+                self._failure = TransportError(error.with_traceback(None))
             # aiohttp raises before it hands over what it has buffered, so lift the error to get at that.
             self._content.set_exception(None)  # type: ignore[arg-type]
         if arrived := self._content.read_nowait():
