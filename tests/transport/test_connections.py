@@ -293,6 +293,7 @@ def test_broken_compression_is_a_typed_error(via, server, connect, name, body, k
 
 
 @pytest.mark.slow
+@pytest.mark.anyio
 async def test_replies_that_went_silent_are_not_kept_in_memory(server, connect):
     server.default = Response([chat_chunk("Half")], headers={"x-test": server.url}, end="hang")
     async with connect(retry=ONCE, timeouts=Timeouts(idle=0.02)) as runtime:
