@@ -44,7 +44,7 @@ class BatchJobs:
         """What the job has finished is collected next, which takes the options that made it."""
         jobs = self._require_open("cancel")
         for job in jobs:
-            if changes := " and ".join(settings.changes_since(job.marks)):
+            if changes := settings.changes_since(job.marks):
                 raise click.ClickException(
                     f"The batch job of {self._output} was made with another {changes}, so nothing was "
                     "cancelled. Add --cancel to the command that made it, or give it up with --forget."
@@ -129,7 +129,7 @@ class BatchJobs:
 
     def _misfit(self, job: JobNote, source: MapInput, settings: MapSettings) -> str | None:
         """A job can be collected only with the requests that made it."""
-        if changes := " and ".join(settings.changes_since(job.marks)):
+        if changes := settings.changes_since(job.marks):
             return f"The batch job of {self._output} was made with another {changes}. Restore that"
         if digest_of_rows(source, job.numbers()) != job.input_digest:
             return f"The batch job of {self._output} was made of other rows. Restore {source.file}"

@@ -191,7 +191,7 @@ class Results:
             self._other_models.add(str(marks.get("model")))
             marks = marks | {"model": model}
         if marks != self._settings.marks and not self._mix:
-            changes = " and ".join(self._settings.changes_since(marks))
+            changes = self._settings.changes_since(marks)
             raise click.ClickException(
                 f"{self._files.output} has answers that were asked with another {changes}. Restore that, or "
                 f"{self._files.way_out}. To keep them and ask the other rows in the new way, add --mix."

@@ -41,9 +41,11 @@ class MapSettings:
             marks["search"] = True
         return marks
 
-    def changes_since(self, earlier: Json) -> list[str]:
-        """The options that differ from those which left the `earlier` marks."""
-        return [f"--{name}" for name in earlier | self.marks if earlier.get(name) != self.marks.get(name)]
+    def changes_since(self, earlier: Json) -> str:
+        """The options that differ from those which left the `earlier` marks, as "--model and --system"."""
+        names = earlier | self.marks
+        changed = [name for name in names if earlier.get(name) != self.marks.get(name)]
+        return " and ".join(f"--{name}" for name in changed)
 
     def request(self, fields: Json) -> ModelRequest:
         """Raises `InvalidRequestError` if the fields are not valid."""

@@ -90,7 +90,9 @@ class MapInput:
         has_a_good_row = False
         for question in self._read():
             self.total += 1
-            self._digests.extend([_NO_ROW] * (question.number - len(self._digests)))
+            # An empty row is not a question, yet it takes a number.
+            while len(self._digests) < question.number:
+                self._digests.append(_NO_ROW)
             self._digests.append(int(question.digest, 16))
             if self._to_table and self.table is None:
                 self.headings.update({key: key for key in question.cells})
