@@ -2,6 +2,7 @@ import compileall
 import gc
 import importlib
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,21 @@ def _own_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def excuse_anyios_connects():
+    """httpx connects through anyio, which drops a coroutine of its own that is cancelled before it begins.
+
+    The collector waits until the end. If it ran inside a named tuple's `__new__`, which has no builtins, the
+    warning would become a `KeyError` that no filter matches.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "coroutine .*try_connect.* was never awaited")
+        gc.disable()
+        yield
+        gc.collect()
+        gc.enable()
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -56,7 +56,7 @@ INPUT_AND_OUTPUT = {
     *("aiohttp", "anyio", "asyncio", "httpcore", "httpx", "httpx2", "trio"),
     *("http", "select", "selectors", "socket", "ssl", "urllib.request"),
     *("filelock", "pathlib", "psycopg", "redis", "shutil", "sqlite3", "subprocess", "tempfile", "threading"),
-    *("praval._background", "praval._concurrency", "praval._portal"),
+    *("praval._background", "praval._concurrency", "praval._portal", "praval._task_group"),
 }
 CLOCKS_AND_CHANCE = {"os", "random", "secrets", "time", "uuid"}
 CLOCK_READINGS = {"now", "utcnow", "today"}

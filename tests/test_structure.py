@@ -77,12 +77,18 @@ def files_with(check, trees):
 def test_only_one_module_starts_work_outside_a_block(trees):
     found = files_with(unowned_starts, trees)
     assert found.pop("_background.py")
+    assert found.pop("_task_group.py") == ["create_task"]  # It is the method of anyio's task group.
     assert found == {"cli/ask.py": ["Timer"]}  # It is cancelled in the `finally` of the read that it watches.
 
 
 def test_only_a_plain_loop_over_a_map_and_a_grown_pool_on_trio_borrow_that(trees):
     users = files_with(lambda tree: "start_without_block" in dict(calls_in(tree)), trees)
     assert set(users) == {"runtime/mapping.py", "transport/on_httpx.py"}
+
+
+def test_every_task_group_is_ours(trees):
+    users = files_with(lambda tree: "create_task_group" in dict(calls_in(tree)), trees)
+    assert set(users) == {"_task_group.py"}
 
 
 def test_no_private_name_of_another_object_is_used(trees):

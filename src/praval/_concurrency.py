@@ -4,18 +4,15 @@ import asyncio
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import cache
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 
@@ -356,29 +353,3 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     limiter = anyio.CapacityLimiter(1)
     (value,) = await anyio.to_thread.run_sync(boxed, abandon_on_cancel=True, limiter=limiter)
     return value
-
-
-def first_error(error: BaseException) -> BaseException:
-    """The first error inside any nesting of exception groups. A real failure comes before a cancel."""
-    while isinstance(error, BaseExceptionGroup):
-        failures = [member for member in error.exceptions if isinstance(member, Exception)]
-        error = failures[0] if failures else error.exceptions[0]
-    return error
-
-
-@asynccontextmanager
-async def task_group() -> AsyncIterator["TaskGroup"]:
-    """A task group that raises the first failure itself, never an exception group."""
-    error: BaseException | None = None
-    try:
-        async with anyio.create_task_group() as group:
-            try:
-                yield group
-            except (Exception, GeneratorExit) as raised:  # The block's own error, which may be a group.
-                error = raised
-                group.cancel_scope.cancel()
-    except BaseExceptionGroup as errors:
-        if error is None:
-            error = first_error(errors)
-    if error is not None:
-        raise error

@@ -15,16 +15,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from contextvars import Context, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 import sniffio
 
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import TaskGroup, task_group
 from praval.errors import ConfigurationError
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 
@@ -76,7 +74,7 @@ class Latch:
 class Portal:
     """The way into one loop's task group. `open_portal` makes one. Its methods are safe from any thread."""
 
-    def __init__(self, group: "TaskGroup", closed_error: Callable[[], Exception]) -> None:
+    def __init__(self, group: TaskGroup, closed_error: Callable[[], Exception]) -> None:
         self.loop = current_loop()
         self.thread = threading.current_thread()
         self.is_open = True

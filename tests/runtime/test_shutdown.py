@@ -1,4 +1,4 @@
-"""The usual way to shut down on asyncio is to cancel every task. At no step of the loop may that hang."""
+"""The usual way to shut down on asyncio is to cancel every task. At no step may that hang or warn."""
 
 import asyncio
 import gc
@@ -17,12 +17,10 @@ from tests.support.speakers import say
 from tests.tools.test_mcp import STDIO
 from tests.tools.test_tools import call, results, scripted
 
-# anyio's task groups warn of each child that asyncio cancels before its first step.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-
 
 @pytest.fixture(autouse=True)
-def _collect_while_that_warning_is_ignored():
+def _find_unawaited_coroutines():
+    """They are in cycles, and would otherwise fail some later test."""
     yield
     gc.collect()
 
@@ -138,6 +136,7 @@ def test_limits_get_their_slot_back(shared):
     assert asyncio.run(asyncio.wait_for(work(), 10)) == ["a", "b"]
 
 
+@pytest.mark.usefixtures("excuse_anyios_connects")
 @pytest.mark.parametrize("own_client", [False, True])
 def test_request_on_a_socket(server, connect, own_client):
     server.default = say("Fine")

@@ -1,7 +1,6 @@
 """No cancel, at any pass of the loop, costs a caller's client a slot of its pool."""
 
 import asyncio
-import gc
 import itertools
 import socket
 from contextlib import suppress
@@ -129,8 +128,7 @@ async def test_cancel_of_a_scope(client, stepper, whom):
 
 
 @on_asyncio
-# anyio's own task for connecting says this when it is cancelled before it starts.
-@pytest.mark.filterwarnings("ignore:coroutine .*try_connect.* was never awaited")
+@pytest.mark.usefixtures("excuse_anyios_connects")
 @pytest.mark.parametrize(
     ("whom", "times"), [("callers", 1), ("callers", 2), ("callers", 10), ("all", 1), ("queued", 1)]
 )
@@ -153,8 +151,6 @@ async def test_cancel_of_tasks(client, stepper, whom, times):
             assert await still_answers(runtime, stepper), f"The slot was lost at pass {passes}."
             if len(answers) > 1:  # So the slot has also been handed on.
                 break
-    if whom == "all":
-        gc.collect()  # While that warning is ignored.
 
 
 def runtime_with_hook(library, hook):

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import anyio
 
-from praval._concurrency import task_group
+from praval._task_group import task_group
 from praval.errors import PravalError
 from praval.models import Adapter, AttemptRecord, RetryEvent
 from praval.policies.policy import Policy

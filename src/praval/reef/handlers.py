@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from praval._concurrency import in_thread, is_own_failure
 from praval._json import mend
+from praval._task_group import TaskGroup
 from praval.errors import InterventionRequired, ReefError, ToolError
 from praval.reef.carrier import Answer, Carrier, HandlerTask
 from praval.reef.payloads import read_payload, write_payload
@@ -18,9 +19,6 @@ from praval.reef.tracing import continuing_trace, current_trace
 from praval.run.nesting import current_outer_call, outer_call
 from praval.tools.callables import underlying
 from praval.tools.key_source import KeySource, key_source
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 log = logging.getLogger("praval")
 
@@ -41,7 +39,7 @@ class Subscriber:
         self._on_failure = on_failure
         self._workers: list[HandlerTask] = []
 
-    def start(self, group: "TaskGroup", concurrency: int) -> None:
+    def start(self, group: TaskGroup, concurrency: int) -> None:
         self._workers = [HandlerTask(self.name) for _ in range(concurrency)]
         for worker in self._workers:
             group.start_soon(self._work, worker)

@@ -2,19 +2,16 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import anyio
 
-from praval._concurrency import task_group
 from praval._portal import Portal, open_portal
+from praval._task_group import TaskGroup, task_group
 from praval.errors import ReefTimeoutError
 from praval.reef.carrier import Carrier, not_open
 from praval.reef.handlers import Subscriber
 from praval.reef.spore import Spore
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 

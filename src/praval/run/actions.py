@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
+from praval._task_group import TaskGroup
 from praval.errors import PravalError, ReaskLimitError, StoreError, ToolRoundLimitError
 from praval.models import (
     ApprovalRequiredEvent,

@@ -2,8 +2,7 @@
 
 from contextlib import aclosing
 
-from anyio.abc import TaskGroup
-
+from praval._task_group import TaskGroup
 from praval.cache.turns import as_first_given
 from praval.errors import ContextWindowError
 from praval.models import (

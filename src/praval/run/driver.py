@@ -3,10 +3,8 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, aclosing, nullcontext
 
-from anyio.abc import TaskGroup
-
-from praval._concurrency import task_group
 from praval._portal import Latch
+from praval._task_group import TaskGroup, task_group
 from praval.errors import InterventionRequired, PravalError, RunBusyError
 from praval.models import FinalEvent, ModelEvent, ModelResponse, StartEvent
 from praval.run import answers

@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import TaskGroup, task_group
 from praval.errors import InterventionRequired, PravalError, ToolError
 from praval.models import ModelEvent, Stop, ToolResultEvent
 from praval.models.interventions import CallRecord

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from typing import Any, Literal
 
-from praval._concurrency import task_group
+from praval._task_group import task_group
 from praval.errors import CapabilityError, InvalidRequestError, PravalError
 from praval.models import AttemptRecord, ContentPart, Embeddings, MediaSource, Speech, Transcript, Usage
 from praval.policies.route import Route, Setup

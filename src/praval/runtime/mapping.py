@@ -6,21 +6,19 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 import anyio
 
 from praval._background import start_without_block
-from praval._concurrency import current_loop, is_own_failure, task_group
+from praval._concurrency import current_loop, is_own_failure
 from praval._portal import Latch
 from praval._pump import Feed, Pumped
+from praval._task_group import TaskGroup, task_group
 from praval.errors import ConfigurationError, PravalError
 from praval.models import MapResult, ModelResponse
 from praval.models.response import Parsed
 from praval.providers.faults import is_fault_of_a_test
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 Invoke = Callable[[Any], Awaitable[ModelResponse]]
 Requests = Iterable[Any] | AsyncIterable[Any]
@@ -64,7 +62,7 @@ class Dispatcher(ABC):
         self._was_stopped = False
         self._ended = anyio.Event()
 
-    def start(self, group: "TaskGroup | None") -> None:
+    def start(self, group: TaskGroup | None) -> None:
         if group is None:
             start_without_block(self._loop, self._run, self._end)
         else:
@@ -147,7 +145,7 @@ class _Invoker(Dispatcher):
             await self._start_requests(group)
         self._is_whole = self._has_read_all and self._finished == self._started
 
-    async def _start_requests(self, group: "TaskGroup") -> None:
+    async def _start_requests(self, group: TaskGroup) -> None:
         async with aclosing(each(self._requests)) as requests:
             try:
                 # Room comes first, so that no request is taken from the iterable only to wait.

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import Any, Generic, Self
 
 import anyio
 
 from praval._background import Droppable
-from praval._concurrency import task_group
+from praval._task_group import TaskGroup, task_group
 from praval.errors import PravalError
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver
 from praval.runtime.steering import Steerable
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 
 class EventStream(Steerable, Generic[Parsed]):

@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import Generic, Self
 
-from praval._concurrency import task_group
 from praval._pump import Feed, Pumped
+from praval._task_group import task_group
 from praval.models import ModelEvent, ModelResponse
 from praval.models.response import Parsed
 from praval.run.driver import Driver

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
+from praval._task_group import TaskGroup
 from praval.errors import HookError, PravalError
 from praval.models import ModelEvent, ToolCall, ToolCallDeltaEvent
 from praval.models.hooks import Stop

@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager
 from contextvars import Context
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from praval._background import SHARED_SERVICES
-from praval._concurrency import task_group
 from praval._portal import Stay
+from praval._task_group import TaskGroup, task_group
 from praval.errors import ConfigurationError, ToolError
 from praval.models import ToolSpec
 from praval.models.tool_context import ToolContext
@@ -22,9 +22,6 @@ from praval.schemas.validators import json_schema_checker
 from praval.tools.mcp_results import error_text, value_of
 from praval.tools.mcp_session import NOT_CONNECTED, Session, SessionExpired
 from praval.tools.tool import Approval, Tool
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 _LONGEST_NAME = 64
 _DIGEST_LENGTH = 8
@@ -139,7 +136,7 @@ class MCPServer:
 class _Connection:
     """One session after another, as the server lets them expire. It lives on the services loop."""
 
-    def __init__(self, new_session: Callable[[], Session], group: "TaskGroup") -> None:
+    def __init__(self, new_session: Callable[[], Session], group: TaskGroup) -> None:
         self._new_session = new_session
         self._group = group
         self._session: Session | None = None

@@ -6,19 +6,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import anyio
 from pydantic import ValidationError
 
-from praval._concurrency import first_error
 from praval._secrets import Secrets
+from praval._task_group import TaskGroup, first_error
 from praval.errors import ConfigurationError, ToolError
 from praval.models.content import MAX_PART_BYTES
 from praval.tools.results import OutcomeUnknown
-
-if TYPE_CHECKING:
-    from anyio.abc import TaskGroup
 
 NOT_CONNECTED = "The MCP server is not connected. The call did not run."
 
@@ -66,7 +63,7 @@ class Session:
         self.has_ended = False
         self.listed: list[Any] = []
 
-    async def open(self, group: "TaskGroup") -> None:
+    async def open(self, group: TaskGroup) -> None:
         """The SDK's client must be entered and left by one task, which this starts in `group`."""
         # In an empty context, since that of a call would mark the session's own requests as the call's.
         Context().run(group.start_soon, self._hold)

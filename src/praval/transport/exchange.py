@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from praval._concurrency import HangUp, first_error
+from praval._concurrency import HangUp
+from praval._task_group import first_error
 from praval.transport.body import Body
 
 MAX_HEADER_BYTES = 100 * 2**10

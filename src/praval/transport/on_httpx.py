@@ -12,7 +12,8 @@ import httpcore
 import httpx
 
 from praval._background import start_without_block
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import task_group
 from praval.transport import idle
 from praval.transport.chunks import ChunkExchange, ErrorTable
 from praval.transport.compression import decompressed

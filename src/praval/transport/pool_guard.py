@@ -20,7 +20,8 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import task_group
 
 T = TypeVar("T")
 

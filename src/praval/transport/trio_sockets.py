@@ -18,7 +18,7 @@ from typing import Any
 import httpcore
 import trio
 
-from praval._concurrency import first_error
+from praval._task_group import first_error
 from praval.transport.exchange import KEEP_ALIVE
 
 _UNWATCHED_BYTES = 2**16

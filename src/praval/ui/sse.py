@@ -6,8 +6,8 @@ import anyio
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from praval._concurrency import task_group
 from praval._json import Json, dumps
+from praval._task_group import task_group
 
 Producer = Callable[[Callable[[list[Json]], Awaitable[None]]], Awaitable[None]]
 

@@ -6,9 +6,10 @@ from collections import deque
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskStatus
 
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import TaskGroup, task_group
 from praval.errors import StoreError
 from praval.store.schedule import DueRun
 from praval.workers.desk import Desk

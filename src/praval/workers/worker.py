@@ -14,9 +14,9 @@ import anyio
 from anyio.abc import TaskStatus
 
 from praval._background import SYNC_CALLS
-from praval._concurrency import task_group
 from praval._forms import sync_form
 from praval._portal import Stay
+from praval._task_group import task_group
 from praval.agent import Agent
 from praval.agent.turn_methods import UserInput
 from praval.durable.posting import make_due_again

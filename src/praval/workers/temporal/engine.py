@@ -12,8 +12,8 @@ import anyio
 from anyio.abc import TaskStatus
 
 from praval._background import SHARED_SERVICES
-from praval._concurrency import task_group
 from praval._portal import Latch, Visit, open_portal
+from praval._task_group import task_group
 from praval.errors import ConfigurationError
 from praval.workers.desk import Desk
 from praval.workers.temporal.attempts import ActivityAttempts

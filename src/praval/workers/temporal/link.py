@@ -11,9 +11,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as SdkWorker
 
-from praval._concurrency import task_group
 from praval._portal import Latch
 from praval._secrets import Secrets, revealed
+from praval._task_group import task_group
 from praval.errors import ConfigurationError
 from praval.store.log import RunName
 from praval.workers.temporal import names

@@ -11,7 +11,8 @@ from functools import partial
 import anyio
 
 from praval._background import SHARED_SERVICES
-from praval._concurrency import current_loop, task_group
+from praval._concurrency import current_loop
+from praval._task_group import task_group
 from praval.store.schedule import DueRun
 from praval.workers.desk import Desk
 from praval.workers.temporal.link import TemporalLink
