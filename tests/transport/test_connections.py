@@ -292,6 +292,39 @@ def test_broken_compression_is_a_typed_error(via, server, connect, name, body, k
         via.invoke(connect(retry=ONCE))
 
 
+def chunked_until(malformed, text, *, pause, end):
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    event = chat_chunk(text)
+    return Response([head, 0.02, b"%x\r\n%s\r\n" % (len(event), event), pause, malformed], raw=True, end=end)
+
+
+@pytest.mark.parametrize(
+    ("malformed", "text", "pause", "end"),
+    [
+        (b"no size\r\n", "Half", 0.02, "hang"),
+        pytest.param(b"no size\r\n", "Half", 0, "drop", marks=pytest.mark.slow),
+        pytest.param(b"2\r\n: too long\r\n", "Half", 0.02, "reset", marks=pytest.mark.slow),
+        pytest.param(b"f" * 40 + b"\r\n", "Long" * 100_000, 0, "hang", marks=pytest.mark.slow),
+    ],
+    ids=["server waits", "server leaves", "longer than it says", "after a full buffer"],
+)
+def test_malformed_chunk_ends_the_call_at_once(via, new_server, connect, tls, malformed, text, pause, end):
+    server = new_server(tls=tls)
+    server.default = chunked_until(malformed, text, pause=pause, end=end)
+    streamed = via.stream(connect(base_url=server.url, retry=ONCE, timeouts=Timeouts(idle=5)))
+    assert type(streamed.error) is errors.IncompleteStreamError
+    assert streamed.text == text
+
+
+def test_malformed_chunk_on_a_reused_connection_is_retried(via, server, connect):
+    server.queue(say("First"), chunked_until(b"no size\r\n", "Half", pause=0.02, end="hang"), say("Second"))
+    runtime = connect(timeouts=Timeouts(idle=5))
+    assert via.invoke(runtime).content == "First"
+    response = via.invoke(runtime)
+    assert response.content == "Second"
+    assert response.attempts[0].seconds < 5
+
+
 @pytest.mark.slow
 @pytest.mark.anyio
 async def test_replies_that_went_silent_are_not_kept_in_memory(server, connect):

@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from praval.transport import idle
@@ -84,6 +85,7 @@ class Connector(aiohttp.TCPConnector):
         asking.was_reused = rest is not None
         if rest is None:
             asking.new_tls = transport.get_extra_info("ssl_object")
+            _expect_to_close(protocol)
         return connection
 
     def let_rest(self, asking: PoolRequest, longest: float) -> None:
@@ -116,6 +118,35 @@ class Connector(aiohttp.TCPConnector):
 
     def __del__(self, *unused: object) -> None:
         """Say nothing when the loop ended without closing us."""
+
+
+def _expect_to_close(protocol: ResponseHandler) -> None:
+    """`closed` exists once it has been asked for, and asyncio logs an error in it that nobody has read."""
+    if protocol.closed is not None:
+        protocol.closed.add_done_callback(_read_outcome, context=Context())
+
+
+def _read_outcome(closed: asyncio.Future[None]) -> None:
+    if not closed.cancelled():
+        closed.exception()
+
+
+def fail_at_a_malformed_chunk(body: aiohttp.StreamReader, protocol: ResponseHandler) -> None:
+    """aiohttp closes the connection at one, but leaves the reader of `body` waiting."""
+    closed = protocol.closed
+    if closed is None or body.is_eof():
+        return
+
+    def pass_on(_: object) -> None:
+        error = protocol.exception()
+        if isinstance(error, HttpProcessingError):
+            body.set_exception(error)
+
+    def stop_watching() -> None:
+        closed.remove_done_callback(pass_on)
+
+    closed.add_done_callback(pass_on)
+    body.on_eof(stop_watching)
 
 
 def _abort(protocols: list[ResponseHandler]) -> None:

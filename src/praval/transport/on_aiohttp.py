@@ -14,7 +14,7 @@ from yarl import URL
 
 from praval._concurrency import HangUp
 from praval.errors import InvalidRequestError
-from praval.transport.aiohttp_pool import ASKING, Connector, PoolRequest
+from praval.transport.aiohttp_pool import ASKING, Connector, PoolRequest, fail_at_a_malformed_chunk
 from praval.transport.compression import decompressed
 from praval.transport.exchange import (
     MAX_HEADER_BYTES,
@@ -96,6 +96,7 @@ class AiohttpClient:
         asking = PoolRequest(request.may_repeat)
         response = await self._request(request, asking)
         keep_session_of(asking.new_tls)
+        fail_at_a_malformed_chunk(response.content, asking.protocol)
 
         headers = response.headers
         longest_rest = longest_rest_after(headers, request.proxy)
