@@ -31,6 +31,25 @@ def test_a_batch_that_may_not_fit_is_not_submitted(account, budgeted):
     assert (runtime.spent().tokens, runtime.spent().requests) == (45, 3)
 
 
+@pytest.mark.parametrize(
+    ("limits", "longest"),
+    [
+        ({"output_limit": 50_000, "context_window": 200_000}, 50_000),
+        ({"context_window": 200_000}, 200_000),
+        ({}, 2**21),
+    ],
+)
+def test_without_a_token_limit_each_row_reserves_the_longest_answer(account, limits, longest):
+    def with_tokens(tokens):
+        budget = Budget(tokens=tokens, scope="runtime")
+        return account.runtime(model="openai:unlisted", capabilities={"batch": True, **limits}, budget=budget)
+
+    with pytest.raises(BudgetExceededError, match="max_output_tokens"):
+        account.run(prompts(2), with_tokens(2 * longest))
+    assert account.service.calls.total() == 0
+    assert said(account.run(prompts(2), with_tokens(2 * longest + 100))) == answers(2)
+
+
 def test_the_reservation_holds_after_a_restart_and_is_settled_once(account, budgeted):
     account.leave_running(prompts(2), budgeted(tokens=300), **ROW)
     runtime = budgeted(tokens=300)

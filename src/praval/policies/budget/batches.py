@@ -3,7 +3,7 @@
 import time
 
 from praval.policies.budget.amounts import Charge
-from praval.policies.budget.forecast import LEAST_GUESSED_OUTPUT
+from praval.policies.budget.forecast import longest_answer_to
 from praval.policies.budget.hosted import hosted_use_of
 from praval.policies.budget.prices import rates_for
 from praval.policies.budget.sizes import size_of
@@ -16,7 +16,7 @@ _INPUT_MARGIN = 2
 def most_for_an_entry(prepared: Prepared) -> Charge:
     hosted = hosted_use_of(prepared)
     inputs = size_of(prepared) * _INPUT_MARGIN + hosted.tokens
-    outputs = prepared.output_limit() or LEAST_GUESSED_OUTPUT
+    outputs = prepared.output_limit() or longest_answer_to(prepared)
     rates = rates_for(prepared.tariff(), prepared.asked_bill().terms, inputs, time.time())
     cost = 0 if rates is None else rates.cost(inputs, outputs)
     return Charge(inputs + outputs, cost + hosted.cost, requests=1)

@@ -17,7 +17,7 @@ _LARGEST_WINDOW = 2**21
 _DEAREST_TIER = 6
 """How many times the standard price a request may choose to pay."""
 _GUESSED_ADDED_INPUT = 1000
-LEAST_GUESSED_OUTPUT = 4096
+_LEAST_GUESSED_OUTPUT = 4096
 _ASSUMED_OUTPUT_LIMIT = 32_768
 _FIRST_AT_ONCE = 4
 """A guess leaves room for about this many requests, so that one slow answer does not hold up all others."""
@@ -43,10 +43,16 @@ class Estimate(NamedTuple):
         return self.most if self.has_output_limit else self.likely
 
 
+def longest_answer_to(prepared: Prepared) -> int:
+    """The most tokens that the model can write, whatever the request asks for."""
+    capabilities = prepared.capabilities
+    return capabilities.output_limit or capabilities.context_window or _LARGEST_WINDOW
+
+
 def ceiling_of(prepared: Prepared, *, is_priced: bool) -> Amount:
     """More than a request without hosted tools can use. It is known without a look at the request."""
     window = prepared.capabilities.context_window or _LARGEST_WINDOW
-    output = prepared.capabilities.output_limit or window
+    output = longest_answer_to(prepared)
     if not is_priced:
         return Amount(window + output)
     rates = rates_for(prepared.tariff(), {}, window, time.time()) or Rates(_UNLISTED_RATE, _UNLISTED_RATE, 0)
@@ -134,12 +140,12 @@ class Forecast:
     def _guessed_output(self, prepared: Prepared, rates: Rates | None) -> float:
         """The longest answer that the model can give, or a share of the budget if that is less."""
         if prepared.operation != "chat":
-            return LEAST_GUESSED_OUTPUT
+            return _LEAST_GUESSED_OUTPUT
         longest = prepared.capabilities.output_limit or _ASSUMED_OUTPUT_LIMIT
         rate = _UNLISTED_RATE if rates is None else rates.output
         paid_for = self._allowance.cost / rate if rate else math.inf
         affordable = min(self._allowance.tokens, paid_for, longest * _FIRST_AT_ONCE)
-        return max(affordable / _FIRST_AT_ONCE, LEAST_GUESSED_OUTPUT)
+        return max(affordable / _FIRST_AT_ONCE, _LEAST_GUESSED_OUTPUT)
 
     def learn_length(self, record: AttemptRecord) -> None:
         """`record` is of an answer that had no output limit."""
