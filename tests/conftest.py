@@ -2,6 +2,7 @@ import compileall
 import gc
 import importlib
 import os
+import signal
 import warnings
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from tests.support.speakers import MODELS
 
 def pytest_configure():
     shut_out_the_clouds()
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests send one to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionstart():

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +31,13 @@ TENANT = {"budget": Budget(tokens=10**12, scope="tenant"), "tenant": "acme"}
 
 
 @pytest.fixture
-def program(tmp_path):
+def program(tmp_path, monkeypatch):
+    # This process shares their temporary folder, since its calls remove what a kill has left there.
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
     @contextmanager
     def start(account, batch=True, **settings):
         runtime = {"model": account.model, "base_url": account.options["base_url"]}
@@ -38,10 +45,8 @@ def program(tmp_path):
         options = {"batch": True, "poll_interval": POLL} if batch else {}
         settings = {"rows": 7, "runtime": runtime, "map": options} | settings
         command = [sys.executable, "-m", "tests.bulk.job_program", json.dumps(settings)]
-        (tmp_path / "temporary").mkdir(exist_ok=True)
-        environment = os.environ | {"TMPDIR": str(tmp_path / "temporary")}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
+        with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as process:
             try:
                 yield process
             finally:
