@@ -29,6 +29,7 @@ def test_every_example_is_tested():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, "coding_agent", "research_assistant"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_script(server, name):
     server.default = oblige
@@ -53,6 +54,7 @@ def test_the_support_desks_lock_file_names_no_registry():
     assert '"resolved"' not in (EXAMPLES / "support_desk" / "page" / "package-lock.json").read_text()
 
 
+@pytest.mark.slow
 def test_research_assistant(server):
     def cited(text, page):
         source = {"url": f"https://{page}.example", "title": f"{page}\x1b[2J", "cited_text": "57 km"}
@@ -109,6 +111,7 @@ def test_research_assistant(server):
     assert b"PAGE" in server.requests[-1].body
 
 
+@pytest.mark.slow
 def test_coding_agent(server, tmp_path):
     project = tmp_path / "project"
     project.mkdir()

@@ -87,6 +87,7 @@ def test_missing_folder_is_named_and_not_made(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_chat_keeps_its_file_from_a_second_chat_and_yields_to_another_writer(server, tmp_path):
     server.default = say("Fine")
     file = tmp_path / "h.json"

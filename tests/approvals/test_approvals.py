@@ -225,6 +225,7 @@ def test_provider_failure_after_the_tool_ran_leaves_the_run_resumable(via, store
     assert (results(response), shop.log, response.usage.complete) == (["Refunded 1.0"], [1], False)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     ("settlement", "result", "runs"),

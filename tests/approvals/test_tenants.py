@@ -153,6 +153,7 @@ def outcome_of(method, id, keywords, backend):
         return type(error), f"{error} {getattr(error, '__notes__', '')}".replace(id, "ID")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "stranger", "backend"),
     [
@@ -187,6 +188,7 @@ def test_every_method_takes_anothers_id_for_one_that_does_not_exist(store, owner
     assert {name for _, name in tried} == {form + name for name in TAKE_AN_ID for form in ("", "a")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Approvals, RunStore, ModelRuntime, Agent])
 def test_the_same_methods_find_a_tenants_own_ids(store, kind):
     for name in methods_with_an_id(viewers(store, "acme")[kind]):

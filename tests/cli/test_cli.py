@@ -68,6 +68,7 @@ def test_json_is_one_event_to_a_line(server, ask):
     assert events[-1]["response"]["content"] == "One\u2028two"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "output", "cause"),
     [
@@ -102,6 +103,7 @@ def test_model_cannot_command_the_terminal(server, ask):
     assert on_a_terminal(*ask, "--no-markdown", "Hi") == "a\\x1b]0;title\\x07b\\x9bc\r\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["interrupt", "close the pipe"])
 def test_text_appears_as_it_comes_and_stopping_is_quiet(server, ask, stop):
     server.queue(Response([chat_chunk("word "), 0.02] * 2000))

@@ -238,6 +238,7 @@ def test_a_paused_turn_brings_its_summary_to_another_agent(tmp_path):
     assert other_model.summaries == [] and marks_in(other_model.last_prompt) == set(range(21))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_model_is_shown_all_that_the_history_holds_and_nothing_else(tmp_path, seed):
     chance = random.Random(seed)

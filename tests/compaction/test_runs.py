@@ -308,6 +308,7 @@ async def test_a_cancelled_summary_is_still_on_the_bill():
     ]
 
 
+@pytest.mark.slow
 def test_pauses_change_nothing_that_the_model_is_asked(via, store):
     def prompts_of(requires_approval):
         model = reading(50)

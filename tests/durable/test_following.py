@@ -63,6 +63,7 @@ def test_what_is_no_cursor_of_the_run_is_refused(store, after):
         runtime.afollow("r", after=after)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_text_and_progress_come_while_they_happen_and_are_not_kept(store):
     was_seen = anyio.Event()
@@ -110,6 +111,7 @@ async def test_a_lost_turn_is_withdrawn(store, when):
     assert (screen.texts, len(screen.of("retry"))) == (["Right"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("seed", range(3))
 async def test_readers_that_keep_leaving_end_with_the_final_text(store, seed):

@@ -99,6 +99,7 @@ async def test_a_cancel_ends_the_models_request_at_once(store):
     assert [run.status for run in await runtime.alist_runs()] == ["cancelled"]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_cancel_gives_running_tools_their_grace_and_starts_no_other(store):
     started = []

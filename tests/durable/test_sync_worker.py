@@ -85,6 +85,7 @@ def test_a_retry_waits_until_the_failed_runs_owner_has_let_go(store):
         assert Screen().read(runtime.follow("r")).texts == ["Done"]
 
 
+@pytest.mark.slow
 def test_a_result_outlasts_a_store_that_takes_no_writes_for_a_while(tmp_path, monkeypatch):
     refusals = []
     append = SqliteDatabase.append

@@ -161,6 +161,7 @@ def test_compaction_clears_old_results_and_images_and_the_response_keeps_them():
     assert len(streamed.response.hosted_calls) == len(streamed.response.media) == 20
 
 
+@pytest.mark.slow
 def test_a_summary_is_shown_hosted_results_and_sources_as_a_tools_words():
     _, model = researching(20, says="word " * 1500)
     prompt = next(one.messages[1].text for one in model.requests if is_for_a_summary(one.messages[0].text))

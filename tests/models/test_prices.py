@@ -435,6 +435,7 @@ def test_runtime_cost_is_the_sum_of_its_attempts(server, connect, clock, model, 
     assert runtime.cost == sum(costs)
 
 
+@pytest.mark.slow
 def test_runtime_keeps_no_more_attempts_as_time_passes(server, connect, clock):
     def alive():
         gc.collect()

@@ -118,17 +118,20 @@ def test_hedge_wins_and_the_loser_is_cancelled(via, server, connect, streamed):
     assert wait_until(lambda: not server.answering)
 
 
+@pytest.mark.slow
 def test_first_attempt_may_still_win(via, server, connect):
     server.queue(Response([0.3, chat_chunk("First"), chat_end()]), Response(wait=30))
     streamed = via.stream(connect(hedge_after=0.05))
     assert streamed.text == "First" and [event.kind for event in streamed.of("retry")] == ["hedge"]
 
 
+@pytest.mark.slow
 def test_no_hedge_once_output_has_come(via, server, connect):
     server.queue(Response([chat_chunk("A"), 0.4, chat_chunk("B"), chat_end()]))
     assert via.stream(connect(hedge_after=0.2)).text == "AB" and len(server.requests) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "outcomes"),
     [

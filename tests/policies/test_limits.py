@@ -111,6 +111,7 @@ def test_request_that_can_never_fit(fields):
         )
 
 
+@pytest.mark.slow
 async def test_cancelled_waiters_and_streams_give_their_slots_back(server, connect):
     server.default, rng = say(Reply("One two", delay=0.005)), random.Random(5)
     runtime = connect(limits=Limits(concurrency=3))
@@ -132,6 +133,7 @@ async def test_cancelled_waiters_and_streams_give_their_slots_back(server, conne
     assert sorted(response.content for response in await together(runtime, ["last"] * 3)) == list("012")
 
 
+@pytest.mark.slow
 async def test_queue_counts_against_total_only():
     model = Model(0.1)
     runtime = ModelRuntime(
@@ -164,6 +166,7 @@ async def test_crowd_gets_all_its_answers_from_a_quota(server, connect):
     assert len(server.requests) < 450
 
 
+@pytest.mark.slow
 async def test_one_callers_429_holds_back_the_next(server, connect):
     server.queue(refusal(retry_after="0.4"), say("Fine"))
     runtime = connect(retry=Retry(attempts=1))

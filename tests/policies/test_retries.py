@@ -88,6 +88,7 @@ def test_cut_whole_reply_is_retried(via, server, connect):
     assert via.invoke(connect()).content == "Whole"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hint", "seconds"),
     [
@@ -126,6 +127,7 @@ def test_backoff_doubles_with_jitter(server, connect):
         assert ceiling / 2 <= delay < ceiling
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stall", [Response(wait=60), Response([b": ping\n\n", 0.05] * 400)])
 def test_first_event_timeout_is_retried(via, server, connect, stall):
     server.queue(stall, say("Fine"))
@@ -133,6 +135,7 @@ def test_first_event_timeout_is_retried(via, server, connect, stall):
     assert streamed.response.content == "Fine" and "first_event" in streamed.of("retry")[0].error
 
 
+@pytest.mark.slow
 def test_slow_start_is_not_idle(via, server, connect):
     server.queue(Response([0.4, chat_chunk("Thought"), chat_end()]))
     assert via.stream(connect(timeouts=Timeouts(idle=0.2), retry=ONCE)).response.content == "Thought"
@@ -145,6 +148,7 @@ def test_silence_is_an_idle_timeout(via, server, connect):
     assert (error.code, error.partial.content) == ("idle", "So far")
 
 
+@pytest.mark.slow
 def test_pings_reset_idle_but_not_total(via, server, connect):
     pings = [b": ping\n\n", 0.05]
     server.queue(
@@ -154,6 +158,7 @@ def test_pings_reset_idle_but_not_total(via, server, connect):
     assert via.stream(connect(timeouts=Timeouts(idle=0.4, total=0.6))).error.code == "total"
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("end", ["drop", "hang", "clean"])
 async def test_slow_reader_gets_all_that_arrived(server, connect, end):
@@ -170,6 +175,7 @@ async def test_slow_reader_gets_all_that_arrived(server, connect, end):
     assert text == "01234" and (error is None) == (end == "clean")
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_total_holds_against_a_server_that_outruns_the_reader(server, connect):
     server.queue(Response([chat_chunk("x" * 50_000)] * 20_000))
@@ -178,6 +184,7 @@ async def test_total_holds_against_a_server_that_outruns_the_reader(server, conn
             await anyio.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_error_body_that_never_ends(via, server, connect):
     server.queue(Response([b"Broken"], 400, end="hang"))
     with pytest.raises(errors.RequestRejectedError, match="Broken"):
@@ -207,6 +214,7 @@ def test_impossible_settings(make):
         make()
 
 
+@pytest.mark.slow
 def test_silent_reasoning_gets_twice_the_idle_time(via, server, connect):
     server.queue(Response([chat_chunk("", role="assistant"), 0.6, chat_chunk("Thought"), chat_end()]))
     assert via.stream(connect(timeouts=Timeouts(idle=0.5), retry=ONCE)).response.content == "Thought"

@@ -165,6 +165,7 @@ async def test_trace_travels_with_a_message(recorder):
     ]
 
 
+@pytest.mark.slow
 def test_global_provider_is_used_and_nothing_is_imported_without_one():
     code = """
 import sys

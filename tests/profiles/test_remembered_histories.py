@@ -211,6 +211,7 @@ class Conversation:
         getattr(self, self.pick(name for name in dir(self) if name.startswith("then")))()
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("seed", range(len(DESTINATIONS)))

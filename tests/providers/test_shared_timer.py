@@ -4,6 +4,8 @@ import asyncio
 import gc
 import weakref
 
+import pytest
+
 from praval import ModelResponse, ModelRuntime, Retry, Timeouts
 from praval.errors import ProviderTimeoutError
 
@@ -27,6 +29,7 @@ async def outcome_of(seconds, *, total):
             return error.code
 
 
+@pytest.mark.slow
 def test_timeouts_before_and_after_the_shared_timer_are_each_kept():
     async def main():
         return await asyncio.gather(

@@ -299,6 +299,7 @@ def test_quota_headers_set_the_pace(server, bare):
     assert second.at - first.at > 0.19
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", [Interface("asyncio"), Interface("trio")], ids=["asyncio", "trio"])
 def test_the_runtimes_timeouts_reach_the_wire_where_pings_count(via, server, bare):
     pings = [0.05, b": ping\n\n"] * 6

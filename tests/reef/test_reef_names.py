@@ -34,6 +34,7 @@ async def give_up_on(reef, name, timeout):
         await reef.request(name, "x" * 1000, timeout=timeout)
 
 
+@pytest.mark.slow
 async def test_names_that_come_and_go_leave_no_memory():
     async def many(numbers):
         for n in numbers:

@@ -166,6 +166,7 @@ def test_pattern_that_backtracks_ends_in_a_refusal(schema, value):
     assert complaint(schema, value)
 
 
+@pytest.mark.slow
 def test_unique_items_among_many_objects():
     schema = {"type": "array", "uniqueItems": True}
     rows = [{"id": [number]} for number in range(30_000)]

@@ -186,6 +186,7 @@ def test_a_thousand_rounds_write_under_ten_times_their_conversation(tmp_path):
     assert runtime.resume(raised.value.run_id) == response
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_burst_of_runs_shares_a_few_threads(store):
     till = Till()

@@ -46,6 +46,7 @@ class CancelledAt:
                 resume = self.coroutine.throw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cancels", [1, 3])
 def test_cancels_at_any_step_of_a_resume_leave_it_free_and_its_log_whole(store, cancels):
     shipped = []

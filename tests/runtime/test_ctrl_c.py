@@ -102,6 +102,7 @@ def leave_map(runtime):
     results.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", [invoke, stream, leave_stream, leave_map])
 def test_runtime(work):
     model = Model()
@@ -148,6 +149,7 @@ def test_reading_on_after_ctrl_c_is_an_error():
         next(events)
 
 
+@pytest.mark.slow
 def test_first_call_of_a_process():
     """It starts the background loop. Each interrupt is tried in a fork, which has no loop yet."""
     code = """

@@ -115,6 +115,7 @@ async def test_a_thousand_exits_then_a_call(server, connect):
         assert await runtime.agenerate_text("Hi") == "Fine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_client", [False, True])
 async def test_cancel_at_any_point(server, connect, anyio_backend, own_client):
     """Hundreds of calls are cancelled while queued, connecting and reading, by scopes and natively."""
@@ -158,6 +159,7 @@ async def test_cancelled_stream_does_not_end_as_if_whole(server, connect):
         await anext(stream)
 
 
+@pytest.mark.slow
 async def test_backpressure_reaches_the_socket(server, connect):
     server.queue(Response([chat_chunk("x" * 1000) * 50] * 4000))
     async with connect().astream("Hi") as events:

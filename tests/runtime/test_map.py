@@ -143,6 +143,7 @@ def rows(output):
     )
 
 
+@pytest.mark.slow
 def test_bad_lines_are_reported_by_number_and_stop_nothing(server, files):
     source, output, command = files
     lines = [

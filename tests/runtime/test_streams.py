@@ -185,6 +185,7 @@ def test_lone_surrogate_in_a_prompt_is_replaced(server, connect, any_model):
     assert "caf\ufffd" in server.requests[0].body.decode()
 
 
+@pytest.mark.slow
 def test_mutated_replies_end_in_an_answer_or_a_typed_error(server, connect, any_model):
     rng, runtime = random.Random(7), connect(any_model, retry=ONCE)
     reply = Reply("One two", [ToolCall(id="a", name="f", arguments={"x": 1})], reasoning="Hm")
@@ -206,12 +207,14 @@ def test_mutated_replies_end_in_an_answer_or_a_typed_error(server, connect, any_
     assert 0 < failed < 300
 
 
+@pytest.mark.slow
 def test_large_event_passes(server, connect):
     text = "x" * (65 * 2**20)
     server.queue(Response([chat_chunk(text), chat_end()]))
     assert len(SYNC.stream(connect()).response.content) == len(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [b'data: {"x": "', b'{"x": "'])
 def test_endless_event_is_refused_as_it_arrives(via, server, connect, start):
     server.queue(Response([start, *[b"x" * 2**20] * 1000]))

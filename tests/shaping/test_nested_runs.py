@@ -215,6 +215,7 @@ def test_another_tenants_inner_run_stays_that_tenants(via, delegating, shop):
     assert via.call(outer, "resume", pause.run_id, tools=tools).content == "Done." and shop.done == ["pay"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pauses_between", [False, True])
 def test_after_a_timeout_the_next_entry_goes_on_from_the_log(via, delegating, shop, tmp_path, pauses_between):
     inner, model = scripted(call("note"), Reply("much too slow", delay=30), "Inner.")
@@ -434,6 +435,7 @@ def test_the_judge_of_an_inner_runs_guard_is_asked_afresh(via, delegating, shop)
     assert via.call(outer, "resume", pause.run_id, tools=tools).content == "Done." and shop.done == []
 
 
+@pytest.mark.slow
 def test_once_a_retry_has_succeeded_the_same_call_is_a_new_one(via, shop):
     inner, _ = scripted(Reply("much too slow", delay=30), "One.", "Two.")
     poll = tool(lambda: inner.generate_text("Status?"), name="poll", idempotent=True, timeout=0.25)

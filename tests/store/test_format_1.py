@@ -192,6 +192,7 @@ for line in sys.stdin:
 """For each number on a line, a child opens the store, and is killed before that statement. 0 spares it."""
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_statement_leaves_one_format_whole(location):
     load(location, ROUNDS)
     old = OldStore(location)
@@ -212,6 +213,7 @@ def test_a_kill_at_any_statement_leaves_one_format_whole(location):
     assert formats_left == {1, 2}
 
 
+@pytest.mark.slow
 def test_processes_that_open_it_at_once_all_succeed_though_one_is_killed(runs, location):
     load(location, ROUNDS)
     multiply(location, 10)

@@ -38,6 +38,7 @@ def approved(runtime, tools, **options):
     return pause.value.run_id
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_burst_of_runs_pauses_and_resumes_together(location):
     runs = 120 if "://" in location else 30  # PostgreSQL takes 100 connections.
@@ -66,6 +67,7 @@ async def test_a_burst_of_runs_pauses_and_resumes_together(location):
     assert (answers, len(paid)) == (["Done"] * runs, runs)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 @pytest.mark.parametrize("origin", ["new", "upgraded"])
 def test_a_long_resumed_run_writes_under_ten_times_its_conversation(tmp_path, origin):

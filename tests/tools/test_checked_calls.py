@@ -166,6 +166,7 @@ def all_fingerprints(store):
     return [fingerprints(store, kind, value)[0] for kind, value, _, _ in MEANINGS]
 
 
+@pytest.mark.slow
 def test_fingerprints_are_the_same_in_another_process(tmp_path):
     program = f"import sys, {__name__} as here; print(*here.all_fingerprints(sys.argv[1]))"
     printed = subprocess.check_output(

@@ -153,6 +153,7 @@ def test_arguments_are_checked_and_arrive_as_written(host):
     assert host.ran == [odd]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [404, 400])
 def test_expired_session_is_replaced_once_for_all_its_calls(via, host, status):
     host.expired_status = status
@@ -252,6 +253,7 @@ def approved(runtime, tools):
     return pause.value.run_id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", [["files.delete", "files_delete"], ["files/delete"]])
 def test_resume_notices_that_a_name_means_another_tool(via, host, store, later):
     runtime = ModelRuntime(ScriptedProvider(call("files_delete"), "Done"), store=store)

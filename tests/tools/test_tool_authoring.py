@@ -364,6 +364,7 @@ def test_an_object_that_is_encoded_twice(server, connect, streamed, via):
     assert results(via.answer(connect(), streamed, tools=[label])) == ['["red"]']
 
 
+@pytest.mark.slow
 def test_a_tool_with_only_a_json_schema_gets_the_same_reading():
     with MCPServer(STDIO) as server:
         response = scripted(call("shop_count", by="2"), "Done").invoke("Hi", tools=server.tools)

@@ -153,6 +153,7 @@ def test_an_async_iterator_is_read_too(via):
     assert "was cancelled" in told(tool(rows, timeout=0.05), via, endless=True)
 
 
+@pytest.mark.slow
 def test_a_large_round_uses_few_threads_and_waiting_for_one_is_not_timed(via):
     threads = set()
 

@@ -93,6 +93,7 @@ async def test_every_way_of_leaving_a_stream_frees_its_connection(server, connec
     await settled(lambda: not server.open)
 
 
+@pytest.mark.slow
 async def test_cancelling_a_queue_at_any_step_loses_no_slot(server, connect, client):
     runtime = connect(http_client=client)
     server.default = Response(wait=30)
@@ -171,6 +172,7 @@ def test_sync_client_is_refused(library):
         ModelRuntime("vllm:test", http_client=client)
 
 
+@pytest.mark.slow
 def test_httpx2_is_optional():
     code = "import sys; sys.modules['httpx2'] = None; import httpx, praval; "
     code += "praval.ModelRuntime('vllm:test', http_client=httpx.AsyncClient(verify=False))"

@@ -62,6 +62,7 @@ async def test_dead_pool_costs_one_request_and_no_retry(server, connect, end):
     assert (response.attempts[0].charged.total_tokens, response.attempts[0].cost) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_pool_that_swallows_requests_costs_one_timeout(server, connect):
     runtime = connect(timeouts=Timeouts(first_event=0.5), retry=Retry(attempts=2, initial_delay=0))

@@ -129,6 +129,7 @@ def test_cut_stream_is_cut_in_every_wrapping(server, connect, any_model, streame
             SYNC.answer(runtime, streamed)
 
 
+@pytest.mark.slow
 @settings(
     max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
