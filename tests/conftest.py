@@ -57,8 +57,8 @@ def excuse_anyios_connects():
         warnings.filterwarnings("ignore", "coroutine .*try_connect.* was never awaited")
         gc.disable()
         yield
-        gc.collect()
         gc.enable()
+        gc.collect()
 
 
 @pytest.fixture(params=["asyncio", "trio"])

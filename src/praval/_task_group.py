@@ -21,6 +21,7 @@ class TaskGroup:
 
     A program on asyncio often ends by cancelling every task. anyio then drops the coroutine of a task that
     had not taken its first step, and Python warns that it was never awaited. This group closes those.
+    It has no `start`, since anyio's would wait for such a task for ever.
     """
 
     __slots__ = ("_group", "_latest")
@@ -35,27 +36,17 @@ class TaskGroup:
         return self._group.cancel_scope
 
     def start_soon(self, function: Callable[[*Arguments], Work], *arguments: *Arguments) -> None:
-        self._group.create_task(self._watched(function(*arguments)))
-
-    async def start(self, function: Callable[..., Work], *arguments: object) -> None:
-        """Start a task, and wait until it calls `started()` on its `task_status` argument."""
-
-        def begin(task_status: "anyio.abc.TaskStatus[None]") -> Work:
-            return self._watched(function(*arguments, task_status=task_status))
-
-        await self._group.start(begin, name=function.__qualname__)
+        while self._latest and _has_begun(self._latest[0]):
+            del self._latest[0]
+        work = function(*arguments)
+        self._latest.append(work)
+        self._group.create_task(work)
 
     def close_what_never_began(self) -> None:
         for work in self._latest:
             if not _has_begun(work):
                 work.close()
         self._latest.clear()
-
-    def _watched(self, work: Work) -> Work:
-        while self._latest and _has_begun(self._latest[0]):
-            del self._latest[0]
-        self._latest.append(work)
-        return work
 
 
 def _has_begun(work: Work) -> bool:

@@ -3,13 +3,13 @@
 import asyncio
 import gc
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import anyio
 import httpx
 import pytest
 
-from praval import Limits, ModelRuntime, Reef, errors, tool
+from praval import Limits, ModelRuntime, Reef, Worker, errors, tool
 from praval.tools.mcp import MCPServer
 from tests.conftest import service
 from tests.support.server import wait_until
@@ -163,6 +163,31 @@ def test_reef(on_redis):
 
     endings = cancel_at_every_step(work, most_steps=60)
     assert "cancelled" in endings and set(endings) <= {"cancelled", 42}
+
+
+@pytest.mark.parametrize("spare_the_caller", [False, True])
+def test_worker_whose_task_has_not_begun(tmp_path, spare_the_caller):
+    async def work():
+        async with Worker(ModelRuntime(Echo(), store=str(tmp_path / "runs.db"))):
+            await anyio.sleep_forever()
+
+    def cancel_at_birth(loop, coroutine, **options):
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        task.cancel()
+        if not spare_the_caller:
+            loop.call_soon(caller.cancel)
+        return task
+
+    with closing(asyncio.new_event_loop()) as loop:
+        caller = loop.create_task(work())
+        waiting = loop.create_task(asyncio.wait([caller], timeout=10))
+        loop.set_task_factory(cancel_at_birth)
+        _, stuck = loop.run_until_complete(waiting)
+    assert not stuck
+    if spare_the_caller:
+        assert "cancelled as it started" in str(caller.exception())
+    else:
+        assert caller.cancelled()
 
 
 def test_mcp_server_that_never_answers_is_stopped(tmp_path):

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, Protocol
 
-from anyio.abc import TaskStatus
+import anyio
 
 
 class Advanced(NamedTuple):
@@ -18,8 +18,8 @@ class Advanced(NamedTuple):
 class Engine(Protocol):
     """It has the worker's `Desk` advance each run that is due."""
 
-    async def serve(self, *, task_status: TaskStatus[None]) -> None:
-        """Return once `stop` has been called and no run is being advanced any more."""
+    async def serve(self, ready: anyio.Event) -> None:
+        """Set `ready` on starting. Return once `stop` has been called and no run is being advanced."""
 
     def nudge(self) -> None:
         """This process has just made a run due. Safe from any thread."""

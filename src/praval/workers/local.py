@@ -6,7 +6,6 @@ from collections import deque
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import TaskStatus
 
 from praval._concurrency import current_loop
 from praval._task_group import TaskGroup, task_group
@@ -56,8 +55,8 @@ class LocalEngine:
     def _wake(self) -> None:
         self._news.set()
 
-    async def serve(self, *, task_status: TaskStatus[None]) -> None:
-        task_status.started()
+    async def serve(self, ready: anyio.Event) -> None:
+        ready.set()
         async with task_group() as group:
             while not self._is_stopped:
                 self._news = anyio.Event()

@@ -11,7 +11,6 @@ from difflib import get_close_matches
 from typing import Any, NoReturn, Self, Unpack
 
 import anyio
-from anyio.abc import TaskStatus
 
 from praval._background import SYNC_CALLS
 from praval._forms import sync_form
@@ -20,7 +19,7 @@ from praval._task_group import task_group
 from praval.agent import Agent
 from praval.agent.turn_methods import UserInput
 from praval.durable.posting import make_due_again
-from praval.errors import ConfigurationError
+from praval.errors import ConfigurationError, PravalError
 from praval.models import RequestOptions, ResumeOptions
 from praval.models.settings import require_number
 from praval.run.nesting import durable_store
@@ -241,12 +240,16 @@ class Worker:
         desk = Desk(self._recipe, self.name, self._concurrency)
         engine = _engine_for(self._temporal, desk)
         scope = anyio.CancelScope()
+        ready = anyio.Event()
+        was_entered = False
         async with _kept_open(self._recipe.runtime.store_location), task_group() as group:
-            await group.start(_serve, engine, scope)
+            group.start_soon(_serve, engine, scope, ready)
+            await ready.wait()
             # However the block ends, even by a cancel, no tool is cut off half-way.
             scope.shield = True
             self._at_work = (desk, engine)
             log.info("A worker takes the runs of the name %r.", self.name)
+            was_entered = True
             try:
                 yield
             finally:
@@ -254,6 +257,8 @@ class Worker:
                 engine.stop()
                 if self._shutdown_timeout is not None:
                     scope.deadline = anyio.current_time() + self._shutdown_timeout
+        if not was_entered:
+            raise PravalError("The worker's task was cancelled as it started. Enter its block again.")
 
 
 class BlockingWorker:
@@ -286,9 +291,9 @@ class BlockingWorker:
         self._stay.leave()
 
 
-async def _serve(engine: Engine, scope: anyio.CancelScope, *, task_status: TaskStatus[None]) -> None:
+async def _serve(engine: Engine, scope: anyio.CancelScope, ready: anyio.Event) -> None:
     with scope:
-        await engine.serve(task_status=task_status)
+        await engine.serve(ready)
 
 
 @asynccontextmanager

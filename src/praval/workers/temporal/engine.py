@@ -9,7 +9,6 @@ from contextvars import Context
 from functools import partial
 
 import anyio
-from anyio.abc import TaskStatus
 
 from praval._background import SHARED_SERVICES
 from praval._portal import Latch, Visit, open_portal
@@ -46,7 +45,7 @@ class TemporalEngine:
     def stop(self) -> None:
         self._stopping.set()
 
-    async def serve(self, *, task_status: TaskStatus[None]) -> None:
+    async def serve(self, ready: anyio.Event) -> None:
         store_id = await self._desk.store_id()
         link = await SHARED_SERVICES.run(
             partial(TemporalLink.connect, self._settings, store_id, self._desk.queue)
@@ -54,7 +53,7 @@ class TemporalEngine:
         self._outbox = WakeOutbox(self._desk, link)
         async with task_group() as group:
             group.start_soon(self._outbox.relay)
-            task_status.started()
+            ready.set()
             if self._desk.concurrency > 0:
                 await self._take_runs(link)
             else:
