@@ -44,8 +44,8 @@ class Interface:
     def invoke(self, runtime, request="Hi", **fields):
         return self.call(runtime, "invoke", request, **fields)
 
-    def stream(self, runtime, request="Hi", method="stream", **fields):
-        streamed = Streamed()
+    def stream(self, runtime, request="Hi", method="stream", into=None, **fields):
+        streamed = into or Streamed()
 
         async def read():
             async for event in getattr(runtime, f"a{method}")(request, **fields):

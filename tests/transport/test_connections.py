@@ -20,8 +20,9 @@ import trustme
 
 from praval import Breaker, Retry, Timeouts, errors
 from praval.testing import ScriptedProvider
-from tests.support.server import Response
-from tests.support.speakers import chat_chunk, say
+from tests.support.interfaces import Streamed
+from tests.support.server import Response, wait_until
+from tests.support.speakers import chat_chunk, chat_end, say
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -293,37 +294,69 @@ def test_broken_compression_is_a_typed_error(via, server, connect, name, body, k
         via.invoke(connect(retry=ONCE))
 
 
-def chunked_until(malformed, text, *, pause, end):
-    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-    event = chat_chunk(text)
-    return Response([head, 0.02, b"%x\r\n%s\r\n" % (len(event), event), pause, malformed], raw=True, end=end)
+CHUNKED = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+def framed(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 @pytest.mark.parametrize(
-    ("malformed", "text", "pause", "end"),
+    ("more", "malformed", "end"),
     [
-        (b"no size\r\n", "Half", 0.02, "hang"),
-        pytest.param(b"no size\r\n", "Half", 0, "drop", marks=pytest.mark.slow),
-        pytest.param(b"2\r\n: too long\r\n", "Half", 0.02, "reset", marks=pytest.mark.slow),
-        pytest.param(b"f" * 40 + b"\r\n", "Long" * 100_000, 0, "hang", marks=pytest.mark.slow),
+        ("", b"no size\r\n", "hang"),
+        pytest.param(" more", b"no size\r\n", "drop", marks=pytest.mark.slow),
+        pytest.param("", b"2\r\n: too long\r\n", "reset", marks=pytest.mark.slow),
+        pytest.param(" long" * 80_000, b"no size\r\n", "hang", marks=pytest.mark.slow),
     ],
-    ids=["server waits", "server leaves", "longer than it says", "after a full buffer"],
+    ids=["server stays", "server leaves", "longer than it says", "after a full buffer"],
 )
-def test_malformed_chunk_ends_the_call_at_once(via, new_server, connect, tls, malformed, text, pause, end):
+def test_malformed_chunk_ends_the_call_before_its_timeout(
+    via, new_server, connect, tls, more, malformed, end
+):
+    streamed = Streamed()
+
+    def chunks():
+        yield CHUNKED + framed(chat_chunk("Half"))
+        wait_until(lambda: streamed.text, 10)
+        yield framed(chat_chunk(more)) + malformed
+
     server = new_server(tls=tls)
-    server.default = chunked_until(malformed, text, pause=pause, end=end)
-    streamed = via.stream(connect(base_url=server.url, retry=ONCE, timeouts=Timeouts(idle=5)))
+    server.default = Response(chunks(), raw=True, end=end)
+    via.stream(connect(base_url=server.url, retry=ONCE, timeouts=Timeouts(idle=10)), into=streamed)
     assert type(streamed.error) is errors.IncompleteStreamError
-    assert streamed.text == text
+    assert streamed.text == "Half" + more
 
 
-def test_malformed_chunk_on_a_reused_connection_is_retried(via, server, connect):
-    server.queue(say("First"), chunked_until(b"no size\r\n", "Half", pause=0.02, end="hang"), say("Second"))
-    runtime = connect(timeouts=Timeouts(idle=5))
-    assert via.invoke(runtime).content == "First"
-    response = via.invoke(runtime)
-    assert response.content == "Second"
-    assert response.attempts[0].seconds < 5
+@pytest.mark.anyio
+@pytest.mark.parametrize("pause", [0, 0.05], ids=["with the headers", "after them"])
+async def test_malformed_chunk_does_not_pass_for_a_dead_connection(server, connect, pause):
+    chunks = [CHUNKED, pause, b"no size\r\n"] if pause else [CHUNKED + b"no size\r\n"]
+    server.queue(say("First"), Response(chunks, raw=True, end="hang"), say("Never asked for"))
+    async with connect(retry=ONCE, timeouts=Timeouts(idle=10, first_event=10)) as runtime:
+        await runtime.ainvoke("Hi")
+        with pytest.raises((errors.IncompleteStreamError, errors.ProviderUnavailableError)) as raised:
+            await runtime.ainvoke("Hi")
+    assert "was dead" not in str(raised.value)
+    assert (server.connections, len(server.requests)) == (1, 2)
+
+
+@pytest.mark.anyio
+async def test_stray_bytes_after_a_reply_spoil_neither_it_nor_closing(new_server, connect, tls):
+    server = new_server(tls=tls)
+    heard = threading.Event()
+
+    def chunks():
+        yield CHUNKED + framed(chat_chunk("Whole"))
+        heard.wait(10)
+        yield framed(chat_end()) + framed(b"") + b"stray\r\n"
+
+    server.default = Response(chunks(), raw=True, end="hang")
+    async with connect(base_url=server.url) as runtime, runtime.astream("Hi") as stream:
+        async for event in stream:
+            if event.type == "delta":
+                heard.set()
+    assert event.response.content == "Whole"
 
 
 @pytest.mark.slow

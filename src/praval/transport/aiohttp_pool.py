@@ -103,6 +103,10 @@ class Connector(aiohttp.TCPConnector):
     async def close(self, **options: Any) -> None:
         if self._next_sweep is not None:
             self._next_sweep.cancel()
+        for protocol in self._idle.take_all():
+            # Stray bytes after a reply make aiohttp close it twice, and it then fails at that transport.
+            if protocol.transport is not None and protocol.transport.is_closing():
+                protocol.abort()
         await super().close(**options)
 
     def _sweep_later(self) -> None:

@@ -219,7 +219,8 @@ def _failure_to_send(error: Exception, asking: PoolRequest) -> Exception:
         return UnreadableReply.for_its_headers()
     timed_out = isinstance(error, aiohttp.ConnectionTimeoutError)
     connecting = timed_out or isinstance(error, aiohttp.ClientConnectorError)
-    return TransportError(error, connecting=connecting, timed_out=timed_out, reused=asking.was_reused)
+    may_have_been_dead = asking.was_reused and not isinstance(error, aiohttp.ClientResponseError)
+    return TransportError(error, connecting=connecting, timed_out=timed_out, reused=may_have_been_dead)
 
 
 @lru_cache(maxsize=256)
