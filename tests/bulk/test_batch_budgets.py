@@ -1,11 +1,19 @@
 """A batch is reserved before it is submitted, holds while it is out, and is settled once."""
 
+import re
 from decimal import Decimal
 
 import pytest
 
 from praval import Budget, Price
-from praval.errors import AuthenticationError, BudgetExceededError, ConfigurationError, StoreError
+from praval.bulk.funds import Funds
+from praval.errors import (
+    AuthenticationError,
+    BudgetExceededError,
+    ConfigurationError,
+    InvalidRequestError,
+    StoreError,
+)
 from praval.store.map_claims import JobClaim
 from tests.bulk.jobs import answers, prompts, said
 
@@ -50,11 +58,55 @@ def test_without_a_token_limit_each_row_reserves_the_longest_answer(account, lim
     assert said(account.run(prompts(2), with_tokens(2 * longest + 100))) == answers(2)
 
 
+@slow
+@pytest.mark.parametrize(
+    ("provider", "options", "output"),
+    [
+        ("openai-chat", {"n": 8}, 800),
+        ("gemini", {"generationConfig": {"candidateCount": 8}}, 800),
+        ("anthropic", {"max_tokens": 5000}, 5000),
+        ("openai", {"max_output_tokens": 5000}, 5000),
+        ("openai", {"max_output_tokens": None}, 20_000),
+    ],
+)
+def test_what_provider_options_allow_is_reserved(new_account, provider, options, output):
+    account = new_account(provider)
+    runtime = account.runtime(
+        budget=Budget(tokens=500, scope="runtime"), capabilities={"output_limit": 20_000}
+    )
+    with pytest.raises(BudgetExceededError) as raised:
+        account.run(prompts(1), runtime, provider_options={provider: options}, **ROW)
+    reserved = re.search(r"may use ([\d,]+) tokens", str(raised.value))[1].replace(",", "")
+    assert output < int(reserved) < output + 100
+
+
+@slow
+def test_a_batch_that_cannot_fit_never_holds_the_budget(account, budgeted, monkeypatch):
+    set_aside = []
+    monkeypatch.setattr(Funds, "set_aside", set_aside.append)
+    with pytest.raises(BudgetExceededError):
+        account.run(prompts(3), budgeted(tokens=300), **ROW)
+    assert set_aside == []
+
+
+@slow
+def test_of_two_batches_that_each_saw_room_the_later_is_refused(account, budgeted, monkeypatch):
+    async def see_room(funds, most):
+        pass
+
+    monkeypatch.setattr(Funds, "require_room", see_room)
+    runtime = budgeted(tokens=300, requests=3)
+    account.leave_running(prompts(2), runtime, **ROW)
+    with pytest.raises(BudgetExceededError, match=r"0 are used and 2\d\d reserved"):
+        account.run(["other"], runtime, job="other", **ROW)
+    assert said(account.run(["other"], runtime, job="other", max_output_tokens=16)) == ["Re: other"]
+
+
 def test_the_reservation_holds_after_a_restart_and_is_settled_once(account, budgeted):
     account.leave_running(prompts(2), budgeted(tokens=300), **ROW)
     runtime = budgeted(tokens=300)
     account.leave_running(prompts(2), runtime, **ROW)
-    with pytest.raises(BudgetExceededError):
+    with pytest.raises(BudgetExceededError, match=r"0 are used and 2\d\d reserved.* Collecting other jobs"):
         account.run(["other"], runtime, job="other", **ROW)
 
     for _ in range(2):
@@ -66,6 +118,18 @@ def test_the_reservation_holds_after_a_restart_and_is_settled_once(account, budg
 @slow
 def test_a_batch_waits_for_the_room_that_an_earlier_one_frees(account, budgeted):
     assert said(account.run(prompts(4), budgeted(most_rows=2, tokens=300), **ROW)) == answers(4)
+    account.require_each_once(4)
+
+
+@slow
+def test_a_job_that_runs_out_half_way_goes_on_under_a_larger_budget(account, budgeted):
+    with pytest.raises(
+        BudgetExceededError, match=r"2 are used\. Raise the budget, and make the same call again\.$"
+    ):
+        account.run(prompts(4), budgeted(most_rows=2, requests=3), **ROW)
+    with pytest.raises(InvalidRequestError, match="To pay for all of its rows again"):
+        account.run(prompts(4), budgeted(most_rows=2, requests=9), max_output_tokens=16)
+    assert said(account.run(prompts(4), budgeted(most_rows=2, requests=9), **ROW)) == answers(4)
     account.require_each_once(4)
 
 

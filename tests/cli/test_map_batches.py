@@ -1,6 +1,7 @@
 """`praval map --batch` pays for no row twice, whatever the user does in between."""
 
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -79,9 +80,11 @@ def test_ctrl_c_leaves_the_job_and_a_run_without_batch_collects_it(run_map, serv
     service = serve()
     said = leave_running(ROWS)
     assert "same command again" in said and "--cancel" in said and not service.calls["cancel"]
-    assert "0 to send" in run_map(None, "--dry-run")[1]
+    estimate = run_map(None, "--dry-run")[1]
+    assert "0 to send" in estimate and "A batch job is open" in estimate
     service.finish()
-    assert run_map(ROWS + "d\n", "--max-output-tokens", "99")[0] == 0
+    status, said = run_map(ROWS + "d\n", "--max-output-tokens", "99")
+    assert status == 0 and "keeps the --max-output-tokens" in said
     assert answers() == ["A", "B", "C", "d"] and service.submitted == ONCE
 
 
@@ -181,10 +184,27 @@ def test_pruned_job_is_not_paid_for_again_unasked(run_map, serve, shell):
 def test_max_cost_refuses_a_batch_before_it_is_sent(run_map, serve):
     service = serve()
     status, said = run_map(ROWS, *BATCH, "--max-cost", "0.0005")
-    assert status == 1 and "lower --max-output-tokens" in said and not service.submitted
+    assert status == 1 and "low --max-output-tokens" in said and not service.submitted
     assert run_map(None, *BATCH, "--max-cost", "0.0005", "--max-output-tokens", "16")[0] == 0
     assert "--max-cost 1e-06" in run_map(ROWS + "d\n", *BATCH, "--max-cost", "0.000001")[1]
     assert run_map(None)[0] == 0 and answers() == ["A", "B", "C", "d"] and service.submitted == ONCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", [[], ["--max-output-tokens", "5000"]])
+def test_dry_run_and_refusal_name_a_max_cost_that_is_enough(run_map, serve, limit):
+    service = serve()
+    too_little = [*BATCH, *limit, "--max-cost", "0.0001"]
+    estimate = run_map(ROWS, *too_little, "--dry-run")[1]
+    assert "does not fit is refused" in estimate and "no limit is set" not in estimate
+    reserved = re.search(r"rows reserve about \$([\d.]+\d)", estimate)[1]
+    enough = re.search(r"at least ([\d.]+\d)", run_map(None, *too_little)[1])[1]
+    assert float(enough) == pytest.approx(float(reserved), abs=0.00011) and not service.submitted
+
+    assert "refused" not in run_map(None, *BATCH, *limit, "--max-cost", enough, "--dry-run")[1]
+    assert run_map(None, *BATCH, *limit, "--max-cost", enough)[0] == 0 and service.submitted == ONCE
+    status, said = run_map(ROWS + "d\n", *BATCH, *limit, "--max-cost", "0.000001")
+    assert status == 1 and "is used up" in said and "--max-output-tokens" not in said
 
 
 @pytest.mark.slow

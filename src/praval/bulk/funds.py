@@ -11,7 +11,7 @@ from decimal import Decimal
 from praval._json import loads
 from praval.errors import InvalidRequestError
 from praval.models import AttemptRecord
-from praval.policies.budget.amounts import Charge, nanodollars, period_at
+from praval.policies.budget.amounts import Amount, Charge, Standing, nanodollars, period_at
 from praval.policies.budget.batches import most_for_an_entry
 from praval.policies.budget.in_memory import MemoryAccount
 from praval.policies.budget.prices import require_price
@@ -74,15 +74,21 @@ class Funds:
         return most_for_an_entry(prepared) if self._accounts else Charge()
 
     def set_aside(self, submission: SubmissionRow) -> None:
-        """Call `require_room` next. Of two who do this at once, at least one sees the other's amount."""
+        """Call `confirm_room` next. Of two who do this at once, at least one sees the other's amount."""
         self.remember(submission)
         for account in self._stored:
             sheet = spending.Sheet(account.tenant, *period_at(time.time(), account.budget.per))
             spending.set_aside(self._database, submission.id, sheet, _reserved_for(submission))
 
-    async def require_room(self, submission: SubmissionRow) -> None:
+    async def require_room(self, most: Charge) -> None:
+        """Before `set_aside`, since a reservation that is too large would turn others' requests away."""
         for account in self._accounts:
-            account.allowance.require_room_for_batch(await account.standing(), _reserved_for(submission))
+            account.allowance.require_room_for_batch(await account.standing(), most)
+
+    async def confirm_room(self, submission: SubmissionRow) -> None:
+        most = _reserved_for(submission)
+        for account in self._accounts:
+            account.allowance.require_room_for_batch(_without(most, await account.standing()), most)
 
     def remember(self, submission: SubmissionRow) -> None:
         for account in self._in_memory:
@@ -120,6 +126,12 @@ def _require_one_book(accounts: list[StoredAccount], store: StoreLocation) -> No
             "This batch is inside a tool, and cannot be reserved in the tenant's budget of that tool's run. "
             "Give both runtimes the same store, tenant and budget, or start the batch outside the tool."
         )
+
+
+def _without(reserved: Charge, standing: Standing) -> Standing:
+    spent = standing.spent._replace(requests=standing.spent.requests - reserved.requests)
+    held = Amount(standing.held.tokens - reserved.tokens, standing.held.cost - reserved.cost)
+    return standing._replace(spent=spent, held=held)
 
 
 def _reserved_for(submission: SubmissionRow) -> Charge:

@@ -14,6 +14,7 @@ from praval.bulk.searching import Search
 from praval.bulk.submitting import submit_next
 from praval.bulk.workbench import Workbench
 from praval.errors import BudgetExceededError, PravalError, ProviderError
+from praval.policies.budget.allowance import NoRoomForBatch
 from praval.run.uncancellable import to_the_end
 from praval.store.map_rows import SubmissionRow
 
@@ -73,7 +74,9 @@ class InBatches:
             self._refusal = error
             self._is_held_back = True
             if self._submissions.out:
-                log.warning("The next batch is put off until an earlier one has ended. %s", error)
+                # A budget's own advice would come too early, since an earlier batch may yet make room.
+                reason = "The budget has no room for it yet." if isinstance(error, NoRoomForBatch) else error
+                log.warning("The next batch is put off until an earlier one has ended. %s", reason)
         else:
             self._waits = _waits(self._bench.call.options.poll_interval)
             await self._report()

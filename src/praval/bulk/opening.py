@@ -75,7 +75,8 @@ def _claim(jobs: MapJobs, call: JobCall, given: JobInput) -> JobClaim:
             if jobs.has_anything_to_lose(claim):
                 raise InvalidRequestError(
                     f"The job {name} was begun {_difference(claim.job.input, given)}, so nothing was sent. "
-                    "Go on with what it was begun with, use another name, or call delete_map_job."
+                    "Go on with what it was begun with. To pay for all of its rows again instead, use "
+                    "another name, or call delete_map_job."
                 )
             jobs.delete(claim)  # Such as a first try with a misspelt model.
 

@@ -26,6 +26,7 @@ async def submit_next(bench: Workbench) -> None:
         await bench.board.save()
         if not positions:
             return
+        await bench.funds.require_room(most)
         submission = SubmissionRow(
             submission_id, "planned", time.time(), len(positions), dumps(most).decode()
         )
@@ -64,7 +65,7 @@ async def _stage(
     """Write down the intent, reserve, and upload. None of it costs anything."""
     await bench.submissions.plan(submission, positions)
     bench.board.mark(positions, RowMark.WAITING)
-    await bench.funds.require_room(submission)
+    await bench.funds.confirm_room(submission)
     staged = await bench.api.stage(file, label_of(submission.id))
     return await bench.submissions.move(submission, "stage", staged=staged_text(staged))
 

@@ -28,7 +28,7 @@ CURES = [
     (r"Pass api_key=\.", "Set PRAVAL_API_KEY beside --base-url, or `api_key_env` in the config file."),
     (r"^api_key (?=[a-z])", "PRAVAL_API_KEY "),
     (r"base_url( and api_key)? cannot apply", "--base-url cannot apply"),
-    (r"\b([Pp]ass|Check|Set) base_url\b", r"\1 --base-url"),
+    (r"\b([Pp]ass|[Cc]heck|Set) base_url\b", r"\1 --base-url"),
     (r"(^|(?<=Check that ))base_url ", "--base-url "),
     (r"Check the credentials in headers=\.", "--mcp sends no credentials but those in its URL."),
     (r", or pass an http_client that speaks \w+", ""),
@@ -70,7 +70,7 @@ CURES = [
     # Batches and the cache
     (r"([Rr]emove|leave out|without) batch=True", r"\1 --batch"),
     (r"use another name, or call delete_map_job first", "give the job up with --forget first"),
-    (r", use another name, or call delete_map_job", ", or give it up with --forget"),
+    (r"instead, use another name, or call delete_map_job", "instead, give it up with --forget"),
     (r"call settle_map_job\(.*?, batch_id\), with None", "add --settle BATCH_ID once, or --settle none"),
     (r"or pass None if the provider", "or give --settle none if the provider"),
     (r"pass capabilities=\{'batch': True\}", "set `batch = true` in a profile of the config file"),

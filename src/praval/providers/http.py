@@ -297,7 +297,7 @@ def _typed(error: Exception, reply: HttpReply) -> PravalError:
     if not isinstance(error, PravalError):
         error = InvalidResponseError(
             f"{reply.where} sent a reply that this protocol does not allow "
-            f"({type(error).__name__}: {error}). Check base_url and the provider name."
+            f"({type(error).__name__}: {error}). If every reply is so, check base_url and the provider name."
         )
     if isinstance(error, ProviderError):
         error.status = error.status or reply.status

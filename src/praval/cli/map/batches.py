@@ -60,6 +60,8 @@ class BatchSender:
     async def collect(self, runtime: ModelRuntime, job: JobNote, poll_interval: float | None) -> None:
         """Submit what the job has yet to submit, wait for it, and write the rows that the output lacks."""
         note(self._opening_words(job))
+        if job.max_output_tokens != self._settings.max_output_tokens:
+            note("That job keeps the --max-output-tokens that it was made with. To change it, see --cancel.")
         on_progress = partial(self._show_progress, job)
         answers = runtime.amap(
             self._requests(job),

@@ -18,6 +18,8 @@ from praval.errors import PravalError
 from praval.models import Usage
 from praval.models.bill import Terms
 from praval.models.costs import Tariff, billed_tokens, total
+from praval.policies.budget.amounts import dollars
+from praval.policies.budget.batches import most_for_an_entry
 from praval.policies.budget.sizes import size_of
 from praval.providers.adapter import AdapterSettings
 from praval.providers.http import Encoded
@@ -47,10 +49,15 @@ class _PricedAlike:
 class DryRun:
     """Validates and encodes each request as a real run would."""
 
-    def __init__(self, runtime: ModelRuntime, settings: MapSettings, *, batch: bool) -> None:
+    def __init__(
+        self, runtime: ModelRuntime, settings: MapSettings, money_left: Decimal | None, *, batch: bool
+    ) -> None:
+        """`money_left` is of `--max-cost`, if that is given."""
         self._runtime = runtime
         self._settings = settings
         self._batch = batch
+        self._money_left = money_left
+        self._reserved_nanodollars = 0
         # One that never sends asks for no key.
         self._adapter = runtime.assembly.route.adapter.configured(AdapterSettings(never_sends=True))
         self._groups: dict[object, _PricedAlike] = {}
@@ -110,6 +117,8 @@ class DryRun:
             self._repeats += 1
             if self._has_cache:
                 return
+        if self._batch and self._money_left is not None:
+            self._reserved_nanodollars += most_for_an_entry(prepared).cost
         size = size_of(prepared)
         tariff = prepared.tariff()
         terms = prepared.asked_bill().terms
@@ -162,11 +171,23 @@ class DryRun:
             )
         if self._all_have_limits:
             lines.append(f"At most: {_roughly(at_the_limit)} in all, if each answer reaches its limit")
-        else:
+        elif self._money_left is None:
             lines.append("At most: no limit is set. See --max-output-tokens and --max-cost.")
         if self._has_hosted_tools:
             lines.append("Extra:   searches, and what they read, are billed on top")
+        if self._money_left is not None:
+            lines.append(self._room_in(self._money_left))
         return lines
+
+    def _room_in(self, money_left: Decimal) -> str:
+        line = f"Budget:  ${money_left:,.4f} of --max-cost is left"
+        if not self._batch:
+            return line
+        reserved = dollars(self._reserved_nanodollars)
+        line += f", and these rows reserve {_roughly(reserved)}"
+        if reserved > money_left:
+            line += ". A batch that does not fit is refused, so raise it, or set a low --max-output-tokens."
+        return line
 
 
 def _roughly(cost: Decimal) -> str:

@@ -3,6 +3,7 @@
 import codecs
 import math
 from dataclasses import fields
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -162,7 +163,8 @@ def command(
             note(f"The header of {file} is on line {source.table.header.line}. What is above it is left out.")
 
         if files is None:
-            DryRun(runtime, settings, batch=choices.batch).report(source.questions(), source.total)
+            estimate = DryRun(runtime, settings, choices.money_left(spent=Decimal()), batch=choices.batch)
+            estimate.report(source.questions(), source.total)
         elif dry_run:
             MapRun(runtime, source, files, settings, choices).estimate()
         else:

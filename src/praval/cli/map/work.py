@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 
 import click
 
@@ -22,6 +22,10 @@ from praval.cli.map.table_output import OutputTable
 from praval.cli.terminal import note
 from praval.errors import BudgetExceededError, ConfigurationError
 from praval.policies.budget import NO_KNOWN_PRICE
+from praval.policies.budget.allowance import NoRoomForBatch
+from praval.policies.budget.amounts import dollars
+
+_SMALLEST_RAISE = Decimal("0.0001")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +41,11 @@ class RunChoices:
     settle: str | None
     poll_interval: float | None
     decimal_comma: bool
+
+    def money_left(self, spent: Decimal) -> Decimal | None:
+        if self.max_cost is None:
+            return None
+        return max(Decimal(str(self.max_cost)) - spent, Decimal())
 
 
 class MapRun:
@@ -77,7 +86,12 @@ class MapRun:
             for question in self._source.questions()
             if not results.has(question.number) and question.number not in submitted
         )
-        DryRun(self._runtime, self._settings, batch=self._choices.batch).report(left, results.total)
+        if any(job.was_submitted for job in self._jobs.notes.open_jobs()):
+            note("A batch job is open. This estimate leaves out any rows that it has yet to submit.")
+        money_left = self._choices.money_left(self._spent())
+        DryRun(self._runtime, self._settings, money_left, batch=self._choices.batch).report(
+            left, results.total
+        )
 
     def run(self) -> None:
         """Raises unless every row has its answer."""
@@ -123,20 +137,22 @@ class MapRun:
             if NO_KNOWN_PRICE in str(error):
                 note("For --max-cost, give the model a `price` in a profile of the --config file.")
             raise
+        except NoRoomForBatch as error:
+            raise click.ClickException(self._shortfall(dollars(error.most.cost))) from None
         except BudgetExceededError:
             if self._runtime.cost is None:
                 raise  # It is not used up but unknown, which the error itself explains.
-            raise click.ClickException(f"--max-cost {self._choices.max_cost:g} {self._shortfall()}") from None
+            message = f"--max-cost {self._choices.max_cost:g} is used up. Raise it to go on."
+            raise click.ClickException(message) from None
 
-    def _shortfall(self) -> str:
-        open_jobs = self._jobs.notes.open_jobs()
-        if not open_jobs:
-            return "is used up. Raise it to go on."
+    def _shortfall(self, needed: Decimal) -> str:
+        enough = (self._spent() + needed).quantize(_SMALLEST_RAISE, ROUND_UP)
         # A job that has begun keeps its token limit.
-        first = "--cancel the job and then " if open_jobs[0].was_submitted else ""
+        first = "--cancel the job and then " if self._jobs.notes.open_jobs()[0].was_submitted else ""
         return (
-            "does not cover the most that the next batch could cost, with every answer at its longest. "
-            f"Raise it, or {first}set a lower --max-output-tokens."
+            f"--max-cost {self._choices.max_cost:g} does not cover the most that the next batch could cost, "
+            f"with every answer at its longest. Raise it to at least {enough.normalize():f}. To need less, "
+            f"{first}set a low --max-output-tokens."
         )
 
     async def _answer(self) -> None:
@@ -156,12 +172,12 @@ class MapRun:
 
     def _within_budget(self) -> ModelRuntime:
         """A runtime that counts its own cost. `--max-cost` is for all the runs on one output together."""
-        budget = None
-        if self._choices.max_cost is not None:
-            spent = self._results.earlier_cost + self._results.new_cost
-            left = Decimal(str(self._choices.max_cost)) - spent
-            budget = Budget(cost=max(left, Decimal()), scope="runtime")
+        left = self._choices.money_left(self._spent())
+        budget = None if left is None else Budget(cost=left, scope="runtime")
         return self._runtime.with_options(budget=budget)
+
+    def _spent(self) -> Decimal:
+        return self._results.earlier_cost + self._results.new_cost
 
     def _finish(self) -> None:
         """However the run ends, say how far it came, and bring the table up to date."""

@@ -8,6 +8,12 @@ from praval.models import Budget
 from praval.policies.budget.amounts import Amount, Charge, Period, Standing, dollars, nanodollars
 
 
+class NoRoomForBatch(BudgetExceededError):
+    """Some of the budget is left, but less than the `most` that a batch may use."""
+
+    most: Charge
+
+
 class Allowance:
     """The amounts of a budget, with infinity for those that it leaves open. `owner` is for messages."""
 
@@ -46,27 +52,37 @@ class Allowance:
         return tokens < self.tokens and cost < self.cost
 
     def require_room_for_batch(self, standing: Standing, most: Charge) -> None:
-        """`standing` has the batch's reservation already, which is `most`."""
+        """`standing` is without the batch's own reservation, which is `most`."""
         spent = standing.spent
-        self.require_some_left(spent._replace(requests=spent.requests - most.requests), standing.period)
-        if spent.tokens + standing.held.tokens > self.tokens:
-            need = f"{most.tokens:,} tokens"
+        held = standing.held
+        self.require_some_left(spent, standing.period)
+        if spent.tokens + held.tokens + most.tokens > self.tokens:
             name = "tokens"
-        elif spent.cost + standing.held.cost > self.cost:
-            need = f"${dollars(most.cost):f}"
+            need = f"{most.tokens:,} tokens"
+            taken = f"{spent.tokens:,} are used and {held.tokens:,} reserved"
+        elif spent.cost + held.cost + most.cost > self.cost:
             name = "cost"
-        elif spent.requests > self.requests:
-            need = f"{most.requests:,} requests"
+            need = f"${dollars(most.cost):f}"
+            taken = f"${dollars(spent.cost):f} is used and ${dollars(held.cost):f} reserved"
+        elif spent.requests + most.requests > self.requests:
             name = "requests"
+            need = f"{most.requests:,} requests"
+            taken = f"{spent.requests:,} are used"
         else:
             return
-        raise BudgetExceededError(
-            f"A batch of {most.requests:,} rows may use {need}, which is more than the {self._owner} has "
-            f"left of Budget({name}={getattr(self._budget, name)}), so it was not submitted."
-            f"{_renewal(standing.period)} Raise the budget, or set a low max_output_tokens, so that each row "
-            "reserves less.",
+        cure = "Raise the budget, and make the same call again."
+        if name != "requests" and any(held):
+            cure += " Collecting other jobs frees what is reserved for them."
+        if name != "requests":
+            cure += " A job that has submitted nothing can instead be given a low max_output_tokens."
+        error = NoRoomForBatch(
+            f"A batch of {most.requests:,} rows may use {need}, so it was not submitted. The "
+            f"{self._owner} has Budget({name}={getattr(self._budget, name)}), of which {taken}."
+            f"{_renewal(standing.period)} {cure}",
             self._budget.scope,
         )
+        error.most = most
+        raise error
 
     def held_by_stalled(self, period: Period) -> BudgetExceededError:
         return BudgetExceededError(
