@@ -31,7 +31,18 @@ log = logging.getLogger("praval")
 CLOSING_SECONDS = 1.0
 """How long a thread waits for work that it has cancelled. A tool that blocks the loop cannot be stopped."""
 
+_SIGNAL_CHECK_SECONDS = 0.25
+
 _NO_VALUE: Any = object()
+
+
+def wait_for_item(queue: SimpleQueue[T]) -> T:
+    """A Ctrl-C that lands just as a wait begins does not end it, so Python is let back in now and then."""
+    while True:
+        try:
+            return queue.get(timeout=_SIGNAL_CHECK_SECONDS)
+        except Empty:
+            continue
 
 
 class Latch:
@@ -60,6 +71,9 @@ class Latch:
         """Hold up this thread until the flag is set, or for at most `seconds`."""
         wake_ups: SimpleQueue[None] = SimpleQueue()
         self.when_set(partial(wake_ups.put, None))
+        if seconds is None:
+            wait_for_item(wake_ups)
+            return
         with suppress(Empty):
             wake_ups.get(timeout=seconds)
 

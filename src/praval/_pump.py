@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Generic, Self, TypeVar
 
 from praval._background import SYNC_CALLS
-from praval._portal import Latch, Visit
+from praval._portal import Latch, Visit, wait_for_item
 from praval.errors import ConfigurationError, PravalError
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class Pumped(Generic[T]):
     def _read_queue(self, visit: Visit[None]) -> None:
         if visit.portal.loop.is_inherited:
             raise ConfigurationError("This stream belongs to the parent of a forked process. Start another.")
-        entry = self._queue.get()
+        entry = wait_for_item(self._queue)
         if isinstance(entry, list):
             self._next_batch = entry
         elif entry is visit.ended:

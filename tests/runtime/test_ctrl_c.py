@@ -1,8 +1,10 @@
 """A Ctrl-C between any two bytecodes of a sync call cancels it, and leaves later calls working."""
 
 import itertools
+import signal
 import subprocess
 import sys
+import threading
 
 import anyio
 import pytest
@@ -114,6 +116,24 @@ def test_runtime(work):
 
     check()
     at_every_bytecode(lambda: work(runtime), check)
+
+
+@pytest.mark.parametrize("work", [invoke, stream])
+def test_signal_that_does_not_wake_the_waiting_thread(work):
+    """So it is with one that lands just as the wait begins. One that goes to another thread always is."""
+    endings = []
+
+    class Signals:
+        async def ainvoke(self, request):
+            await anyio.sleep(0.05)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            await anyio.sleep(5)
+            endings.append("not cancelled")
+            return "Late"
+
+    with pytest.raises(KeyboardInterrupt):
+        work(ModelRuntime(Signals(), downgrade="emulate"))
+    assert endings == []
 
 
 def test_agent():
