@@ -43,6 +43,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable
+from decimal import Decimal
 from importlib.metadata import requires
 from typing import TYPE_CHECKING, Any
 
@@ -223,6 +224,8 @@ class BudgetExceededError(PravalError):
 
     scope: str | None = None
     """That of the budget which is used up, since several may hold one run. It is unset if none is yet."""
+    batch_cost: Decimal | None = None
+    """If a batch did not fit in the money that is left, the US dollars that it would have reserved."""
 
     def __init__(self, message: str, scope: str | None = None) -> None:
         super().__init__(message)

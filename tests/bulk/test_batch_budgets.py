@@ -158,8 +158,9 @@ def test_money_is_reserved_and_charged_at_the_batch_price(account, budgeted):
     most = listed.cost({"output_tokens": 10_000})
     enough = budgeted(cost=most * Decimal("0.6"))
     assert said(account.run(prompts(1), enough, job="other", max_output_tokens=10_000)) == answers(1)
-    with pytest.raises(BudgetExceededError, match=r"may use \$"):
+    with pytest.raises(BudgetExceededError, match=r"may use \$") as raised:
         account.run(prompts(1), budgeted(cost=most * Decimal("0.4")), job="third", max_output_tokens=10_000)
+    assert most / 2 < raised.value.batch_cost < most * Decimal("0.51")
 
 
 @slow

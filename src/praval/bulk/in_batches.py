@@ -14,7 +14,6 @@ from praval.bulk.searching import Search
 from praval.bulk.submitting import submit_next
 from praval.bulk.workbench import Workbench
 from praval.errors import BudgetExceededError, PravalError, ProviderError
-from praval.policies.budget.allowance import NoRoomForBatch
 from praval.run.uncancellable import to_the_end
 from praval.store.map_rows import SubmissionRow
 
@@ -75,7 +74,7 @@ class InBatches:
             self._is_held_back = True
             if self._submissions.out:
                 # A budget's own advice would come too early, since an earlier batch may yet make room.
-                reason = "The budget has no room for it yet." if isinstance(error, NoRoomForBatch) else error
+                reason = error if isinstance(error, ProviderError) else "The budget has no room for it yet."
                 log.warning("The next batch is put off until an earlier one has ended. %s", reason)
         else:
             self._waits = _waits(self._bench.call.options.poll_interval)

@@ -22,8 +22,6 @@ from praval.cli.map.table_output import OutputTable
 from praval.cli.terminal import note
 from praval.errors import BudgetExceededError, ConfigurationError
 from praval.policies.budget import NO_KNOWN_PRICE
-from praval.policies.budget.allowance import NoRoomForBatch
-from praval.policies.budget.amounts import dollars
 
 _SMALLEST_RAISE = Decimal("0.0001")
 
@@ -137,9 +135,9 @@ class MapRun:
             if NO_KNOWN_PRICE in str(error):
                 note("For --max-cost, give the model a `price` in a profile of the --config file.")
             raise
-        except NoRoomForBatch as error:
-            raise click.ClickException(self._shortfall(dollars(error.most.cost))) from None
-        except BudgetExceededError:
+        except BudgetExceededError as error:
+            if error.batch_cost is not None:
+                raise click.ClickException(self._shortfall(error.batch_cost)) from None
             if self._runtime.cost is None:
                 raise  # It is not used up but unknown, which the error itself explains.
             message = f"--max-cost {self._choices.max_cost:g} is used up. Raise it to go on."

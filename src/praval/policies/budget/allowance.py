@@ -8,12 +8,6 @@ from praval.models import Budget
 from praval.policies.budget.amounts import Amount, Charge, Period, Standing, dollars, nanodollars
 
 
-class NoRoomForBatch(BudgetExceededError):
-    """Some of the budget is left, but less than the `most` that a batch may use."""
-
-    most: Charge
-
-
 class Allowance:
     """The amounts of a budget, with infinity for those that it leaves open. `owner` is for messages."""
 
@@ -75,13 +69,13 @@ class Allowance:
             cure += " Collecting other jobs frees what is reserved for them."
         if name != "requests":
             cure += " A job that has submitted nothing can instead be given a low max_output_tokens."
-        error = NoRoomForBatch(
+        error = BudgetExceededError(
             f"A batch of {most.requests:,} rows may use {need}, so it was not submitted. The "
             f"{self._owner} has Budget({name}={getattr(self._budget, name)}), of which {taken}."
             f"{_renewal(standing.period)} {cure}",
             self._budget.scope,
         )
-        error.most = most
+        error.batch_cost = dollars(most.cost) if name == "cost" else None
         raise error
 
     def held_by_stalled(self, period: Period) -> BudgetExceededError:
