@@ -51,7 +51,7 @@ CURES = [
     (r"(fit|enforce|under) (the |a )?response_schema", r"\1 the schema"),
     (r"`response_schema`", "--schema"),
     (r"`max_output_tokens`", "--max-output-tokens"),
-    (r"(Raise|lower|set|set a low) max_output_tokens", r"\1 --max-output-tokens"),
+    (r"(Raise|lower|set) max_output_tokens", r"\1 --max-output-tokens"),
     (r"of max_output_tokens=", "of --max-output-tokens "),
     (r"`temperature`|^temperature(?=:)", "--temperature"),
     (r"`(explicit_)?reasoning(_budget)?`", "--reasoning"),
@@ -65,7 +65,7 @@ CURES = [
     (r"Pass price=Price\(\.\.\.\), or budget in tokens", "Give it a `price` in a profile of the config file"),
     (r"Budget\(cost=([^)]*)\)", r"its $\1 of --max-cost"),
     (r"Budget in tokens, and go on from `partial\.messages`", "Leave out --max-cost to go on"),
-    (r"Raise the budget(?=\.|, or (set|lower|go on))", "Raise --max-cost"),
+    (r"Raise the budget(?=\.|, or (lower|go on))", "Raise --max-cost"),
     (r"Raise max_tool_rounds, or go on from `partial\.messages`", "Tell it to go on"),
     # Batches and the cache
     (r"([Rr]emove|leave out|without) batch=True", r"\1 --batch"),

@@ -241,7 +241,6 @@ class Worker:
         engine = _engine_for(self._temporal, desk)
         scope = anyio.CancelScope()
         ready = anyio.Event()
-        was_entered = False
         async with _kept_open(self._recipe.runtime.store_location), task_group() as group:
             group.start_soon(_serve, engine, scope, ready)
             await ready.wait()
@@ -249,7 +248,6 @@ class Worker:
             scope.shield = True
             self._at_work = (desk, engine)
             log.info("A worker takes the runs of the name %r.", self.name)
-            was_entered = True
             try:
                 yield
             finally:
@@ -257,7 +255,7 @@ class Worker:
                 engine.stop()
                 if self._shutdown_timeout is not None:
                     scope.deadline = anyio.current_time() + self._shutdown_timeout
-        if not was_entered:
+        if self._at_work is None:
             raise PravalError("The worker's task was cancelled as it started. Enter its block again.")
 
 

@@ -60,7 +60,7 @@ class RowRecorder:
         results = self.results
         parts = [f"{self._tokens:,} tokens", self.cost_so_far()]
         if self._is_priced and results.earlier_cost:
-            parts.append(f"${results.new_cost + results.earlier_cost:.4f} with earlier runs")
+            parts.append(f"${results.cost_of_all_runs:.4f} with earlier runs")
         if self._cached:
             parts.append(f"{counted(self._cached, 'row')} from the cache")
         return ", ".join(parts)

@@ -84,6 +84,10 @@ class Results:
                 self._append(b"\n")
             yield
 
+    @property
+    def cost_of_all_runs(self) -> Decimal:
+        return self.earlier_cost + self.new_cost
+
     def has(self, number: int) -> bool:
         """Whether the row with this number is done."""
         return self._offsets[number] not in (_NOT_DONE, _RETRIED)

@@ -86,10 +86,9 @@ class MapRun:
         )
         if any(job.was_submitted for job in self._jobs.notes.open_jobs()):
             note("A batch job is open. This estimate leaves out any rows that it has yet to submit.")
-        money_left = self._choices.money_left(self._spent())
-        DryRun(self._runtime, self._settings, money_left, batch=self._choices.batch).report(
-            left, results.total
-        )
+        money_left = self._choices.money_left(results.cost_of_all_runs)
+        dry_run = DryRun(self._runtime, self._settings, money_left, batch=self._choices.batch)
+        dry_run.report(left, results.total)
 
     def run(self) -> None:
         """Raises unless every row has its answer."""
@@ -144,7 +143,7 @@ class MapRun:
             raise click.ClickException(message) from None
 
     def _shortfall(self, needed: Decimal) -> str:
-        enough = (self._spent() + needed).quantize(_SMALLEST_RAISE, ROUND_UP)
+        enough = (self._results.cost_of_all_runs + needed).quantize(_SMALLEST_RAISE, ROUND_UP)
         # A job that has begun keeps its token limit.
         first = "--cancel the job and then " if self._jobs.notes.open_jobs()[0].was_submitted else ""
         return (
@@ -170,12 +169,9 @@ class MapRun:
 
     def _within_budget(self) -> ModelRuntime:
         """A runtime that counts its own cost. `--max-cost` is for all the runs on one output together."""
-        left = self._choices.money_left(self._spent())
+        left = self._choices.money_left(self._results.cost_of_all_runs)
         budget = None if left is None else Budget(cost=left, scope="runtime")
         return self._runtime.with_options(budget=budget)
-
-    def _spent(self) -> Decimal:
-        return self._results.earlier_cost + self._results.new_cost
 
     def _finish(self) -> None:
         """However the run ends, say how far it came, and bring the table up to date."""

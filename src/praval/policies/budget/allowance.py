@@ -65,9 +65,9 @@ class Allowance:
         else:
             return
         cure = "Raise the budget, and make the same call again."
-        if name != "requests" and any(held):
-            cure += " Collecting other jobs frees what is reserved for them."
         if name != "requests":
+            if any(held):
+                cure += " Collecting other jobs frees what is reserved for them."
             cure += " A job that has submitted nothing can instead be given a low max_output_tokens."
         error = BudgetExceededError(
             f"A batch of {most.requests:,} rows may use {need}, so it was not submitted. The "
