@@ -108,8 +108,7 @@ def test_model_cannot_command_the_terminal(server, ask):
 def test_text_appears_as_it_comes_and_stopping_is_quiet(server, ask, stop):
     server.queue(Response([chat_chunk("word "), 0.02] * 2000))
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    default_ctrl_c = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([*PRAVAL, *ask, "Hi"], **pipes, **default_ctrl_c) as process:
+    with subprocess.Popen([*PRAVAL, *ask, "Hi"], **pipes) as process:
         assert process.stdout.read(4) == b"word"
         process.send_signal(signal.SIGINT) if stop == "interrupt" else process.stdout.close()
         assert process.stderr.read().strip() == b"" and process.wait() == (130 if stop == "interrupt" else 1)

@@ -123,7 +123,6 @@ def test_an_interrupted_turn_leaves_it_usable(shell, server, save, stop):
         [*PRAVAL, "ask", "-c", "Stopped"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert process.stdout.read(7) == b"Endless"
         process.send_signal(stop)

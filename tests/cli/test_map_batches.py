@@ -50,11 +50,7 @@ def leave_running(run_map, server):
             return reply
 
         server.default = answer
-        earlier_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            status, said = run_map(content, *BATCH, *options, **names)
-        finally:
-            signal.signal(signal.SIGINT, earlier_handler)
+        status, said = run_map(content, *BATCH, *options, **names)
         server.default = service
         assert status == 130, said
         return said

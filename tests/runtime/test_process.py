@@ -138,8 +138,7 @@ def test_fork(server):
 def test_ctrl_c_cancels_the_call_and_the_next_one_works(server, call):
     server.queue(Response(end="hang"), lambda request: say(f"open:{len(server.open)}")(request))
     code = f"""
-    import signal, time
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    import time
     try:
         {call}
     except KeyboardInterrupt:

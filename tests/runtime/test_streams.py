@@ -10,7 +10,7 @@ from praval import Retry, errors
 from praval.models import ToolCall
 from praval.testing import Reply
 from tests.support.interfaces import SYNC
-from tests.support.server import Response, as_json, sse
+from tests.support.server import Response, as_json, framed, sse
 from tests.support.speakers import chat_chunk, chat_end, say
 
 ONCE = Retry(attempts=1)
@@ -279,7 +279,7 @@ def test_lost_answer_is_not_an_empty_one(server, connect, model, reply):
 @pytest.mark.anyio
 async def test_events_that_arrive_together_pass_as_one_batch(server, connect):
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-    chunk = b"%x\r\n%s\r\n" % (len(chat_chunk("x")), chat_chunk("x"))
+    chunk = framed(chat_chunk("x"))
     server.queue(Response([head + chunk * 100], raw=True, end="drop"))
     stream, batches = connect().astream("Hi"), []
     with pytest.raises(errors.IncompleteStreamError):

@@ -47,6 +47,11 @@ def sse(value, name=None):
     return (f"event: {name}\n" if name else "").encode() + f"data: {data}\n\n".encode()
 
 
+def framed(data):
+    """As one chunk of HTTP."""
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 def wait_until(condition, seconds=1.0):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
@@ -144,7 +149,7 @@ class Server:
             if not isinstance(chunk, bytes):
                 _pause(sock, chunk)
             elif chunk:
-                sock.sendall(chunk if response.raw else b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                sock.sendall(chunk if response.raw else framed(chunk))
                 self.sent += len(chunk)
         if response.end == "hang":
             _pause(sock, 60)

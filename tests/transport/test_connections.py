@@ -21,7 +21,7 @@ import trustme
 from praval import Breaker, Retry, Timeouts, errors
 from praval.testing import ScriptedProvider
 from tests.support.interfaces import Streamed
-from tests.support.server import Response, wait_until
+from tests.support.server import Response, framed, wait_until
 from tests.support.speakers import chat_chunk, chat_end, say
 
 if sys.version_info >= (3, 14):
@@ -295,10 +295,6 @@ def test_broken_compression_is_a_typed_error(via, server, connect, name, body, k
 
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-
-
-def framed(data):
-    return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 @pytest.mark.parametrize(

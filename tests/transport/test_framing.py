@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from praval.transport.framing import ServerSentEvents
-from tests.support.server import Response
+from tests.support.server import Response, framed
 from tests.support.speakers import chat_chunk, chat_end
 
 # Among them are the characters at which `str.splitlines` would cut, though the standard does not.
@@ -60,7 +60,7 @@ def test_same_events_as_httpx_sse(parts, sizes):
 async def test_events_that_arrive_together_move_together_and_none_waits(server, connect, size):
     """The server then stalls, so an event that was held back for the next would never come."""
     burst = [chat_chunk("x" * size), *[chat_chunk("y")] * 50]
-    body = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in burst)
+    body = b"".join(framed(chunk) for chunk in burst)
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
     server.queue(Response([head + body, 30, chat_end()], raw=True))
     async with connect().astream("Hi") as stream:
